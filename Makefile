@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint generate pin bench loadtest interop
+
+run: .venv/.serve  ## Serve on 127.0.0.1:8000, with uploads kept in .store. More flags: make run ARGS="--port 9000"
+	$(BIN)/opserve serve --store .store $(ARGS)
+
+test: .venv/.dev  ## Run the tests. They need only Python.
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: .venv/.dev  ## Check style, types, the import rules, and that generated files are current.
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m scripts.generate --check
+
+generate: .venv/.dev  ## Write openapi/ and the generated parts of docs/.
+	$(BIN)/python -m scripts.generate
+
+interop: .venv/.dev  ## Test against ND4J, nginx and the other languages' clients. See docs/development.md.
+	$(BIN)/pytest -q interop $(ARGS)
+
+bench: .venv/.dev  ## Measure against peers. See docs/performance.md.
+	$(BIN)/python -m benchmarks $(ARGS)
+
+loadtest: .venv/.dev  ## Overload servers on loopback. See docs/operations.md.
+	$(BIN)/python -m loadtest $(ARGS)
+
+PIN := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+pin:  ## Write requirements/ from pyproject.toml. Needs uv.
+	$(PIN) --all-extras --group test --group lint --group bench -o requirements/dev.txt
+	$(PIN) --all-extras --constraint requirements/dev.txt -o requirements/extras.txt
+	$(PIN) --constraint requirements/dev.txt -o requirements/serve.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/.%
+.venv/.%: requirements/%.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --requirement $< --editable .
+	touch $@

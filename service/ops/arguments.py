@@ -1,0 +1,73 @@
+"""The arguments that several families share."""
+
+from typing import Annotated
+
+from pydantic import Field, PlainValidator
+
+from service.ops.condition_forms import ConditionField
+from service.ops.dtypes import Shape
+from service.ops.errors import Refusal, show
+from service.ops.fields import Flag, Model, integer, number
+
+WHOLE_TENSOR = 2**31 - 1  # ND4J's mark, Java's Integer.MAX_VALUE
+
+
+class Arguments(Model):
+    """An op's arguments. Plans are cached by them, so equality goes by spelling: 0.0 is not -0.0."""
+
+    def __hash__(self) -> int:
+        return hash(repr(self.__dict__))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(self.__dict__) == repr(other.__dict__)
+
+
+def _dimensions(value: object) -> Shape:
+    axes = tuple(dict.fromkeys(map(integer, value if isinstance(value, list) else [value])))
+    return () if axes == (WHOLE_TENSOR,) else axes
+
+
+def _tolerance(value: object) -> float:
+    if not (eps := number(value)) >= 0:
+        raise Refusal("invalid_field", f"eps is {show(eps)}, but must be 0 or more.")
+    return eps
+
+
+Tolerance = Annotated[float, PlainValidator(_tolerance, json_schema_input_type=Annotated[float, Field(ge=0)])]
+
+
+class AxisArguments(Arguments):
+    dimensions: Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int] | int)] = Field(
+        (), description="The axes to reduce. Negative ones count from the end. Absent or empty: all of them."
+    )
+    keep_dims: Flag = Field(False, description="Keep the reduced axes, with size 1.")
+
+    def axes(self, shape: Shape) -> Shape:
+        """The reduced axes, in ascending order."""
+        rank = max(len(shape), 1)  # a scalar accepts axis 0
+        for axis in self.dimensions:
+            if not -rank <= axis < rank:
+                detail = f"Axis {show(axis)} is out of range for shape {list(shape)}. Use {-rank} to {rank - 1}."
+                raise Refusal("invalid_axis", detail, "dimensions")
+        chosen = {axis % rank for axis in self.dimensions}
+        return tuple(axis for axis in range(len(shape)) if axis in chosen or not chosen)
+
+
+class ReductionArguments(AxisArguments):
+    condition: ConditionField | None = Field(None, description="Only elements that meet it take part.")
+
+
+class QuestionArguments(AxisArguments):
+    condition: ConditionField | None = Field(None, description='What to ask of each element. Absent: "is non-zero".')
+
+
+class SearchArguments(AxisArguments):
+    condition: ConditionField = Field(description="What to look for, such as greater_than:0.5.")
+
+
+class ArithmeticArguments(ReductionArguments):
+    skip_nan: Flag = Field(False, description="Leave NaNs out.")
+
+
+class ExtremeArguments(ReductionArguments):
+    skip_nan: Flag = Field(True, description="Leave NaNs out. If false, the first NaN is the extreme.")

@@ -1,0 +1,120 @@
+"""Folds that pick a least or greatest element: its value, its position, or how many share it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from service.ops.dtypes import Array, DType, greatest, least
+from service.ops.fold import Block, Fold
+from service.ops.layout import count_true, first_true
+from service.ops.numeric import blend, magnitude
+from service.ops.plan import State, fieldwise
+from service.ops.reduction import Slope, slope
+
+# What a part of a tensor offered to choose from. Parts merge by taking the greater.
+NOTHING, ONLY_NANS, NUMBERS = np.arange(3, dtype=np.uint8)
+
+
+def _same(a: Array, b: Array) -> Array:
+    return np.asarray((a == b) | ((a != a) & (b != b)))
+
+
+def _has_nan(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool(np.count_nonzero(values != values))
+
+
+@dataclass(frozen=True)
+class Extreme:
+    pick: np.ufunc
+    beats: np.ufunc
+    search: Callable[[Array, int], Array]
+    worst: Callable[[DType], Any]
+    absolute: bool = False
+
+    def _values(self, x: Array) -> Array:
+        return magnitude(x) if self.absolute else x
+
+    def _filler(self, dtype: DType) -> Any:
+        return max(self.worst(dtype), 0) if self.absolute else self.worst(dtype)
+
+    def _best(self, block: Block, values: Array) -> tuple[Array, Array | None]:
+        """The extreme and the mask of candidates. NaNs are rare, so they are masked only once one has turned up."""
+        if block.chosen is None:
+            best = self.pick.reduce(values, 1)
+            if not (block.skip_nan and _has_nan(best)):
+                return best, None
+        return self.pick.reduce(block.filled(values, self._filler(values.dtype)), 1), block.kept
+
+    def _winners(self, block: Block) -> tuple[Array, Array]:
+        values = self._values(block.x)
+        best, candidates = self._best(block, values)
+        winners = _same(values, best[:, None]) if _has_nan(best) else values == best[:, None]
+        return best, winners if candidates is None else winners & candidates
+
+    @property
+    def value(self) -> Fold:
+        def part(block: Block) -> State:
+            chosen = block.chosen
+            best, candidates = self._best(block, self._values(block.x))
+            if candidates is None:
+                return best, np.full(best.shape, NUMBERS)
+            offered = ONLY_NANS if chosen is None else chosen.any(1) * ONLY_NANS
+            return best, np.maximum(offered, candidates.any(1) * NUMBERS)
+
+        def finish(best: Array, offered: Array) -> Array:
+            # Adding zero turns -0.0 into 0.0, so that the order of a tie between them cannot show.
+            return np.where(offered == ONLY_NANS, np.nan, best + 0) if best.dtype.kind == "f" else best
+
+        return Fold(part, fieldwise(self.pick, np.maximum), finish, fields=2)
+
+    @property
+    def position(self) -> Fold:
+        def part(block: Block) -> State:
+            if block.chosen is None and block.x.shape[2] == 1:
+                values = self._values(block.x)
+                index = self.search(values, 1)
+                best = values[np.arange(len(values)), index[:, 0]]
+                if not (block.skip_nan and _has_nan(best)):
+                    return best, block.position(index)
+            best, winners = self._winners(block)
+            return best, block.position(first_true(winners))
+
+        def merge(earlier: State, later: State) -> State:
+            (a, at_a), (b, at_b) = earlier, later
+            # A part with no candidate has the worst value and position -1, which is the greatest when unsigned.
+            sooner = at_b.view(np.uint64) < at_a.view(np.uint64)
+            best = self.pick(a, b)
+            if _has_nan(best):
+                b_wins = _same(b, best) & (sooner | ~_same(a, best))
+            else:
+                b_wins = self.beats(b, a) | (sooner & (b == a))
+            return best, blend(b_wins, at_b, at_a)
+
+        return Fold(part, merge, lambda _, position: position, fields=2, ordered=True)
+
+    @property
+    def gradient(self) -> Slope:
+        def part(block: Block) -> State:
+            best, winners = self._winners(block)
+            return best, count_true(winners)
+
+        def merge(earlier: State, later: State) -> State:
+            (a, ties_a), (b, ties_b) = earlier, later
+            best = self.pick(a, b)
+            return best, ties_a * _same(a, best) + ties_b * _same(b, best)
+
+        def share(x: Array, best: Array, ties: Array) -> Array:
+            return np.where(_same(self._values(x), best), (np.sign(x) if self.absolute else 1) / ties, 0)
+
+        about = "The elements that tie for the extreme share it equally" + ", each by its sign" * self.absolute
+        return slope(about + ".", share, fold=Fold(part, merge, fields=2))
+
+
+LEAST = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest)
+GREATEST = Extreme(np.maximum, np.greater, np.ndarray.argmax, least)
+LEAST_ABS = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest, absolute=True)
+GREATEST_ABS = Extreme(np.maximum, np.greater, np.ndarray.argmax, least, absolute=True)
+
+ON_NAN = "NaNs are skipped, unless there is nothing else or skipNan is false: then the result is NaN."

@@ -1,0 +1,42 @@
+"""Count elements."""
+
+from functools import partial
+
+import numpy as np
+
+from service.ops.arguments import ReductionArguments, SearchArguments
+from service.ops.dtypes import AS_COUNT
+from service.ops.fold import Block, single
+from service.ops.op import Example
+from service.ops.reduction import reduction
+
+counting = partial(reduction, family="count", arguments=ReductionArguments, returns=AS_COUNT, empty=0)
+
+COUNT_NON_ZERO = counting(
+    "countNonZero",
+    "Count the elements that are not zero.",
+    op_num=0,
+    tensorflow_names=("count_nonzero",),
+    fold=single(lambda block: block.count(block.x != 0), np.add),
+    on_nan="NaN is non-zero, and -0.0 is zero.",
+    example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 2]),
+)
+COUNT_ZERO = counting(
+    "countZero",
+    "Count the elements that are zero.",
+    op_num=1,
+    fold=single(lambda block: block.count(block.x == 0), np.add),
+    on_nan="NaN is non-zero, and -0.0 is zero.",
+    example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 0]),
+)
+MATCH_CONDITION = counting(
+    "match_condition",
+    "Count the elements that meet a condition.",
+    op_num=2,
+    arguments=SearchArguments,
+    fold=single(Block.count, np.add),
+    on_nan="A NaN meets only is_nan, not_equals and not_finite.",
+    example=Example(
+        [[0, 1, 2], [3, 0, 5]], dimensions=[1], condition={"mode": "greater_than", "value": 1.5}, gives=[1, 2]
+    ),
+)

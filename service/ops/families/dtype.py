@@ -1,0 +1,61 @@
+"""Ops about dtypes themselves."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator
+
+from service.ops.arguments import Arguments
+from service.ops.dtypes import DataType, finite_range
+from service.ops.errors import Refusal, show
+from service.ops.names import fold
+from service.ops.numeric import as_float64, convert
+from service.ops.op import Example, Gradient, Op
+from service.ops.plan import Spec, constant, elementwise, pullback
+
+
+def _end(value: object) -> int:
+    end = {"min": 0, "max": 1}.get(fold(value)) if isinstance(value, str) else value
+    if type(end) not in (int, float) or end not in (0, 1):
+        raise Refusal("invalid_field", f'minOrMax is {show(value)}, but must be 0 or "min", or 1 or "max".')
+    return 1 if end else 0
+
+
+class DatatypeArguments(Arguments):
+    datatype: DataType = Field(description="A dtype, by name or by ND4J's code.")
+
+
+class LimitArguments(DatatypeArguments):
+    min_or_max: Annotated[int, PlainValidator(_end, json_schema_input_type=Literal["min", "max"] | Literal[0, 1])] = (
+        Field(description='0 or "min" for the least value, 1 or "max" for the greatest.')
+    )
+
+
+MIN_MAX_DATATYPE = Op(
+    "min_max_datatype",
+    "A dtype's least or greatest finite value, as a scalar.",
+    family="dtype",
+    input_counts=(0,),
+    input_dtypes=(),
+    arguments=LimitArguments,
+    returns="datatype",
+    build=lambda given: constant(finite_range(given.datatype)[given.min_or_max], Spec(given.datatype, ())),
+    gradient=Gradient("There are no inputs, so there are no outputs.", lambda *_: []),
+    edges="The least value of a float dtype is its most negative one.",
+    example=Example(datatype="int16", minOrMax="max", gives=32767),
+)
+CAST = Op(
+    "cast",
+    "Convert to another dtype. To an integer: truncate and saturate. To a float: round. To bool: non-zero.",
+    family="dtype",
+    onnx_name="Cast",
+    tensorflow_names=("Cast",),
+    arguments=DatatypeArguments,
+    returns="datatype",
+    build=lambda given, x: elementwise(lambda block: convert(block, given.datatype), given.datatype, x, cost=16),
+    gradient=Gradient(
+        "The output's gradient between floats, else zero.",
+        lambda _, g, x: [pullback(lambda g, _: as_float64(g), x, g, x)],
+    ),
+    edges="NaN becomes 0 as an integer and true as a bool. A float that is too large becomes an infinity.",
+    example=Example([-1.5, 1.9, 300], datatype="uint8", gives=[0, 1, 255]),
+)

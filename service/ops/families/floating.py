@@ -1,0 +1,143 @@
+"""Means, norms and entropies: reductions whose result is a float, accumulated in float64."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from service.ops.arguments import ArithmeticArguments, ExtremeArguments
+from service.ops.dtypes import AS_FLOAT, Array
+from service.ops.extremes import GREATEST_ABS, ON_NAN
+from service.ops.fold import Block, single, totals
+from service.ops.norms import euclidean_norm, over, squares
+from service.ops.numeric import as_float64, magnitude
+from service.ops.op import Example
+from service.ops.reduction import reduction, slope
+
+floating = partial(reduction, family="float", arguments=ArithmeticArguments, returns=AS_FLOAT)
+
+LN2 = math.log(2)
+
+
+def _sum_of_magnitudes(block: Block) -> Array:
+    return block.float_sum(magnitude(block.x))
+
+
+def _entropy(block: Block) -> Array:
+    x = as_float64(block.x)
+    return 0 - block.float_sum(x * np.log(x + (x == 0)))
+
+
+def _entropy_slope(x: Array) -> Array:
+    return np.where(x == 0, 0, -(np.log(x) + 1))
+
+
+def _logsumexp(block: Block) -> Array:
+    x = block.filled(as_float64(block.x), -np.inf)
+    shift = np.nan_to_num(x.max(1), posinf=0, neginf=0)
+    return np.asarray(shift + np.log(np.exp(x - shift[:, None]).sum(1)))
+
+
+MEAN = floating(
+    "reduce_mean",
+    "The mean.",
+    op_num=0,
+    aliases=("mean",),
+    onnx_name="ReduceMean",
+    tensorflow_names=("Mean",),
+    fold=totals(lambda block: block.float_sum(block.x), Block.count, finish=np.divide),
+    empty=np.nan,
+    gradient=slope("1 / n.", lambda _x, _total, n: 1 / n),
+    example=Example([2, -9999, 4], condition="not_equals:-9999", gives=3),
+)
+AMEAN = floating(
+    "amean",
+    "The mean of absolute values.",
+    op_num=1,
+    fold=totals(_sum_of_magnitudes, Block.count, finish=np.divide),
+    empty=np.nan,
+    gradient=slope("sign(x) / n.", lambda x, _, n: np.sign(x) / n),
+    example=Example([1, -2, 3], gives=2),
+)
+NORM1 = floating(
+    "reduce_norm1",
+    "The sum of absolute values, as a float.",
+    op_num=2,
+    aliases=("norm1",),
+    onnx_name="ReduceL1",
+    fold=totals(_sum_of_magnitudes),
+    empty=0,
+    gradient=slope("sign(x).", lambda x, _: np.sign(x)),
+    example=Example([3, -4], gives=7),
+)
+NORM2 = floating(
+    "reduce_norm2",
+    "The square root of the sum of squares.",
+    op_num=3,
+    aliases=("norm2",),
+    onnx_name="ReduceL2",
+    tensorflow_names=("EuclideanNorm",),
+    fold=euclidean_norm(lambda block: block.x),
+    empty=0,
+    gradient=slope("x / norm, and 0 where the norm is 0.", over),
+    example=Example([3, -4], gives=5),
+)
+NORM_MAX = floating(
+    "reduce_normmax",
+    "The greatest absolute value, as a float.",
+    op_num=4,
+    aliases=("normmax",),
+    arguments=ExtremeArguments,
+    fold=GREATEST_ABS.value,
+    empty=0,
+    on_nan=ON_NAN,
+    gradient=GREATEST_ABS.gradient,
+    example=Example([3, -4], gives=4),
+)
+SQUARED_NORM = floating(
+    "reduce_sqnorm",
+    "The sum of squares.",
+    op_num=7,
+    onnx_name="ReduceSumSquare",
+    fold=totals(lambda block: block.float_sum(squares(block.x)), cost=6),
+    empty=0,
+    gradient=slope("2x.", lambda x, _: 2 * x),
+    example=Example([3, -4], gives=25),
+)
+ENTROPY = floating(
+    "entropy",
+    "-sum(x ln x), not normalised. A zero adds 0.",
+    op_num=8,
+    fold=totals(_entropy, cost=24),
+    empty=0,
+    gradient=slope("-(ln x + 1), and 0 at x = 0.", lambda x, _: _entropy_slope(x)),
+    example=Example([0.5, 0.5], gives=0.6931472),
+)
+LOG_ENTROPY = floating(
+    "logentropy",
+    "The natural logarithm of entropy.",
+    op_num=9,
+    fold=totals(_entropy, finish=np.log, cost=24),
+    empty=-np.inf,
+    gradient=slope("That of entropy, divided by the entropy.", lambda x, entropy: over(_entropy_slope(x), entropy)),
+    example=Example([0.5, 0.5], gives=-0.3665129),
+)
+SHANNON_ENTROPY = floating(
+    "shannonentropy",
+    "-sum(x log2 x), not normalised. A zero adds 0.",
+    op_num=10,
+    fold=totals(_entropy, finish=lambda nats: nats / LN2, cost=24),
+    empty=0,
+    gradient=slope("That of entropy, divided by ln 2.", lambda x, _: _entropy_slope(x) / LN2),
+    example=Example([0.5, 0.25, 0.25, 0], gives=1.5),
+)
+LOGSUMEXP = floating(
+    "reduce_logsumexp",
+    "ln(sum(exp(x))), without overflow.",
+    aliases=("logsumexp",),
+    onnx_name="ReduceLogSumExp",
+    fold=single(_logsumexp, np.logaddexp, cost=24),
+    empty=-np.inf,
+    gradient=slope("The softmax of x.", lambda x, total: np.exp(x - total)),
+    example=Example([1000, 1000], gives=1000.6932),
+)
