@@ -1,0 +1,1 @@
+"""How a plan runs: blocks, threads, admission and the cluster. No HTTP."""

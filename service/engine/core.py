@@ -1,0 +1,119 @@
+"""The engine: admit a job as a whole, then run its stages in order."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from service.engine.jobs import Job
+from service.engine.memory import Memory
+from service.engine.pool import Pool
+from service.engine.schedule import Schedule, Stage, cached_schedule, make_schedule
+from service.engine.sources import Region, Source, Stream, grain_of, read_region, shape_of
+from service.engine.stages import Gathering, Pass, Totals, run_empty, run_whole
+from service.engine.ticket import Ticket
+from service.engine.tiling import Tiling, Tuning
+from service.limits import check_output
+from service.ops.dtypes import Array
+from service.ops.plan import Input, Node, Selection, Spec, Sweep, Whole
+from service.settings import Settings
+
+if TYPE_CHECKING:
+    from service.engine.cluster import Cluster
+
+
+class Engine:
+    def __init__(self, settings: Settings, tuning: Tuning | None = None, cluster: "Cluster | None" = None) -> None:
+        self.settings = settings
+        self.tuning = tuning or Tuning()
+        self.cluster = cluster
+        self.memory = Memory(settings.memory_each)
+        self.pool = Pool(settings.threads_each, settings.max_queue)
+
+    def ticket(self) -> Ticket:
+        return Ticket(self.memory, self.pool, self.settings.inline_below)
+
+    def schedule(self, job: Job) -> Schedule:
+        make = cached_schedule if job.recurs else make_schedule
+        schedule = make(job.outputs, tuple(map(grain_of, job.tensors)), self.tuning, self.pool.threads)
+        check_output(schedule.output_bytes, self.settings.max_output)
+        return schedule
+
+    async def run(self, job: Job, schedule: Schedule, ticket: Ticket) -> list[Array]:
+        """The results stay reserved until the ticket closes."""
+        await ticket.reserve(schedule.peak_bytes)
+        inline = ticket.is_light(schedule.visits) and not schedule.on_disk
+        run = _Run(self, ticket, inline, schedule.output_bytes)
+        values: dict[Node, Any] = {}
+        for stage, spent in zip(schedule.stages, schedule.spent, strict=True):
+            operands = [job.tensors[x.index] if isinstance(x, Input) else values[x] for x in stage.inputs]
+            values.update(zip(stage.nodes, await run.stage(stage, operands), strict=True))
+            del operands
+            for node in spent:
+                values.pop(node, None)
+        ticket.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
+        return [values[node] for node in schedule.outputs]
+
+    async def close(self) -> None:
+        self.pool.close()
+        if self.cluster:
+            await self.cluster.close()
+
+
+class _Run:
+    def __init__(self, engine: Engine, ticket: Ticket, inline: bool, output_bytes: int) -> None:
+        self._engine = engine
+        self._ticket = ticket
+        self._inline = inline
+        self._output_bytes = output_bytes
+
+    async def stage(self, stage: Stage, operands: list[Any]) -> list[Array]:
+        first, spans = stage.nodes[0], stage.spans
+        if isinstance(first, Whole):
+            return await self._ticket.run(partial(run_whole, first, operands), inline=self._inline)
+        assert spans is not None
+        if isinstance(first, Selection):
+            return await self._select(first, spans, int(operands[0]), operands[1:])
+
+        sweeps: Sequence[Sweep] = stage.nodes  # type: ignore[assignment]
+        work = Pass(sweeps, operands, self._engine.tuning)
+        source, cluster = operands[0], self._engine.cluster
+        if not spans.count:
+            if isinstance(source, Stream):
+                await source.finish()
+            return await self._ticket.run(partial(run_empty, sweeps), inline=self._inline)
+        totals = Totals(sweeps, spans, work.tuning)
+        if isinstance(source, Stream):
+            await self._stream(source, work, spans, totals)
+        elif cluster and cluster.takes(work):
+            await cluster.fold(work, stage, totals, self._ticket)
+        else:
+            return await self._spans(spans, partial(work.fold, check=self._ticket.check), totals)
+        return await self._ticket.run(totals.results, inline=self._inline)
+
+    async def _spans(self, spans: Tiling, work: Callable[[Region], Any], into: Totals | Gathering) -> list[Array]:
+        def in_turn(these: Iterable[Region]) -> list[Array]:
+            for span in these:
+                into.add(span, work(span))
+            return into.results()
+
+        if self._inline or spans.count <= 1:
+            return await self._ticket.run(partial(in_turn, spans), inline=self._inline)
+        await self._ticket.run_in_order(spans, work, into.add)
+        return await self._ticket.run(into.results, inline=False)
+
+    async def _stream(self, stream: Stream, work: Pass, spans: Tiling, totals: Totals) -> None:
+        def fold(piece: Array | Source, span: Region) -> None:
+            array = read_region(piece, tuple(slice(0, size) for size in shape_of(span)))
+            totals.add(span, work.fold_arrays([array], span, self._ticket.check))
+
+        for span in spans:
+            await self._ticket.run(partial(fold, await stream.read(shape_of(span)), span), inline=self._inline)
+        await stream.finish()
+
+    async def _select(self, node: Selection, spans: Tiling, rows: int, operands: list[Any]) -> list[Array]:
+        nbytes = Spec(node.dtype, (rows, *node.shape[1:])).nbytes
+        self._output_bytes += nbytes
+        check_output(self._output_bytes, self._engine.settings.max_output)
+        await self._ticket.reserve(nbytes)
+        gathering = Gathering(node, operands, rows)
+        return await self._spans(spans, gathering.pick, gathering)

@@ -1,0 +1,58 @@
+"""The worker threads, and the bounded queue in front of them."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from service.engine.memory import PATIENCE
+from service.ops.errors import Refusal
+
+T = TypeVar("T")
+
+DISK_THREADS = 8
+
+
+class Pool:
+    def __init__(self, threads: int, max_queue: int) -> None:
+        self.threads = threads
+        self.requests = 0  # that hold a place: running, or waiting for a thread
+        self._places = asyncio.Semaphore(threads + max_queue)
+        self._pending: set[Future[Any]] = set()
+        self._workers = ThreadPoolExecutor(threads, "opserve-worker")
+        # Opening and syncing files mostly waits, which should not keep a worker from computing.
+        self.disk = ThreadPoolExecutor(DISK_THREADS, "opserve-disk")
+
+    @property
+    def busy(self) -> int:
+        return min(len(self._pending), self.threads)
+
+    @property
+    def queued(self) -> int:
+        return max(len(self._pending) - self.threads, 0)
+
+    async def enter(self, *, returning: bool) -> None:
+        """Take a place. A request that has had one before is not turned away halfway through its work."""
+        if not self._places.locked() or returning:
+            await self._places.acquire()
+        else:
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    await self._places.acquire()
+            except TimeoutError:
+                raise Refusal("overloaded", "--max-queue was full. Try again after Retry-After.") from None
+        self.requests += 1
+
+    def leave(self) -> None:
+        self.requests -= 1
+        self._places.release()
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        future = self._workers.submit(task)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    def close(self) -> None:
+        for executor in (self._workers, self.disk):
+            executor.shutdown(wait=False, cancel_futures=True)

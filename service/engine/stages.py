@@ -1,0 +1,81 @@
+"""The work of one stage, as plain functions that any thread or machine can call."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from service.engine.folding import Total, fold_span
+from service.engine.sources import Region, Source, origin_of, read_region, shape_of
+from service.engine.tiling import Tiling, Tuning
+from service.ops.dtypes import Array
+from service.ops.errors import Refusal
+from service.ops.numeric import canonical
+from service.ops.plan import Selection, State, Sweep, Whole
+
+
+def run_whole(node: Whole, arrays: Sequence[Array]) -> list[Array]:
+    if not node.spec.size:
+        return [np.empty(node.shape, node.dtype)]
+    result = canonical(node.function(*arrays))
+    return [result if result.flags.owndata and result.flags.c_contiguous else result.copy()]
+
+
+def run_empty(sweeps: Sequence[Sweep]) -> list[Array]:
+    return [np.full(sweep.shape, sweep.empty, sweep.dtype) for sweep in sweeps]
+
+
+@dataclass
+class Pass:
+    """Sweeps that read the same operands, and so read each span once."""
+
+    sweeps: Sequence[Sweep]
+    operands: Sequence[Array | Source]
+    tuning: Tuning
+
+    def fold(self, span: Region, check: Callable[[], None] = lambda: None) -> list[State]:
+        return self.fold_arrays([read_region(operand, span) for operand in self.operands], span, check)
+
+    def fold_arrays(self, arrays: Sequence[Array], span: Region, check: Callable[[], None]) -> list[State]:
+        return [fold_span(sweep, arrays, span, self.tuning, check) for sweep in self.sweeps]
+
+
+class Totals:
+    def __init__(self, sweeps: Sequence[Sweep], spans: Tiling, tuning: Tuning) -> None:
+        self._totals = [Total(sweep, spans, tuning) for sweep in sweeps]
+
+    def add(self, span: Region, states: Sequence[State]) -> None:
+        for total, state in zip(self._totals, states, strict=True):
+            total.add(span, state)
+
+    def results(self) -> list[Array]:
+        return [total.result() for total in self._totals]
+
+
+class Gathering:
+    """A selection's rows, collected in order into a result whose size has been counted."""
+
+    def __init__(self, node: Selection, operands: Sequence[Array | Source], rows: int) -> None:
+        self._node = node
+        self._operands = operands
+        self._filled = 0
+        self.result = np.empty((rows, *node.shape[1:]), node.dtype)
+
+    def pick(self, span: Region) -> Array:
+        blocks = [np.broadcast_to(canonical(read_region(operand, span)), shape_of(span)) for operand in self._operands]
+        return self._node.pick(blocks, origin_of(span))
+
+    def add(self, _: Region, rows: Array) -> None:
+        start, self._filled = self._filled, self._filled + len(rows)
+        if self._filled > len(self.result):
+            raise changed_while_read()
+        self.result[start : self._filled] = rows
+
+    def results(self) -> list[Array]:
+        if self._filled < len(self.result):
+            raise changed_while_read()
+        return [self.result]
+
+
+def changed_while_read() -> Refusal:
+    return Refusal("unreadable_file", "An input file changed between two passes over it. Try again.")

@@ -1,0 +1,49 @@
+"""What this process may use of its machine, and how it asks for memory."""
+
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+from service.sizes import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def _cgroup_limits(controller: str, files: tuple[str, ...], root: Path) -> Iterator[list[int]]:
+    """The numbers in these files, for the process's cgroup and each one above it. Version 2 names no controller."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controller not in controllers.split(","):
+            continue
+        for group in (Path(path), *Path(path).parents):
+            folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
+            if all((folder / file).exists() for file in files):
+                words = [word for file in files for word in (folder / file).read_text().split()]
+                if all(word.isdigit() for word in words):  # "max" and -1 mean no limit
+                    yield list(map(int, words))
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [
+        *_cgroup_limits("", ("cpu.max",), root),
+        *_cgroup_limits("cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), root),
+    ]
+    return min([cpus, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def memory_limit(root: Path = Path("/")) -> int | None:
+    limits = [*_cgroup_limits("", ("memory.max",), root), *_cgroup_limits("memory", ("memory.limit_in_bytes",), root)]
+    return min((limit for (limit,) in limits), default=None)
+
+
+def reuse_freed_memory(up_to: int = 256 * MIB) -> None:
+    """By default glibc hands each socket read and each block back to the system, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, min(up_to, 256 * MIB))

@@ -1,0 +1,110 @@
+"""Every setting. Each is a flag of `opserve serve` and an OPSERVE_* variable."""
+
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, DirectoryPath, Field, FilePath, SecretStr, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from service.machine import memory_limit, usable_cpus
+from service.sizes import GIB, KIB, MIB, TIB, short_size
+
+
+def _size(value: object) -> int:
+    """Not pydantic's ByteSize, which ignores what follows a match and so reads 1,5GiB as 1 byte."""
+    if match := re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgtp])(i?))?b?\s*", str(value).lower()):
+        number, prefix, binary = match.groups()
+        return int(Fraction(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " "))
+    raise ValueError("expected a size such as 256MiB, or plain bytes")
+
+
+_AS_SIZE = BeforeValidator(_size)
+
+Size = Annotated[int, _AS_SIZE]
+Seconds = Annotated[float, Field(ge=0, le=10**7)]
+Origins = Annotated[
+    list[str],
+    NoDecode,
+    BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
+]
+
+
+def _default_memory() -> int:
+    return min(2 * GIB, (memory_limit() or 4 * GIB) // 2)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="OPSERVE_", env_ignore_empty=True, frozen=True)
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    workers: int = Field(1, ge=1, description="Processes. They share out --threads and --memory.")
+    threads: int = Field(
+        default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
+    )
+    inline_below: int = Field(
+        1_000_000, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
+    )
+
+    max_body: Size = Field(256 * MIB, description="The largest body that is held whole, after decompression.")
+    max_values: int = Field(
+        1_000_000, ge=0, description="The most values that are not raw bytes, in one body or one JSON reply."
+    )
+    max_output: Size = Field(256 * MIB, description="The most bytes of tensors in one reply.")
+    max_stream: Size = Field(TIB, description="The largest body that is folded or stored as it arrives.")
+    memory: Size = Field(
+        default_factory=_default_memory,
+        gt=0,
+        description="Bytes for all requests in flight. Default: 2GiB, or half the container's limit if that is less.",
+    )
+    max_queue: int = Field(1024, ge=0, description="The most requests that wait for a worker thread.")
+
+    timeout: Seconds = Field(60, gt=0, description="Seconds allowed for a request's work, from the end of its body.")
+    idle_timeout: Seconds = Field(30, gt=0, description="Seconds that a client may stall, sending or reading.")
+    min_rate: Size = Field(64 * KIB, description="Bytes a second that a client must average after --idle-timeout.")
+    keep_alive: Seconds = Field(75, description="Seconds that a connection may rest between requests.")
+    drain_delay: Seconds = Field(0, description="Seconds of serving with readiness off, after SIGTERM.")
+    drain_timeout: Seconds | None = Field(
+        None, description="Seconds for begun requests to finish once the port has closed. Default: --timeout."
+    )
+
+    api_key: SecretStr | None = Field(None, description="Require Authorization: Bearer with this key.")
+    ssl_certfile: FilePath | None = Field(None, description="Serve TLS with this certificate chain.")
+    ssl_keyfile: FilePath | None = Field(None, description="The certificate's private key, if in a file of its own.")
+    ssl_keyfile_password: SecretStr | None = Field(None, description="The private key's password.")
+    cors_origin: Origins = Field([], description="Origins whose pages may call the server: repeated, or with commas.")
+
+    access_log: bool = Field(False, description="Log one line for each request.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least level to log.")
+
+    store: Path | None = Field(None, description="Turn uploads on, and keep them in this folder.")
+    store_quota: Size = Field(16 * GIB, description="The most bytes of all uploads together.")
+    data: DirectoryPath | None = Field(None, description="Serve the array files in this folder. It is only read.")
+    scheduler: str | None = Field(None, description="The address of a Dask scheduler, for reductions of large files.")
+    distribute_above: Size = Field(GIB, description="The size from which a file is reduced on the Dask cluster.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ValueError("--ssl-keyfile needs --ssl-certfile")
+        if self.api_key is not None and not self.api_key.get_secret_value().strip():
+            raise ValueError("--api-key is empty")
+        return self
+
+    @property
+    def threads_each(self) -> int:
+        return max(self.threads // self.workers, 1)
+
+    @property
+    def memory_each(self) -> int:
+        return self.memory // self.workers
+
+
+def shown_default(name: str) -> str | None:
+    """A setting's default as a user would type it, if it has a fixed one."""
+    field = Settings.model_fields[name]
+    if field.default_factory or field.default in (None, []):
+        return None
+    return short_size(field.default) if _AS_SIZE in field.metadata else str(field.default).lower()
