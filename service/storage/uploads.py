@@ -1,0 +1,169 @@
+"""Uploads: one safetensors file for each name, written beside its place and then renamed into it.
+
+Processes that share the folder take turns by one lock file. A file being written is locked by its writer, so one that
+nobody has locked was left by a process that died.
+"""
+
+import errno
+import fcntl
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from service.engine.sources import BigEndian, swap_bytes
+from service.limits import check_size
+from service.ops.dtypes import Array
+from service.ops.errors import Refusal, show
+from service.ops.numeric import canonical
+from service.ops.plan import Spec
+from service.storage.arrays import DiskArray, unreadable
+from service.storage.flat import File
+from service.storage.safetensors import Safetensors, write_header
+from service.wire.replies import raw_bytes
+
+FORMAT_VERSION = "1"
+NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
+_KEY = "tensor"
+_SUFFIX = ".safetensors"
+_INCOMING = ".incoming-"
+
+
+def check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        detail = (
+            f"{show(name)} is not a name for an upload: use 1 to 128 of A-Z a-z 0-9 . _ - and do not start with a dot."
+        )
+        raise Refusal("invalid_name", detail)
+
+
+def _missing(name: str) -> Refusal:
+    return Refusal("tensor_not_found", f"There is no upload {show(name)}. GET /v1/tensors lists them.")
+
+
+@contextmanager
+def _room_on_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise Refusal(
+            "store_full", f"The disk under --store has no room: {error.strerror}. Delete an upload."
+        ) from None
+
+
+class Store:
+    def __init__(self, folder: Path, quota: int) -> None:
+        self._folder = folder
+        self._quota = quota
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._turn():
+            self._sweep()
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[DiskArray]:
+        try:
+            file = File(self._path(name), name)
+        except FileNotFoundError:
+            raise _missing(name) from None
+        with file:
+            stored = Safetensors(file)
+            if stored.metadata.get("opserve") != FORMAT_VERSION or _KEY not in stored.entries:
+                raise unreadable(name, f"It is not an upload in format {FORMAT_VERSION}.")
+            yield stored.open(_KEY, name, transposed=stored.metadata.get("order") == "F")
+
+    def describe(self, after: str, prefix: str) -> Iterator[dict[str, Any]]:
+        names = (path.name.removesuffix(_SUFFIX) for path in self._folder.glob(f"*{_SUFFIX}"))
+        for name in sorted(name for name in names if name > after and name.startswith(prefix)):
+            with suppress(Refusal), self.open(name) as array:  # it may have been deleted since
+                yield array.describe()
+
+    def delete(self, name: str) -> None:
+        try:
+            with self._turn():
+                self._path(name).unlink()
+        except FileNotFoundError:
+            raise _missing(name) from None
+        self.sync()
+
+    @contextmanager
+    def begin(self, name: str, spec: Spec, fortran: bool) -> Iterator["Upload"]:
+        """Claim room for an upload. Unless it is committed, nothing of it remains."""
+        stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
+        header = write_header(_KEY, stored, {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"})
+        target, incoming = self._path(name), self._folder / f"{_INCOMING}{secrets.token_hex(16)}"
+        with ExitStack() as cleanup:
+            with _room_on_disk(), self._turn():
+                needed = self._sweep(but=target) + len(header) + spec.nbytes
+                check_size("Uploads would take", needed, self._quota, "--store-quota", "store_full", "Delete one.")
+                file = cleanup.enter_context(incoming.open("xb", 0))
+                cleanup.callback(incoming.unlink, missing_ok=True)
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.truncate(len(header) + spec.nbytes)  # its size is its claim on the quota
+            upload = Upload(self, file, incoming, target)
+            upload.write_bytes(memoryview(header))
+            yield upload
+
+    def replace(self, incoming: Path, target: Path) -> bool:
+        with self._turn():
+            existed = target.exists()
+            incoming.replace(target)
+        self.sync()
+        return existed
+
+    def sync(self) -> None:
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _path(self, name: str) -> Path:
+        if not NAME.fullmatch(name):
+            raise _missing(name)
+        return self._folder / f"{name}{_SUFFIX}"
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with (self._folder / ".lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _sweep(self, but: Path | None = None) -> int:
+        """Remove what dead writers left, and add up the sizes of the rest."""
+        total = 0
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # a writer that gives up does not wait for its turn
+                if path.name.startswith(_INCOMING):
+                    with path.open("r+b") as file, suppress(BlockingIOError):
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        path.unlink()
+                if path != but and path.name.startswith(_INCOMING) | path.name.endswith(_SUFFIX):
+                    total += path.stat().st_size
+        return total
+
+
+class Upload:
+    def __init__(self, store: Store, file: BinaryIO, incoming: Path, target: Path) -> None:
+        self._store, self._file, self._incoming, self._target = store, file, incoming, target
+
+    def write(self, values: Array | BigEndian) -> None:
+        """The next elements, as a vector."""
+        self.write_bytes(
+            raw_bytes(canonical(swap_bytes(values.unswapped) if isinstance(values, BigEndian) else values))
+        )
+
+    def write_bytes(self, data: memoryview) -> None:
+        with _room_on_disk():
+            while data:
+                data = data[self._file.write(data) :]
+
+    def commit(self) -> bool:
+        """Make it durable, then visible. Returns whether it replaced another."""
+        with _room_on_disk():
+            os.fsync(self._file.fileno())
+            return self._store.replace(self._incoming, self._target)

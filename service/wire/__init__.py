@@ -1,0 +1,1 @@
+"""Bytes to tensors and back: msgpack, JSON, .npy and the Open Inference Protocol. No FastAPI."""

@@ -1,0 +1,141 @@
+"""A body as plain Python values. It is surveyed first, so that what it would allocate is known before it does."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgpack
+
+from service.limits import check_values
+from service.ops.errors import Refusal
+from service.ops.text import read_json, unique_keys
+from service.wire.formats import Format
+
+Buffer: TypeAlias = bytes | bytearray | memoryview
+
+BYTES_PER_VALUE = 256  # an empty dict in a list of pairs, at worst
+VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
+VIEW_FROM = 4096  # a bin of this size stays where it is in the body
+
+_ADVICE = "Send tensor data as raw bytes: bin in msgpack, or base64 text in JSON."
+
+
+@dataclass(slots=True)
+class Survey:
+    values: int
+    nbytes: int  # to decode it
+    visits: int
+    bins: list[tuple[int, int, int]]  # where each large bin's header and data start, and where it ends
+
+
+def survey(body: Buffer, format: Format, max_values: int) -> Survey:
+    if not body:
+        raise Refusal("malformed_body", "The body is empty.")
+    return _survey_msgpack(body, max_values) if format is Format.MSGPACK else _survey_json(body, max_values)
+
+
+def decode(body: Buffer, format: Format, found: Survey) -> Any:
+    return _decode_msgpack(body, found) if format is Format.MSGPACK else read_json(bytes(body))
+
+
+def _survey_json(body: Buffer, max_values: int) -> Survey:
+    """A container's first value follows its bracket, and each other one a comma. No valid text has either."""
+    values, view = 1, memoryview(body)
+    for start in range(0, len(view), 2**20):
+        piece = bytes(view[start : start + 2**20])
+        values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
+        check_values("The body has at least", values, max_values, _ADVICE)
+    return Survey(values, 4 * len(body) + values * BYTES_PER_VALUE, 16 * len(body) + values * VISITS_PER_VALUE, [])
+
+
+# By a value's first byte: the length of a value that needs no further look, else 0.
+_PLAIN = bytearray([1] * 0x80 + [0] * 0x20 + list(range(1, 33)) + [0] * 0x20 + [1] * 0x20)
+_PLAIN[0xC0] = _PLAIN[0xC2] = _PLAIN[0xC3] = 1
+_PLAIN[0xCA:0xD4] = (5, 9, 2, 3, 5, 9, 2, 3, 5, 9)
+# The rest: their kind, and how many bytes give their size.
+_SIZED = {
+    **{0xC4 + i: ("bin", 1 << i) for i in range(3)},
+    **{0xC7 + i: ("ext", 1 << i) for i in range(3)},
+    **{0xD4 + i: ("ext", 0) for i in range(5)},
+    **{0xD9 + i: ("str", 1 << i) for i in range(3)},
+    **{0xDC + i: ("array", 2 << i) for i in range(2)},
+    **{0xDE + i: ("map", 2 << i) for i in range(2)},
+}
+_UNDEFINED = b"\xd4\x00\x00"  # msgpackr's
+_EXTENSION_ADVICE = {
+    0x72: "It is a msgpackr record: create the Packr with useRecords: false.",
+    0x74: "It is a msgpackr typed array: send a Uint8Array view of its buffer.",
+    0xFF: "It is a timestamp, which no field takes.",
+}
+
+
+def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
+    """Walk the headers. msgpack's own limits are for each container, and it would copy every bin."""
+    at, pending, values, bins, plain = 0, 1, 1, [], _PLAIN
+    try:
+        while pending:
+            pending -= 1
+            tag = body[at]
+            if length := plain[tag]:
+                at += length
+                continue
+            if tag < 0xA0:
+                kind, size, start = "map" if tag < 0x90 else "array", tag & 0x0F, at + 1
+            else:
+                kind, width = _SIZED[tag]
+                start = at + 1 + width
+                size = int.from_bytes(body[at + 1 : start])
+            if kind in ("map", "array"):
+                pending += 2 * size if kind == "map" else size
+                values += size
+                if pending > len(body) - start:
+                    raise IndexError
+                check_values("The body has at least", values, max_values, _ADVICE)
+                at = start
+            elif kind == "ext":
+                if body[at : at + 3] != _UNDEFINED:
+                    advice = _EXTENSION_ADVICE.get(body[start], "Send plain maps, lists, numbers, text and bin.")
+                    raise Refusal("unsupported_extension", f"The body has msgpack extension {body[start]}. {advice}")
+                at += 3
+            else:
+                if kind == "bin" and size >= VIEW_FROM:
+                    bins.append((at, start, start + size))
+                at = start + size
+        if at > len(body):
+            raise IndexError
+    except IndexError:
+        raise _malformed(body, "is cut short") from None
+    except KeyError:
+        raise _malformed(body, f"has a byte at offset {at} that starts no value") from None
+    if at < len(body):
+        raise _malformed(body, f"has {len(body) - at} bytes after its first value")
+    copied = len(body) - sum([end - start for _, start, end in bins]) if bins else len(body)
+    return Survey(values, 3 * copied + values * BYTES_PER_VALUE, 2 * copied + values * VISITS_PER_VALUE, bins)
+
+
+def _malformed(body: Buffer, fault: str) -> Refusal:
+    hint = " It looks like JSON: send Content-Type: application/json." if body[:1] == b"{" else ""
+    return Refusal("malformed_body", f"The msgpack body {fault}.{hint}")
+
+
+def _decode_msgpack(body: Buffer, found: Survey) -> Any:
+    """Each large bin is swapped for an extension that stands for a view of it."""
+    views: list[memoryview] = []
+    skeleton = body
+    if found.bins:
+        pieces, at, whole = list[Buffer](), 0, memoryview(body)
+        for header, start, end in found.bins:
+            pieces += whole[at:header], b"\xd6\x01" + len(views).to_bytes(4)
+            views.append(whole[start:end])
+            at = end
+        skeleton = b"".join([*pieces, whole[at:]])
+    try:
+        return msgpack.unpackb(
+            skeleton,
+            strict_map_key=False,
+            object_pairs_hook=unique_keys,
+            ext_hook=lambda code, index: views[int.from_bytes(index)] if code else None,
+        )
+    except UnicodeDecodeError:
+        raise _malformed(body, "has a str that is not UTF-8. Write tensor data as bin") from None
+    except msgpack.StackError:
+        raise _malformed(body, "is nested too deeply to be a request") from None

@@ -1,0 +1,144 @@
+"""The Open Inference Protocol, with Triton's binary tensors. A model is an op."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pydantic import Field, SkipValidation, StrictStr
+
+from service.engine.sources import BigEndian
+from service.ops.arguments import Arguments
+from service.ops.dtypes import FLOAT32, SPELLINGS, Array
+from service.ops.errors import Refusal, show
+from service.ops.fields import Flag, Integer, Model, flag, integer, is_unset
+from service.ops.op import Op
+from service.ops.plan import Input, Spec
+from service.wire.documents import Buffer
+from service.wire.formats import Format
+from service.wire.replies import json_list, raw_bytes
+from service.wire.requests import ARGUMENT_FIELDS, MAX_GRAPH, at_field, read_arguments, read_text_fields
+from service.wire.tensors import Layout, read_data
+
+OUTPUT = "output"
+VERSION = "1"
+HEADER_LENGTH = b"inference-header-content-length"
+EXTENSIONS = ("binary_tensor_data", "parameters")
+
+_SCHEDULING = ("priority", "sequence_id", "sequence_start", "sequence_end")  # tritonclient may add these by itself
+
+
+class InferenceInput(Model):
+    name: StrictStr = Field("", description="Any name: inputs are taken in order.")
+    datatype: SkipValidation[str] = Field(description="BOOL, INT8 to UINT64, FP16, BF16, FP32 or FP64.")
+    shape: SkipValidation[list[int]] = Field(description="The size of each axis.")
+    data: Any = Field(None, description="A flat or nested list, unless parameters has binary_data_size.")
+    parameters: dict[str, Any] = Field({})
+
+
+class InferenceOutputRequest(Model):
+    name: StrictStr = Field(description=f"Always {OUTPUT}.")
+    parameters: dict[str, Any] = Field({})
+
+
+class InferenceRequest(Model):
+    id: StrictStr | None = Field(None, description="Echoed in the reply.")
+    parameters: dict[str, Any] = Field({}, description="The op's arguments, in their text forms.")
+    inputs: list[SkipValidation[InferenceInput]] = Field([], max_length=MAX_GRAPH)
+    outputs: list[SkipValidation[InferenceOutputRequest]] = Field([], max_length=1)
+
+
+class _InputParameters(Model):
+    binary_data_size: Integer | None = None
+
+
+class _OutputParameters(Model):
+    binary_data: Flag | None = None
+
+
+class Inference(NamedTuple):
+    op: Op
+    arguments: Arguments
+    inputs: list[Array | BigEndian]
+    id: str | None
+    binary: bool
+    timeout: float | None
+
+    def write(self, arrays: Sequence[Array]) -> list[Buffer]:
+        """With a binary output, the first piece is the JSON and the second the data."""
+        (array,) = arrays
+        output: dict[str, Any] = {"name": OUTPUT, "datatype": SPELLINGS[array.dtype].triton_name, "shape": array.shape}
+        reply = {"model_name": self.op.name, "model_version": VERSION} | ({"id": self.id} if self.id else {})
+        if self.is_binary(array):
+            output["parameters"] = {"binary_data_size": array.nbytes}
+            return [json.dumps({**reply, "outputs": [output]}).encode(), raw_bytes(array)]
+        opening = json.dumps({**reply, "outputs": [output]}).removesuffix("}]}")
+        return [f'{opening}, "data": '.encode(), *json_list(array), b"}]}"]
+
+    def is_binary(self, array: Array) -> bool:
+        return self.binary and array.size > 0  # tritonclient reads zero bytes as float64
+
+
+def split_body(body: Buffer, header_length: str) -> tuple[memoryview, memoryview]:
+    view = memoryview(body)
+    if not header_length:
+        return view, view[:0]
+    if not (header_length.isdecimal() and len(header_length) < 20 and int(header_length) <= len(view)):
+        detail = f"Inference-Header-Content-Length is {show(header_length)}, but the body has {len(view)} bytes."
+        raise Refusal("malformed_body", detail)
+    return view[: int(header_length)], view[int(header_length) :]
+
+
+def _supported(parameters: dict[str, Any]) -> dict[str, Any]:
+    if any(name.startswith("shared_memory") for name in parameters):
+        raise Refusal("invalid_field", "Shared memory is not supported. Send and fetch tensors in the body.")
+    if not is_unset(parameters.get("classification", 0)):
+        raise Refusal("invalid_field", "classification is not supported. Leave class_count at 0, and use the op imax.")
+    return {name: value for name, value in parameters.items() if name != "classification"}
+
+
+def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
+    request = InferenceRequest.read(raw)
+    inputs = []
+    for index, entry in enumerate(request.inputs):
+        with at_field(f"inputs[{index}]", f"Input {index}: "):
+            tensor = InferenceInput.read(entry)
+            data, size = tensor.data, _InputParameters.read(_supported(tensor.parameters)).binary_data_size
+            if size is not None:
+                if data is not None or size < 0:
+                    raise Refusal("invalid_field", "Give either data or a binary_data_size of 0 or more.")
+                if size > len(binary):
+                    raise Refusal("wrong_length", f"binary_data_size is {size}, but {len(binary)} bytes are left.")
+                data, binary = binary[:size], binary[size:]
+            inputs.append(read_data(Layout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON))
+    if binary:
+        raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
+
+    parameters = {name: value for name, value in request.parameters.items() if name not in _SCHEDULING}
+    with at_field("parameters"):
+        wants_binary = flag(parameters.pop("binary_data_output", False))
+        microseconds = integer(parameters.pop("timeout", 0))
+        arguments = read_arguments(op, read_text_fields(parameters.items(), ARGUMENT_FIELDS))
+    for wanted in map(InferenceOutputRequest.read, request.outputs):
+        if wanted.name != OUTPUT:
+            raise Refusal("invalid_field", f"There is no output {show(wanted.name)}. Ask for {OUTPUT!r}.", "outputs")
+        own_choice = _OutputParameters.read(_supported(wanted.parameters)).binary_data
+        wants_binary = wants_binary if own_choice is None else own_choice
+    timeout = microseconds / 1e6 if 0 < microseconds < 2**63 else None
+    return Inference(op, arguments, inputs, request.id, wants_binary, timeout)
+
+
+def model_metadata(op: Op) -> dict[str, Any]:
+    """The protocol has no way to say "any dtype and rank", so this describes a call with the example's dtypes."""
+    inputs = [Input(spec=Spec(FLOAT32, x.shape), index=index) for index, x in enumerate(op.example.inputs)]
+    output = op.plan(op.arguments.read(op.example.arguments), inputs)
+
+    def describe(name: str, spec: Spec) -> dict[str, Any]:
+        return {"name": name, "datatype": SPELLINGS[spec.dtype].triton_name, "shape": [-1] * len(spec.shape)}
+
+    return {
+        "name": op.name,
+        "versions": [VERSION],
+        "platform": "opserve",
+        "inputs": [describe(f"input{x.index}", x.spec) for x in inputs],
+        "outputs": [describe(OUTPUT, output.spec)],
+    }

@@ -1,0 +1,56 @@
+"""The .npy header, through NumPy's own functions. Nothing is ever unpickled."""
+
+import io
+import warnings
+
+import numpy as np
+from numpy.lib import format as npy
+
+from service.ops.dtypes import DTYPES, Array, native
+from service.ops.errors import Refusal, shorten
+from service.ops.fields import integer
+from service.ops.plan import Spec, check_shape
+from service.wire.tensors import Header
+
+PREFIX_BYTES = 12  # the magic, the version and the longer of the two length fields
+MAX_HEADER_BYTES = 10_000  # NumPy's own limit
+
+
+def _malformed(fault: str) -> Refusal:
+    return Refusal("malformed_body", f"This is not a .npy file: {fault}.")
+
+
+def header_bytes(prefix: bytes) -> int:
+    """How long the whole header is, from its first PREFIX_BYTES."""
+    try:
+        major, _ = npy.read_magic(io.BytesIO(prefix))
+    except ValueError:
+        raise _malformed("it does not start as one. For raw bytes, give dtype and shape in the query") from None
+    if major not in (1, 2, 3):
+        raise _malformed(f"its format version is {major}, and NumPy's are 1 to 3")
+    end = 10 if major == 1 else 12
+    length = int.from_bytes(prefix[8:end], "little")
+    if not PREFIX_BYTES <= length <= MAX_HEADER_BYTES:
+        raise _malformed(f"its header claims to be {length} bytes long")
+    return end + length
+
+
+def read_header(header: bytes) -> Header:
+    file = io.BytesIO(header)
+    # Version 3 differs from 2 only in allowing UTF-8 field names, which no numeric dtype has.
+    read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran, dtype = read(file)
+    except Exception:  # NumPy evaluates the header as a Python literal, which can fail in many ways
+        raise _malformed("its header is damaged or cut short") from None
+    if dtype.kind not in "biuf" or native(dtype) not in DTYPES:
+        detail = f"The .npy file holds {shorten(str(dtype))}, which is not one of our dtypes."
+        raise Refusal("invalid_dtype", f"{detail} .npy has no code for bfloat16: send that as raw bytes.")
+    return Header(Spec(np.dtype(dtype.name), check_shape(tuple(map(integer, shape)))), fortran, not dtype.isnative)
+
+
+def write_header(array: Array) -> bytes:
+    file = io.BytesIO()
+    npy.write_array_header_1_0(file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape})
+    return file.getvalue()

@@ -1,0 +1,111 @@
+"""Results as bytes. A large tensor's data is a view of the result, never a copy."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgpack
+import numpy as np
+
+from service.limits import check_values
+from service.ops.dtypes import BFLOAT16, Array, is_float, name_of
+from service.ops.errors import Refusal
+from service.ops.plan import Node
+from service.wire import npy
+from service.wire.documents import VIEW_FROM, Buffer
+from service.wire.formats import Format
+
+JSON_BYTES_PER_VALUE = 26  # -2.2250738585072014e-308 and a comma
+JSON_VISITS_PER_VALUE = 2000
+_JSON_PIECE = 2**12  # values: the encoder holds the GIL, and Python floats are large
+MAX_BIN = 2**32 - 1
+
+
+def raw_bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def check_json_size(values: int, max_values: int, advice: str) -> None:
+    check_values("The JSON reply would have", values, max_values, advice)
+
+
+def json_number(value: float) -> float | str:
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+def json_list(array: Array) -> Iterator[bytes]:
+    """A flat list in strict JSON. A float is written as its exact float64 value, which any reader gets right."""
+    flat = array.reshape(-1)
+    yield b"["
+    for start in range(0, flat.size, _JSON_PIECE):
+        piece = flat[start : start + _JSON_PIECE]
+        values = piece.tolist()
+        if is_float(piece.dtype) and not all(map(math.isfinite, values)):
+            values = list(map(json_number, values))
+        yield b"," * bool(start) + json.dumps(values, separators=(",", ":"))[1:-1].encode()
+    yield b"]"
+
+
+def _json_tensor(array: Array) -> Iterator[Buffer]:
+    yield f'{{"dtype":"{name_of(array.dtype)}","shape":[{",".join(map(str, array.shape))}],"data":'.encode()
+    yield from json_list(array)
+    yield b"}"
+
+
+def _msgpack_tensor(array: Array, numpy_layout: bool) -> list[Buffer]:
+    data = array.tobytes() if array.nbytes < VIEW_FROM else b""
+    fields: dict[Any, Any] = {"dtype": name_of(array.dtype), "shape": array.shape, "data": data}
+    if numpy_layout:
+        code = name_of(BFLOAT16) if array.dtype == BFLOAT16 else array.dtype.str
+        shape = {b"kind": b"", b"shape": array.shape} if array.ndim else {}
+        fields = {b"nd": array.ndim > 0, b"type": code, **shape, b"data": data}
+    packed = msgpack.Packer(buf_size=256).pack(fields)
+    if array.nbytes < VIEW_FROM:
+        return [packed]
+    if array.nbytes > MAX_BIN:
+        raise Refusal("output_too_large", f"A msgpack bin holds under 4 GiB. Send Accept: {Format.NPY.value}.")
+    return [packed[:-2] + b"\xc6" + array.nbytes.to_bytes(4), raw_bytes(array)]  # the empty bin gives way to a bin 32
+
+
+class Encoding(NamedTuple):
+    """How a reply is to be written. Outputs are a list, a map if they have `names`, or one `bare` tensor."""
+
+    format: Format
+    numpy_layout: bool = False
+    names: Sequence[str] | None = None
+    bare: bool = False
+
+    def check(self, outputs: Sequence[Node]) -> None:
+        if self.format is Format.NPY and (len(outputs) != 1 or outputs[0].dtype == BFLOAT16):
+            fault = (
+                "has no code for bfloat16" if len(outputs) == 1 else f"holds one tensor, but there are {len(outputs)}"
+            )
+            raise Refusal("not_acceptable", f"A .npy file {fault}. Send Accept: {Format.MSGPACK.value}.")
+
+    def write(self, arrays: Sequence[Array]) -> list[Buffer]:
+        if self.format is Format.NPY:
+            return [npy.write_header(arrays[0]), raw_bytes(arrays[0])]
+        return self._json(arrays) if self.format is Format.JSON else self._msgpack(arrays)
+
+    def _json(self, arrays: Sequence[Array]) -> list[Buffer]:
+        if self.bare:
+            return list(_json_tensor(arrays[0]))
+        opening, closing = (b"[", b"]") if self.names is None else (b"{", b"}")
+        pieces: list[Buffer] = [b'{"outputs":' + opening]
+        for index, array in enumerate(arrays):
+            key = "" if self.names is None else json.dumps(self.names[index]) + ":"
+            pieces += [b"," * bool(index) + key.encode(), *_json_tensor(array)]
+        return [*pieces, closing + b"}"]
+
+    def _msgpack(self, arrays: Sequence[Array]) -> list[Buffer]:
+        if self.bare:
+            return _msgpack_tensor(arrays[0], self.numpy_layout)
+        packer = msgpack.Packer(buf_size=256)
+        count = packer.pack_array_header if self.names is None else packer.pack_map_header
+        pieces: list[Buffer] = [b"\x81\xa7outputs" + count(len(arrays))]
+        for index, array in enumerate(arrays):
+            if self.names is not None:
+                pieces.append(packer.pack(self.names[index]))
+            pieces += _msgpack_tensor(array, self.numpy_layout)
+        return pieces

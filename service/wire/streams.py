@@ -1,0 +1,86 @@
+"""One tensor as a body, read as it arrives."""
+
+from collections.abc import AsyncIterator
+
+import numpy as np
+
+from service.engine.sources import BigEndian, Grain, Stream
+from service.ops.dtypes import Array, Shape
+from service.ops.errors import Refusal
+from service.ops.plan import Spec
+from service.wire import npy
+from service.wire.tensors import Header
+
+
+class Reader:
+    """Chunks of any size, as reads of an exact size."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+        self.position = 0
+
+    async def fill(self, target: memoryview) -> bool:
+        """Whether there were enough bytes."""
+        filled = 0
+        while filled < len(target):
+            if await self.at_end():
+                return False
+            piece, self._rest = self._rest[: len(target) - filled], self._rest[len(target) - filled :]
+            target[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            self.position += len(piece)
+        return True
+
+    async def read(self, size: int) -> bytes:
+        """Fewer bytes only at the end."""
+        start, target = self.position, bytearray(size)
+        await self.fill(memoryview(target))
+        return bytes(target[: self.position - start])
+
+    async def at_end(self) -> bool:
+        while not self._rest:
+            if (chunk := await anext(self._chunks, None)) is None:
+                return True
+            self._rest = memoryview(chunk)
+        return False
+
+
+class TensorStream(Stream):
+    def __init__(self, reader: Reader, header: Header, body_bytes: int | None) -> None:
+        self.header = header
+        self.spec = header.spec
+        self.grain = Grain(header.fortran, loaded=False, sequential=True)
+        self._reader = reader
+        self._start = reader.position
+        self._buffer = np.empty(0, np.uint8)
+        self._declared_bytes = None if body_bytes is None else body_bytes - self._start
+
+    @classmethod
+    async def open(cls, chunks: AsyncIterator[bytes], raw: Header | None, body_bytes: int | None) -> "TensorStream":
+        """Raw bytes if they are described, else a .npy file."""
+        reader = Reader(chunks)
+        if raw is None:
+            prefix = await reader.read(npy.PREFIX_BYTES)
+            raw = npy.read_header(prefix + await reader.read(npy.header_bytes(prefix) - npy.PREFIX_BYTES))
+        return cls(reader, raw, body_bytes)
+
+    def check_declared_length(self) -> None:
+        if self._declared_bytes not in (None, self.spec.nbytes):
+            raise self._wrong_length(str(self._declared_bytes))
+
+    async def read(self, shape: Shape) -> Array | BigEndian:
+        nbytes = Spec(self.spec.dtype, shape).nbytes
+        if len(self._buffer) < nbytes:
+            self._buffer = np.empty(nbytes, np.uint8)
+        target = self._buffer.data[:nbytes]
+        if not await self._reader.fill(target):
+            raise self._wrong_length(str(self._reader.position - self._start))
+        return self.header.view(target, shape)
+
+    async def finish(self) -> None:
+        if not await self._reader.at_end():
+            raise self._wrong_length("more")
+
+    def _wrong_length(self, got: str) -> Refusal:
+        return Refusal("wrong_length", f"{self.spec} takes {self.spec.nbytes} bytes, but the body has {got} for it.")

@@ -1,0 +1,192 @@
+"""A tensor's map, in our layout and in msgpack-numpy's."""
+
+import base64
+import math
+from itertools import chain
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import Field, PlainValidator, SkipValidation
+
+from service.engine.sources import BigEndian
+from service.ops.dtypes import Array, DType, Shape, name_of, native, read_dtype
+from service.ops.errors import Refusal, either, show
+from service.ops.fields import Fields, Model, integer, is_unset
+from service.ops.names import fold
+from service.ops.numeric import from_numbers
+from service.ops.plan import MAX_RANK, Spec, check_shape
+from service.wire.documents import Buffer
+from service.wire.formats import Format
+
+
+class Reference(NamedTuple):
+    """A tensor that is on the server already."""
+
+    kind: str  # "ref" or "file"
+    name: str
+    slice: str | None
+
+
+Operand: TypeAlias = Array | BigEndian | Reference
+
+
+def _shape(value: object) -> Shape:
+    if not isinstance(value, list):
+        raise Refusal("invalid_shape", f"shape must be a list of sizes such as [2, 3], but is {show(value)}.")
+    return check_shape(tuple(map(integer, value)))
+
+
+def _one_of(*choices: str) -> PlainValidator:
+    def choose(value: object) -> str:
+        for choice in choices:
+            if isinstance(value, str) and fold(value) == fold(choice):
+                return choice
+        raise Refusal("invalid_field", f"Expected {either(choices)}, but got {show(value)}.")
+
+    return PlainValidator(choose, json_schema_input_type=Literal[choices])
+
+
+class Header(NamedTuple):
+    """What a run of bytes holds."""
+
+    spec: Spec
+    fortran: bool = False
+    big_endian: bool = False
+
+    def view(self, data: Buffer, shape: Shape) -> Array | BigEndian:
+        array: Array = np.ndarray(shape, self.spec.dtype, data, order="F" if self.fortran else "C")
+        return BigEndian(array) if self.big_endian and array.itemsize > 1 else array
+
+
+class Layout(Model):
+    dtype: SkipValidation[str | int] = Field(
+        description="A name such as float32, a NumPy code such as <f4, or ND4J's name or code."
+    )
+    shape: Annotated[Shape | None, PlainValidator(_shape, json_schema_input_type=list[Annotated[int, Field(ge=0)]])] = (
+        Field(None, description="The size of each axis; [] is a scalar. Absent: a list's own nesting, or a scalar.")
+    )
+    order: Annotated[str, _one_of("C", "F")] = Field("C", description="How raw bytes or a flat list are laid out.")
+    byte_order: Annotated[str | None, _one_of("little", "big")] = Field(
+        None, description="Of raw bytes. Absent: little, unless dtype is a NumPy code that says otherwise."
+    )
+
+    def header(self) -> Header:
+        try:
+            dtype = read_dtype(self.dtype)
+        except Refusal as refusal:
+            raise refusal.within("dtype") from None
+        big = not dtype.isnative
+        if self.byte_order:
+            mark = str(self.dtype).strip()[0]
+            if mark == {"little": ">", "big": "<"}[self.byte_order]:
+                detail = f"dtype {show(self.dtype)} contradicts byteOrder {self.byte_order}. Give one of them."
+                raise Refusal("invalid_field", detail, "byteOrder")
+            big = self.byte_order == "big"
+        return Header(Spec(native(dtype), self.shape or ()), self.order == "F", big)
+
+
+_REFERENCE_FIELDS = ("ref", "file", "slice")
+_FIELDS = Fields((*Layout.fields.names, "data", *_REFERENCE_FIELDS))
+_NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
+
+
+def is_numpy_layout(raw: object) -> bool:
+    return isinstance(raw, dict) and (b"nd" in raw or "nd" in raw)
+
+
+def read_tensor(raw: object, format: Format) -> Operand:
+    if not isinstance(raw, dict):
+        hint = " In Rust, write structs with rmp_serde::to_vec_named." if format is Format.MSGPACK else ""
+        detail = f"A tensor is a map with dtype, shape and data, but got {show(raw) if raw is None else _kind(raw)}."
+        raise Refusal("invalid_field", detail + hint * isinstance(raw, list))
+    present = _from_numpy_layout(raw) if is_numpy_layout(raw) else _FIELDS.read(raw)
+    if "ref" in present or "file" in present or "slice" in present:
+        return _reference(present)
+    data = present.pop("data", None)
+    return read_data(Layout.check(present), data, format)
+
+
+def _kind(value: object) -> str:
+    """As `show`, for a value that may be tensor data."""
+    return "text" if isinstance(value, str) else "a number" if isinstance(value, int | float) else show(value)
+
+
+def _from_numpy_layout(raw: object) -> dict[str, Any]:
+    present = _NUMPY_FIELDS.read(raw)
+    if present.get("kind") or not isinstance(present.get("type"), str):
+        detail = "This msgpack-numpy array is not of a plain numeric type. Send bfloat16 as dtype, shape and data."
+        raise Refusal("invalid_dtype", detail, "type")
+    return {"dtype": present["type"], "shape": present.get("shape", []), "data": present.get("data")}
+
+
+def _reference(present: dict[str, Any]) -> Reference:
+    given = [name for name, value in present.items() if name != "slice" and not (is_unset(value) or value == b"")]
+    if given not in (["ref"], ["file"]):
+        detail = (
+            f"A tensor is inline, or a ref, or a file, and only those two take a slice. This has {', '.join(present)}."
+        )
+        raise Refusal("invalid_field", detail)
+    for name in (given[0], "slice"):
+        if not isinstance(present.get(name, ""), str):
+            raise Refusal("invalid_field", f"{name} must be text, but is {show(present[name])}.", name)
+    return Reference(given[0], present[given[0]], present.get("slice"))
+
+
+def read_data(layout: Layout, data: object, format: Format) -> Array | BigEndian:
+    header = layout.header()
+    try:
+        if data is None:  # Go writes an empty slice as nil
+            if header.spec.size:
+                raise Refusal("missing_field", "data is required: raw bytes, a number, or a list of numbers.")
+            data = b""
+        elif isinstance(data, str):
+            data = _from_base64(data, format)
+        if isinstance(data, bytes | memoryview):
+            if len(data) != header.spec.nbytes:
+                shape = "" if layout.shape is not None else " With no shape, raw bytes are a scalar."
+                raise Refusal(
+                    "invalid_data", f"{header.spec} takes {header.spec.nbytes} bytes, but data has {len(data)}.{shape}"
+                )
+            return header.view(data, header.spec.shape)
+        return _from_list(data, header.spec.dtype, layout.shape, header.fortran)
+    except Refusal as refusal:
+        raise refusal.within("data") from None
+
+
+def _from_base64(text: str, format: Format) -> bytes:
+    if format is Format.MSGPACK:
+        raise Refusal("invalid_data", "data is a msgpack str. Write raw bytes as bin, and numbers as numbers.")
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        detail = 'Text in data must be padded, standard base64. Put "NaN" or "Infinity" inside a list.'
+        raise Refusal("invalid_data", detail) from None
+
+
+def _from_list(data: object, dtype: DType, shape: Shape | None, fortran: bool) -> Array:
+    if isinstance(data, dict):
+        raise Refusal("invalid_data", "data is a map. In JavaScript, send Array.from(typedArray) or its bytes.")
+    values, nesting = _flatten(data)
+    if shape is None:
+        shape = check_shape(nesting)
+    elif len(nesting) > 1 and nesting != (shape if values else shape[: len(nesting)]):
+        raise Refusal("invalid_data", f"data is nested as {list(nesting)}, but shape is {list(shape)}.")
+    if len(values) != (size := math.prod(shape)):
+        are_bytes = len(values) == size * dtype.itemsize
+        hint = f" If these are {name_of(dtype)} bytes, write them as bin: in Rust, with serde_bytes." * are_bytes
+        raise Refusal("invalid_data", f"Shape {list(shape)} has {size} elements, but data has {len(values)}.{hint}")
+    return from_numbers(values, dtype).reshape(shape, order="F" if fortran and len(nesting) == 1 else "C")
+
+
+def _flatten(data: object) -> tuple[list[Any], Shape]:
+    level: list[Any] = [data]
+    nesting: list[int] = []
+    while level and isinstance(level[0], list):
+        size = len(level[0])
+        if not all(isinstance(item, list) and len(item) == size for item in level):
+            raise Refusal("invalid_data", f"data is ragged: its lists at depth {len(nesting)} differ in length.")
+        nesting.append(size)
+        if len(nesting) > MAX_RANK:
+            raise Refusal("invalid_shape", f"data is nested more than {MAX_RANK} deep, which is the most axes allowed.")
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return level, tuple(nesting)
