@@ -1,0 +1,1 @@
+"""HTTP: routes, errors, access, metrics and the OpenAPI document. No arithmetic."""

@@ -1,0 +1,102 @@
+"""The application, assembled."""
+
+import asyncio
+import multiprocessing
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from pydantic.alias_generators import to_camel
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Match
+
+from service.api import metrics, openapi, tracing
+from service.api.backend import Backend
+from service.api.exchange import SCOPE_KEY
+from service.api.gateway import Gateway, refuse
+from service.api.routes import compute, inference, operations, ops, stored
+from service.machine import reuse_freed_memory
+from service.ops.errors import Refusal, show
+from service.settings import Settings
+
+ABOUT = """\
+ND4J's tensor ops over HTTP, in msgpack or JSON. Names of fields, ops, dtypes and modes match whatever their letter \
+case and underscores. This page can compose only JSON: pick an op among the examples of `/v1/execute`."""
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    scope, exchange = request.scope, request.scope[SCOPE_KEY]
+    if not isinstance(error, HTTPException) or error.status_code != 405:
+        return refuse(
+            exchange, Refusal("route_not_found", f"There is no route {show(scope['path'])}. /docs lists them.")
+        )
+
+    def takes(method: str) -> bool:
+        return any(route.matches({**scope, "method": method})[0] is Match.FULL for route in request.app.routes)
+
+    allowed = ", ".join(filter(takes, _METHODS)) or "GET"
+    reply = refuse(exchange, Refusal("method_not_allowed", f"This route takes {allowed}, not {scope['method']}."))
+    reply.raw_headers.append((b"allow", allowed.encode()))
+    return reply
+
+
+def _stop_with_parent() -> None:
+    """A worker whose supervisor was killed would hold the port for ever."""
+    loop = asyncio.get_running_loop()
+
+    def stop(sentinel: int) -> None:
+        loop.remove_reader(sentinel)
+        signal.raise_signal(signal.SIGTERM)
+
+    if parent := multiprocessing.parent_process():
+        loop.add_reader(parent.sentinel, stop, parent.sentinel)
+
+
+def create_app(settings: Settings) -> FastAPI:
+    backend = Backend(settings)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        reuse_freed_memory(up_to=settings.memory_each // 4)
+        _stop_with_parent()
+        ops.catalogue_json(), app.openapi()  # slow the first time, so not under load
+        sampler = asyncio.create_task(metrics.keep_sampling(backend.engine))
+        yield
+        sampler.cancel()
+        await backend.engine.close()
+
+    app = FastAPIOffline(
+        title="opserve",
+        version=version("opserve"),
+        description=ABOUT,
+        redoc_url=None,
+        static_url="/docs/static",
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _no_route},
+        generate_unique_id_function=lambda route: to_camel(route.name),
+        telemetry={"auto_configure": tracing.ENABLED, "tracing": tracing.ENABLED, "metrics": False, "logs": False},
+    )
+    for routes in (compute, ops, stored, inference, operations):
+        app.include_router(routes.router)
+    app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
+    app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
+
+    app.add_middleware(Gateway, backend=backend, shortcuts={} if tracing.ENABLED else compute.SHORTCUTS)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
+            allow_methods=_METHODS,
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", "Inference-Header-Content-Length"],
+        )
+    return app

@@ -1,0 +1,84 @@
+"""Every error code, with its status. This is the one place where a refusal becomes HTTP."""
+
+import json
+from http import HTTPStatus
+from typing import NamedTuple
+
+from service.api.reply import Reply
+from service.ops.errors import Refusal
+
+MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER_SECONDS = 1
+
+
+class Kind(NamedTuple):
+    status: int
+    meaning: str
+
+
+CODES = {
+    "malformed_request": Kind(400, "The request is not valid HTTP, or Request-Timeout is not a positive number."),
+    "malformed_body": Kind(400, "The body does not parse, or is cut short."),
+    "wrong_length": Kind(400, "A raw, .npy or binary body has too few or too many bytes for its shape."),
+    "unauthorized": Kind(401, "--api-key is set, and Authorization: Bearer is missing or wrong."),
+    "route_not_found": Kind(404, "There is no such route."),
+    "op_not_found": Kind(404, "The op or model version in the path does not exist."),
+    "tensor_not_found": Kind(404, "There is no such upload."),
+    "file_not_found": Kind(404, "There is no such array under --data."),
+    "uploads_off": Kind(404, "The server was started without --store."),
+    "files_off": Kind(404, "The server was started without --data."),
+    "method_not_allowed": Kind(405, "The route does not take this method. Allow lists those that it does."),
+    "not_acceptable": Kind(406, "A .npy reply was asked for, but the result is bfloat16 or is not one tensor."),
+    "client_stalled": Kind(408, "The client sent nothing for --idle-timeout, or averaged under --min-rate."),
+    "body_too_large": Kind(413, "The body, after decompression, is past --max-body."),
+    "stream_too_large": Kind(413, "A streamed body is past --max-stream."),
+    "too_many_values": Kind(413, "The body or the JSON reply has more than --max-values values."),
+    "output_too_large": Kind(413, "The result is past --max-output."),
+    "exceeds_memory": Kind(413, "The request could never fit in --memory."),
+    "unsupported_media_type": Kind(415, "Content-Type is neither msgpack nor JSON."),
+    "unsupported_encoding": Kind(415, "Content-Encoding is neither gzip nor deflate."),
+    "unknown_op": Kind(422, "The op in the body does not exist."),
+    "unknown_field": Kind(422, "A map or query has a field that does not exist."),
+    "duplicate_field": Kind(422, "A field is given twice."),
+    "missing_field": Kind(422, "A required field is absent."),
+    "invalid_field": Kind(422, "A field has the wrong type or value, or contradicts another."),
+    "unexpected_argument": Kind(422, "An argument belongs to another op."),
+    "unsupported_extension": Kind(422, "The body has a msgpack extension type."),
+    "invalid_dtype": Kind(422, "The dtype does not exist, or the op does not take it."),
+    "invalid_shape": Kind(422, "The shape is negative, overflows, has over 32 axes, or does not suit the op."),
+    "invalid_data": Kind(422, "The data does not agree with its shape or dtype."),
+    "invalid_axis": Kind(422, "An axis is out of range."),
+    "invalid_condition": Kind(422, "The condition is not valid, or has over 64 terms."),
+    "invalid_graph": Kind(422, "A graph's names do not connect."),
+    "invalid_name": Kind(422, "The name is not one that an upload may have."),
+    "invalid_slice": Kind(422, "The slice does not parse, or does not fit the shape."),
+    "wrong_input_count": Kind(422, "The op takes another number of inputs."),
+    "dtype_mismatch": Kind(422, "Two inputs that must share a dtype do not."),
+    "shape_mismatch": Kind(422, "Shapes that must broadcast or agree do not."),
+    "empty_reduction": Kind(422, "An index of an extreme was asked for along an axis of length 0."),
+    "unreadable_file": Kind(422, "A file is damaged, unsupported, or changed while it was read."),
+    "headers_too_large": Kind(431, "The request line and headers are past 64KiB."),
+    "internal_error": Kind(500, "A bug of ours. The log has it under the request's id."),
+    "overloaded": Kind(503, "There was no room in --memory or --max-queue within a second."),
+    "shutting_down": Kind(503, "The server is stopping."),
+    "cluster_unavailable": Kind(503, "The Dask scheduler does not answer, or has no workers."),
+    "deadline_exceeded": Kind(504, "The work was not done within --timeout or Request-Timeout."),
+    "store_full": Kind(507, "--store-quota or the disk is full."),
+}
+
+_HEADERS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    408: [(b"connection", b"close")],
+    503: [(b"retry-after", b"%d" % RETRY_AFTER_SECONDS)],
+}
+
+
+def problem(refusal: Refusal, path: str = "") -> Reply:
+    status = CODES[refusal.code].status
+    body: dict[str, object]
+    if path == "/v2" or path.startswith("/v2/"):
+        body, media_type = {"error": f"{refusal.field}: " * bool(refusal.field) + refusal.detail}, "application/json"
+    else:
+        body = {"status": status, "title": HTTPStatus(status).phrase, "code": refusal.code, "detail": refusal.detail}
+        body, media_type = body | ({"field": refusal.field} if refusal.field else {}), MEDIA_TYPE
+    return Reply([json.dumps(body).encode()], media_type, status, _HEADERS.get(status, ()))

@@ -1,0 +1,36 @@
+"""A response made of pieces, sent in slices so that the client's pace holds the server back."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from service.wire.documents import Buffer
+
+SLICE_BYTES = 2**18
+
+
+class Reply(Response):
+    def __init__(
+        self, pieces: Sequence[Buffer], media_type: str, status: int = 200, headers: Iterable[tuple[bytes, bytes]] = ()
+    ) -> None:
+        self.pieces = pieces
+        self.size = sum(map(len, pieces))
+        self.status_code = status
+        self.background = None
+        self.raw_headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % self.size), *headers]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        if self.size <= SLICE_BYTES:
+            await send({"type": "http.response.body", "body": b"".join(self.pieces)})
+            return
+        for body in self._slices():
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    def _slices(self) -> Iterator[bytes]:
+        """Copies: a view that waited in the socket's buffer would keep the whole result alive, uncounted."""
+        for piece in self.pieces:
+            for start in range(0, len(piece), SLICE_BYTES):
+                yield bytes(memoryview(piece)[start : start + SLICE_BYTES])

@@ -1,0 +1,109 @@
+"""The routes that run ops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fastapi import APIRouter
+
+from service.api import bodies, openapi
+from service.api.answers import accepted, answer
+from service.api.exchange import CurrentExchange, Exchange
+from service.api.reply import Reply
+from service.engine.jobs import gradient_job, graph_job, op_job
+from service.engine.sources import Tensor
+from service.limits import check_body
+from service.ops.arguments import AxisArguments
+from service.ops.errors import Refusal, shorten
+from service.ops.registry import find_op
+from service.wire.formats import Format, request_format
+from service.wire.replies import Encoding
+from service.wire.requests import (
+    QUERY_FIELDS,
+    Call,
+    read_arguments,
+    read_call,
+    read_graph,
+    read_text_fields,
+    take_raw_header,
+)
+
+T = TypeVar("T")
+
+VISITS_TO_PLAN_A_STEP = 100_000
+
+router = APIRouter(prefix="/v1", tags=["compute"])
+
+
+async def _document(exchange: Exchange, read: Callable[[Any, Format], T]) -> tuple[T, Format]:
+    """The body, validated, and the format for the reply."""
+    format = request_format(exchange.header(b"content-type"))
+    if exchange.scope["query_string"] and (pairs := exchange.query_pairs()):
+        raise Refusal("unknown_field", "This route takes no query. Put arguments in the body.", shorten(pairs[0][0]))
+    request = await bodies.decoded(exchange, await bodies.whole(exchange), format, lambda raw: read(raw, format))
+    return request, accepted(exchange, format)
+
+
+async def _tensors(exchange: Exchange, call: Call) -> list[Tensor]:
+    exchange.op = call.op.name
+    resolve, ticket = exchange.backend.resolve, exchange.ticket
+    return [await resolve(operand, f"inputs[{index}]", ticket) for index, operand in enumerate(call.inputs)]
+
+
+@router.post("/execute", **openapi.EXECUTE)
+async def execute(exchange: CurrentExchange) -> Reply:
+    """Run one op on tensors in the body, or on uploads and files that it names."""
+    call, format = await _document(exchange, read_call)
+    job = op_job(call.op, call.arguments, await _tensors(exchange, call))
+    return await answer(exchange, job, Encoding(format, call.numpy_layout))
+
+
+@router.post("/gradient", **openapi.GRADIENT)
+async def gradient(exchange: CurrentExchange) -> Reply:
+    """The vector-Jacobian product of one op: a tensor for each input, of that input's shape and dtype."""
+    call, format = await _document(exchange, lambda raw, format: read_call(raw, format, for_gradient=True))
+    tensors, g = await _tensors(exchange, call), call.output_gradient
+    resolved = None if g is None else await exchange.backend.resolve(g, "outputGradient", exchange.ticket)
+    job = gradient_job(call.op, call.arguments, tensors, resolved)
+    return await answer(exchange, job, Encoding(format, call.numpy_layout))
+
+
+@router.post("/graph", **openapi.GRAPH)
+async def graph(exchange: CurrentExchange) -> Reply:
+    """Run named steps over named tensors. Reductions of the same tensor share one pass over it."""
+    exchange.op = "graph"
+    request, format = await _document(exchange, read_graph)
+    tensors = {
+        name: await exchange.backend.resolve(operand, f"inputs.{shorten(name)}", exchange.ticket)
+        for name, operand in request.inputs.items()
+    }
+    inline = exchange.ticket.is_light(len(request.steps) * VISITS_TO_PLAN_A_STEP)
+    job = await exchange.ticket.run(lambda: graph_job(tensors, request.steps, request.outputs), inline=inline)
+    return await answer(exchange, job, Encoding(format, request.numpy_layout, request.outputs))
+
+
+@router.post("/ops/{op}", **openapi.STREAM)
+async def stream(op: str, exchange: CurrentExchange) -> Reply:
+    """Run one op on the body: a .npy file, or raw bytes if the query has `dtype` and `shape`.
+
+    A reduction folds the bytes as they arrive, so the body may be far larger than memory.
+    """
+    found = find_op(op, in_path=True)
+    exchange.op = found.name
+    query = read_text_fields(exchange.query_pairs(), QUERY_FIELDS)
+    raw = take_raw_header(query)
+    arguments = read_arguments(found, query)
+    encoding = Encoding(accepted(exchange, Format.JSON))
+    if found.input_counts == (0,) and not exchange.has_body:
+        return await answer(exchange, op_job(found, arguments, []), encoding)
+
+    arriving = await bodies.tensor_stream(exchange, raw)
+    job = op_job(found, arguments, [arriving])
+    if not isinstance(arguments, AxisArguments):
+        check_body(arriving.spec.nbytes, exchange.settings.max_body)
+        await exchange.ticket.reserve(arriving.spec.nbytes, is_body=True)
+        job = job._replace(tensors=[await arriving.read(arriving.spec.shape)])
+        await arriving.finish()
+    return await answer(exchange, job, encoding)
+
+
+SHORTCUTS = {"/v1/execute": execute, "/v1/gradient": gradient, "/v1/graph": graph}

@@ -1,0 +1,89 @@
+"""The Open Inference Protocol, version 2."""
+
+from functools import partial
+from importlib.metadata import version as installed_version
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from service.api import bodies, openapi
+from service.api.answers import compute, write
+from service.api.exchange import CurrentExchange
+from service.api.reply import Reply
+from service.api.routes import operations
+from service.engine.jobs import op_job
+from service.ops.errors import Refusal, show
+from service.ops.op import Op
+from service.ops.registry import OPS, find_op
+from service.wire import inference
+from service.wire.compression import compress, reply_encoding
+from service.wire.formats import Format
+
+VISITS_PER_COMPRESSED_BYTE = 100
+
+router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses=openapi.inference_errors())
+
+
+def _model(request: Request) -> Op:
+    op = find_op(request.path_params["model"], in_path=True)
+    if (version := request.path_params.get("version", inference.VERSION)) != inference.VERSION:
+        raise Refusal("op_not_found", f"{op.name} has no version {show(version)}. Its only one is {inference.VERSION}.")
+    return op
+
+
+@router.get("", **openapi.inference_reply("ServerMetadata"))
+@router.get("/", include_in_schema=False)
+async def server_metadata() -> dict[str, Any]:
+    """The server's name, version and protocol extensions."""
+    return {"name": "opserve", "version": installed_version("opserve"), "extensions": inference.EXTENSIONS}
+
+
+router.get("/health/live", name="server_live", **openapi.HEALTH)(operations.live)
+router.get("/health/ready", name="server_ready", **openapi.HEALTH)(operations.ready)
+
+
+@router.post("/repository/index", **openapi.inference_reply("RepositoryIndex"))
+async def repository_index() -> list[dict[str, str]]:
+    """Every op, as a model."""
+    return [{"name": op.name, "version": inference.VERSION, "state": "READY"} for op in OPS]
+
+
+@router.get("/models/{model}", **openapi.inference_reply("ModelMetadata", "model"))
+@router.get("/models/{model}/versions/{version}", include_in_schema=False)
+async def model_metadata(request: Request) -> dict[str, Any]:
+    """An op's inputs and output, for a float32 call. Other dtypes and ranks work as under /v1."""
+    return inference.model_metadata(_model(request))
+
+
+@router.get("/models/{model}/ready", response_class=Response, openapi_extra=openapi.MODEL_IN_PATH)
+@router.get("/models/{model}/versions/{version}/ready", include_in_schema=False)
+async def model_ready(request: Request) -> Response:
+    """200 if the op exists."""
+    _model(request)
+    return Response()
+
+
+@router.post("/models/{model}/infer", **openapi.INFER)
+@router.post("/models/{model}/versions/{version}/infer", include_in_schema=False)
+async def infer(request: Request, exchange: CurrentExchange) -> Reply:
+    """Run an op. Inputs go by position, and arguments are `parameters` in their text forms."""
+    op, ticket = _model(request), exchange.ticket
+    exchange.op = op.name
+    text, binary = inference.split_body(await bodies.whole(exchange), exchange.header(inference.HEADER_LENGTH))
+    asked = await bodies.decoded(exchange, text, Format.JSON, partial(inference.read_inference, binary=binary, op=op))
+    if asked.timeout:
+        ticket.allow(asked.timeout)
+    advice = None if asked.binary else "Ask for a binary output."
+    arrays = await compute(exchange, op_job(op, asked.arguments, asked.inputs), advice)
+    pieces = await write(exchange, arrays, asked.write, advice)
+
+    media_type, headers = Format.JSON.value, []
+    if asked.is_binary(arrays[0]):
+        media_type, headers = "application/octet-stream", [(inference.HEADER_LENGTH, b"%d" % len(pieces[0]))]
+    if encoding := reply_encoding(exchange.header(b"accept-encoding")):
+        size = sum(map(len, pieces))
+        await ticket.reserve(2 * size)
+        inline = ticket.is_light(size * VISITS_PER_COMPRESSED_BYTE)
+        pieces = await ticket.run(partial(compress, pieces, encoding, ticket.check), inline=inline)
+        headers.append((b"content-encoding", encoding.encode()))
+    return Reply(pieces, media_type, headers=headers)

@@ -1,0 +1,33 @@
+"""Parse the command line, and turn every expected failure into one line and a non-zero status."""
+
+import os
+import sys
+from importlib.metadata import version
+
+from service.cli import ops, run, serve
+from service.cli.flags import CommandError, Parser
+from service.ops.errors import Refusal
+
+
+def main() -> None:
+    parser = Parser(prog="opserve", description="Tensor ops over HTTP, and from the shell.")
+    parser.add_argument("--version", action="version", version=f"opserve {version('opserve')}")
+    commands = parser.add_subparsers(required=True, metavar="{serve,run,ops}")
+    for name, module in (("serve", serve), ("run", run), ("ops", ops)):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command.set_defaults(handle=module.handle)
+        module.add_arguments(command)
+
+    words = sys.argv[1:]
+    options = vars(parser.parse_args(run.normalise(words) if words[:1] == ["run"] else words))
+    try:
+        options.pop("handle")(**options)
+        sys.stdout.flush()
+    except (CommandError, Refusal) as error:
+        sys.exit(f"opserve: {error}")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        sys.exit(f"opserve: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,38 @@
+"""Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY."""
+
+import argparse
+from importlib.util import find_spec
+from typing import Any
+
+from pydantic import ValidationError
+
+from service.cli.flags import CommandError, flag_for
+from service.settings import Settings, shown_default
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, field in Settings.model_fields.items():
+        default = shown_default(name)
+        options: dict[str, Any] = {"help": f"{field.description} Default: {default}." if default else field.description}
+        if field.annotation is bool:
+            options |= {"nargs": "?", "const": True}
+        elif field.default == []:
+            options |= {"action": "append"}
+        parser.add_argument(flag_for(name), default=argparse.SUPPRESS, metavar="VALUE", **options)
+
+
+def handle(**given: Any) -> None:
+    if "cors_origin" in given:
+        given["cors_origin"] = ",".join(given["cors_origin"])
+    try:
+        settings = Settings(**given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        subject = f"{flag_for(str(error['loc'][0]))} is {error['input']!r}: " if error["loc"] else ""
+        raise CommandError(subject + error["msg"].removeprefix("Value error, ")) from None
+    if settings.scheduler and not find_spec("distributed"):
+        raise CommandError("--scheduler needs opserve's dask extra, which is not installed.")
+
+    from service.api.server import serve  # noqa: PLC0415 - the other commands start faster without FastAPI
+
+    serve(settings)
