@@ -1,0 +1,185 @@
+"""The two clients. They differ only in how they wait."""
+
+import asyncio
+import inspect
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import update_wrapper
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+
+import httpx
+
+from opserve_client import _calls as calls
+from opserve_client._calls import Call, Request
+from opserve_client._errors import error_of
+from opserve_client._wire import BLOCK_BYTES, Body
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+LONGEST_PAUSE = 60  # seconds: a 503 that asks for more is raised at once
+
+
+def _retry_after(reply: httpx.Response) -> float | None:
+    text = reply.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(text) if text.isdecimal() else max(0, parsedate_to_datetime(text).timestamp() - time.time())
+    return None
+
+
+class _Base(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        api_key: str | None = None,
+        timeout: float | httpx.Timeout | None = 75,  # past the server's 60, so that its 504 is what a caller sees
+        retries: int = 3,
+        **httpx_options: Any,
+    ) -> None:
+        """`timeout` bounds each wait on the network. `retries` bounds how often a 503 is tried again."""
+        self._http: Http = self._http_class(base_url=f"{url.rstrip('/')}/v1/", timeout=timeout, **httpx_options)
+        self._retries = retries
+        if api_key:
+            self._http.headers["authorization"] = f"Bearer {api_key}"
+
+    def _build(
+        self, request: Request, blocks: Callable[[Body], Iterable[bytes] | AsyncIterator[bytes]]
+    ) -> httpx.Request:
+        body, headers = request.body, {"accept": request.accept}
+        content = body and (b"".join(body) if body.size <= BLOCK_BYTES else blocks(body))
+        headers |= body.headers if body else {}
+        return self._http.build_request(
+            request.method, request.path, params=request.query, headers=headers, content=content
+        )
+
+    def _pause(self, refusal: httpx.Response, attempt: int) -> float:
+        """How long to wait before trying again. Raises the refusal if it is final."""
+        asked = _retry_after(refusal)
+        seconds = min(2**attempt / 4, 8) if asked is None else asked
+        if (
+            refusal.status_code != httpx.codes.SERVICE_UNAVAILABLE
+            or attempt >= self._retries
+            or seconds > LONGEST_PAUSE
+        ):
+            raise error_of(refusal)
+        return seconds * random.uniform(1, 1.25)  # clients refused together should not return together
+
+
+def _document_as(method: Callable[..., Any], call: Callable[..., Any]) -> None:
+    """Give help() the call's text and parameters."""
+    update_wrapper(method, call, assigned=("__name__", "__doc__"))
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = inspect.Signature([this, *inspect.signature(call).parameters.values()])
+
+
+def _blocking(start: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = start(*args, **kwargs)
+        request = next(call)
+        try:
+            while True:
+                request = call.send(self._send(request))
+        except StopIteration as done:
+            return cast(T, done.value)
+
+    _document_as(method, start)
+    return method
+
+
+def _awaitable(start: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = start(*args, **kwargs)
+        request = next(call)
+        try:
+            while True:
+                request = call.send(await self._send(request))
+        except StopIteration as done:
+            return cast(T, done.value)
+
+    _document_as(method, start)
+    return method
+
+
+async def _off_the_loop(body: Body) -> AsyncIterator[bytes]:
+    blocks = iter(body)
+    while (block := await asyncio.to_thread(next, blocks, None)) is not None:
+        yield block
+
+
+class Client(_Base[httpx.Client]):
+    """Keeps its connections open until `close`, or the end of a `with`. Threads may share one."""
+
+    _http_class = httpx.Client
+
+    execute = _blocking(calls.execute)
+    gradient = _blocking(calls.gradient)
+    stream = _blocking(calls.stream)
+    graph = _blocking(calls.graph)
+    ops = _blocking(calls.ops)
+    op = _blocking(calls.op)
+    upload = _blocking(calls.upload)
+    describe = _blocking(calls.describe)
+    download = _blocking(calls.download)
+    delete = _blocking(calls.delete)
+    tensors = _blocking(calls.tensors)
+    files = _blocking(calls.files)
+    describe_file = _blocking(calls.describe_file)
+
+    def _send(self, request: Request) -> httpx.Response:
+        attempt = 0
+        while not (reply := self._http.send(self._build(request, iter))).is_success:
+            time.sleep(self._pause(reply, attempt))
+            attempt += 1
+        return reply
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base[httpx.AsyncClient]):
+    """`Client` for asyncio. Large bodies are read in a thread, so a slow disk does not stall the loop."""
+
+    _http_class = httpx.AsyncClient
+
+    execute = _awaitable(calls.execute)
+    gradient = _awaitable(calls.gradient)
+    stream = _awaitable(calls.stream)
+    graph = _awaitable(calls.graph)
+    ops = _awaitable(calls.ops)
+    op = _awaitable(calls.op)
+    upload = _awaitable(calls.upload)
+    describe = _awaitable(calls.describe)
+    download = _awaitable(calls.download)
+    delete = _awaitable(calls.delete)
+    tensors = _awaitable(calls.tensors)
+    files = _awaitable(calls.files)
+    describe_file = _awaitable(calls.describe_file)
+
+    async def _send(self, request: Request) -> httpx.Response:
+        attempt = 0
+        while not (reply := await self._http.send(self._build(request, _off_the_loop))).is_success:
+            await asyncio.sleep(self._pause(reply, attempt))
+            attempt += 1
+        return reply
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,35 @@
+"""A reply that is not a success, as an exception."""
+
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import httpx
+
+
+@dataclass(eq=False)
+class OpserveError(Exception):
+    """The server refused a request. `code` is None if the reply came from something else, such as a proxy."""
+
+    status: int
+    title: str
+    detail: str
+    code: str | None = None
+    field: str | None = None
+    request_id: str | None = None
+
+    def __str__(self) -> str:
+        where = f" at {self.field}" if self.field else ""
+        return f"{self.status} {self.code or self.title}{where}: {self.detail}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), astuple(self)
+
+
+def error_of(reply: httpx.Response) -> OpserveError:
+    status, request_id = reply.status_code, reply.headers.get("x-request-id")
+    try:
+        problem = reply.json()
+        title, detail, code = problem["title"], problem["detail"], problem["code"]
+    except (ValueError, KeyError, TypeError):
+        return OpserveError(status, reply.reason_phrase, " ".join(reply.text[:500].split()), request_id=request_id)
+    return OpserveError(status, title, detail, code, problem.get("field"), request_id)

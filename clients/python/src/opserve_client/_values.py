@@ -1,0 +1,54 @@
+"""What callers pass besides arrays, and what they get back."""
+
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any, NotRequired, SupportsIndex, TypeAlias, TypedDict
+
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+_AxisIndex: TypeAlias = SupportsIndex | slice | EllipsisType | None
+Slice: TypeAlias = str | _AxisIndex | tuple[_AxisIndex, ...]
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An upload. `slice` is text such as "0:10,:,5", or `np.s_[0:10, :, 5]`."""
+
+    name: str
+    slice: Slice = None
+
+
+@dataclass(frozen=True)
+class File:
+    """An array under the server's --data, such as "era5.zarr/tas". `slice` is as for `Ref`."""
+
+    name: str
+    slice: Slice = None
+
+
+Operand: TypeAlias = ArrayLike | Ref | File
+
+
+@dataclass(init=False)
+class Step:
+    """One op in a graph. Its inputs name the graph's inputs, or earlier steps."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    arguments: dict[str, Any]
+
+    def __init__(self, name: str, op: str, /, *inputs: str, **arguments: Any) -> None:
+        self.name, self.op, self.inputs, self.arguments = name, op, inputs, arguments
+
+
+class Description(TypedDict):
+    """An upload or a file. Only Zarr arrays have the last three keys."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    chunks: NotRequired[list[int]]
+    fillValue: NotRequired[Any]
+    attributes: NotRequired[dict[str, Any]]
