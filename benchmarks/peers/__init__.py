@@ -1,0 +1,150 @@
+"""The servers that opserve is compared with. Each has a venv of its own, built on first use, and one core."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import numpy as np
+
+from benchmarks.host import SERVER_CORE, on_core
+from benchmarks.rig import CACHE
+from benchmarks.wrk import Call, execute_call
+from service.sizes import MIB
+from tests.servers import free_port, wait_until
+
+HERE = Path(__file__).parent
+SERVERS = HERE / "servers"
+PYTHON = sysconfig.get_python_version()
+LARGEST_BODY = 256 * MIB
+BATCH = 32
+# What opserve sets for itself in service/machine.py.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * MIB), "MALLOC_TRIM_THRESHOLD_": str(256 * MIB)}
+
+Command = list[object]
+
+
+class Peer(NamedTuple):
+    name: str
+    requirements: str
+    command: Callable[[Path, int, Path], Command]  # from its venv, a port and a scratch folder
+    call: Callable[[np.ndarray], Call]
+
+
+def _venv(name: str) -> Path:
+    folder, wanted = CACHE / "peers" / name, HERE / f"{name}.txt"
+    installed = folder / "installed.txt"
+    if not (installed.exists() and installed.read_text() == wanted.read_text()):
+        print(f"Installing {name} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-deps", "--requirement", wanted], check=True)
+        shutil.copy(wanted, installed)
+    return folder
+
+
+def _uvicorn(app: str, venv: Path, port: int, _: Path) -> Command:
+    tuning = ["--loop=uvloop", "--http=httptools", "--no-access-log", "--no-proxy-headers", "--no-server-header"]
+    return [venv / "bin/python", "-m", "uvicorn", f"{app}:app", "--host=127.0.0.1", f"--port={port}", *tuning]
+
+
+def _mosec(batch: int, venv: Path, port: int, scratch: Path) -> Command:
+    limits = [f"--max-request-size={LARGEST_BODY}", "--timeout=60000", "--log-level=warning"]
+    places = ["--address=127.0.0.1", f"--port={port}", f"--path={scratch / 'sockets'}"]
+    return ["env", f"BATCH={batch}", venv / "bin/python", SERVERS / "with_mosec.py", *places, *limits]
+
+
+def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
+    """The real tritonserver, which NVIDIA ships inside its PyTriton wheel, with its Python backend."""
+    packages = venv / f"lib/python{PYTHON}/site-packages"
+    home, model = packages / "pytriton/tritonserver", scratch / "models/count"
+    shutil.copy(home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub", home / "backends/python")
+    (model / "1").mkdir(parents=True)
+    shutil.copy(SERVERS / "with_triton.py", model / "1/model.py")
+    batching = f"max_batch_size: {batch}\n" + ("dynamic_batching {}\n" if batch > 1 else "")
+    (model / "config.pbtxt").write_text((SERVERS / "with_triton.pbtxt").read_text() + batching)
+    return [
+        "env",
+        f"LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}",
+        f"PYTHONHOME={sys.base_prefix}",
+        f"PYTHONPATH={packages}:{SERVERS}",
+        home / "bin/tritonserver",
+        f"--model-repository={model.parent}",
+        f"--backend-directory={home / 'backends'}",
+        f"--backend-config=python,shm-default-byte-size={LARGEST_BODY}",
+        "--http-address=127.0.0.1",
+        f"--http-port={port}",
+        f"--http-max-input-size={LARGEST_BODY}",
+        "--allow-grpc=false",
+        "--allow-metrics=false",
+        "--exit-timeout-secs=1",
+    ]
+
+
+def _triton_call(x: np.ndarray) -> Call:
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, x.size], "parameters": {"binary_data_size": x.nbytes}}
+    head = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    return Call(
+        "/v2/models/count/infer",
+        {"inference-header-content-length": str(len(head))},
+        head + x.tobytes(),
+        lambda reply: int.from_bytes(reply.content[int(reply.headers["inference-header-content-length"]) :], "little"),
+        np.count_nonzero(x),
+    )
+
+
+def _discard_call(x: np.ndarray) -> Call:
+    return Call("/", {}, x.tobytes(), lambda reply: int(reply.text), x.nbytes)
+
+
+_mosec_call = partial(execute_call, path="/inference")
+
+PLAIN = Peer("plain FastAPI", "plain", partial(_uvicorn, "with_fastapi"), execute_call)
+PEERS = (
+    PLAIN,
+    Peer("mosec", "mosec", partial(_mosec, 1), _mosec_call),
+    Peer("Triton", "triton", partial(_triton, 1), _triton_call),
+)
+BATCHING_PEERS = (
+    Peer("mosec, batching", "mosec", partial(_mosec, BATCH), _mosec_call),
+    Peer("Triton, batching", "triton", partial(_triton, BATCH), _triton_call),
+)
+DISCARD = Peer("uvicorn discarding the body", "plain", partial(_uvicorn, "discard"), _discard_call)
+
+
+def _answers(peer: Peer, url: str) -> bool:
+    with suppress(httpx.HTTPError):
+        return bool(peer.call(np.ones(1, np.float32)).send(url))
+    return False
+
+
+@contextmanager
+def running_peer(peer: Peer) -> Iterator[str]:
+    venv, port = _venv(peer.requirements), free_port()
+    url = f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryDirectory() as scratch, tempfile.NamedTemporaryFile() as log:
+        command = on_core(SERVER_CORE, *peer.command(venv, port, Path(scratch)))
+        process = subprocess.Popen(
+            command, cwd=SERVERS, env=os.environ | ALLOCATOR, stdout=log, stderr=log, process_group=0
+        )
+        try:
+            wait_until(lambda: process.poll() is not None or _answers(peer, url), seconds=120)
+            if process.poll() is not None:
+                raise SystemExit(f"{peer.name} did not start:\n{Path(log.name).read_text()}")
+            yield url
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # any workers that it left behind
+            process.wait()
