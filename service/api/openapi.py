@@ -17,11 +17,42 @@ Route = dict[str, Any]  # keyword arguments for a route's decorator
 Responses = dict[int | str, dict[str, Any]]
 
 JSON, MSGPACK, NPY = Format.JSON.value, Format.MSGPACK.value, Format.NPY.value
-_WITH_BODY = (400, 404, 406, 408, 413, 415, 422, 503, 504)
+_WITH_BODY = (400, 404, 408, 413, 415, 422, 503, 504)
+_ERROR_NAMES = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    404: "NotFound",
+    406: "NotAcceptable",
+    408: "RequestTimeout",
+    413: "ContentTooLarge",
+    415: "UnsupportedMediaType",
+    422: "UnprocessableContent",
+    431: "HeadersTooLarge",
+    500: "InternalError",
+    503: "Unavailable",
+    504: "DeadlineExceeded",
+    507: "StoreFull",
+}
+_HEADERS = {
+    "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
+    "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
+}
+_TIMEOUT = {
+    "name": "Request-Timeout",
+    "in": "header",
+    "description": "Seconds allowed for the work, if fewer than --timeout.",
+    "schema": {"type": "number", "exclusiveMinimum": 0},
+}
+_PATH_EXAMPLES = {"op": OPS[0].name, "model": OPS[0].name, "name": "scores", "path": "scores.npy"}
 
 
-def _error(status: int, media_type: str, schema: str) -> dict[str, Any]:
+def _shared(kind: str, name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/{kind}/{name}"}
+
+
+def _error(status: int, is_inference: bool) -> dict[str, Any]:
     meanings = (f"- `{code}`: {kind.meaning}" for code, kind in problems.CODES.items() if kind.status == status)
+    media_type, schema = (JSON, "InferenceError") if is_inference else (problems.MEDIA_TYPE, "Problem")
     retry = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
     return {"description": "\n".join(meanings), "content": {media_type: {"schema": ref(schema)}}} | (
         retry if status == 503 else {}
@@ -29,11 +60,12 @@ def _error(status: int, media_type: str, schema: str) -> dict[str, Any]:
 
 
 def errors(*statuses: int) -> Responses:
-    return {status: _error(status, problems.MEDIA_TYPE, "Problem") for status in sorted({401, 431, 500, *statuses})}
+    """Only the statuses: `document` points each to a shared response."""
+    return {status: {} for status in (401, 431, 500, *statuses)}
 
 
 def inference_errors() -> Responses:
-    return {status: _error(status, JSON, "InferenceError") for status in sorted({401, 500, *_WITH_BODY} - {406})}
+    return errors()
 
 
 def _json(schema: str, about: str = "OK") -> dict[str, Any]:
@@ -41,15 +73,12 @@ def _json(schema: str, about: str = "OK") -> dict[str, Any]:
 
 
 def _documents(schema: str, examples: dict[str, Any] | None = None) -> dict[str, Any]:
-    shown = {"examples": {name: {"value": value} for name, value in examples.items()}} if examples else {}
+    shown = {"examples": examples} if examples else {}
     return {JSON: {"schema": ref(schema), **shown}, MSGPACK: {"schema": ref(f"{schema}Msgpack")}}
 
 
 def _tensors(schema: str) -> dict[str, Any]:
-    headers = {
-        "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
-        "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
-    }
+    headers = {name: _shared("headers", name) for name in _HEADERS}
     return {"description": "OK", "headers": headers, "content": _documents(schema) | {NPY: {"schema": BYTES}}}
 
 
@@ -70,12 +99,8 @@ def _route(responses: Responses, content: dict[str, Any] | None = None, paramete
 
 
 def _computing(reply: str, content: dict[str, Any], query: dict[str, Schema] | None = None) -> Route:
-    about = "Seconds allowed for the work, if fewer than --timeout."
-    timeout = {"name": "Request-Timeout", "in": "header", "description": about}
-    timeout_schema = {"schema": {"type": "number", "exclusiveMinimum": 0}}
-    return _route(
-        {200: _tensors(reply), **errors(*_WITH_BODY)}, content, [*_query(query or {}), timeout | timeout_schema]
-    )
+    parameters = [*_query(query or {}), _shared("parameters", "RequestTimeout")]
+    return _route({200: _tensors(reply), **errors(*_WITH_BODY, 406)}, content, parameters)
 
 
 def listing(schema: str) -> Route:
@@ -90,7 +115,7 @@ def inference_reply(schema: str, in_path: str | None = None) -> Route:
     }
 
 
-_EXAMPLES = {op.name: example_request(op) for op in OPS}
+_EXAMPLES = {op.name: _shared("examples", op.name) for op in OPS}
 _SCORES = {"dtype": "float32", "shape": [2, 3], "data": [1, 2, 3, 0, 0, 5]}
 _GRAPH = {
     "inputs": {"x": _SCORES},
@@ -102,16 +127,22 @@ _GRAPH = {
 _INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [1, 0, 2]}]}
 _BINARY = {NPY: {"schema": BYTES}, "application/octet-stream": {"schema": BYTES}}
 
-MODEL_IN_PATH = {
-    "parameters": [{"name": "model", "in": "path", "required": True, "schema": TEXT, "example": OPS[0].name}]
+_MODEL = {"name": "model", "in": "path", "required": True, "schema": TEXT}
+_HEADER_LENGTH = {
+    "name": "Inference-Header-Content-Length",
+    "in": "header",
+    "description": "The length of the JSON, if binary tensors follow it.",
+    "schema": {"type": "integer", "minimum": 0},
 }
+
+MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
 EXECUTE = _computing("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _computing("Outputs", _documents("GradientRequest", _EXAMPLES))
-GRAPH = _computing("NamedOutputs", _documents("GraphRequest", {"emptiest row": _GRAPH}))
+GRAPH = _computing("NamedOutputs", _documents("GraphRequest", {"emptiest row": {"value": _GRAPH}}))
 STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(Layout))
 UPLOAD = _route(
     {200: _json("Description", "Replaced"), 201: _json("Description", "Created"), **errors(*_WITH_BODY, 507)},
-    _documents("Tensor", {"scores": _SCORES}) | _BINARY,
+    _documents("Tensor", {"scores": {"value": _SCORES}}) | _BINARY,
     _query(schemas.properties(Layout)),
 )
 DESCRIPTION = _route({200: _json("Description"), **errors(404, 422)})
@@ -124,13 +155,14 @@ INFER = _route(
         200: {
             "description": "OK",
             "content": _json("InferenceReply")["content"] | {"application/octet-stream": {"schema": BYTES}},
-        }
+        },
+        **errors(*_WITH_BODY),
     },
     {JSON: {"schema": ref("InferenceRequest"), "example": _INFERENCE}},
-    MODEL_IN_PATH["parameters"],
+    [_MODEL, _HEADER_LENGTH],
 )
 HEALTH: Route = {"response_model": None, "responses": {200: _json("Health")}}
-READINESS: Route = {"response_model": None, "responses": {200: _json("Health"), 503: errors(503)[503]}}
+READINESS: Route = {"response_model": None, "responses": {200: _json("Health"), 503: {}}}
 METRICS = _route({200: {"description": "OK", "content": {"text/plain": {"schema": TEXT}}}, **errors()})
 
 
@@ -144,10 +176,30 @@ def document(app: FastAPI) -> dict[str, Any]:
     )
     components = found["components"]
     components["schemas"] |= schemas.components()
-    components["securitySchemes"] = {
-        "apiKey": {"type": "http", "scheme": "bearer", "description": "If --api-key is set."}
+    components |= {
+        "responses": {},
+        "parameters": {"RequestTimeout": _TIMEOUT},
+        "headers": _HEADERS,
+        "examples": {op.name: {"summary": op.name, "value": example_request(op)} for op in OPS},
+        "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer", "description": "If --api-key is set."}},
     }
     for path, operations in found["paths"].items():
         for operation in operations.values():
-            operation["security"] = [] if is_open(path) else [{"apiKey": []}, {}]
+            _complete(path, operation, components["responses"])
     return found
+
+
+def _complete(path: str, operation: dict[str, Any], shared_responses: dict[str, Any]) -> None:
+    operation["security"] = [] if is_open(path) else [{"apiKey": []}, {}]
+    for parameter in operation.get("parameters", []):
+        if parameter.get("in") == "path":
+            parameter["example"] = _PATH_EXAMPLES[parameter["name"]]
+    responses = operation["responses"] = dict(sorted(operation["responses"].items()))
+    if is_open(path):
+        responses.pop("401", None)
+    for status in map(int, responses):
+        if status >= 400:
+            is_inference = path.startswith("/v2") and status != 431  # that one is sent before the path is known
+            name = "Inference" * is_inference + _ERROR_NAMES[status]
+            shared_responses[name] = _error(status, is_inference)
+            responses[str(status)] = _shared("responses", name)

@@ -11,7 +11,7 @@ from service.ops.dtypes import DTYPES, name_of
 from service.ops.fields import NON_FINITE, Model
 from service.ops.plan import MAX_RANK
 from service.ops.registry import OPS
-from service.wire.inference import InferenceRequest
+from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.requests import MAX_GRAPH
 from service.wire.tensors import Layout
 
@@ -20,6 +20,7 @@ Schema = dict[str, Any]
 TEXT: Schema = {"type": "string"}
 SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}, "maxItems": MAX_RANK}
 BYTES: Schema = {"type": "string", "format": "binary"}
+_SCALARS = [{"type": "number"}, {"type": "boolean"}]
 
 
 class Page(Model):
@@ -60,7 +61,8 @@ def _plain(schema: Any) -> Any:
 
 @cache
 def _model_schemas() -> dict[str, Schema]:
-    models: list[type[BaseModel]] = [Layout, Page, SliceQuery, InferenceRequest, *{op.arguments: 0 for op in OPS}]
+    models: list[type[BaseModel]] = [Layout, Page, SliceQuery, *{op.arguments: 0 for op in OPS}]
+    models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
     definitions: dict[str, Schema] = _plain(schema["$defs"])
     return definitions
@@ -69,6 +71,14 @@ def _model_schemas() -> dict[str, Schema]:
 def properties(model: type[Model]) -> dict[str, Schema]:
     found: dict[str, Schema] = _model_schemas()[model.__name__]["properties"]
     return found
+
+
+def _refined(model: type[Model], **types: Schema) -> Schema:
+    """A model's schema, with types for the fields that are checked later."""
+    known = properties(model)
+    return _model_schemas()[model.__name__] | {
+        "properties": known | {name: known[name] | types[name] for name in types}
+    }
 
 
 def argument_properties() -> dict[str, Schema]:
@@ -86,7 +96,8 @@ def argument_properties() -> dict[str, Schema]:
 def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]:
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
     operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference")]}
-    output, layout = ref(f"OutputTensor{suffix}"), dict(properties(Layout))
+    output = ref(f"OutputTensor{suffix}")
+    layout = _refined(Layout, shape=SHAPE)["properties"]
     closed: Schema = {"additionalProperties": False}
     call = {"inputs": array(operand, maxItems=3), **argument_properties()}
     schemas = {
@@ -108,11 +119,19 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
     return {name + suffix: schema for name, schema in schemas.items()}
 
 
-def _inference() -> dict[str, Schema]:
-    typed = {"name": TEXT, "datatype": TEXT, "shape": array({"type": "integer"})}
-    output = record(typed, {"data": array(ref("Element")), "parameters": {"type": "object"}})
+def _inference(listed: Schema) -> dict[str, Schema]:
+    typed = {"name": TEXT, "datatype": TEXT, "shape": array({"type": "integer", "format": "int64"})}
+    parameters = {"type": "object", "additionalProperties": {"anyOf": [TEXT, *_SCALARS]}}
+    output = record(typed, {"data": array(ref("Element")), "parameters": parameters})
     return {
-        **{name: schema for name, schema in _model_schemas().items() if name.startswith("Inference")},
+        "InferenceInput": _refined(InferenceInput, shape=SHAPE, data=listed, parameters=parameters),
+        "InferenceOutputRequest": _refined(InferenceOutputRequest, parameters=parameters),
+        "InferenceRequest": _refined(
+            InferenceRequest,
+            inputs=array(ref("InferenceInput")),
+            outputs=array(ref("InferenceOutputRequest")),
+            parameters=parameters,
+        ),
         "InferenceReply": record({"model_name": TEXT, "model_version": TEXT, "outputs": array(output)}, {"id": TEXT}),
         "InferenceError": record({"error": TEXT}),
         "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": array(TEXT)}),
@@ -125,8 +144,8 @@ def _inference() -> dict[str, Schema]:
 
 
 def components() -> dict[str, Schema]:
-    scalars = [{"type": "number"}, {"type": "boolean"}]
-    listed = [*scalars, array({"anyOf": [ref("Element"), array({})]}, description="Flat, or nested to any depth.")]
+    nested = array({"anyOf": [ref("Element"), array({})]})
+    listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
     base64 = {"type": "string", "contentEncoding": "base64"}
     sliced, more = (
         properties(SliceQuery),
@@ -136,11 +155,15 @@ def components() -> dict[str, Schema]:
         "OpName": TEXT
         | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
         "DType": {"type": "string", "enum": list(map(name_of, DTYPES))},
-        "Element": {"anyOf": [*scalars, {"type": "string", "enum": list(NON_FINITE)}]},
+        "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
         "ConditionMap": _model_schemas()["ConditionMap"],
         "UploadReference": record({"ref": TEXT}, sliced, additionalProperties=False),
         "FileReference": record({"file": TEXT}, sliced, additionalProperties=False),
-        "Step": record({"name": TEXT, "op": ref("OpName")}, {"inputs": array(TEXT), **argument_properties()}),
+        "Step": record(
+            {"name": TEXT, "op": ref("OpName")},
+            {"inputs": array(TEXT), **argument_properties()},
+            additionalProperties=False,
+        ),
         **_bodies("", {"anyOf": [*listed, base64]}, array(ref("Element"), description="Flat, in C order.")),
         **_bodies("Msgpack", {"anyOf": [BYTES, *listed]}, BYTES | {"description": "Little-endian, in C order."}),
         "Description": record(
@@ -163,5 +186,5 @@ def components() -> dict[str, Schema]:
             },
             {"field": TEXT | {"description": "The field at fault, such as inputs[0].shape."}},
         ),
-        **_inference(),
+        **_inference(nested),
     }

@@ -7,6 +7,7 @@ from service.ops.errors import Refusal, show
 from service.wire.documents import Buffer
 
 PIECE_BYTES = 2**20
+_SIP_BYTES = 2**14  # zlib copies the input that it leaves, at the end of each gzip member too
 
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
@@ -17,25 +18,35 @@ class Inflater:
             raise Refusal("unsupported_encoding", f"Content-Encoding is {show(encoding)}, but must be gzip or deflate.")
         self._encoding = encoding
         self._stream = zlib.decompressobj(_WINDOW_BITS[encoding])
-        self._input = b""
+        self._input = memoryview(b"")
 
     def feed(self, chunk: bytes) -> None:
-        self._input += chunk
+        self._input = memoryview(bytes(self._input) + chunk)
 
     def next_piece(self) -> bytes:
         """Empty when more input is needed."""
-        while True:
-            if self._stream.eof:
-                if not self._input:
-                    return b""
-                self._stream = zlib.decompressobj(_WINDOW_BITS[self._encoding])  # gzip files may be joined
-            try:
-                piece = self._stream.decompress(self._input, PIECE_BYTES)
-            except zlib.error as error:
-                raise Refusal("malformed_body", f"The body is not valid {self._encoding}: {error}.") from None
-            self._input = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-            if piece or not self._input:
-                return piece
+        parts, room = [], PIECE_BYTES
+        while room and (self._input or not self._stream.eof):
+            parts.append(part := self._inflate(room))
+            room -= len(part)
+            if not (part or self._input):
+                break
+        return b"".join(parts)
+
+    def _inflate(self, at_most: int) -> bytes:
+        if self._stream.eof:
+            if self._encoding == "deflate":
+                raise Refusal("malformed_body", "The deflate body has more bytes after the end of its stream.")
+            self._stream = zlib.decompressobj(_WINDOW_BITS[self._encoding])  # gzip files may be joined
+        sip = self._input[:_SIP_BYTES]
+        try:
+            part = self._stream.decompress(sip, at_most)
+        except zlib.error as error:
+            hint = " HTTP's deflate is the zlib format, with its header and checksum." * (self._encoding == "deflate")
+            raise Refusal("malformed_body", f"The body is not valid {self._encoding}: {error}.{hint}") from None
+        left = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+        self._input = self._input[len(sip) - len(left) :]
+        return part
 
     def finish(self) -> None:
         if not self._stream.eof:

@@ -1,5 +1,8 @@
 """A body as plain Python values. It is surveyed first, so that what it would allocate is known before it does."""
 
+import codecs
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +19,8 @@ BYTES_PER_VALUE = 256  # an empty dict in a list of pairs, at worst
 VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
 VIEW_FROM = 4096  # a bin of this size stays where it is in the body
 
+_JSON_PIECE = 2**18
+_NO_SPACES = str.maketrans("", "", " \t\n\r")
 _ADVICE = "Send tensor data as raw bytes: bin in msgpack, or base64 text in JSON."
 
 
@@ -38,13 +43,36 @@ def decode(body: Buffer, format: Format, found: Survey) -> Any:
 
 
 def _survey_json(body: Buffer, max_values: int) -> Survey:
-    """A container's first value follows its bracket, and each other one a comma. No valid text has either."""
-    values, view = 1, memoryview(body)
-    for start in range(0, len(view), 2**20):
-        piece = bytes(view[start : start + 2**20])
+    """A container's first value follows its bracket, and each other one a comma."""
+    values = 1
+    for piece in _pieces(body):
         values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
-        check_values("The body has at least", values, max_values, _ADVICE)
+        if values > max_values:  # which is too many if some are in strings, or open empty containers
+            values = _count_json_exactly(body, max_values)
+            break
     return Survey(values, 4 * len(body) + values * BYTES_PER_VALUE, 16 * len(body) + values * VISITS_PER_VALUE, [])
+
+
+def _pieces(body: Buffer) -> Iterator[bytes]:
+    view = memoryview(body)
+    for start in range(0, len(view), _JSON_PIECE):
+        yield bytes(view[start : start + _JSON_PIECE])
+
+
+def _count_json_exactly(body: Buffer, max_values: int) -> int:
+    values, in_string, escape, last = 1, 0, "", ""
+    for piece in codecs.iterdecode(_pieces(body), json.detect_encoding(bytes(body[:4])), "replace"):
+        text = (escape + piece).replace("\\\\", "").replace('\\"', "")
+        escape, parts = "\\" * text.endswith("\\"), text.split('"')
+        # Each string becomes a 0, so that a list of one string does not look empty.
+        outline = "0".join(parts[in_string::2]).translate(_NO_SPACES)
+        in_string ^= (len(parts) - 1) % 2
+        outline = last + outline + "0" * in_string
+        # An opening bracket at the very end waits for the next piece to show whether anything follows it.
+        outline, last = (outline[:-1], outline[-1]) if outline.endswith(("[", "{")) else (outline, "")
+        values += sum(map(outline.count, ",[{")) - outline.count("[]") - outline.count("{}")
+        check_values("The body has at least", values, max_values, _ADVICE)
+    return values
 
 
 # By a value's first byte: the length of a value that needs no further look, else 0.

@@ -8,7 +8,7 @@ from pydantic import Field, SkipValidation, StrictStr
 
 from service.engine.sources import BigEndian
 from service.ops.arguments import Arguments
-from service.ops.dtypes import FLOAT32, SPELLINGS, Array
+from service.ops.dtypes import FLOAT32, SPELLINGS, Array, read_dtype
 from service.ops.errors import Refusal, show
 from service.ops.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.ops.op import Op
@@ -43,8 +43,8 @@ class InferenceOutputRequest(Model):
 class InferenceRequest(Model):
     id: StrictStr | None = Field(None, description="Echoed in the reply.")
     parameters: dict[str, Any] = Field({}, description="The op's arguments, in their text forms.")
-    inputs: list[SkipValidation[InferenceInput]] = Field([], max_length=MAX_GRAPH)
-    outputs: list[SkipValidation[InferenceOutputRequest]] = Field([], max_length=1)
+    inputs: list[Any] = Field([], max_length=MAX_GRAPH)
+    outputs: list[Any] = Field([], max_length=1)
 
 
 class _InputParameters(Model):
@@ -109,6 +109,8 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
                 if size > len(binary):
                     raise Refusal("wrong_length", f"binary_data_size is {size}, but {len(binary)} bytes are left.")
                 data, binary = binary[:size], binary[size:]
+            with at_field("datatype"):
+                read_dtype(tensor.datatype)
             inputs.append(read_data(Layout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON))
     if binary:
         raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
@@ -118,10 +120,12 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
         wants_binary = flag(parameters.pop("binary_data_output", False))
         microseconds = integer(parameters.pop("timeout", 0))
         arguments = read_arguments(op, read_text_fields(parameters.items(), ARGUMENT_FIELDS))
-    for wanted in map(InferenceOutputRequest.read, request.outputs):
-        if wanted.name != OUTPUT:
-            raise Refusal("invalid_field", f"There is no output {show(wanted.name)}. Ask for {OUTPUT!r}.", "outputs")
-        own_choice = _OutputParameters.read(_supported(wanted.parameters)).binary_data
+    for entry in request.outputs:
+        with at_field("outputs[0]"):
+            wanted = InferenceOutputRequest.read(entry)
+            if wanted.name != OUTPUT:
+                raise Refusal("invalid_field", f"There is no output {show(wanted.name)}. Ask for {OUTPUT!r}.", "name")
+            own_choice = _OutputParameters.read(_supported(wanted.parameters)).binary_data
         wants_binary = wants_binary if own_choice is None else own_choice
     timeout = microseconds / 1e6 if 0 < microseconds < 2**63 else None
     return Inference(op, arguments, inputs, request.id, wants_binary, timeout)

@@ -19,7 +19,7 @@ from service.wire.formats import Format
 from service.wire.tensors import Header, Layout, Operand, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
-MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed
+MAX_AXES = 1024  # in a tensor of dimensions or a list as text, where repeats are allowed
 
 ARGUMENT_NAMES = list(dict.fromkeys(name for op in OPS for name in op.arguments.fields.names))
 _CALL = Fields(("op", "inputs", *ARGUMENT_NAMES, "outputGradient"))
@@ -81,7 +81,7 @@ def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Cal
     op, inputs, gradient = _op(present), _list(present, "inputs", "tensors"), present.pop("outputGradient", None)
     if gradient is not None and not for_gradient:
         raise Refusal("unknown_field", "outputGradient belongs to POST /v1/gradient.", "outputGradient")
-    numpy_layout = any(map(is_numpy_layout, inputs))
+    numpy_layout = any(map(is_numpy_layout, inputs)) or (for_gradient and is_numpy_layout(gradient))
     return Call(
         op,
         read_arguments(op, present, format, numpy_layout),
@@ -158,7 +158,8 @@ def _names(present: dict[str, Any], field: str) -> list[str]:
 
 
 def _step(raw: object, index: int, format: Format, numpy_layout: bool) -> Step:
-    label = raw.get("name") if isinstance(raw, dict) else None
+    entries = raw.items() if isinstance(raw, dict) else ()
+    label = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
     with at_field(f"steps[{index}]", f"Step {show(label) if isinstance(label, str) else index}: "):
         present = _STEP.read(raw)
         name, op, inputs = _name(present.pop("name", None), "name"), _op(present), _names(present, "inputs")
@@ -174,13 +175,18 @@ def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields) -> dict[s
                 raise Refusal("duplicate_field", f"{name} is given twice. Only {either(_LISTS)} may repeat.", name)
             with at_field(name):
                 if name in _LISTS:
-                    items = (
-                        read_list(value) if isinstance(value, str) else value if isinstance(value, list) else [value]
-                    )
-                    present[name] = present.get(name, []) + items
+                    present.setdefault(name, []).extend(_items(value))
                 else:
                     present[name] = read_scalar(value) if isinstance(value, str) and name != "condition" else value
     return present
+
+
+def _items(value: Any) -> list[Any]:
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    if (count := value.count(",") + 1) > MAX_AXES:  # --max-values sees text as one value
+        raise Refusal("invalid_field", f"A list as text has at most {MAX_AXES} items, but this has {count}.")
+    return read_list(value)
 
 
 def take_raw_header(present: dict[str, Any]) -> Header | None:

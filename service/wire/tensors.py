@@ -11,7 +11,7 @@ from pydantic import Field, PlainValidator, SkipValidation
 from service.engine.sources import BigEndian
 from service.ops.dtypes import Array, DType, Shape, name_of, native, read_dtype
 from service.ops.errors import Refusal, either, show
-from service.ops.fields import Fields, Model, integer, is_unset
+from service.ops.fields import NON_FINITE, Fields, Model, integer, is_unset
 from service.ops.names import fold
 from service.ops.numeric import from_numbers
 from service.ops.plan import MAX_RANK, Spec, check_shape
@@ -85,6 +85,7 @@ class Layout(Model):
         return Header(Spec(native(dtype), self.shape or ()), self.order == "F", big)
 
 
+_NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _REFERENCE_FIELDS = ("ref", "file", "slice")
 _FIELDS = Fields((*Layout.fields.names, "data", *_REFERENCE_FIELDS))
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
@@ -140,6 +141,8 @@ def read_data(layout: Layout, data: object, format: Format) -> Array | BigEndian
                 raise Refusal("missing_field", "data is required: raw bytes, a number, or a list of numbers.")
             data = b""
         elif isinstance(data, str):
+            if data in NON_FINITE and header.spec.nbytes != len("Infinity") * 3 // 4:  # which is valid base64
+                raise Refusal("invalid_data", f"Text in data stands for raw bytes. {_NON_FINITE_ADVICE}")
             data = _from_base64(data, format)
         if isinstance(data, bytes | memoryview):
             if len(data) != header.spec.nbytes:
@@ -157,10 +160,9 @@ def _from_base64(text: str, format: Format) -> bytes:
     if format is Format.MSGPACK:
         raise Refusal("invalid_data", "data is a msgpack str. Write raw bytes as bin, and numbers as numbers.")
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
+        return base64.b64decode(text.encode("ascii").translate(None, b" \t\n\r"), validate=True)
     except ValueError:
-        detail = 'Text in data must be padded, standard base64. Put "NaN" or "Infinity" inside a list.'
-        raise Refusal("invalid_data", detail) from None
+        raise Refusal("invalid_data", f"Text in data must be padded, standard base64. {_NON_FINITE_ADVICE}") from None
 
 
 def _from_list(data: object, dtype: DType, shape: Shape | None, fortran: bool) -> Array:
@@ -184,7 +186,9 @@ def _flatten(data: object) -> tuple[list[Any], Shape]:
     while level and isinstance(level[0], list):
         size = len(level[0])
         if not all(isinstance(item, list) and len(item) == size for item in level):
-            raise Refusal("invalid_data", f"data is ragged: its lists at depth {len(nesting)} differ in length.")
+            raise Refusal(
+                "invalid_data", f"data is ragged: not every item at depth {len(nesting)} is a list of {size}."
+            )
         nesting.append(size)
         if len(nesting) > MAX_RANK:
             raise Refusal("invalid_shape", f"data is nested more than {MAX_RANK} deep, which is the most axes allowed.")
