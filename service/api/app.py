@@ -1,6 +1,7 @@
 """The application, assembled."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 from collections.abc import AsyncIterator
@@ -68,6 +69,7 @@ def create_app(settings: Settings) -> FastAPI:
         reuse_freed_memory(up_to=settings.memory_each // 4)
         _stop_with_parent()
         ops.catalogue_json(), app.openapi()  # slow the first time, so not under load
+        gc.freeze()  # a full collection of all that was imported would stall the event loop
         sampler = asyncio.create_task(metrics.keep_sampling(backend.engine))
         yield
         sampler.cancel()

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from service.api.problems import problem
 from service.ops.errors import Refusal
@@ -18,12 +18,21 @@ _UNREAD_BODY_BYTES = 2**16  # past this, reading waits for the app
 
 
 class _Outlet:
-    """The transport as a request sees it: closing it must not reset a client that is still sending."""
+    """The transport as a request sees it. Closing it does not reset a client that is still sending."""
 
     def __init__(self, connection: "Connection") -> None:
-        self.write = connection.transport.write
         self.is_closing = connection.transport.is_closing
         self.close = connection.close_after_body
+        self.hold_next = False  # so that a response's head and body make one system call and one packet
+        self._write = connection.transport.write
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.hold_next:
+            self.hold_next, self._held = False, data
+        else:
+            data, self._held = self._held + data, b""
+            self._write(data)
 
 
 class Connection(HttpToolsProtocol):
@@ -32,6 +41,7 @@ class Connection(HttpToolsProtocol):
         self.on_hang_up: Callable[[], object] | None = None
         self.is_lost = False
         self.in_body = False
+        self._in_hand: RequestResponseCycle | None = None
         self._in_head = False
         self._closing = False
         self._idle_timeout = idle_timeout
@@ -40,18 +50,33 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._outlet = _Outlet(self)
+        self.outlet = _Outlet(self)
         self._patrol()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._next_patrol.cancel()
         super().connection_lost(exc)
         self._hang_up()
+        if self.cycle:
+            self.cycle.body = bytearray()  # this object lives on until a garbage collection
 
     def _hang_up(self) -> None:
+        """Tell the request in hand. uvicorn tells only the last one of a pipeline."""
         self.is_lost = True
+        if self._in_hand and not self._in_hand.response_complete:
+            self._in_hand.disconnected = True
         if self.on_hang_up:
             self.on_hang_up()
+
+    def drop(self) -> None:
+        """For the request in hand to give up on its client."""
+        self.on_hang_up = None
+        self._hang_up()
+        self.transport.abort()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        cycle.transport, self._in_hand = self.outlet, cycle  # type: ignore[assignment]
+        super()._start_asgi_task(cycle, app)
 
     def eof_received(self) -> None:
         if self.in_body and not self.cycle.response_started:
@@ -104,7 +129,6 @@ class Connection(HttpToolsProtocol):
             self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self.cycle.transport = self._outlet  # type: ignore[assignment]
             self._in_head, self.in_body, self._framing_bytes = False, True, 0
 
     def on_body(self, body: bytes) -> None:
@@ -129,7 +153,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         if self._closing:
             self.transport.close()
-        elif not self.pipeline:
+        elif len(self.pipeline) <= 1:
             self.flow.resume_reading()  # a paused transport would not notice the client leave
 
     # Closing
@@ -153,17 +177,14 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, refusal: Refusal) -> None:
         """Answer where the app cannot, and give up the connection."""
-        cycle = self.cycle
-        answered = self.in_body and cycle.response_started
+        cycle = self._in_hand
+        answered = self.in_body and self.cycle.response_started
         answering = cycle and cycle.response_started and not cycle.response_complete
         if not (self._closing or answered or answering):
             reply = problem(refusal)
             headers = dict([*reply.raw_headers, (b"connection", b"close")])
             head = [STATUS_LINE[reply.status_code], *(b"%s: %s\r\n" % header for header in headers.items())]
             self.transport.write(b"".join([*head, b"\r\n", *reply.pieces]))
-        if cycle and not cycle.response_complete:
-            cycle.disconnected = True
-            cycle.message_event.set()
         self._hang_up()
         self.in_body = self._in_head = False
         self._linger()
@@ -180,7 +201,7 @@ class Connection(HttpToolsProtocol):
     def _patrol(self) -> None:
         """While a request is in hand, the app times the client. This does at all other times."""
         self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.5), self._patrol)
-        if self.cycle and not (self.cycle.response_complete or self.cycle.disconnected):
+        if self._in_hand and not (self._in_hand.response_complete or self.is_lost):
             return
         unsent = self.transport.get_write_buffer_size()
         resting = self.cycle and not (unsent or self._in_head or self.in_body or self._closing)

@@ -112,13 +112,14 @@ class Exchange:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message["headers"], *self._own_headers()]
+            self.connection.outlet.hold_next = self.scope["method"] != "HEAD"
         if not self.connection.flow.write_paused:
             await self._send(message)
         else:
             try:
                 await self.sent.wait(self._send(message), self.settings)
             except TimeoutError:
-                self.connection.transport.abort()
+                self.connection.drop()
                 raise HungUp from None
         self.sent.nbytes += len(message.get("body", b""))
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
 
@@ -66,8 +67,11 @@ class Gateway:
         try:
             try:
                 await self._dispatch(exchange, shortcut)
-            except Refusal as refusal:
-                await refuse(exchange, refusal)(scope, exchange.receive, exchange.send)
+            except BaseException as error:
+                _let_go(error)
+                if not isinstance(error, Refusal):
+                    raise
+                await refuse(exchange, error)(scope, exchange.receive, exchange.send)
         except HungUp:
             pass
         except asyncio.CancelledError:  # the client left, or --drain-timeout has passed
@@ -96,12 +100,19 @@ class Gateway:
             del scope[SCOPE_KEY]
 
 
+def _let_go(error: BaseException | None) -> None:
+    """A traceback's frames hold the body and the results, often in a cycle that would outlast their reservation."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 async def _last_words(exchange: Exchange, refusal: Refusal) -> None:
     connection = exchange.connection
     if connection.is_lost:
         return
     if exchange.status or connection.flow.write_paused:
-        connection.transport.abort()
+        connection.drop()
     else:
         await refuse(exchange, refusal)(exchange.scope, exchange.receive, exchange.send)
 

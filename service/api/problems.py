@@ -66,6 +66,7 @@ CODES = {
     "store_full": Kind(507, "--store-quota or the disk is full."),
 }
 
+_TITLES = {413: "Content Too Large", 422: "Unprocessable Content"}  # RFC 9110's, which Python has only from 3.13
 _HEADERS = {
     401: [(b"www-authenticate", b"Bearer")],
     408: [(b"connection", b"close")],
@@ -79,6 +80,11 @@ def problem(refusal: Refusal, path: str = "") -> Reply:
     if path == "/v2" or path.startswith("/v2/"):
         body, media_type = {"error": f"{refusal.field}: " * bool(refusal.field) + refusal.detail}, "application/json"
     else:
-        body = {"status": status, "title": HTTPStatus(status).phrase, "code": refusal.code, "detail": refusal.detail}
+        body = {
+            "status": status,
+            "title": _TITLES.get(status) or HTTPStatus(status).phrase,
+            "code": refusal.code,
+            "detail": refusal.detail,
+        }
         body, media_type = body | ({"field": refusal.field} if refusal.field else {}), MEDIA_TYPE
     return Reply([json.dumps(body).encode()], media_type, status, _HEADERS.get(status, ()))

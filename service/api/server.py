@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import signal
+import socket
 import tempfile
 from functools import partial
 from importlib.util import find_spec
@@ -21,19 +22,37 @@ from service.settings import Settings
 
 class _Supervisor(Multiprocess):
     def terminate_all(self) -> None:
-        for socket in self.sockets:  # or the port would stay open, with nobody accepting, until the last worker ends
-            socket.close()
+        for listener in self.sockets:  # or the port would stay open, with nobody accepting, until the last worker ends
+            listener.close()
         super().terminate_all()
 
 
-def _is_loopback(host: str) -> bool:
+def exposure_warning(settings: Settings) -> str | None:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        is_loopback = ipaddress.ip_address(settings.host).is_loopback
     except ValueError:
-        return host == "localhost"
+        is_loopback = settings.host == "localhost"
+    if is_loopback or settings.api_key:
+        return None
+    return f"Listening on {settings.host} with no --api-key: anyone who can reach this port can use it."
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Bound now, so that a port in use is a plain error. It is not listening until a process is ready to serve."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise OSError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
+    return listener
 
 
 def serve(settings: Settings) -> None:
+    if settings.store:
+        settings.store.mkdir(parents=True, exist_ok=True)
+    listener = _bind(settings)
     password = settings.ssl_keyfile_password
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
@@ -44,8 +63,6 @@ def serve(settings: Settings) -> None:
     config = uvicorn.Config(
         partial(create_app, settings),
         factory=True,
-        host=settings.host,
-        port=settings.port,
         workers=settings.workers,
         loop="uvloop" if find_spec("uvloop") else "asyncio",
         http=partial(Connection, idle_timeout=settings.idle_timeout),  # type: ignore[arg-type]
@@ -61,18 +78,21 @@ def serve(settings: Settings) -> None:
         ssl_keyfile_password=password.get_secret_value() if password else None,
         **timeouts,
     )
-    if not settings.api_key and not _is_loopback(settings.host):
-        log.warning("Listening on %s with no --api-key: anyone who can reach this port can use it.", settings.host)
-
+    scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
+    log.info(
+        "Serving on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
+    )
+    if warning := exposure_warning(settings):
+        log.warning(warning)
     if settings.workers == 1:
         # uvicorn raises the signal again after a clean stop, which would make the exit status a failure.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)
-        uvicorn.Server(config).run()
+        uvicorn.Server(config).run([listener])
         return
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as folder:
         os.environ[metrics.SHARED_FOLDER] = folder
-        supervisor = _Supervisor(config, sockets=[config.bind_socket()])
+        supervisor = _Supervisor(config, [listener])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise SystemExit(STARTUP_FAILURE)

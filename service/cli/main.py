@@ -5,8 +5,9 @@ import sys
 from importlib.metadata import version
 
 from service.cli import ops, run, serve
-from service.cli.flags import CommandError, Parser
+from service.cli.flags import CommandError, Parser, flag_for
 from service.ops.errors import Refusal
+from service.wire.requests import ARGUMENT_FIELDS
 
 
 def main() -> None:
@@ -23,11 +24,12 @@ def main() -> None:
     try:
         options.pop("handle")(**options)
         sys.stdout.flush()
-    except (CommandError, Refusal) as error:
-        sys.exit(f"opserve: {error}")
+    except Refusal as refusal:
+        about_a_flag = refusal.field in ARGUMENT_FIELDS.names
+        sys.exit(f"opserve: {flag_for(str(refusal.field))}: {refusal}" if about_a_flag else f"opserve: {refusal}")
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
+    except (CommandError, OSError) as error:
         sys.exit(f"opserve: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,0 +1,108 @@
+"""Memory, the queue and deadlines, as a client meets them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+
+from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, request, response
+from tests.calls import MSGPACK, execute, outputs, post, refusal, tensor
+from tests.servers import running_server, wait_until
+
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def running():
+    with running_server("--memory", "32MiB", "--threads", 1, "--max-queue", 1) as server:
+        yield server
+        assert '"level": "error"' not in server.log
+
+
+@pytest.fixture
+def small(running):
+    yield running
+    running.wait_until_idle()
+
+
+def holding(server, nbytes):
+    """A request that has been admitted, and has not sent its body."""
+    connection = connect(server, head(nbytes))
+    wait_until(lambda: server.metric("opserve_memory_reserved_bytes") >= nbytes)
+    return connection
+
+
+def test_with_no_room_a_request_gets_a_503_while_still_uploading(small):
+    with holding(small, 15 * MIB), request(small, call("sum", np.ones(8 * MIB, np.int8))) as connection:
+        status, headers, problem = response(connection)
+        assert (status, headers["retry-after"], problem["code"]) == (503, "1", "overloaded")
+        assert small.client.get("/health/ready").status_code == 200
+        assert small.metric("opserve_refusals_total", code="overloaded") >= 1
+
+
+def test_a_chunked_body_reserves_as_it_grows(small):
+    with connect(small, head(None)) as connection:
+        for sent in (1, 2):
+            connection.sendall(b"%x\r\n%s\r\n" % (MIB, bytes(MIB)))
+            wait_until(lambda: small.metric("opserve_memory_reserved_bytes") >= sent * MIB)  # noqa: B023
+        assert small.metric("opserve_memory_reserved_bytes") < 3 * MIB
+
+
+@pytest.mark.parametrize(
+    "body",
+    [bytes(30 * MIB), iter([bytes(MIB)] * 30), call("matrix_diag", np.ones(4000, np.float32))],
+    ids=["body", "chunked body", "result"],
+)
+def test_what_could_never_fit_is_a_413(small, body):
+    reply = small.client.post("/v1/execute", content=body, headers={"content-type": MSGPACK})
+    assert "--memory" in refusal(reply, 413, "exceeds_memory")["detail"]
+
+
+def test_a_crowd_gets_only_right_answers_and_503s(small):
+    def ask(seed):
+        x = np.random.default_rng(seed).integers(0, 3, 4 * MIB, np.int8)
+        with httpx.Client(base_url=small.url, trust_env=False, timeout=60) as client:
+            reply = post(client, {"op": "countNonZero", "inputs": [tensor(x)]})
+        assert reply.status_code == 503 or outputs(reply)[0] == np.count_nonzero(x)
+        return reply.status_code
+
+    with ThreadPoolExecutor(12) as crowd:
+        assert 200 in list(crowd.map(ask, range(24)))
+
+
+def test_a_full_queue_refuses_and_light_work_still_runs(small):
+    with request(small, ENDLESS), request(small, ENDLESS):
+        wait_until(lambda: small.metric("opserve_pool_requests") == 2)
+        with request(small, ENDLESS) as third:
+            status, _, problem = response(third)
+        assert (status, "--max-queue" in problem["detail"]) == (503, True)
+        with request(small, SMALL) as light:
+            assert outcome(light) == 200
+
+
+def test_a_short_request_takes_turns_with_a_long_one(small):
+    with request(small, ENDLESS):
+        wait_until(lambda: small.metric("opserve_pool_busy_threads"))
+        assert execute(small.client, "sum", np.ones(2 * MIB, np.int8)) == 2 * MIB
+
+
+def test_request_timeout_stops_the_work(small):
+    with request(small, ENDLESS, "Request-Timeout: 0.2") as connection:
+        status, _, problem = response(connection)
+        assert (status, problem["code"], "0.2 s" in problem["detail"]) == (504, "deadline_exceeded", True)
+        small.wait_until_idle()
+
+
+@pytest.mark.parametrize("seconds", ["soon", "0", "-1", "nan", "5s"])
+def test_request_timeout_must_be_seconds(small, seconds):
+    with request(small, SMALL, f"Request-Timeout: {seconds}") as connection:
+        assert outcome(connection) == (400, "malformed_request")
+
+
+def test_timeout_caps_the_header_and_starts_at_the_end_of_the_body():
+    with running_server("--timeout", 1.5) as server, connect(server, head(len(SMALL))) as slow:
+        with request(server, ENDLESS, "Request-Timeout: 1000") as connection:
+            assert outcome(connection) == (504, "deadline_exceeded")
+        slow.sendall(SMALL)
+        assert outcome(slow) == 200

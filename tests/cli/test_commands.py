@@ -1,0 +1,140 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+import zarr
+
+from service.cli.main import main
+from service.ops.registry import OPS
+from tests.servers import free_port
+
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) - 5
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    np.save(folder / "x.npy", X)
+    np.save(folder / "fortran.npy", np.asfortranarray(X).astype(">f4"))
+    safetensors.numpy.save_file({"a/b": X, "half": X.astype(ml_dtypes.bfloat16)}, folder / "m.safetensors")
+    zarr.create_array(folder / "z.zarr", name="tas", data=X, chunks=(1, 2, 3))
+    (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-4])
+    return folder
+
+
+@pytest.fixture
+def opserve(files, monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["opserve", *map(str, words)])
+        main()
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(files)
+    return run
+
+
+@pytest.fixture(params=["here", "on a server"])
+def where(request):
+    return [] if request.param == "here" else ["--url", request.getfixturevalue("server").url]
+
+
+@pytest.mark.parametrize("file", ["x.npy", "fortran.npy", "m.safetensors/a/b", "m.safetensors/half", "z.zarr/tas"])
+def test_run_reads_every_format(opserve, where, file):
+    printed = opserve(
+        "run", "sum", "--keepDims", file, "--dimensions", "-1,0", "--condition", "greater_than:0", "--json", *where
+    )
+    expected = X.sum((0, 2), where=X > 0).tolist()
+    assert json.loads(printed) == {"outputs": [{"dtype": "float32", "shape": [1, 3, 1], "data": expected}]}
+
+
+def test_run_prints_a_readable_result(opserve, where, files):
+    assert opserve("run", "imax", files / "x.npy", "--dimensions=1", "--slice", "-1", *where) == "int64[3]\n[3, 3, 3]\n"
+    assert opserve("run", "min_max_datatype", "--datatype", "int8", "--min-or-max", "max", *where) == "int8[]\n127\n"
+    assert opserve("run", "dot", "x.npy", "fortran.npy", *where) == f"float32[]\n{(X * X).sum():.0f}.\n"
+
+
+def test_run_writes_npy(opserve, where, tmp_path):
+    assert (
+        opserve(
+            "run",
+            "var",
+            "x.npy",
+            "--bias-corrected",
+            "false",
+            "--dimensions",
+            0,
+            "--output",
+            tmp_path / "v.npy",
+            *where,
+        )
+        == ""
+    )
+    assert np.array_equal(np.load(tmp_path / "v.npy"), X.var(0))
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["run", "summ", "x.npy"], "Did you mean sum"),
+        (["run", "sum", "none.npy"], "'none.npy'"),
+        (["run", "sum", "cut.npy"], "'cut.npy' cannot be read"),
+        (["run", "sum", "m.safetensors"], "'m.safetensors/half'"),
+        (["run", "sum", "x.npy", "--dimensions", "3"], "Axis 3 is out of range"),
+        (["run", "sum", "x.npy", "--dimensions", "x"], "--dimensions: Expected an integer"),
+        (["run", "match_condition", "x.npy"], "condition is required"),
+        (["run", "max", "m.safetensors/half", "-o", "out.npy"], "bfloat16"),
+        (["run", "sum", "x.npy", "-o", "no/such/folder.npy"], "No such file"),
+        (["run", "sum", "x.npy", "--url", f"127.0.0.1:{free_port()}"], "Connection refused"),
+        (["ops", "agrmin"], "Did you mean argmin"),
+        (["serve", "--max-body", "big"], "--max-body is 'big'"),
+        (["serve", "--data", "nowhere"], "--data is 'nowhere'"),
+        (["serve", "--store", "x.npy"], "x.npy"),
+    ],
+    ids=lambda value: " ".join(value[:4]) if isinstance(value, list) else "",
+)
+def test_an_error_is_one_line_and_a_failure(opserve, words, says):
+    with pytest.raises(SystemExit) as stopped:
+        opserve(*words)
+    assert says in stopped.value.code
+    assert "\n" not in stopped.value.code
+
+
+def test_a_port_in_use_is_one_line(opserve, server):
+    with pytest.raises(SystemExit, match=rf"^opserve: .*{server.port}.*in use"):
+        opserve("serve", "--port", server.port)
+
+
+def test_a_servers_refusal_is_passed_on(opserve, server):
+    with pytest.raises(SystemExit, match=r"answered 404. There is no route"):
+        opserve("run", "sum", "x.npy", "--url", f"{server.url}/prefix")
+
+
+def test_progress_shows_only_on_a_terminal(files, server):
+    command = [sys.executable, "-m", "service", "run", "sum", files / "x.npy", "--url", server.url]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    os.close(terminal)
+    assert b"%|" in os.read(screen, 4096)
+    os.close(screen)
+
+
+def test_ops_shows_the_catalogue(opserve, client):
+    assert [line.split()[0] for line in opserve("ops").splitlines()] == [op.name for op in OPS]
+    assert "--skip-nan" in opserve("ops", "ArgMin")
+    assert json.loads(opserve("ops", "--json")) == client.get("/v1/ops").json()
+
+
+@pytest.mark.parametrize("command", ["serve", "run", "ops"])
+def test_help(opserve, capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        opserve(command, "--help")
+    assert f"usage: opserve {command}" in capsys.readouterr().out
