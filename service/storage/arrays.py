@@ -13,14 +13,11 @@ from service.ops.errors import Refusal, show
 from service.ops.plan import MAX_RANK, Spec, check_shape
 
 PAGE = 4096  # what the system reads for even one byte
+MOST_DECODED = 2**25  # bytes of chunks that a strided slice takes as one, so as to decode none of them twice
 
 Pick: TypeAlias = range | int | None  # along one axis: some positions, one position, or a new axis
 
 _INDEX = re.compile(r"[+-]?[0-9]{1,30}")
-
-
-def unreadable(name: str, fault: str) -> Refusal:
-    return Refusal("unreadable_file", f"{show(name)} cannot be read. {fault}")
 
 
 class DiskArray(ABC):
@@ -61,13 +58,21 @@ class Slice(Source):
 
     def _chunked_grain(self, chunk: Shape) -> Grain:
         sizes, own, phase = iter(chunk), [], []
+        chunk_bytes = math.prod(chunk) * self.spec.dtype.itemsize
         for pick in self._picks:
             size = 1 if pick is None else next(sizes)
-            if not isinstance(pick, int):
-                step, start = (1, 0) if pick is None else (pick.step, pick.start)
-                own.append(max(size // abs(step), 1))
-                phase.append((start if step > 0 else -1 - start) % size // abs(step) % own[-1])
-        chunk_bytes = math.prod(chunk) * self.spec.dtype.itemsize
+            if isinstance(pick, int):
+                continue
+            step = abs(pick.step) if pick else 1
+            into_chunk = (pick.start if pick.step > 0 else -1 - pick.start) % size if pick else 0
+            # A step that does not divide the chunk size meets the chunks' edges alike only every few chunks.
+            period = step // math.gcd(size, step)
+            if step < size and chunk_bytes * period <= MOST_DECODED:
+                own.append(size * period // step)
+                chunk_bytes *= period
+            else:
+                own.append(max(size // step, 1))
+            phase.append((into_chunk - size) // step % own[-1])
         return Grain(loaded=False, on_disk=True, chunk=tuple(own), phase=tuple(phase), chunk_bytes=chunk_bytes)
 
     def _flat_grain(self) -> Grain:

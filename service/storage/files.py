@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from service.ops.errors import Refusal, show
-from service.storage.arrays import DiskArray, unreadable
-from service.storage.flat import File, open_npy
+from service.storage.arrays import DiskArray
+from service.storage.disk import File, inside, opening, unreadable
+from service.storage.flat import open_npy
+from service.storage.listing import describe_each, skip_unreadable
 from service.storage.safetensors import Safetensors
 
+LONGEST_NAME = 4096
 _FORMS = "a/b.npy, model.safetensors/<tensor name> or era5.zarr/<array path>"
 
 
@@ -20,10 +23,9 @@ def _missing(name: str, hint: str = f"A name is {_FORMS}.") -> Refusal:
     return Refusal("file_not_found", f"There is no array {show(name)}. {hint}")
 
 
-def _holds(name: str, inner: list[str]) -> Refusal:
-    return (
-        _missing(name, f"Among those there are {', '.join(map(show, sorted(inner)[:3]))}.") if inner else _missing(name)
-    )
+def _holds(name: str, inner: Iterator[str]) -> Refusal:
+    some = ", ".join(map(show, islice(inner, 3)))
+    return _missing(name, f"Among those there are {some}.") if some else _missing(name)
 
 
 class DataFolder:
@@ -36,79 +38,93 @@ class DataFolder:
     @contextmanager
     def open(self, name: str) -> Iterator[DiskArray]:
         with ExitStack() as files:
-            try:
+            with opening(name, _missing(name)):
                 array = self._open(name, files)
-            except PermissionError as error:
-                raise unreadable(name, f"{error.strerror}.") from None
-            except Refusal:
-                raise
-            except (OSError, ValueError, RuntimeError):  # a name that no path can have, or a loop of links
-                raise _missing(name) from None
             yield array
 
+    def describe(self, after: str, prefix: str) -> Iterator[dict[str, Any]]:
+        with opening("--data", unreadable("--data", "The folder is gone.")):
+            yield from describe_each(self._names(self._root, "", after, prefix), self.open, after, prefix)
+
     def _open(self, name: str, files: ExitStack) -> DiskArray:
-        parts = name.split("/")
-        if self._confined and (not parts[0] or ".." in parts):
+        path, rest = self._follow(name)
+        outer = name.removesuffix(rest).rstrip("/")
+        if path.is_dir():
+            if metadata := self._zarr_metadata(path, outer):
+                return self._open_zarr(metadata, name)
+            raise _holds(name, self._names(path, f"{outer}/"))
+        if outer.endswith(".safetensors"):
+            stored = Safetensors(files.enter_context(File(path, outer)))
+            if rest not in stored.entries:
+                raise _holds(name, (f"{outer}/{key}" for key in sorted(stored.entries)))
+            return stored.open(rest, name)
+        if rest:
             raise _missing(name)
-        for end in range(1, len(parts) + 1):
-            outer, key = "/".join(parts[:end]), "/".join(parts[end:])
-            if not (path := self._inside(self._root / outer)) or not path.exists():
+        if not outer.endswith(".npy"):
+            raise unreadable(name, f"It is not in a format that we read. A name is {_FORMS}.")
+        return open_npy(files.enter_context(File(path, name)))
+
+    def _follow(self, name: str) -> tuple[Path, str]:
+        """The file or folder that a name leads to, and what is left of the name."""
+        absolute = name.startswith("/")
+        if not 0 < len(name) <= LONGEST_NAME or (absolute and self._confined):
+            raise _missing(name)
+        path, rest = self._bound if absolute else self._root, name
+        while rest and path.is_dir():
+            part, _, rest = rest.partition("/")
+            try:
+                found = None if part == ".." and self._confined else inside(path / part, self._bound)
+            except ValueError:  # a character that no path can have
+                found = None
+            if not found or not found.exists():
                 raise _missing(name)
-            if path.is_dir():
-                continue
-            if outer.endswith(".safetensors"):
-                stored = Safetensors(files.enter_context(File(path, outer)))
-                if key not in stored.entries:
-                    raise _holds(name, [f"{outer}/{each}" for each in stored.entries])
-                return stored.open(key, name)
-            if key:
-                raise _missing(name)
-            if not outer.endswith(".npy"):
-                raise unreadable(name, f"It is not in a format that we read. A name is {_FORMS}.")
-            return open_npy(files.enter_context(File(path, name)))
-        assert path is not None
-        if not self._is_zarr_array(path):
-            raise _holds(name, list(islice(self._names(path, name.rstrip("/") + "/", ""), 3)))
-        return self._open_zarr(path, name)
+            path = found
+        return path, rest
 
-    def _inside(self, path: Path) -> Path | None:
-        real = path.resolve()
-        return real if real.is_relative_to(self._bound) else None
+    def _zarr_metadata(self, folder: Path, name: str) -> Path | None:
+        """The file that makes a folder a Zarr array, if it is one."""
+        if (path := inside(folder / "zarr.json", self._bound)) and path.is_file():
+            with File(path, name) as file:
+                text = file.read(0, file.size)
+            with suppress(ValueError, KeyError, TypeError, RecursionError):  # opening it says that it is damaged
+                if json.loads(text)["node_type"] == "group":
+                    return None
+            return folder / "zarr.json"
+        path = inside(folder / ".zarray", self._bound)
+        return folder / ".zarray" if path and path.is_file() else None
 
-    def _is_zarr_array(self, folder: Path) -> bool:
-        if (marker := self._inside(folder / "zarr.json")) and marker.is_file():
-            with suppress(ValueError, KeyError, TypeError, RecursionError):
-                return bool(json.loads(marker.read_bytes())["node_type"] != "group")
-            return True  # opening it says that it is damaged
-        return (folder / ".zarray").exists()
-
-    def _open_zarr(self, path: Path, name: str) -> DiskArray:
+    def _open_zarr(self, metadata: Path, name: str) -> DiskArray:
         try:
             from service.storage.zarr_arrays import ZarrArray  # noqa: PLC0415 - an optional extra
         except ImportError:
             raise unreadable(name, "Zarr needs opserve's zarr extra, which is not installed.") from None
-        return ZarrArray(path, name, self._bound)
+        return ZarrArray(metadata, name, self._bound)
 
-    def _names(self, folder: Path, base: str, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
-        """Every array's name under a folder, skipping whatever cannot start with the prefix or cannot be read."""
+    def _names(
+        self, folder: Path, base: str, after: str = "", prefix: str = "", above: tuple[Path, ...] = ()
+    ) -> Iterator[str]:
+        """Arrays' names, in order and lazily. What cannot hold a name for the page is not entered."""
+
+        def may_hold(start: str) -> bool:
+            return (start.startswith(prefix) or prefix.startswith(start)) and start >= after[: len(start)]
+
+        found: dict[str, Path] = {}  # what holds arrays has a slash at its end, and so sorts as they do
         for entry in os.listdir(folder):
             name = base + entry
-            if not (name.startswith(prefix) or prefix.startswith(name + "/")) or not name.isprintable():
-                continue
-            with suppress(Refusal, OSError, RuntimeError):
-                if not (path := self._inside(folder / entry)) or path in (folder, *above):
-                    continue
-                if path.is_dir():
-                    is_array = self._is_zarr_array(path)
-                    yield from [name] if is_array else self._names(path, name + "/", prefix, (folder, *above))
-                elif name.endswith(".npy"):
+            if name.isprintable() and may_hold(name):
+                with skip_unreadable(), opening(name, _missing(name)):
+                    if not (path := inside(folder / entry, self._bound)) or path in (folder, *above):
+                        continue
+                    if self._zarr_metadata(path, name) if path.is_dir() else name.endswith(".npy"):
+                        found[name] = path
+                    elif (path.is_dir() or name.endswith(".safetensors")) and may_hold(f"{name}/"):
+                        found[f"{name}/"] = path
+        for name, path in sorted(found.items()):
+            with skip_unreadable(), opening(name, _missing(name)):
+                if not name.endswith("/"):
                     yield name
-                elif name.endswith(".safetensors"):
+                elif path.is_dir():
+                    yield from self._names(path, name, after, prefix, (folder, *above))
+                else:
                     with File(path, name) as file:
-                        yield from (f"{name}/{key}" for key in Safetensors(file).entries)
-
-    def describe(self, after: str, prefix: str) -> Iterator[dict[str, Any]]:
-        for name in sorted(self._names(self._root, "", prefix)):
-            if name > after and name.startswith(prefix):
-                with suppress(Refusal), self.open(name) as array:
-                    yield array.describe()
+                        yield from (name + key for key in sorted(Safetensors(file).entries))

@@ -1,14 +1,16 @@
 """The safetensors header. (The library of that name maps files and cannot write a tensor as it arrives.)"""
 
 import json
+from functools import lru_cache
+from typing import Annotated
 
-from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
 from service.ops.dtypes import SPELLINGS
 from service.ops.errors import Refusal, show
 from service.ops.plan import Spec, check_shape
-from service.storage.arrays import unreadable
-from service.storage.flat import File, FlatArray
+from service.storage.disk import File, unreadable
+from service.storage.flat import FlatArray
 from service.wire.tensors import Header
 
 MAX_HEADER_BYTES = 2**24
@@ -16,15 +18,23 @@ METADATA = "__metadata__"
 
 _DTYPES = {row.safetensors_name: dtype for dtype, row in SPELLINGS.items()}
 
+_Count = Annotated[int, Field(strict=True, ge=0)]
+
 
 class _Entry(BaseModel):
     dtype: str
-    shape: tuple[NonNegativeInt, ...]
-    data_offsets: tuple[NonNegativeInt, NonNegativeInt]
+    shape: tuple[_Count, ...]
+    data_offsets: tuple[_Count, _Count]
 
 
 _ENTRIES = TypeAdapter(dict[str, _Entry])
-_TEXT_MAP = TypeAdapter(dict[str, str] | None)
+_TEXT_MAP = TypeAdapter[dict[str, str] | None](dict[str, str] | None)
+
+
+@lru_cache(maxsize=2)  # a listing or a graph opens one checkpoint once for each of its tensors
+def _parse(text: bytes) -> tuple[dict[str, str], dict[str, _Entry]]:
+    header = {**json.loads(text)}
+    return _TEXT_MAP.validate_python(header.pop(METADATA, None)) or {}, _ENTRIES.validate_python(header)
 
 
 class Safetensors:
@@ -36,10 +46,8 @@ class Safetensors:
         self._data_start = 8 + length
         text = file.read(8, length)
         try:
-            header = dict(json.loads(text))
-            self.metadata = _TEXT_MAP.validate_python(header.pop(METADATA, None)) or {}
-            self.entries = _ENTRIES.validate_python(header)
-        except (ValidationError, ValueError, TypeError, RecursionError):
+            self.metadata, self.entries = _parse(text)
+        except (ValueError, TypeError, RecursionError):
             raise unreadable(file.name, "It is not a safetensors file: its header is damaged.") from None
 
     def open(self, key: str, name: str, *, transposed: bool = False) -> FlatArray:

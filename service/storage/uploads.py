@@ -20,8 +20,9 @@ from service.ops.dtypes import Array
 from service.ops.errors import Refusal, show
 from service.ops.numeric import canonical
 from service.ops.plan import Spec
-from service.storage.arrays import DiskArray, unreadable
-from service.storage.flat import File
+from service.storage.arrays import DiskArray
+from service.storage.disk import File, opening, refusal_for, unreadable
+from service.storage.listing import describe_each
 from service.storage.safetensors import Safetensors, write_header
 from service.wire.replies import raw_bytes
 
@@ -49,6 +50,8 @@ def _room_on_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise refusal_for("--store", error) from None
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise Refusal(
@@ -66,28 +69,23 @@ class Store:
 
     @contextmanager
     def open(self, name: str) -> Iterator[DiskArray]:
-        try:
+        with opening(name, _missing(name)):
             file = File(self._path(name), name)
-        except FileNotFoundError:
-            raise _missing(name) from None
         with file:
             stored = Safetensors(file)
-            if stored.metadata.get("opserve") != FORMAT_VERSION or _KEY not in stored.entries:
+            version, order = map(stored.metadata.get, ("opserve", "order"))
+            if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
                 raise unreadable(name, f"It is not an upload in format {FORMAT_VERSION}.")
-            yield stored.open(_KEY, name, transposed=stored.metadata.get("order") == "F")
+            yield stored.open(_KEY, name, transposed=order == "F")
 
     def describe(self, after: str, prefix: str) -> Iterator[dict[str, Any]]:
-        names = (path.name.removesuffix(_SUFFIX) for path in self._folder.glob(f"*{_SUFFIX}"))
-        for name in sorted(name for name in names if name > after and name.startswith(prefix)):
-            with suppress(Refusal), self.open(name) as array:  # it may have been deleted since
-                yield array.describe()
+        with opening("--store", unreadable("--store", "The folder is gone.")):
+            names = [entry.removesuffix(_SUFFIX) for entry in os.listdir(self._folder) if entry.endswith(_SUFFIX)]
+        return describe_each(sorted(names), self.open, after, prefix)
 
     def delete(self, name: str) -> None:
-        try:
-            with self._turn():
-                self._path(name).unlink()
-        except FileNotFoundError:
-            raise _missing(name) from None
+        with opening(name, _missing(name)), self._turn():
+            self._path(name).unlink()
         self.sync()
 
     @contextmanager
@@ -98,7 +96,7 @@ class Store:
         target, incoming = self._path(name), self._folder / f"{_INCOMING}{secrets.token_hex(16)}"
         with ExitStack() as cleanup:
             with _room_on_disk(), self._turn():
-                needed = self._sweep(but=target) + len(header) + spec.nbytes
+                needed = self._sweep(but=target.name) + len(header) + spec.nbytes
                 check_size("Uploads would take", needed, self._quota, "--store-quota", "store_full", "Delete one.")
                 file = cleanup.enter_context(incoming.open("xb", 0))
                 cleanup.callback(incoming.unlink, missing_ok=True)
@@ -133,17 +131,20 @@ class Store:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _sweep(self, but: Path | None = None) -> int:
+    def _sweep(self, but: str = "") -> int:
         """Remove what dead writers left, and add up the sizes of the rest."""
         total = 0
-        for path in self._folder.iterdir():
+        for entry in list(os.scandir(self._folder)):
             with suppress(FileNotFoundError):  # a writer that gives up does not wait for its turn
-                if path.name.startswith(_INCOMING):
-                    with path.open("r+b") as file, suppress(BlockingIOError):
-                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        path.unlink()
-                if path != but and path.name.startswith(_INCOMING) | path.name.endswith(_SUFFIX):
-                    total += path.stat().st_size
+                if entry.name.startswith(_INCOMING):
+                    with open(entry, "r+b") as file:
+                        try:
+                            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                            os.unlink(entry)
+                        except BlockingIOError:
+                            total += entry.stat().st_size
+                elif entry.name.endswith(_SUFFIX) and entry.name != but:
+                    total += entry.stat().st_size
         return total
 
 

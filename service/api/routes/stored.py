@@ -12,12 +12,11 @@ from service.api import bodies, openapi
 from service.api.answers import accepted, answer
 from service.api.exchange import CurrentExchange, Exchange
 from service.api.reply import Reply
-from service.api.schemas import Page, SliceQuery
+from service.api.schemas import NoQuery, Page, SliceQuery
 from service.engine.jobs import copy_job
 from service.engine.sources import BigEndian, grain_of, spec_of
 from service.ops.dtypes import Array, name_of
 from service.ops.errors import Refusal
-from service.ops.fields import Model
 from service.ops.plan import Spec
 from service.storage.files import DataFolder
 from service.storage.uploads import Store, check_name
@@ -46,7 +45,7 @@ async def _listing(exchange: Exchange, key: str, folder: Store | DataFolder) -> 
 
 
 async def _description(exchange: Exchange, folder: Store | DataFolder, name: str) -> Reply:
-    exchange.query(Model)
+    exchange.query(NoQuery)
     return _json((await exchange.ticket.hold(folder.open(name))).describe())
 
 
@@ -64,17 +63,24 @@ async def _held_pieces(tensor: Array | BigEndian) -> AsyncIterator[Array | BigEn
         yield flat[start : start + step] if array is tensor else BigEndian(flat[start : start + step])
 
 
+def _buffer_bytes(spec: Spec) -> int:
+    """A piece, and the copies that put it in the stored form."""
+    return 3 * min(spec.nbytes, PIECE_BYTES)
+
+
 async def _incoming(exchange: Exchange) -> tuple[Spec, bool, AsyncIterator[Array | BigEndian]]:
     """The tensor in the body, whether it is in F order, and its elements in that order."""
     format = document_format(exchange.header(b"content-type"))
     if format is None:
         raw = take_raw_header(read_text_fields(exchange.query_pairs(), Layout.fields))
         stream = await bodies.tensor_stream(exchange, raw)
+        await exchange.ticket.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
         return stream.spec, stream.header.fortran, _stream_pieces(stream)
-    exchange.query(Model)
+    exchange.query(NoQuery)
     tensor = await bodies.decoded(exchange, await bodies.whole(exchange), format, partial(read_tensor, format=format))
     if isinstance(tensor, Reference):
         raise Refusal("invalid_field", "An upload needs dtype, shape and data, and cannot be a reference.", tensor.kind)
+    await exchange.ticket.reserve(_buffer_bytes(spec_of(tensor)))
     return spec_of(tensor), grain_of(tensor).fortran, _held_pieces(tensor)
 
 
@@ -84,7 +90,6 @@ async def upload_tensor(name: str, exchange: CurrentExchange) -> Reply:
     store, ticket = exchange.backend.store, exchange.ticket
     check_name(name)
     spec, fortran, pieces = await _incoming(exchange)
-    await ticket.reserve(3 * min(spec.nbytes, PIECE_BYTES))
     upload = await ticket.hold(store.begin(name, spec, fortran))
     async for piece in pieces:
         await ticket.on_disk(partial(upload.write, piece))
