@@ -12,12 +12,19 @@ def squares(values: Array) -> Array:
     return np.asarray(np.square(values, dtype=FLOAT64))
 
 
-def _norm(block: Block, values: Array) -> Array:
+def scaled_squares(block: Block, values: Array) -> tuple[Array, Array | None]:
+    """The sum of (values / scale)^2, and that scale: a power of two, or None where the plain sum is well in range."""
     total = block.float_sum(squares(values))
-    if block.x.dtype != FLOAT64 or not np.any(np.isinf(total) | (total < 1e-280)):
-        return np.asarray(np.sqrt(total))
+    if block.x.dtype != FLOAT64 or not np.any((total > 1e140) | (total < 1e-140)):
+        return total, None
     _, exponent = np.frexp(block.filled(np.abs(values), 0).max(1))
-    return np.asarray(np.ldexp(np.sqrt(block.float_sum(squares(np.ldexp(values, -exponent[:, None])))), exponent))
+    scale = np.ldexp(0.5, exponent)
+    return block.float_sum(squares(values / scale[:, None])), scale
+
+
+def _norm(block: Block, values: Array) -> Array:
+    total, scale = scaled_squares(block, values)
+    return np.asarray(np.sqrt(total) if scale is None else np.sqrt(total) * scale)
 
 
 def _hypot(a: Array, b: Array) -> Array:

@@ -6,17 +6,19 @@ from functools import partial
 import numpy as np
 
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
-from service.ops.dtypes import AS_FLOAT, Array
+from service.ops.dtypes import AS_FLOAT, FLOAT64, Array, finite_range
 from service.ops.extremes import GREATEST_ABS, ON_NAN
-from service.ops.fold import Block, single, totals
+from service.ops.fold import Block, Fold, totals
 from service.ops.norms import euclidean_norm, over, squares
 from service.ops.numeric import as_float64, magnitude
 from service.ops.op import Example
+from service.ops.plan import State
 from service.ops.reduction import reduction, slope
 
 floating = partial(reduction, family="float", arguments=ArithmeticArguments, returns=AS_FLOAT)
 
 LN2 = math.log(2)
+_FINITE = finite_range(FLOAT64)
 
 
 def _sum_of_magnitudes(block: Block) -> Array:
@@ -32,10 +34,17 @@ def _entropy_slope(x: Array) -> Array:
     return np.where(x == 0, 0, -(np.log(x) + 1))
 
 
-def _logsumexp(block: Block) -> Array:
+def _exponentials(block: Block) -> State:
+    """The greatest element, and the sum of exp(x - that). As one number, a large first would round the second away."""
     x = block.filled(as_float64(block.x), -np.inf)
-    shift = np.nan_to_num(x.max(1), posinf=0, neginf=0)
-    return np.asarray(shift + np.log(np.exp(x - shift[:, None]).sum(1)))
+    top = np.clip(x.max(1), *_FINITE)  # finite, because inf - inf is NaN
+    return top, np.exp(x - top[:, None]).sum(1)
+
+
+def _merge_exponentials(earlier: State, later: State) -> State:
+    (top_a, total_a), (top_b, total_b) = earlier, later
+    top = np.maximum(top_a, top_b)
+    return top, total_a * np.exp(top_a - top) + total_b * np.exp(top_b - top)
 
 
 MEAN = floating(
@@ -119,7 +128,9 @@ LOG_ENTROPY = floating(
     op_num=9,
     fold=totals(_entropy, finish=np.log, cost=24),
     empty=-np.inf,
-    gradient=slope("That of entropy, divided by the entropy.", lambda x, entropy: over(_entropy_slope(x), entropy)),
+    gradient=slope(
+        "That of entropy over the entropy, and 0 where that is 0.", lambda x, entropy: over(_entropy_slope(x), entropy)
+    ),
     example=Example([0.5, 0.5], gives=-0.3665129),
 )
 SHANNON_ENTROPY = floating(
@@ -136,8 +147,8 @@ LOGSUMEXP = floating(
     "ln(sum(exp(x))), without overflow.",
     aliases=("logsumexp",),
     onnx_name="ReduceLogSumExp",
-    fold=single(_logsumexp, np.logaddexp, cost=24),
+    fold=Fold(_exponentials, _merge_exponentials, lambda top, total: top + np.log(total), fields=2, cost=24),
     empty=-np.inf,
-    gradient=slope("The softmax of x.", lambda x, total: np.exp(x - total)),
+    gradient=slope("The softmax of x.", lambda x, top, total: np.exp(x - top) / total),
     example=Example([1000, 1000], gives=1000.6932),
 )

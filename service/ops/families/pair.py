@@ -1,5 +1,6 @@
 """Distances and similarities between two tensors that broadcast."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,10 @@ from service.ops.arguments import AxisArguments, Tolerance
 from service.ops.conditions import DEFAULT_EPS, within
 from service.ops.dtypes import AS_COUNT, AS_FLOAT, AS_SUM, FLOAT64, INT64, Array
 from service.ops.fold import Block, Fold, totals
-from service.ops.norms import euclidean_norm, over
+from service.ops.norms import euclidean_norm, over, scaled_squares
 from service.ops.numeric import distance, magnitude
 from service.ops.op import Example
+from service.ops.plan import State
 from service.ops.reduction import Slope, reduction, slope
 
 pairing = partial(
@@ -32,33 +34,38 @@ def _dot(block: Block) -> Array:
     )
 
 
-_NORMS = euclidean_norm(lambda block: block.x), euclidean_norm(lambda block: block.y)
+def _cosine_part(block: Block) -> State:
+    """dot(x, y) and each input's sum of squares, all scaled to stay in range, and then the two scales."""
+    (xx, scale_x), (yy, scale_y) = scaled_squares(block, block.x), scaled_squares(block, block.y)
+    x, y = (z if scale is None else z / scale[:, None] for z, scale in ((block.x, scale_x), (block.y, scale_y)))
+    # A part of zeros has scale 0, so that any other part's scale wins a merge.
+    scales = ((total != 0) * (1.0 if scale is None else scale) for total, scale in ((xx, scale_x), (yy, scale_y)))
+    return block.float_sum(np.multiply(x, y, dtype=FLOAT64)), xx, yy, *scales
 
 
-def _cosine_part(block: Block) -> tuple[Array, ...]:
-    """The cosine and both norms. Unlike a dot product, these stay in range for any finite input."""
-    (norm_x,), (norm_y,) = (norm.part(block) for norm in _NORMS)
-    units = (
-        np.divide(z, (norm + (norm == 0))[:, None], dtype=FLOAT64) for z, norm in ((block.x, norm_x), (block.y, norm_y))
-    )
-    return block.float_sum(np.multiply(*units)), norm_x, norm_y
+def _cosine_merge(earlier: State, later: State) -> State:
+    scale_x, scale_y = map(np.maximum, earlier[3:], later[3:])
+
+    def rescaled(xy: Array, xx: Array, yy: Array, own_x: Array, own_y: Array) -> State:
+        by_x, by_y = over(own_x, scale_x), over(own_y, scale_y)
+        return xy * by_x * by_y, xx * by_x * by_x, yy * by_y * by_y
+
+    return *map(np.add, rescaled(*earlier), rescaled(*later)), scale_x, scale_y
 
 
-def _cosine_merge(earlier: tuple[Array, ...], later: tuple[Array, ...]) -> tuple[Array, ...]:
-    (norm_x,), (norm_y,) = (norm.merge((a,), (b,)) for norm, a, b in zip(_NORMS, earlier[1:], later[1:], strict=True))
-    a, b = (cosine * over(own_x, norm_x) * over(own_y, norm_y) for cosine, own_x, own_y in (earlier, later))
-    return a + b, norm_x, norm_y
+def _cosine(xy: Array, xx: Array, yy: Array, *_: Array) -> Array:
+    return np.asarray(np.clip(xy / np.sqrt(xx * yy), -1, 1))
 
 
-def _cosine(cosine: Array, norm_x: Array, norm_y: Array) -> Array:
-    return np.where((norm_x == 0) | (norm_y == 0), np.nan, np.clip(cosine, -1, 1))
+_COSINE = Fold(_cosine_part, _cosine_merge, _cosine, fields=5, cost=18)
 
 
 def _cosine_slope(about: str, sign: int) -> Slope:
-    def by_x(x: Array, y: Array, cosine: Array, norm_x: Array, norm_y: Array) -> Array:
-        return sign * over(over(y, norm_y) - cosine * over(x, norm_x), norm_x)
+    def by_x(x: Array, y: Array, xy: Array, xx: Array, yy: Array, scale_x: Array, scale_y: Array) -> Array:
+        across = y / scale_y - xy / xx * (x / scale_x)
+        return np.where((xx == 0) | (yy == 0), 0, sign * across / np.sqrt(xx * yy) / scale_x)
 
-    return slope(about, by_x, lambda x, y, cosine, norm_x, norm_y: by_x(y, x, cosine, norm_y, norm_x))
+    return slope(about, by_x, lambda x, y, xy, xx, yy, scale_x, scale_y: by_x(y, x, xy, yy, xx, scale_y, scale_x))
 
 
 def _jaccard_slope(x: Array, y: Array, low: Array, high: Array) -> Array:
@@ -103,9 +110,11 @@ COSINE_SIMILARITY = pairing(
     "cosinesimilarity",
     "dot(x, y) / (norm2(x) norm2(y)). 0/0 is NaN.",
     op_num=2,
-    fold=Fold(_cosine_part, _cosine_merge, _cosine, fields=3, cost=24),
+    fold=_COSINE,
     empty=np.nan,
-    gradient=_cosine_slope("The true derivative, and 0 where either norm is 0.", 1),
+    gradient=_cosine_slope(
+        "(y / norm2(y) - cosine x / norm2(x)) / norm2(x) for x, likewise for y, and 0 where either norm is 0.", 1
+    ),
     example=Example([3, 4], [4, 3], gives=0.96),
 )
 DOT = pairing(
@@ -133,7 +142,7 @@ COSINE_DISTANCE = pairing(
     "cosinedistance",
     "1 - cosinesimilarity.",
     op_num=5,
-    fold=Fold(_cosine_part, _cosine_merge, lambda *state: 1 - _cosine(*state), fields=3, cost=24),
+    fold=replace(_COSINE, finish=lambda *state: 1 - _cosine(*state)),
     empty=np.nan,
     gradient=_cosine_slope("The negative of cosinesimilarity's.", -1),
     example=Example([3, 4], [4, 3], gives=0.04),
@@ -150,7 +159,7 @@ JACCARD_DISTANCE = pairing(
     ),
     empty=np.nan,
     gradient=slope(
-        "The true derivative. Where x equals y, they share the minimum and the maximum equally.",
+        "-1 / sum(max) for the lesser of a pair, sum(min) / sum(max)^2 for the greater, and their mean on a tie.",
         _jaccard_slope,
         lambda x, y, *state: _jaccard_slope(y, x, *state),
     ),

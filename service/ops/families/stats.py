@@ -24,29 +24,31 @@ spread = partial(reduction, family="stats", arguments=SpreadArguments, returns=A
 
 
 def _moments(block: Block) -> State:
+    """The mean is kept as `centre + rest`: far from zero, one float64 is too coarse for the gap between two means."""
     n = block.count()
     divisor = np.maximum(n, 1)
     deviations = block.x.astype(FLOAT64)
-    mean = block.float_sum(deviations) / divisor
-    deviations -= mean[:, None]
-    drift = block.float_sum(deviations)  # what rounding left out of the mean
+    centre = block.float_sum(deviations) / divisor
+    deviations -= centre[:, None]
+    rest = block.float_sum(deviations) / divisor
     deviations *= deviations
-    return n, mean + drift / divisor, np.maximum(block.float_sum(deviations) - drift * (drift / divisor), 0)
+    return n, centre, rest, np.maximum(block.float_sum(deviations) - rest * rest * n, 0)
 
 
 def _pooled(earlier: State, later: State) -> State:
     """Chan, Golub and LeVeque's update."""
-    (n_a, mean_a, squares_a), (n_b, mean_b, squares_b) = earlier, later
-    n, gap = n_a + n_b, mean_b - mean_a
+    (n_a, centre_a, rest_a, squares_a), (n_b, centre_b, rest_b, squares_b) = earlier, later
+    n, centre = n_a + n_b, np.where(n_a > 0, centre_a, centre_b)
+    gap = (centre_b - centre) + (rest_b - rest_a)
     shift = gap * (n_b / np.maximum(n, 1))
-    return n, mean_a + shift, squares_a + squares_b + gap * (shift * n_a)
+    return n, centre, rest_a + shift, squares_a + squares_b + gap * (shift * n_a)
 
 
 def _variance(given: SpreadArguments) -> Fold:
-    def finish(n: Array, _mean: Array, squares: Array) -> Array:
+    def finish(n: Array, _centre: Array, _rest: Array, squares: Array) -> Array:
         return np.asarray(squares / _freedom(given, n))
 
-    return Fold(_moments, _pooled, finish, fields=3, cost=10)
+    return Fold(_moments, _pooled, finish, fields=4, cost=10)
 
 
 def _deviation(given: SpreadArguments) -> Fold:
@@ -66,7 +68,7 @@ VAR = spread(
     fold=_variance,
     gradient=slope(
         "2 (x - mean) / d, where d is n or n - 1.",
-        lambda x, n, mean, _, given: 2 * (x - mean) / _freedom(given, n),
+        lambda x, n, centre, rest, _, given: 2 * (x - centre - rest) / _freedom(given, n),
         takes_arguments=True,
     ),
     example=Example([1, 2, 3, 4], biasCorrected=False, gives=1.25),
@@ -79,7 +81,7 @@ STD = spread(
     fold=_deviation,
     gradient=slope(
         "(x - mean) / (d std), where d is n or n - 1, and 0 where std is 0.",
-        lambda x, n, mean, squares, given: over(x - mean, np.sqrt(squares * _freedom(given, n))),
+        lambda x, n, centre, rest, squares, given: over(x - centre - rest, np.sqrt(squares * _freedom(given, n))),
         takes_arguments=True,
     ),
     example=Example([2, 4, 6], gives=2),
