@@ -15,6 +15,7 @@ from service.ops.names import Names
 from service.ops.text import read_json, read_scalar
 
 MAX_TERMS = 64
+LONGEST_TEXT = 2**16  # to a body's limit on values a text is just one, so what it parses into needs its own bound
 
 _BY_NAME = Names((name, mode) for mode in MODES for name in (mode.name, mode.factory_name) if name)
 _BY_NUMBER: dict[object, Mode] = {mode.number: mode for mode in MODES}
@@ -68,6 +69,8 @@ def _inner(raw: object, field: str, terms: Iterator[int]) -> Condition:
 
 
 def _from_text(text: str) -> Any:
+    if len(text) > LONGEST_TEXT:
+        raise _invalid(f"A condition's text has at most {LONGEST_TEXT} characters, but this has {len(text)}.")
     if text.lstrip().startswith("{"):
         try:
             return read_json(text)

@@ -117,4 +117,4 @@ GREATEST = Extreme(np.maximum, np.greater, np.ndarray.argmax, least)
 LEAST_ABS = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest, absolute=True)
 GREATEST_ABS = Extreme(np.maximum, np.greater, np.ndarray.argmax, least, absolute=True)
 
-ON_NAN = "NaNs are skipped, unless there is nothing else or skipNan is false: then the result is NaN."
+ON_NAN = "NaNs are skipped, unless there is nothing else or skipNan is false: then the result is NaN. A zero is +0.0."

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from service.ops.arguments import Arguments
-from service.ops.dtypes import DTYPES, FLOAT64, Array, DType, is_float, name_of
+from service.ops.dtypes import DTYPES, FLOAT64, Array, DType, Shape, is_float, name_of
 from service.ops.errors import Refusal, either
-from service.ops.plan import Node, Selection, Spec, constant
+from service.ops.plan import Node, Selection, Spec, Whole, constant
 
 
 class Example:
@@ -79,8 +79,19 @@ class Op:
             raise Refusal("invalid_dtype", detail, "outputGradient.dtype")
         else:
             check_gradient_shape(g.shape, output.shape, rows_unknown=isinstance(output, Selection))
-        rule = self.gradient if is_float(output.dtype) and any(is_float(x.dtype) for x in inputs) else ZERO
-        return rule.plan(given, g, *inputs)
+        if is_float(output.dtype) and any(is_float(x.dtype) for x in inputs):
+            return self.gradient.plan(given, g, *inputs)
+        if isinstance(output, Selection) and g.shape:
+            return [_zeros_if_it_fits(x.spec, g.shape, output) for x in inputs]
+        return ZERO.plan(given, g, *inputs)
+
+
+def _zeros_if_it_fits(spec: Spec, g_shape: Shape, output: Selection) -> Node:
+    def zeros(rows: Array) -> Array:
+        check_gradient_shape(g_shape, (int(rows), *output.shape[1:]))
+        return np.zeros(spec.shape, spec.dtype)
+
+    return Whole(spec=spec, inputs=output.inputs[:1], function=zeros)
 
 
 def check_gradient_shape(given: Sequence[int], expected: Sequence[int], *, rows_unknown: bool = False) -> None:

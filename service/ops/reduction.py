@@ -19,7 +19,11 @@ from service.ops.plan import WIDE_SCRATCH, Node, Spec, State, Sweep, Whole, broa
 
 FoldRule: TypeAlias = Fold | Callable[[Any], Fold]  # a fold, or a function of the arguments that gives one
 
-_LIMITS = {least: "the dtype's least value (-inf for floats)", greatest: "the dtype's greatest value (inf for floats)"}
+_IN_WORDS = {
+    least: "its dtype's least value (-inf for floats)",
+    greatest: "its dtype's greatest value (inf for floats)",
+    np.nan: "NaN",
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def reduction(
             raise Refusal("empty_reduction", detail, "inputs[0].shape")
         return replace(sweep, empty=empty(dtype) if callable(empty) else empty)
 
-    edges = f"Where no element takes part, the result is {_LIMITS.get(empty) or str(empty).lower()}. {on_nan}"
+    edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
     return Op(
         name,
         summary,
@@ -73,7 +77,7 @@ def reduction(
         example,
         arguments,
         input_counts=(inputs,),
-        edges=edges.replace("is nan.", "is NaN.") + " Reducing an axis of length 0 is refused." * needs_elements,
+        edges=edges + " Reducing an axis of length 0 is refused." * needs_elements,
         **identity,
     )
 

@@ -45,8 +45,10 @@ def read_json(text: str | bytes | bytearray) -> Any:
         raise Refusal("malformed_body", "The JSON is nested too deeply to be a request.") from None
     except UnicodeDecodeError:
         raise Refusal("malformed_body", "This is not JSON text. For msgpack, say so in Content-Type.") from None
-    except ValueError as error:
+    except json.JSONDecodeError as error:
         raise Refusal("malformed_body", f"This is not valid JSON. {error}.") from None
+    except ValueError:  # Python's limit on the length of an integer
+        raise Refusal("malformed_body", "A number has too many digits for any dtype.") from None
 
 
 def read_scalar(text: str) -> bool | int | float | str:

@@ -76,12 +76,12 @@ def _take_gradient(g: Node, x: Node, offset: int = 0) -> list[Node]:
     return [_place(_like(g, x, _diagonal_shape(x, offset)), x.shape, offset)]
 
 
-def _matrix_diag(_: Arguments, x: Node) -> Node:
+def _matrix_diag(x: Node) -> Node:
     _need_rank(x, 1)
     return _place(x, (*x.shape, x.shape[-1]))
 
 
-def _set_diagonal(_: Arguments | None, x: Node, values: Node) -> Node:
+def _set_diagonal(x: Node, values: Node) -> Node:
     shared_dtype(x, values)
     if values.shape != (expected := _diagonal_shape(x)):
         detail = f"The diagonals of shape {list(x.shape)} have shape {list(expected)}, but got {list(values.shape)}."
@@ -91,7 +91,7 @@ def _set_diagonal(_: Arguments | None, x: Node, values: Node) -> Node:
 
 def _set_diagonal_gradient(_: Arguments, g: Node, x: Node, values: Node) -> list[Node]:
     g = _like(g, x, x.shape)
-    return [_set_diagonal(None, g, constant(0, values.spec)), _take(g)]
+    return [_set_diagonal(g, constant(0, values.spec)), _take(g)]
 
 
 def _band(given: BandArguments, x: Node) -> Node:
@@ -107,7 +107,7 @@ def _band(given: BandArguments, x: Node) -> Node:
     return replace(elementwise(np.asarray, x.dtype, x, cost=8), part=part)
 
 
-def _diag(_: Arguments | None, x: Node) -> Node:
+def _diag(x: Node) -> Node:
     is_vector = not x.shape or (len(x.shape) == 2 and 1 in x.shape)
     side, size = (x.spec.size,) if is_vector else x.shape, x.spec.size
     return _moved(
@@ -115,7 +115,7 @@ def _diag(_: Arguments | None, x: Node) -> Node:
     )
 
 
-def _diag_part(_: Arguments | None, x: Node) -> Node:
+def _diag_part(x: Node) -> Node:
     side = x.shape[: len(x.shape) // 2]
     if not side or x.shape != side * 2:
         detail = f"diag_part needs a shape that is one shape twice, as [2, 3, 2, 3] is, but got {list(x.shape)}."
@@ -130,8 +130,8 @@ def _diag_part(_: Arguments | None, x: Node) -> Node:
 
 
 def _diag_part_gradient(_: Arguments, g: Node, x: Node) -> list[Node]:
-    values = _like(g, x, _diag_part(None, x).shape)
-    return [_reshape(_diag(None, _reshape(values, (values.spec.size,))), x.shape)]
+    values = _like(g, x, _diag_part(x).shape)
+    return [_reshape(_diag(_reshape(values, (values.spec.size,))), x.shape)]
 
 
 _ON_THE_DIAGONAL = "The output's gradient on the diagonal, and 0 elsewhere."
@@ -159,8 +159,8 @@ MATRIX_DIAG = rearranging(
     "matrix_diag",
     "Diagonal matrices: [..., N] gives [..., N, N].",
     tensorflow_names=("MatrixDiag",),
-    build=_matrix_diag,
-    gradient=Gradient(_THE_DIAGONAL, lambda given, g, x: [_take(_like(g, x, _matrix_diag(given, x).shape))]),
+    build=lambda _, x: _matrix_diag(x),
+    gradient=Gradient(_THE_DIAGONAL, lambda _, g, x: [_take(_like(g, x, _matrix_diag(x).shape))]),
     example=Example([1, 2], gives=[[1, 0], [0, 2]]),
 )
 MATRIX_SET_DIAG = rearranging(
@@ -168,8 +168,11 @@ MATRIX_SET_DIAG = rearranging(
     "The first input, with its main diagonals replaced by the second.",
     tensorflow_names=("MatrixSetDiag",),
     input_counts=(2,),
-    build=_set_diagonal,
-    gradient=Gradient("Off the diagonal it goes to the first input, and on it to the second.", _set_diagonal_gradient),
+    build=lambda _, x, values: _set_diagonal(x, values),
+    gradient=Gradient(
+        "The output's gradient goes to the second input on the diagonal, and to the first elsewhere.",
+        _set_diagonal_gradient,
+    ),
     example=Example([[1, 2], [3, 4]], [8, 9], gives=[[8, 2], [3, 9]]),
 )
 MATRIX_BAND_PART = rearranging(
@@ -187,17 +190,15 @@ DIAG = rearranging(
     "diag",
     "A diagonal tensor: shape S gives S followed by S. A scalar, [1, N] and [N, 1] count as vectors.",
     tensorflow_names=("Diag",),
-    build=_diag,
-    gradient=Gradient(
-        _THE_DIAGONAL, lambda _, g, x: [_reshape(_diag_part(None, _like(g, x, _diag(None, x).shape)), x.shape)]
-    ),
+    build=lambda _, x: _diag(x),
+    gradient=Gradient(_THE_DIAGONAL, lambda _, g, x: [_reshape(_diag_part(_like(g, x, _diag(x).shape)), x.shape)]),
     example=Example([1, 2], gives=[[1, 0], [0, 2]]),
 )
 DIAG_PART = rearranging(
     "diag_part",
     "The inverse of diag: shape S followed by S gives S.",
     tensorflow_names=("DiagPart",),
-    build=_diag_part,
+    build=lambda _, x: _diag_part(x),
     gradient=Gradient(_ON_THE_DIAGONAL, _diag_part_gradient),
     example=Example([[1, 2], [3, 4]], gives=[1, 4]),
 )

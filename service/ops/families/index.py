@@ -19,7 +19,7 @@ extreme = partial(
     indexing,
     arguments=ExtremeArguments,
     needs_elements=True,
-    on_nan="NaNs are skipped; with skipNan false, the first NaN is the extreme.",
+    on_nan="NaNs take no part, unless skipNan is false: then the first NaN is the extreme.",
 )
 searching = partial(indexing, arguments=SearchArguments, on_nan="A NaN meets only is_nan, not_equals and not_finite.")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -28,7 +29,7 @@ from service.ops.plan import (
     pullback,
 )
 
-Mask = Callable[..., Array]  # from one block of each input
+Mask: TypeAlias = Callable[..., Array]  # from one block of each input
 
 
 class MaskArguments(Arguments):
@@ -58,7 +59,7 @@ def _compare(condition: Condition, inputs: Sequence[Node]) -> Mask:
         return _test(condition, inputs)
     shared_dtype(*inputs)
     if not isinstance(condition, Comparison):
-        detail = "A second input takes the place of the value, so the condition must be one mode, not and, or or not."
+        detail = "A second input takes the place of the value, so the condition must be a single mode."
         raise Refusal("invalid_condition", detail, "condition")
     return lambda x, y: condition.mode.holds(working(x), working(y), condition.eps)
 
@@ -175,7 +176,7 @@ MATCH_CONDITION_TRANSFORM = masking(
 )
 CAS = masking(
     "cas",
-    "Compare and set. One input: set where x meets the condition, else x. Two: y where y meets it, else x.",
+    "Compare and set. One input: the number set where x meets the condition, else x. Two: y where y meets it, else x.",
     input_counts=(1, 2),
     arguments=SetArguments,
     returns="the input's dtype",

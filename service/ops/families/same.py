@@ -118,7 +118,7 @@ ASUM = accumulating(
 )
 AMAX = extreme(
     "amax",
-    "The greatest absolute value. (NumPy's amax is our reduce_max.)",
+    "The greatest absolute value. NumPy's amax is reduce_max here.",
     op_num=5,
     returns=AS_MAGNITUDE,
     fold=GREATEST_ABS.value,
@@ -128,7 +128,7 @@ AMAX = extreme(
 )
 AMIN = extreme(
     "amin",
-    "The least absolute value. (NumPy's amin is our reduce_min.)",
+    "The least absolute value. NumPy's amin is reduce_min here.",
     op_num=6,
     returns=AS_MAGNITUDE,
     fold=LEAST_ABS.value,
