@@ -1,0 +1,139 @@
+"""Hypothesis strategies for valid calls of any op."""
+
+import math
+import random
+from functools import cache
+from typing import NamedTuple
+
+from hypothesis import settings
+from hypothesis import strategies as st
+
+from service.ops.registry import OPS
+from tests.ops.reference import Tensor
+from tests.ops.reference_numbers import DTYPES, FLOATS, INF, MODES, NAN, convert, limits
+from tests.ops.running import STORAGES
+
+REDUCTIONS = [op for op in OPS if "dimensions" in op.arguments.model_fields]
+
+SMALL_SHAPES = st.lists(st.sampled_from([3, 2, 1, 2, 3, 4, 5, 1, 3, 2, 4, 0]), max_size=4).map(tuple)
+# Between them, these reach each arrangement of a block, rows past 255 and the fast widening of float16.
+LARGE_SHAPES = [(4200,), (300, 3), (3, 300), (260, 64), (64, 66), (9, 8, 9), (2, 70, 5), (20, 3, 20), (3, 2, 2, 65)]
+TOLERANCES = st.sampled_from([1e-5, 0, 0.1, 0.5, 1, 1.5, 200, 2**63, 1e300, INF])
+
+
+class Case(NamedTuple):
+    inputs: list
+    arguments: dict
+
+
+def examples(percent):
+    """A share of the profile's examples, so that a larger profile deepens every law."""
+    return settings(max_examples=max(settings.default.max_examples * percent // 100, 2))
+
+
+def dtypes_of(op):
+    return [dtype.name for dtype in op.input_dtypes] or DTYPES
+
+
+@cache
+def edge_values(dtype):
+    least, greatest = limits(dtype)
+    values = [0, 1, -1, 2, least, greatest, least + 1, greatest - 1, greatest // 2 + 1, 2**53, 2**53 + 1]
+    if dtype in FLOATS:
+        bits, bottom, _ = FLOATS[dtype]
+        tiny = [2.0**bottom, 2.0 ** (bottom + 1 - bits), -(2.0 ** (bottom * 3 // 4))]
+        values = [NAN, INF, -INF, -0.0, NAN, 0.1, 0.5, 1e9, greatest**0.75, *tiny, *values]
+    return [convert(value, dtype) for value in values]
+
+
+@cache
+def elements(dtype):
+    if dtype in FLOATS:
+        ordinary = st.floats(-4, 4) | st.floats(width=64 if dtype == "float64" else 32)
+    else:
+        ordinary = st.integers(-4, 4) | st.integers(*limits(dtype))
+    return st.sampled_from(edge_values(dtype)) | ordinary.map(lambda value: convert(value, dtype))
+
+
+@st.composite
+def fillers(draw, dtype):
+    """A few drawn values, which make ties, spread at a drawn density among ordinary ones."""
+    drawn = draw(st.lists(elements(dtype), min_size=1, max_size=4))
+    rng = random.Random(draw(st.integers(0, 2**16)))
+    density, low = rng.choice([1, 1, 0.5, 0.1, 0.003]), rng.choice([-1, 0])
+    scale = rng.choice([1, 4]) if dtype in FLOATS else 2 if dtype == "bool" else rng.choice([4, 100])
+    ordinary = [convert(rng.uniform(low, 1) * scale // 2**-30 * 2**-30, dtype) for _ in range(24)]
+    return lambda count: [rng.choice(drawn if rng.random() < density else ordinary) for _ in range(count)]
+
+
+def comparisons(values):
+    awkward = st.sampled_from([0, 1.5, -1, -0.5, 0.1, 1e-60, 1e60, 2**53 + 1, 2**64, -(2**63) - 1, INF, -INF])
+    present = [value for value in values[:8] if value == value]
+    value = st.sampled_from(present) | awkward if present else awkward
+    fields = st.tuples(st.sampled_from(list(MODES)), value, TOLERANCES)
+    return fields.map(lambda f: {"mode": f[0], "value": f[1]} | ({"eps": f[2]} if "epsilon" in f[0] else {}))
+
+
+@st.composite
+def conditions(draw, values, depth=2):
+    word = draw(st.sampled_from([None, None, None, None, "not", "and", "or"])) if depth else None
+    if word is None:
+        return draw(comparisons(values))
+    term = conditions(values, depth - 1)
+    return {word: draw(term if word == "not" else st.lists(term, min_size=1, max_size=3))}
+
+
+@st.composite
+def _broadcasting(draw, shape):
+    if draw(st.integers(0, 2)) < 2:
+        return shape
+    return tuple(size if draw(st.booleans()) else 1 for size in shape[draw(st.integers(0, len(shape))) :])
+
+
+def _input_shapes(draw, op, shape):
+    if op.family != "diagonal":
+        count = draw(st.sampled_from(op.input_counts))
+        return [draw(_broadcasting(shape)) if count > 1 else shape for _ in range(count)]
+    if op.name in ("diag", "diag_part"):
+        side = tuple(min(size, 6) for size in shape[:2])
+        return [side if op.name == "diag" else (side or (2,)) * 2]
+    if op.name == "matrix_diag":
+        return [(*shape[:-1], min(shape[-1], 5)) if shape else (2,)]
+    shape = (2, 3)[len(shape) :] + shape
+    return [shape, (*shape[:-2], min(shape[-2:]))][: op.input_counts[0]]
+
+
+@st.composite
+def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers):
+    input_shapes = _input_shapes(draw, op, draw(shapes))
+    fill = draw(filling(dtype))
+    inputs = [Tensor(dtype, shape, fill(math.prod(shape))) for shape in input_shapes]
+    if len(inputs) == 3:
+        own = draw(st.sampled_from(DTYPES))
+        inputs[0] = Tensor(own, inputs[0].shape, draw(filling(own))(len(inputs[0].values)))
+
+    rank = max([1, *map(len, input_shapes)])
+    values = inputs[-1].values if inputs else []
+    one_mode = len(inputs) == 2 and op.name in ("choose", "match_condition_transform")
+    bounds = st.integers(-4, 4) | st.sampled_from([2**31, 2**63, -(2**70)])
+    strategies = {
+        "dimensions": lambda: st.lists(st.integers(-rank, rank - 1), max_size=3),
+        "condition": lambda: conditions(values, 0 if one_mode else 2),
+        "eps": lambda: TOLERANCES,
+        "datatype": lambda: st.sampled_from(DTYPES) if inputs else st.just(dtype),
+        "min_or_max": lambda: st.sampled_from([0, 1, "min", "max"]),
+        "set": lambda: st.just(fill(1)[0]),
+        **dict.fromkeys(["keep_dims", "skip_nan", "bias_corrected"], st.booleans),
+        **dict.fromkeys(["offset", "min_lower", "max_upper"], lambda: bounds),
+    }
+
+    def is_given(name, field):
+        if name == "set":
+            return len(inputs) == 1
+        return field.is_required() or name == "dimensions" or draw(st.booleans())
+
+    fields = op.arguments.model_fields.items()
+    return Case(inputs, {name: draw(strategies[name]()) for name, field in fields if is_given(name, field)})
+
+
+STORAGE_LISTS = st.lists(st.sampled_from(STORAGES), min_size=4, max_size=4)

@@ -1,0 +1,305 @@
+"""Every op as a scalar loop over Python numbers. Nothing here comes from the service or from NumPy."""
+
+import itertools
+import math
+import operator
+from typing import NamedTuple
+
+from tests.ops import reference_arithmetic as precise
+from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, limits, nearest, predicate, wrap
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    shape: tuple
+    values: list  # in C order; a result of float arithmetic holds precise.Near
+
+    def cells(self):
+        return dict(zip(places(self.shape), self.values, strict=True))
+
+
+class RefusedError(Exception):
+    """The service must answer 422."""
+
+
+def places(shape):
+    return itertools.product(*map(range, shape))
+
+
+def tabulate(dtype, shape, value_at):
+    return Tensor(dtype, tuple(shape), [value_at(*place) for place in places(shape)])
+
+
+def broadcast(*tensors):
+    rank = max(len(x.shape) for x in tensors)
+    padded = [(1,) * (rank - len(x.shape)) + x.shape for x in tensors]
+    shape = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True))
+
+    def stretched(x, own):
+        cells = x._replace(shape=own).cells()
+        return tabulate(x.dtype, shape, lambda *place: cells[tuple(map(operator.mod, place, own))])
+
+    return [x if x.shape == shape else stretched(x, own) for x, own in zip(tensors, padded, strict=True)]
+
+
+def reduced_axes(shape, dimensions):
+    return sorted({axis % len(shape) for axis in dimensions}) if dimensions and shape else range(len(shape))
+
+
+def over_axes(x, dtype, reduce, dimensions=(), keep_dims=False):
+    axes = reduced_axes(x.shape, dimensions)
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    groups = {place: [] for place in places([x.shape[axis] for axis in kept])}
+    for place, value in x.cells().items():
+        groups[tuple(place[axis] for axis in kept)].append(value)
+    shape = tuple(size if axis in kept else 1 for axis, size in enumerate(x.shape) if keep_dims or axis in kept)
+    return Tensor(dtype, shape, [reduce(group) for group in groups.values()])
+
+
+def float_of(dtype):
+    return "float32" if dtype in FLOATS and dtype != "float64" else "float64"
+
+
+def sum_of(dtype):
+    return float_of(dtype) if dtype in FLOATS else "uint64" if dtype.startswith("uint") else "int64"
+
+
+def size_of(dtype):
+    return f"u{dtype}" if dtype.startswith("int") else dtype
+
+
+def add_up(terms, dtype):
+    return precise.total(terms) if dtype in FLOATS else wrap(sum(terms), dtype)
+
+
+def multiply_up(factors, dtype):
+    return precise.product(factors) if dtype in FLOATS else wrap(math.prod(factors), dtype)
+
+
+def reduction(returns, reduce):
+    """`reduce` takes the elements that take part, and the result's dtype."""
+
+    def run(x, condition=None, skip_nan=False, **axes):
+        dtype, meets = returns if isinstance(returns, str) else returns(x.dtype), predicate(condition, x.dtype)
+
+        def of(group):
+            return reduce([v for v in group if meets(v) and not (skip_nan and is_nan(v))], dtype)
+
+        return over_axes(x, dtype, of, **axes)
+
+    return run
+
+
+def floating(reduce):
+    return reduction(float_of, lambda xs, _: reduce(xs))
+
+
+def question(returns, answer):
+    def run(x, condition=None, **axes):
+        meets = predicate(condition or {"mode": "not_equals"}, x.dtype)
+        return over_axes(x, returns, lambda group: int(answer([meets(v) for v in group])), **axes)
+
+    return run
+
+
+def hits(answers):
+    return [position for position, answer in enumerate(answers) if answer]
+
+
+def extreme(pick, key=operator.pos, returns=str):
+    def run(x, skip_nan=True, **arguments):
+        def of(xs, dtype):
+            numbers = [key(v) for v in xs if not is_nan(v)]
+            if len(numbers) < len(xs) and not (skip_nan and numbers):
+                return NAN
+            least, greatest = (-INF, INF) if dtype in FLOATS else limits(dtype)
+            best = pick(numbers, default=greatest if pick is min else 0 if key is abs else least)
+            return convert(best + 0, dtype)  # adding 0 makes a zero positive
+
+        return reduction(returns, of)(x, **arguments)
+
+    return run
+
+
+def position(pick, key=operator.pos):
+    def run(x, condition=None, skip_nan=True, dimensions=(), keep_dims=False):
+        if any(x.shape[axis] == 0 for axis in reduced_axes(x.shape, dimensions)):
+            raise RefusedError
+        meets = predicate(condition, x.dtype)
+
+        def of(group):
+            taking_part = hits(map(meets, group))
+            nans = [i for i in taking_part if is_nan(group[i])]
+            if nans and not skip_nan:
+                return nans[0]
+            return pick((i for i in taking_part if not is_nan(group[i])), key=lambda i: key(group[i]), default=-1)
+
+        return over_axes(x, "int64", of, dimensions, keep_dims)
+
+    return run
+
+
+def statistic(finish):
+    def run(x, bias_corrected=True, **arguments):
+        return floating(lambda xs: precise.spread(xs, bias_corrected, finish))(x, **arguments)
+
+    return run
+
+
+def pair(reduce, returns=float_of):
+    def run(x, y, **axes):
+        x, y = broadcast(x, y)
+        dtype, both = returns(x.dtype), x._replace(values=list(zip(x.values, y.values, strict=True)))
+        return over_axes(both, dtype, lambda group: reduce([a for a, _ in group], [b for _, b in group], dtype), **axes)
+
+    return run
+
+
+def jaccard(xs, ys, _):
+    if any(map(is_nan, xs + ys)):
+        return NAN
+    above, below = precise.total(map(min, xs, ys)), precise.total(map(max, xs, ys))
+    if all(map(is_finite, xs + ys)) and not (is_finite(above.value) and is_finite(below.value)):
+        return precise.Near(NAN, INF)
+    return precise.one_minus(precise.divided(above, below))
+
+
+def equals_with_eps(x, y, eps=1e-5, **axes):
+    count = pair(lambda xs, ys, _: sum(map(precise.apart, xs, ys, itertools.repeat(eps))), lambda _: "int64")
+    return count(x, y, **axes)
+
+
+def each(dtype, function, *tensors):
+    tensors = broadcast(*tensors)
+    return Tensor(dtype, tensors[0].shape, list(map(function, *(x.values for x in tensors))))
+
+
+def mask(x, *c, condition):
+    meets = predicate(condition, x.dtype)
+    return each("bool", lambda *values: int(meets(*values)), x, *c)
+
+
+def cas(x, y=None, *, condition, set=None):
+    if y is None:
+        return where(mask(x, condition=condition), Tensor(x.dtype, (), [convert(set, x.dtype)]), x)
+    return where(mask(y, condition=condition), y, x)
+
+
+def choose(x, *c, condition):
+    chosen, x = broadcast(mask(x, *c, condition=condition), x)
+    values = list(itertools.compress(x.values, chosen.values))
+    return Tensor(x.dtype, (len(values),), values)
+
+
+def where(test, x=None, y=None):
+    if x is not None:
+        return each(x.dtype, lambda t, a, b: a if t != 0 else b, test, x, y)
+    found = [place for place, value in test.cells().items() if value != 0]
+    return Tensor("int64", (len(found), len(test.shape)), [index for place in found for index in place])
+
+
+def diagonal(x, offset=0):
+    *batch, rows, columns = x.shape
+    cells, path = x.cells(), [(row, row + offset) for row in range(rows) if 0 <= row + offset < columns]
+    return tabulate(x.dtype, (*batch, len(path)), lambda *at: cells[at[:-1] + path[at[-1]]])
+
+
+def matrix_diag(x):
+    cells = x.cells()
+    return tabulate(x.dtype, (*x.shape, x.shape[-1]), lambda *at: cells[at[:-1]] if at[-1] == at[-2] else 0)
+
+
+def matrix_set_diag(x, new):
+    cells, given = x.cells(), new.cells()
+    return tabulate(x.dtype, x.shape, lambda *at: given[at[:-1]] if at[-1] == at[-2] else cells[at])
+
+
+def matrix_band_part(x, min_lower, max_upper):
+    def kept(row, column):
+        return (min_lower < 0 or row - column <= min_lower) and (max_upper < 0 or column - row <= max_upper)
+
+    return x._replace(values=[value if kept(*at[-2:]) else 0 for at, value in x.cells().items()])
+
+
+def diag(x):
+    if not x.shape or (len(x.shape) == 2 and 1 in x.shape):
+        x = x._replace(shape=(len(x.values),))
+    cells, rank = x.cells(), len(x.shape)
+    return tabulate(x.dtype, x.shape * 2, lambda *at: cells[at[:rank]] if at[:rank] == at[rank:] else 0)
+
+
+def diag_part(x):
+    cells = x.cells()
+    return tabulate(x.dtype, x.shape[: len(x.shape) // 2], lambda *at: cells[at * 2])
+
+
+def min_max_datatype(datatype, min_or_max):
+    return Tensor(datatype, (), [limits(datatype)[min_or_max in (1, "max")]])
+
+
+def arithmetic(combine):
+    # float64 has more than twice the bits of the narrower floats, so rounding twice is the same as rounding once.
+    return lambda x, y: each(x.dtype, lambda a, b: nearest(combine(a, b), x.dtype), x, y)
+
+
+REFERENCE = {
+    "countNonZero": reduction("int64", lambda xs, _: sum(x != 0 for x in xs)),
+    "countZero": reduction("int64", lambda xs, _: sum(x == 0 for x in xs)),
+    "match_condition": question("int64", sum),
+    "imin": position(min),
+    "imax": position(max),
+    "iamin": position(min, abs),
+    "iamax": position(max, abs),
+    "first_index": question("int64", lambda answers: min(hits(answers), default=-1)),
+    "last_index": question("int64", lambda answers: max(hits(answers), default=-1)),
+    "any": question("bool", any),
+    "all": question("bool", all),
+    "hasnan": reduction("bool", lambda xs, _: int(any(map(is_nan, xs)))),
+    "hasinf": reduction("bool", lambda xs, _: int(INF in map(abs, xs))),
+    "reduce_sum": reduction(sum_of, add_up),
+    "reduce_prod": reduction(sum_of, multiply_up),
+    "reduce_max": extreme(max),
+    "reduce_min": extreme(min),
+    "asum": reduction(sum_of, lambda xs, dtype: add_up(map(abs, xs), dtype)),
+    "amax": extreme(max, abs, size_of),
+    "amin": extreme(min, abs, size_of),
+    "reduce_mean": floating(precise.mean),
+    "amean": floating(lambda xs: precise.mean(map(abs, xs))),
+    "reduce_norm1": floating(lambda xs: precise.total(map(abs, xs))),
+    "reduce_norm2": floating(precise.norm),
+    "reduce_normmax": extreme(max, abs, float_of),
+    "reduce_sqnorm": floating(lambda xs: precise.total(map(precise.times, xs, xs))),
+    "entropy": floating(precise.entropy),
+    "shannonentropy": floating(lambda xs: precise.entropy(xs, math.log2)),
+    "logentropy": floating(lambda xs: precise.logarithm(precise.entropy(xs))),
+    "reduce_logsumexp": floating(precise.logsumexp),
+    "var": statistic(precise.real),
+    "std": statistic(precise.root),
+    "manhattan": pair(lambda xs, ys, _: precise.total(map(precise.distance, xs, ys))),
+    "euclidean": pair(lambda xs, ys, _: precise.norm(map(precise.distance, xs, ys))),
+    "cosinesimilarity": pair(lambda xs, ys, _: precise.cosine(xs, ys)),
+    "cosinedistance": pair(lambda xs, ys, _: precise.one_minus(precise.cosine(xs, ys))),
+    "dot": pair(lambda xs, ys, dtype: add_up(map(precise.times, xs, ys), dtype), sum_of),
+    "jaccarddistance": pair(jaccard),
+    "hammingdistance": pair(lambda xs, ys, _: precise.mean(map(int, map(operator.ne, xs, ys)))),
+    "equals_with_eps": equals_with_eps,
+    "match_condition_transform": mask,
+    "cas": cas,
+    "car": lambda x, y, condition: where(mask(x, condition=condition), y, x),
+    "choose": choose,
+    "where": where,
+    "matrix_diag_part": diagonal,
+    "diagonal": diagonal,
+    "matrix_diag": matrix_diag,
+    "matrix_set_diag": matrix_set_diag,
+    "matrix_band_part": matrix_band_part,
+    "diag": diag,
+    "diag_part": diag_part,
+    "trace": lambda x: reduction(sum_of, add_up)(diagonal(x), dimensions=[-1]),
+    "min_max_datatype": min_max_datatype,
+    "cast": lambda x, datatype: each(datatype, lambda value: convert(value, datatype), x),
+    "add": arithmetic(operator.add),
+    "subtract": arithmetic(operator.sub),
+    "multiply": arithmetic(operator.mul),
+    "divide": arithmetic(precise.quotient),
+}

@@ -1,0 +1,77 @@
+"""Admission trusts a schedule's `peak_bytes`, so no job may allocate more."""
+
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from service.engine.jobs import gradient_job, op_job
+from service.engine.tiling import Tuning
+from service.ops.registry import OPS
+from tests.ops.cases import REDUCTIONS, dtypes_of
+from tests.ops.running import engine_for, given_to, store
+
+# The usual proportions at an eighth of the size, so that a small tensor is several blocks.
+TUNING = Tuning(block_scratch=6 * 2**17, block_results=2**12, span=2**19, span_state=2**18)
+SLACK = 96 * 2**10  # NumPy's casting buffer, and Python's own objects
+REQUIRED = {"condition": "greater_than:0", "min_lower": 1, "max_upper": 2, "datatype": "bfloat16", "min_or_max": 0}
+NESTED = {"or": ["is_nan", {"and": ["epsilon_not_equals:1", {"not": "abs_less_than:0.1"}]}]}
+
+
+def tensor(dtype, shape):
+    pattern, size = np.array([3, 0, 1, 2, np.nan if "float" in dtype else 1, 1, 1], dtype), math.prod(shape)
+    return np.tile(pattern, size // len(pattern) + 1)[:size].reshape(shape)
+
+
+def call(op, dtype, shape, storage, **wanted):
+    count, fields = op.input_counts[-1], op.arguments.model_fields
+    shapes = {"diag": [(400,)], "matrix_diag": [(2000, 8)], "diag_part": [(400, 400)]}.get(op.name, [shape] * count)
+    if op.name == "matrix_set_diag":
+        shapes[1] = (min(shape),)
+    arguments = {name: REQUIRED[name] for name, field in fields.items() if field.is_required()}
+    arguments |= {name: value for name, value in wanted.items() if name in fields}
+    if count == 2 and op.family == "mask":
+        arguments["condition"] = "epsilon_equals"
+    return given_to(op, arguments), [store(tensor(dtype, shape), storage) for shape in shapes]
+
+
+def allocated_and_promised(job):
+    with engine_for(TUNING) as (engine, run):
+        schedule = engine.schedule(job)
+        tracemalloc.start()
+        try:
+            results = run(job)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    reserved_later = sum(x.nbytes for x in results) - schedule.output_bytes  # a selection's rows
+    return peak, schedule.peak_bytes + reserved_later
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    ("dtype", "shape", "storage", "arguments"),
+    [
+        ("float64", (300, 400), "unaligned F", {"dimensions": [1], "skip_nan": True}),
+        ("float64", (2, 40_000), "C", {"dimensions": [0], "condition": NESTED}),
+        ("float16", (30_000, 4), "big-endian", {"dimensions": [0], "condition": "abs_less_than:3"}),
+        ("float32", (40_000, 3), "C", {"dimensions": [1]}),
+        ("int8", (4000, 100), "F", {"condition": "abs_less_than:3"}),
+        ("bool", (4000, 100), "C", {"dimensions": [0]}),
+        ("int64", (300, 400), "unaligned", {}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_job_allocates_no_more_than_its_schedule_says(op, dtype, shape, storage, arguments):
+    given, inputs = call(op, dtype if dtype in dtypes_of(op) else "bfloat16", shape, storage, **arguments)
+    for job in op_job(op, given, inputs), gradient_job(op, given, inputs, None):
+        allocated, promised = allocated_and_promised(job)
+        assert allocated <= promised + SLACK
+
+
+@pytest.mark.parametrize("op", REDUCTIONS, ids=lambda op: op.name)
+def test_a_reduction_makes_nothing_as_large_as_a_mask_of_its_input(op):
+    given, inputs = call(op, "float32", (1500, 1400), "C", dimensions=[0], condition="less_than:3")
+    allocated, _ = allocated_and_promised(op_job(op, given, inputs))
+    assert allocated < inputs[0].size // 2
