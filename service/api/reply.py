@@ -1,5 +1,6 @@
 """A response made of pieces, sent in slices so that the client's pace holds the server back."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 
 from starlette.responses import Response
@@ -27,6 +28,7 @@ class Reply(Response):
             return
         for body in self._slices():
             await send({"type": "http.response.body", "body": body, "more_body": True})
+            await asyncio.sleep(0)  # a client that reads as fast as we write would never make us wait
         await send({"type": "http.response.body"})
 
     def _slices(self) -> Iterator[bytes]:

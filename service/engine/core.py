@@ -1,6 +1,7 @@
 """The engine: admit a job as a whole, then run its stages in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from service.engine.memory import Memory
 from service.engine.pool import Pool
 from service.engine.schedule import Schedule, Stage, cached_schedule, make_schedule
 from service.engine.sources import Region, Source, Stream, grain_of, read_region, shape_of
+from service.engine.stage_sizes import Resources
 from service.engine.stages import Gathering, Pass, Totals, run_empty, run_whole
 from service.engine.ticket import Ticket
 from service.engine.tiling import Tiling, Tuning
@@ -16,31 +18,44 @@ from service.limits import check_output
 from service.ops.dtypes import Array
 from service.ops.plan import Input, Node, Selection, Spec, Sweep, Whole
 from service.settings import Settings
+from service.sizes import MIB
 
 if TYPE_CHECKING:
     from service.engine.cluster import Cluster
 
 
+ROOMY = 128 * MIB  # the least memory that the usual sizes suit
+
+
+def _tuning_within(memory: int) -> Tuning:
+    """A small budget gets small spans and blocks, and not a 413."""
+    usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
+    sizes = ("block_scratch", "block_results", "span_state", "stream_span", "disk_span")
+    return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
+
+
 class Engine:
     def __init__(self, settings: Settings, tuning: Tuning | None = None, cluster: "Cluster | None" = None) -> None:
         self.settings = settings
-        self.tuning = tuning or Tuning()
+        self.tuning = tuning or _tuning_within(settings.memory_each)
         self.cluster = cluster
         self.memory = Memory(settings.memory_each)
         self.pool = Pool(settings.threads_each, settings.max_queue)
+        self._resources = Resources(self.tuning, self.pool.threads, self.memory.capacity // 4)
 
     def ticket(self) -> Ticket:
         return Ticket(self.memory, self.pool, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
         make = cached_schedule if job.recurs else make_schedule
-        schedule = make(job.outputs, tuple(map(grain_of, job.tensors)), self.tuning, self.pool.threads)
+        schedule = make(job.outputs, tuple(map(grain_of, job.tensors)), self._resources)
         check_output(schedule.output_bytes, self.settings.max_output)
         return schedule
 
     async def run(self, job: Job, schedule: Schedule, ticket: Ticket) -> list[Array]:
         """The results stay reserved until the ticket closes."""
-        await ticket.reserve(schedule.peak_bytes)
+        # A stream's memory is held at its client's pace, as a body's is.
+        await ticket.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         inline = ticket.is_light(schedule.visits) and not schedule.on_disk
         run = _Run(self, ticket, inline, schedule.output_bytes)
         values: dict[Node, Any] = {}
@@ -72,7 +87,7 @@ class _Run:
             return await self._ticket.run(partial(run_whole, first, operands), inline=self._inline)
         assert spans is not None
         if isinstance(first, Selection):
-            return await self._select(first, spans, int(operands[0]), operands[1:])
+            return await self._select(first, stage, int(operands[0]), operands[1:])
 
         sweeps: Sequence[Sweep] = stage.nodes  # type: ignore[assignment]
         work = Pass(sweeps, operands, self._engine.tuning)
@@ -87,18 +102,21 @@ class _Run:
         elif cluster and cluster.takes(work):
             await cluster.fold(work, stage, totals, self._ticket)
         else:
-            return await self._spans(spans, partial(work.fold, check=self._ticket.check), totals)
+            return await self._spans(stage, partial(work.fold, check=self._ticket.check), totals)
         return await self._ticket.run(totals.results, inline=self._inline)
 
-    async def _spans(self, spans: Tiling, work: Callable[[Region], Any], into: Totals | Gathering) -> list[Array]:
-        def in_turn(these: Iterable[Region]) -> list[Array]:
-            for span in these:
+    async def _spans(self, stage: Stage, work: Callable[[Region], Any], into: Totals | Gathering) -> list[Array]:
+        spans = stage.spans
+        assert spans is not None
+
+        def in_turn() -> list[Array]:
+            for span in spans:
                 into.add(span, work(span))
             return into.results()
 
         if self._inline or spans.count <= 1:
-            return await self._ticket.run(partial(in_turn, spans), inline=self._inline)
-        await self._ticket.run_in_order(spans, work, into.add)
+            return await self._ticket.run(in_turn, inline=self._inline)
+        await self._ticket.run_in_order(spans, work, into.add, stage.lanes)
         return await self._ticket.run(into.results, inline=False)
 
     async def _stream(self, stream: Stream, work: Pass, spans: Tiling, totals: Totals) -> None:
@@ -110,10 +128,10 @@ class _Run:
             await self._ticket.run(partial(fold, await stream.read(shape_of(span)), span), inline=self._inline)
         await stream.finish()
 
-    async def _select(self, node: Selection, spans: Tiling, rows: int, operands: list[Any]) -> list[Array]:
+    async def _select(self, node: Selection, stage: Stage, rows: int, operands: list[Any]) -> list[Array]:
         nbytes = Spec(node.dtype, (rows, *node.shape[1:])).nbytes
         self._output_bytes += nbytes
         check_output(self._output_bytes, self._engine.settings.max_output)
         await self._ticket.reserve(nbytes)
         gathering = Gathering(node, operands, rows)
-        return await self._spans(spans, gathering.pick, gathering)
+        return await self._spans(stage, gathering.pick, gathering)

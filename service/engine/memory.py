@@ -51,7 +51,7 @@ class Memory:
         advice = "Send less at a time, or raise the setting."
         if is_body:
             setting = f"the share of one body in --memory ({show_size(self.capacity)} for each process)"
-            check_size("The body takes", holding.body + nbytes, self._lone_body, setting, "exceeds_memory", advice)
+            check_size("The body needs", holding.body + nbytes, self._lone_body, setting, "exceeds_memory", advice)
         setting = "--memory for each process"
         check_size("The request needs", holding.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
 

@@ -28,6 +28,10 @@ class Pool:
         return min(len(self._pending), self.threads)
 
     @property
+    def is_busy(self) -> bool:
+        return len(self._pending) >= self.threads
+
+    @property
     def queued(self) -> int:
         return max(len(self._pending) - self.threads, 0)
 

@@ -70,7 +70,7 @@ class Ticket:
             await self._queue(self._memory.take(self._holding, nbytes, is_body))
 
     def release(self, nbytes: int) -> None:
-        self._memory.give(self._holding, nbytes, 0)
+        self._memory.give(self._holding, nbytes, max(self._holding.body - (self._holding.total - nbytes), 0))
 
     # Work
 
@@ -89,7 +89,7 @@ class Ticket:
             return await self._outcome(self._submit(task))
 
     async def run_in_order(
-        self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None]
+        self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
     ) -> None:
         """`work` on idle threads at once, and `keep` in the items' order, so that timing cannot change a result.
 
@@ -105,7 +105,7 @@ class Ticket:
         async with self._place():
             running: deque[Future[None]] = deque()
             for item in items:
-                while running and (self._pool.busy == self._pool.threads or running[0].done()):
+                while len(running) == lanes or (running and (self._pool.is_busy or running[0].done())):
                     await self._outcome(running.popleft())
                 running.append(self._submit(partial(task, item, running[-1] if running else None)))
             while running:

@@ -55,7 +55,7 @@ def test_one_request_uses_idle_threads_and_keeps_its_order():
         assert second_is_done.wait(20) if item == 0 else not second_is_done.set()
 
     with_engine(
-        lambda engine: engine.ticket().run_in_order(range(9), work, lambda item, _: kept.append(item)), threads=2
+        lambda engine: engine.ticket().run_in_order(range(9), work, lambda item, _: kept.append(item), 2), threads=2
     )
     assert kept == list(range(9))
 

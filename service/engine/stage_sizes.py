@@ -1,0 +1,114 @@
+"""Cut one stage into spans, and work out the memory and the work that it needs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from service.engine.sources import Grain
+from service.engine.tiling import Tiling, Tuning, results_in, tile_shape
+from service.ops.dtypes import Shape
+from service.ops.plan import WIDE_SCRATCH, Node, Selection, Sweep, Whole
+
+VISITS_TO_START = 40_000  # Python's own time for one node, however small
+
+
+class Resources(NamedTuple):
+    tuning: Tuning
+    threads: int
+    scratch: int  # bytes past which a stage uses fewer threads
+
+    def lanes(self, spans: Tiling, bytes_each: int) -> int:
+        return max(min(self.threads, spans.count, self.scratch // bytes_each), 1)
+
+
+class Operand(NamedTuple):
+    node: Node
+    grain: Grain
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One node, or several reductions that share one pass over their inputs."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Node, ...]
+    visits: int
+    scratch: int  # bytes, for all its lanes
+    spans: Tiling | None = None
+    lanes: int = 1  # spans that may be in work at once
+    span_state: int = 0  # bytes
+
+
+def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: Resources) -> Stage:
+    first, inputs, tuning = nodes[0], tuple(x.node for x in operands), resources.tuning
+    if isinstance(first, Whole):
+        # A result that is a view, or holds stray bool bytes, is copied once.
+        return Stage(nodes, inputs, VISITS_TO_START + 8 * first.spec.size, first.spec.nbytes + first.scratch_bytes)
+    if isinstance(first, Selection):
+        row_bytes = WIDE_SCRATCH + 24 * len(first.domain)
+        size = tuning.block_size(row_bytes)
+        spans = Tiling(first.domain, tile_shape(first.domain, (), False, size, size, None))
+        each = math.prod(spans.tile) * row_bytes + _reading_bytes(spans, operands, tuning)
+        lanes = resources.lanes(spans, each)
+        return Stage(nodes, inputs, VISITS_TO_START + first.cost * math.prod(first.domain), each * lanes, spans, lanes)
+
+    sweeps = [node for node in nodes if isinstance(node, Sweep)]
+    spans = _spans(sweeps, operands, tuning)
+    span_state = _state_bytes(sweeps, spans.tile)
+    each = max(_block_bytes(sweep, spans.tile, tuning) for sweep in sweeps)
+    each += 4 * span_state + _reading_bytes(spans, operands, tuning)
+    lanes = 1 if any(x.grain.sequential for x in operands) else resources.lanes(spans, each)
+    unfinished = sum(sweep.spec.size * sweep.state_bytes for sweep in sweeps if spans.splits(sweep.axes))
+    visits = sum(
+        VISITS_TO_START + sweep.cost * math.prod(sweep.domain) + sweep.state_bytes * sweep.spec.size // 4
+        for sweep in sweeps
+    )
+    return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state)
+
+
+def _spans(sweeps: list[Sweep], operands: Sequence[Operand], tuning: Tuning) -> Tiling:
+    """Spans follow the grain of the input that is dearest to read."""
+    domain, axes = sweeps[0].domain, sweeps[0].axes
+    full = [x for x in operands if x.node.shape == domain]
+    lead, grain = max(full, key=lambda x: x.grain.chunk_bytes, default=Operand(operands[0].node, Grain()))
+    size = max(min(tuning.span, tuning.span_visits // max(sweep.cost for sweep in sweeps)), 1)
+    run: int | None = tuning.memory_run
+    if grain.sequential:
+        size, run = min(size, max(tuning.stream_span // lead.dtype.itemsize, 1)), None
+    elif grain.on_disk:
+        size = min(size, math.prod(grain.chunk or ()) * max(tuning.disk_span // grain.chunk_bytes, 1))
+        run = tuning.disk_run
+    size = max(size // max(len(sweeps) // 4, 1), 1)  # so that a turn on a thread stays short
+    if any(sweep.axes != axes for sweep in sweeps):
+        axes = tuple(range(len(domain)))  # no direction suits them all, so take the one that reads best
+
+    results = max(tuning.span_state // sum(sweep.state_bytes for sweep in sweeps), 1)
+    while True:
+        tile = tile_shape(domain, axes, grain.fortran, size, results, run, grain.chunk)
+        if size == 1 or _state_bytes(sweeps, tile) <= tuning.span_state:
+            return Tiling(domain, tile, grain.fortran, grain.phase)
+        size //= 2
+
+
+def _state_bytes(sweeps: list[Sweep], span: Shape) -> int:
+    return sum(results_in(span, sweep.axes) * sweep.state_bytes for sweep in sweeps)
+
+
+def _block_bytes(sweep: Sweep, span: Shape, tuning: Tuning) -> int:
+    size = min(tuning.block_size(sweep.scratch_per_element), math.prod(span))
+    results = min(results_in(span, sweep.axes), tuning.block_results)
+    return size * sweep.scratch_per_element + results * (4 * sweep.state_bytes + 32)
+
+
+def _reading_bytes(spans: Tiling, operands: Sequence[Operand], tuning: Tuning) -> int:
+    """One span of each input that is not in memory, and the chunks that are decoded to fill it."""
+    total = 0
+    for x, grain in operands:
+        if not grain.loaded:
+            size = min(math.prod(spans.tile), x.spec.size)
+            total += size * x.dtype.itemsize * (2 if grain.sequential else 1)
+            if grain.on_disk:
+                chunks = -(-size // math.prod(grain.chunk or ()))
+                total += 2 * max(min(chunks * grain.chunk_bytes, tuning.disk_span), grain.chunk_bytes)
+    return total
