@@ -23,6 +23,10 @@ BYTES: Schema = {"type": "string", "format": "binary"}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
 
 
+class NoQuery(Model):
+    pass
+
+
 class Page(Model):
     after: str = Field("", description="List only the names after this one: the `next` of the page before.")
     prefix: str = Field("", description="List only the names that start with this.")

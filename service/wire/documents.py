@@ -15,7 +15,8 @@ from service.wire.formats import Format
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 
-BYTES_PER_VALUE = 256  # an empty dict in a list of pairs, at worst
+BYTES_PER_VALUE = 120  # a number, and its copies on the way into an array
+BYTES_PER_NODE = 160  # more, for a container or a map's key
 VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
 VIEW_FROM = 4096  # a bin of this size stays where it is in the body
 
@@ -44,13 +45,16 @@ def decode(body: Buffer, format: Format, found: Survey) -> Any:
 
 def _survey_json(body: Buffer, max_values: int) -> Survey:
     """A container's first value follows its bracket, and each other one a comma."""
-    values = 1
+    values, nodes = 1, 0
     for piece in _pieces(body):
-        values += piece.count(b",") + piece.count(b"[") + piece.count(b"{")
+        containers = piece.count(b"[") + piece.count(b"{")
+        values += containers + piece.count(b",")
+        nodes += containers + piece.count(b":")
         if values > max_values:  # which is too many if some are in strings, or open empty containers
-            values = _count_json_exactly(body, max_values)
+            values, nodes = _count_json_exactly(body, max_values), len(body)
             break
-    return Survey(values, 4 * len(body) + values * BYTES_PER_VALUE, 16 * len(body) + values * VISITS_PER_VALUE, [])
+    nbytes = 4 * len(body) + values * BYTES_PER_VALUE + min(nodes, 2 * values) * BYTES_PER_NODE
+    return Survey(values, nbytes, 16 * len(body) + values * VISITS_PER_VALUE, [])
 
 
 def _pieces(body: Buffer) -> Iterator[bytes]:
@@ -77,7 +81,7 @@ def _count_json_exactly(body: Buffer, max_values: int) -> int:
 
 # By a value's first byte: the length of a value that needs no further look, else 0.
 _PLAIN = bytearray([1] * 0x80 + [0] * 0x20 + list(range(1, 33)) + [0] * 0x20 + [1] * 0x20)
-_PLAIN[0xC0] = _PLAIN[0xC2] = _PLAIN[0xC3] = 1
+_PLAIN[0x80] = _PLAIN[0x90] = _PLAIN[0xC0] = _PLAIN[0xC2] = _PLAIN[0xC3] = 1  # {}, [], nil, false and true
 _PLAIN[0xCA:0xD4] = (5, 9, 2, 3, 5, 9, 2, 3, 5, 9)
 # The rest: their kind, and how many bytes give their size.
 _SIZED = {
@@ -98,7 +102,7 @@ _EXTENSION_ADVICE = {
 
 def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
     """Walk the headers. msgpack's own limits are for each container, and it would copy every bin."""
-    at, pending, values, bins, plain = 0, 1, 1, [], _PLAIN
+    at, pending, values, nodes, bins, plain = 0, 1, 1, 0, [], _PLAIN
     try:
         while pending:
             pending -= 1
@@ -113,7 +117,9 @@ def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
                 start = at + 1 + width
                 size = int.from_bytes(body[at + 1 : start])
             if kind in ("map", "array"):
-                pending += 2 * size if kind == "map" else size
+                keys = size if kind == "map" else 0
+                pending += keys + size
+                nodes += keys + 1
                 values += size
                 if pending > len(body) - start:
                     raise IndexError
@@ -137,7 +143,8 @@ def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
     if at < len(body):
         raise _malformed(body, f"has {len(body) - at} bytes after its first value")
     copied = len(body) - sum([end - start for _, start, end in bins]) if bins else len(body)
-    return Survey(values, 3 * copied + values * BYTES_PER_VALUE, 2 * copied + values * VISITS_PER_VALUE, bins)
+    nbytes = 3 * copied + values * BYTES_PER_VALUE + nodes * BYTES_PER_NODE
+    return Survey(values, nbytes, 2 * copied + values * VISITS_PER_VALUE, bins)
 
 
 def _malformed(body: Buffer, fault: str) -> Refusal:

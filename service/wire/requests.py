@@ -84,20 +84,32 @@ def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Cal
     numpy_layout = any(map(is_numpy_layout, inputs)) or (for_gradient and is_numpy_layout(gradient))
     return Call(
         op,
-        read_arguments(op, present, format, numpy_layout),
+        read_arguments(op, present, format),
         [_tensor(tensor, format, f"inputs[{index}]") for index, tensor in enumerate(inputs)],
         None if gradient is None else _tensor(gradient, format, "outputGradient"),
         numpy_layout,
     )
 
 
-def read_arguments(
-    op: Op, present: dict[str, Any], format: Format = Format.JSON, numpy_layout: bool = False
-) -> Arguments:
+def read_arguments(op: Op, present: dict[str, Any], format: Format = Format.JSON) -> Arguments:
+    try:
+        return _arguments(op, present, format)
+    except Refusal:
+        if format is not Format.MSGPACK:
+            raise
+    # No argument takes a msgpack-numpy scalar as it is, so only a refused call pays for the search.
+    plain = {}
+    for name, value in present.items():
+        with at_field(name):
+            plain[name] = _plain_scalars(value, 2 * MAX_TERMS)
+    return _arguments(op, plain, format)
+
+
+def _arguments(op: Op, present: dict[str, Any], format: Format) -> Arguments:
     own, given = op.arguments.fields.names, {}
     for name, value in present.items():
         if name in own:
-            given[name] = _plain_scalars(value, 2 * MAX_TERMS) if numpy_layout else value
+            given[name] = value
         elif not is_unset(value):
             takes = f"Its arguments are {', '.join(own)}." if own else "It takes no arguments."
             raise Refusal("unexpected_argument", f"{op.name} does not take {name}. {takes}", name)
@@ -140,7 +152,7 @@ def read_graph(raw: object, format: Format) -> Graph:
         if name in inputs:
             raise Refusal("duplicate_field", f"Two inputs are called {show(name)}.", field)
         inputs[_name(name, field)] = _tensor(tensor, format, field)
-    steps = [_step(step, index, format, numpy_layout) for index, step in enumerate(_list(present, "steps", "steps"))]
+    steps = [_step(step, index, format) for index, step in enumerate(_list(present, "steps", "steps"))]
     if not steps:
         raise Refusal("missing_field", "steps is required: a list of at least one step.", "steps")
     outputs = _names(present, "outputs") or [step.name for step in steps]
@@ -157,13 +169,13 @@ def _names(present: dict[str, Any], field: str) -> list[str]:
     return [_name(name, f"{field}[{index}]") for index, name in enumerate(_list(present, field, "names"))]
 
 
-def _step(raw: object, index: int, format: Format, numpy_layout: bool) -> Step:
+def _step(raw: object, index: int, format: Format) -> Step:
     entries = raw.items() if isinstance(raw, dict) else ()
     label = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
     with at_field(f"steps[{index}]", f"Step {show(label) if isinstance(label, str) else index}: "):
         present = _STEP.read(raw)
         name, op, inputs = _name(present.pop("name", None), "name"), _op(present), _names(present, "inputs")
-        return Step(name, op, read_arguments(op, present, format, numpy_layout), inputs)
+        return Step(name, op, read_arguments(op, present, format), inputs)
 
 
 def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields) -> dict[str, Any]:

@@ -167,7 +167,10 @@ def _from_base64(text: str, format: Format) -> bytes:
 
 def _from_list(data: object, dtype: DType, shape: Shape | None, fortran: bool) -> Array:
     if isinstance(data, dict):
-        raise Refusal("invalid_data", "data is a map. In JavaScript, send Array.from(typedArray) or its bytes.")
+        raise Refusal(
+            "invalid_data",
+            "data is a map. In JavaScript, send Array.from(typedArray), or a Uint8Array view of its bytes.",
+        )
     values, nesting = _flatten(data)
     if shape is None:
         shape = check_shape(nesting)

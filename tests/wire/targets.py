@@ -1,0 +1,248 @@
+"""Each parser as a function of bytes, with valid inputs to start from. Any exception but a Refusal is a bug."""
+
+import asyncio
+import gzip
+import io
+import json
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+import msgpack
+import numpy as np
+import pytest
+
+from service.api.catalogue import example_request
+from service.api.problems import problem
+from service.engine.core import Engine
+from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
+from service.ops.arguments import AxisArguments
+from service.ops.errors import Refusal
+from service.ops.plan import Selection, Spec
+from service.ops.registry import OPS, find_op
+from service.settings import Settings
+from service.storage import safetensors
+from service.storage.arrays import Slice
+from service.storage.disk import File
+from service.storage.flat import open_npy
+from service.wire import documents, inference, requests
+from service.wire.compression import Inflater
+from service.wire.formats import Format
+from service.wire.replies import Encoding
+from service.wire.streams import TensorStream
+from service.wire.tensors import Reference
+from tests import calls
+
+MAX_VISITS = 10**6
+CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+ENGINE = Engine(Settings.model_construct(max_output=2**16, inline_below=MAX_VISITS))
+
+
+async def _results(job):
+    if (schedule := ENGINE.schedule(job)).visits >= MAX_VISITS:
+        raise Refusal("deadline_exceeded", "Too long for a fuzzer.")
+    ticket = ENGINE.ticket()
+    try:
+        arrays = await ENGINE.run(job, schedule, ticket)
+    finally:
+        await ticket.close()
+    for node, array in zip(job.outputs, arrays, strict=True):
+        assert isinstance(node, Selection) or node.spec == (array.dtype, array.shape)
+    return arrays
+
+
+def _strict_json(pieces):
+    return json.loads(b"".join(pieces), parse_constant=pytest.fail)
+
+
+async def _answer(job):
+    """Run the job, and check that the two formats say the same."""
+    arrays = await _results(job)
+    listed = _strict_json(Encoding(Format.JSON).write(arrays))["outputs"]
+    packed = msgpack.unpackb(b"".join(Encoding(Format.MSGPACK).write(arrays)))["outputs"]
+    for one, other in zip(map(calls.array, listed), map(calls.array, packed), strict=True):
+        assert one.tobytes() == other.tobytes() or np.array_equal(one, other, equal_nan=True)
+    return arrays
+
+
+def _decoded(data, format):
+    return documents.decode(data, format, documents.survey(data, format, 1000))
+
+
+def _inline(operand):
+    return CUBE if isinstance(operand, Reference) else operand
+
+
+async def _document(format, data):
+    raw = _decoded(data, format)
+    if isinstance(raw, dict) and "steps" in raw:
+        graph = requests.read_graph(raw, format)
+        await _answer(graph_job({name: _inline(x) for name, x in graph.inputs.items()}, graph.steps, graph.outputs))
+        return
+    call = requests.read_call(raw, format, for_gradient=True)
+    tensors = list(map(_inline, call.inputs))
+    await _answer(op_job(call.op, call.arguments, tensors))
+    await _answer(gradient_job(call.op, call.arguments, tensors, _inline(call.output_gradient)))
+
+
+async def _in_chunks(data):
+    for start in range(0, len(data), 50):
+        yield data[start : start + 50]
+
+
+async def _npy(data):
+    stream = await TensorStream.open(_in_chunks(data), None, None)
+    op = find_op("countNonZero")
+    (count,) = await _answer(op_job(op, requests.read_arguments(op, {}), [stream]))
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # NumPy is stricter on version 3's spacing
+        assert count == np.count_nonzero(np.load(io.BytesIO(data)))
+
+
+async def _query(data):
+    name, _, text = data.decode("latin-1").partition("?")
+    op = find_op(name, in_path=True)
+    query = requests.read_text_fields(parse_qsl(text, keep_blank_values=True), requests.QUERY_FIELDS)
+    header = requests.take_raw_header(query)
+    arguments = requests.read_arguments(op, query)
+    stream = await TensorStream.open(_in_chunks(CUBE.tobytes()), header, CUBE.nbytes)
+    stream.check_declared_length()
+    tensor = stream if isinstance(arguments, AxisArguments) else await stream.read(stream.spec.shape)
+    await _answer(op_job(op, arguments, [tensor]))
+
+
+async def _condition(data):
+    op = find_op("match_condition")
+    await _answer(op_job(op, requests.read_arguments(op, {"condition": data.decode(errors="replace")}), [CUBE]))
+
+
+async def _inference(data):
+    text, _, binary = data.partition(b"\n")
+    asked = inference.read_inference(_decoded(text, Format.JSON), memoryview(binary), find_op("max"))
+    arrays = await _results(op_job(asked.op, asked.arguments, asked.inputs))
+    pieces = asked.write(arrays)
+    assert _strict_json(pieces[:1] if asked.is_binary(arrays[0]) else pieces)["model_name"] == asked.op.name
+
+
+async def _inflate(encoding, oracle, data):
+    inflater, pieces = Inflater(encoding), []
+    async for chunk in _in_chunks(data):
+        inflater.feed(chunk)
+        pieces += iter(inflater.next_piece, b"")
+    inflater.finish()
+    assert b"".join(pieces) == oracle(data)
+
+
+async def _from_file(data, open_arrays, slicing=None):
+    with tempfile.NamedTemporaryFile() as scratch:
+        Path(scratch.name).write_bytes(data)
+        with File(Path(scratch.name), "x") as file:
+            return [await _answer(copy_job(Slice(array, slicing))) for array in open_arrays(file)]
+
+
+async def _slice(data):
+    await _from_file(npy_bytes(CUBE), lambda file: [open_npy(file)], data.decode(errors="replace"))
+
+
+async def _safetensors(data):
+    """The header is what comes before a line break, so that its length stays right as it is mutated."""
+
+    def open_arrays(file):
+        stored = safetensors.Safetensors(file)
+        return [stored.open(key, key) for key in stored.entries]
+
+    text, _, values = data.partition(b"\n")
+    await _from_file(len(text).to_bytes(8, "little") + text + values, open_arrays)
+
+
+def npy_bytes(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version)
+    return file.getvalue()
+
+
+def _with_tail(header, tail=b""):
+    return json.dumps(header).encode() + b"\n" + tail
+
+
+_LISTED = {"dtype": "float32", "shape": [2, 2], "data": [[1, "NaN"], [0, -2.5]]}
+_NESTED = {"and": [{"mode": 0, "value": 1, "eps": 2}, {"not": "is_nan"}, {"or": ["less_than:3", "is_finite"]}]}
+_BODIES = [
+    *map(example_request, OPS),
+    {"op": "max", "inputs": [_LISTED], "condition": _NESTED, "dimensions": {"dtype": "int32", "data": [0]}},
+    {"op": "sum", "inputs": [{"ref": "x", "slice": ":"}], "outputGradient": {"dtype": "float64", "data": 2}},
+    {
+        "inputs": {"x": _LISTED},
+        "steps": [
+            {"name": "a", "op": "countNonZero", "inputs": ["x"], "dimensions": [1], "keepDims": True},
+            {"name": "b", "op": "imin", "inputs": ["a"]},
+        ],
+        "outputs": ["b", "x"],
+    },
+]
+_RAW_BODIES = [
+    *({**example_request(op), "inputs": [calls.tensor(x, "F") for x in op.example.inputs]} for op in OPS),
+    {"op": "imax", "inputs": [calls.tensor(np.ones(1024, "f4")) | {"byteOrder": "big"}]},
+    {"op": "min", "inputs": [{b"nd": True, b"type": ">i2", b"kind": b"", b"shape": [2], b"data": b"abcd"}]},
+]
+_QUERY = {"dtype": "<f4", "shape": "2,3,4", "order": "F"}
+_INPUT = {"name": "x", "datatype": "FP32", "shape": [2, 3, 4]}
+
+
+class Target(NamedTuple):
+    run: Callable
+    seeds: list[bytes]
+
+
+TARGETS = {
+    "msgpack": Target(partial(_document, Format.MSGPACK), list(map(msgpack.packb, _BODIES + _RAW_BODIES))),
+    "json": Target(partial(_document, Format.JSON), [json.dumps(body).encode() for body in _BODIES]),
+    "npy": Target(_npy, [npy_bytes(CUBE), npy_bytes(CUBE.T.astype(">i2"), (2, 0)), npy_bytes(CUBE > 3, (3, 0))]),
+    "query": Target(
+        _query,
+        [
+            f"max?{urlencode(_QUERY)}&dimensions=0&dimensions=-1&keepDims=true&condition=less_than:9".encode(),
+            f"matrix_diag_part?{urlencode(_QUERY)}&byteOrder=little".encode(),
+            b"cast?dtype=BF16&shape=(48,)&datatype=7",
+        ],
+    ),
+    "condition": Target(_condition, [b"epsilon_equals:2:1e-3", b"3:-inf", b"is_nan", json.dumps(_NESTED).encode()]),
+    "inference": Target(
+        _inference,
+        [
+            _with_tail({"id": "1", "inputs": [_INPUT | {"data": CUBE.tolist()}], "parameters": {"dimensions": "0,2"}}),
+            _with_tail(
+                {
+                    "inputs": [_INPUT | {"parameters": {"binary_data_size": CUBE.nbytes}}],
+                    "outputs": [{"name": "output", "parameters": {"binary_data": True}}],
+                    "parameters": {"condition": "less_than:5", "timeout": 5, "binary_data_output": False},
+                },
+                CUBE.tobytes(),
+            ),
+        ],
+    ),
+    "gzip": Target(partial(_inflate, "gzip", gzip.decompress), [gzip.compress(CUBE.tobytes(), mtime=0) * 2]),
+    "deflate": Target(partial(_inflate, "deflate", zlib.decompress), [zlib.compress(CUBE.tobytes())]),
+    "slice": Target(_slice, [b"0:10,:,3", b"...,None,::-2", b"[-1, 1:, 3:0:-1]"]),
+    "safetensors": Target(
+        _safetensors,
+        [safetensors.write_header("w", Spec(CUBE.dtype, CUBE.shape), {"a": "b"})[8:] + b"\n" + CUBE.tobytes()],
+    ),
+}
+
+
+def is_accepted(runner: asyncio.Runner, name, data):
+    try:
+        runner.run(TARGETS[name].run(data))
+    except Refusal as refusal:
+        reply = problem(refusal)
+    else:
+        return True
+    assert reply.status_code != 500
+    assert reply.size < 10_000  # a message quotes only a little of its input
+    return False
