@@ -1,0 +1,23 @@
+FROM python:3.11-slim
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+
+# "extras" has Zarr, Dask and OpenTelemetry. "serve" leaves them out.
+ARG REQUIREMENTS=extras
+WORKDIR /src
+COPY requirements/${REQUIREMENTS}.txt requirements.txt
+RUN pip install --requirement requirements.txt
+COPY pyproject.toml README.md LICENSE ./
+COPY service service
+RUN pip install --no-deps . && pip check
+
+# A new volume that is mounted on /store takes this folder's owner.
+RUN useradd --uid 10001 --create-home opserve && install --directory --owner opserve /store
+USER 10001
+WORKDIR /home/opserve
+
+ENV OPSERVE_HOST=0.0.0.0 OPSERVE_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=20s \
+  CMD ["python", "-c", "import httpx, os; httpx.get(f'http://127.0.0.1:{os.environ[\"OPSERVE_PORT\"]}/health/ready', trust_env=False).raise_for_status()"]
+CMD ["opserve", "serve"]

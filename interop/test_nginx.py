@@ -1,0 +1,120 @@
+"""deploy/nginx/nginx.conf, run by nginx in front of two real replicas that share a store."""
+
+import socket
+from http.client import HTTPResponse
+
+import httpx
+import numpy as np
+import pytest
+
+from loadtest.servers import running_nginx
+from loadtest.traffic import RIGHT, computing, counting, repeating
+from service.sizes import KIB, MIB
+from tests import calls
+from tests.servers import running_server, wait_until
+
+MAX_BODY = 8 * MIB
+
+
+def served(replica):
+    return replica.metric("opserve_requests_total", route="/v1/execute", status="200")
+
+
+@pytest.fixture(scope="module")
+def replicas(tmp_path_factory):
+    flags = ("--store", tmp_path_factory.mktemp("store"), "--max-body", MAX_BODY)
+    with running_server(*flags) as first, running_server(*flags) as second:
+        yield first, second
+
+
+@pytest.fixture(scope="module")
+def proxy(replicas):
+    with (
+        running_nginx([replica.port for replica in replicas]) as port,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
+    ):
+        yield client
+
+
+def test_both_replicas_serve(proxy, replicas):
+    before = list(map(served, replicas))
+    for count in range(20):
+        assert calls.execute(proxy, "countNonZero", np.arange(count + 1)) == count
+    wait_until(lambda: sum(map(served, replicas)) == sum(before) + 20)
+    assert all(served(replica) > earlier for replica, earlier in zip(replicas, before, strict=True))
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_body_larger_than_max_body_is_streamed_through(proxy, chunked):
+    x = np.random.default_rng(0).integers(0, 3, (64, MIB), np.uint8)
+    content = map(bytes, x) if chunked else x.tobytes()
+    reply = proxy.post(f"/v1/ops/countNonZero?dtype=uint8&shape=64,{MIB}&dimensions=1", content=content)
+    np.testing.assert_array_equal(calls.outputs(reply)[0], np.count_nonzero(x, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("framing", "half", "end"),
+    [
+        (f"Content-Length: {2 * MIB}", b"\1" * MIB, b""),
+        ("Transfer-Encoding: chunked", b"%x\r\n%s\r\n" % (MIB, b"\1" * MIB), b"0\r\n\r\n"),
+    ],
+    ids=["sized", "chunked"],
+)
+def test_a_replica_has_the_request_before_its_body_ends(proxy, replicas, framing, half, end):
+    for replica in replicas:
+        replica.wait_until_idle()
+    head = f"POST /v1/ops/countNonZero?dtype=uint8&shape={2 * MIB} HTTP/1.1\r\nHost: opserve\r\n{framing}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=60) as client:
+        client.sendall(head.encode() + half)
+        wait_until(lambda: any(replica.metric("opserve_memory_reserved_bytes") for replica in replicas))
+        client.sendall(half + end)
+        with HTTPResponse(client) as reply:
+            reply.begin()
+            assert httpx.Response(reply.status, content=reply.read()).json()["outputs"][0]["data"] == [2 * MIB]
+
+
+def test_a_large_reply_arrives_whole(proxy):
+    x = np.arange(2048, dtype=np.float32)
+    np.testing.assert_array_equal(calls.execute(proxy, "matrix_diag", x), np.diag(x))
+
+
+def test_an_upload_through_one_replica_is_seen_by_both(proxy, replicas):
+    for status, x in ((201, np.arange(MIB)), (200, np.arange(5))):
+        assert proxy.put(f"/v1/tensors/x?dtype=int64&shape={x.size}", content=x.tobytes()).status_code == status
+        assert [calls.execute(replica.client, "sum", {"ref": "x"}) for replica in replicas] == [x.sum()] * 2
+    assert proxy.delete("/v1/tensors/x").status_code == 204
+    for replica in replicas:
+        calls.refusal(replica.client.get("/v1/tensors/x"), 404, "tensor_not_found")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "path", "body", "headers"),
+    [
+        (400, "malformed_body", "/v1/execute", b"\xc1", {}),
+        (404, "op_not_found", "/v1/ops/nothing", b"", {}),
+        (413, "body_too_large", "/v1/execute", bytes(4 * MAX_BODY), {}),
+        (415, "unsupported_media_type", "/v1/execute", bytes(MIB), {"content-type": "text/plain"}),
+        (422, "invalid_axis", "/v1/ops/sum?dtype=uint8&shape=1&dimensions=3", b"\0", {}),
+        (504, "deadline_exceeded", "/v1/execute", computing(50_000).body, {"request-timeout": "0.001"}),
+    ],
+    ids=["400", "404", "413", "415", "422", "504"],
+)
+def test_an_error_arrives_intact(proxy, replicas, status, code, path, body, headers):
+    headers = {"content-type": calls.MSGPACK, "x-request-id": "mine", **headers}
+    direct, proxied = (client.post(path, content=body, headers=headers) for client in (replicas[0].client, proxy))
+    assert calls.refusal(proxied, status, code) == direct.json()
+    assert proxied.headers["x-request-id"] == "mine"
+
+
+def test_no_request_fails_across_a_sigterm(replicas):
+    with (
+        running_server("--drain-delay", 5) as leaving,
+        running_nginx([replicas[0].port, leaving.port]) as port,
+        repeating(port, [counting(KIB), counting(MIB), computing(1000)], pause=0.005) as outcomes,
+    ):
+        wait_until(lambda: served(leaving) >= 10)
+        leaving.process.terminate()
+        assert leaving.process.wait(60) == 0
+        so_far = len(outcomes)
+        wait_until(lambda: len(outcomes) > so_far + 50)
+    assert {outcome.kind for outcome in outcomes} == {RIGHT}
