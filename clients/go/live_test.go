@@ -1,0 +1,262 @@
+package opserve_test
+
+// These tests use the server that interop/test_clients.py starts.
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"iter"
+	"math"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/x448/float16"
+
+	. "opserve.invalid/opserve"
+)
+
+var (
+	ctx    = context.Background()
+	matrix = NewTensor([]float32{0, 1, 2, 3, 0, 5}, 2, 3)
+)
+
+func live(t *testing.T) *Client {
+	if os.Getenv("OPSERVE_URL") == "" {
+		t.Fatal("Set OPSERVE_URL, or run: make interop")
+	}
+	return NewClient(os.Getenv("OPSERVE_URL"), WithAPIKey(os.Getenv("OPSERVE_API_KEY")))
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+}
+
+func refusal(t *testing.T, err error) *Error {
+	t.Helper()
+	var refused *Error
+	if !errors.As(err, &refused) {
+		t.Fatalf("got %v, want an *Error", err)
+	}
+	return refused
+}
+
+func mentions(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+func names(listing iter.Seq2[Description, error]) (found []string) {
+	for entry, err := range listing {
+		found = append(found, must(entry, err).Name)
+	}
+	return found
+}
+
+type hexTensor struct {
+	DType, Hex string
+	Shape      []int
+}
+
+func (h hexTensor) tensor() Tensor {
+	return Tensor{DType: h.DType, Shape: h.Shape, Data: must(hex.DecodeString(h.Hex))}
+}
+
+// exact replaces each json.Number by the Go number that holds it.
+func exact(value any) any {
+	switch value := value.(type) {
+	case json.Number:
+		if signed, err := value.Int64(); err == nil {
+			return signed
+		} else if unsigned, err := strconv.ParseUint(string(value), 10, 64); err == nil {
+			return unsigned
+		}
+		return must(value.Float64())
+	case []any:
+		for i := range value {
+			value[i] = exact(value[i])
+		}
+	case map[string]any:
+		for key := range value {
+			value[key] = exact(value[key])
+		}
+	}
+	return value
+}
+
+func TestVectors(t *testing.T) {
+	var vectors struct {
+		Cases []struct {
+			Name, Op  string
+			Arguments map[string]any
+			Inputs    []hexTensor
+			Output    hexTensor
+			Error     *Error
+		}
+	}
+	decoder := json.NewDecoder(strings.NewReader(string(must(os.ReadFile("../vectors.json")))))
+	decoder.UseNumber()
+	if err := decoder.Decode(&vectors); err != nil || len(vectors.Cases) == 0 {
+		t.Fatal("no vectors: ", err)
+	}
+	client := live(t)
+	for _, vector := range vectors.Cases {
+		t.Run(vector.Name, func(t *testing.T) {
+			var inputs []Input
+			for _, input := range vector.Inputs {
+				inputs = append(inputs, input.tensor())
+			}
+			got, err := client.Execute(ctx, vector.Op, exact(vector.Arguments).(map[string]any), inputs...)
+			if vector.Error != nil {
+				refused := refusal(t, err)
+				equal(t, &Error{Status: refused.Status, Code: refused.Code, Field: refused.Field}, vector.Error)
+				return
+			}
+			equal(t, must(got, err), vector.Output.tensor())
+			must(client.Upload(ctx, "go-vector", got))
+			equal(t, must(client.Download(ctx, Ref{Name: "go-vector"})), got)
+		})
+	}
+}
+
+func meansTheSame[T Element](t *testing.T, value T, number float64) {
+	t.Helper()
+	client, x := live(t), NewTensor([]T{value, value})
+	equal(t, must(client.Execute(ctx, "cast", Args{"datatype": "float64"}, x)), NewTensor([]float64{number, number}))
+	back := must(client.Execute(ctx, "cast", Args{"datatype": x.DType}, Scalar(number)))
+	equal(t, back, Scalar(value))
+	equal(t, must(Values[T](back)), []T{value})
+	equal(t, must(Values[T](must(client.Execute(ctx, "cast", Args{"datatype": x.DType}, NewTensor[T](nil))))), []T{})
+}
+
+func TestEachElementType(t *testing.T) {
+	meansTheSame(t, true, 1)
+	meansTheSame[int8](t, -3, -3)
+	meansTheSame[int16](t, -300, -300)
+	meansTheSame[int32](t, -70000, -70000)
+	meansTheSame[int64](t, math.MinInt64, math.MinInt64)
+	meansTheSame[uint8](t, 200, 200)
+	meansTheSame[uint16](t, 60000, 60000)
+	meansTheSame[uint32](t, 4e9, 4e9)
+	meansTheSame[uint64](t, 1<<63, 1<<63)
+	meansTheSame(t, float16.Fromfloat32(-1.5), -1.5)
+	meansTheSame(t, BFloat16(0xbfc0), -1.5)
+	meansTheSame[float32](t, -1.5, -1.5)
+	meansTheSame(t, 0.1, 0.1)
+	equal(t, BFloat16(0xbfc0).Float32(), -1.5)
+}
+
+func TestWhatWouldBeMisreadIsRefused(t *testing.T) {
+	_, err := Values[int32](matrix)
+	mentions(t, err, `"float32", not "int32"`)
+	misshapen := NewTensor([]int8{1, 2}, 3)
+	_, err = Values[int8](misshapen)
+	mentions(t, err, "2 bytes do not fit")
+	_, err = live(t).Execute(ctx, "sum", nil, misshapen)
+	equal(t, refusal(t, err).Code, "invalid_data")
+}
+
+func TestGradient(t *testing.T) {
+	x, y := NewTensor([]float64{1, 2}), NewTensor([]float64{3, 4})
+	equal(t, must(live(t).Gradient(ctx, "dot", nil, x, y)), []Tensor{y, x})
+	scaled := must(live(t).Gradient(ctx, "sum", Args{"outputGradient": Scalar(7.0)}, x))
+	equal(t, scaled, []Tensor{NewTensor([]float64{7, 7})})
+}
+
+func TestCatalogue(t *testing.T) {
+	imin, all := must(live(t).Op(ctx, "argmin")), must(live(t).Ops(ctx))
+	equal(t, []any{imin.Name, *imin.OpNum, imin.ONNXName, imin.Inputs.Counts}, []any{"imin", 1, "ArgMin", []int{1}})
+	equal(t, all[slices.IndexFunc(all, func(op Op) bool { return op.Name == "imin" })], imin)
+}
+
+func TestUploadsLife(t *testing.T) {
+	client, want := live(t), Description{Name: "go-life", DType: "float32", Shape: []int{2, 3}}
+	equal(t, must(client.Upload(ctx, "go-life", matrix)), want)
+	equal(t, must(client.Describe(ctx, "go-life")), want)
+	equal(t, must(client.Download(ctx, Ref{Name: "go-life", Slice: "1, ::+2"})), NewTensor([]float32{3, 5}))
+	counts := must(client.Execute(ctx, "countNonZero", Args{"dimensions": 1}, Ref{Name: "go-life", Slice: ":,1:"}))
+	equal(t, counts, NewTensor([]int64{2, 1}))
+	equal(t, client.Delete(ctx, "go-life"), nil)
+	equal(t, refusal(t, client.Delete(ctx, "go-life")).Code, "tensor_not_found")
+}
+
+func TestListingFollowsItsPages(t *testing.T) {
+	client, all := live(t), []string{"go-page-a", "go-page-b", "go-page-c", "go-page-d", "go-page-e"}
+	for _, name := range append(all, "go-pagf") {
+		must(client.Upload(ctx, name, matrix))
+	}
+	listing := client.Tensors(ctx, ListOptions{Prefix: "go-page-", PageSize: 2})
+	for range listing {
+		break // it must stop cleanly, and start afresh the next time
+	}
+	equal(t, names(listing), all)
+	equal(t, names(client.Tensors(ctx, ListOptions{Prefix: "go-page-", After: all[2]})), all[3:])
+	var codes []string
+	for _, err := range client.Tensors(ctx, ListOptions{PageSize: -1}) {
+		codes = append(codes, refusal(t, err).Code)
+	}
+	equal(t, codes, []string{"invalid_field"})
+}
+
+func TestFiles(t *testing.T) {
+	client, odd := live(t), "odd dir/50% +é?#&.npy"
+	equal(t, names(client.Files(ctx, ListOptions{PageSize: 1})), []string{"grid.npy", odd, "tas.zarr"})
+	equal(t, must(client.DescribeFile(ctx, odd)), Description{Name: odd, DType: "int64", Shape: []int{3}})
+	tas := must(client.DescribeFile(ctx, "tas.zarr"))
+	equal(t, []any{tas.Chunks, tas.FillValue, tas.Attributes["units"]}, []any{[]int{2}, json.Number("-9999"), "K"})
+	sums := must(client.Execute(ctx, "sum", Args{"dimensions": 1}, File{Path: "grid.npy", Slice: "1:"}))
+	equal(t, sums, NewTensor([]int64{22, 38}))
+}
+
+func TestGraph(t *testing.T) {
+	graph := Graph{Inputs: map[string]Input{"x": matrix}, Steps: []Step{
+		{Name: "filled", Op: "countNonZero", Inputs: []string{"x"}, Args: Args{"dimensions": []int{0}}},
+		{Name: "fullest", Op: "imax", Inputs: []string{"filled"}},
+	}}
+	want := map[string]Tensor{"filled": NewTensor([]int64{1, 1, 2}), "fullest": Scalar[int64](2)}
+	equal(t, must(live(t).Graph(ctx, graph)), want)
+	graph.Outputs = []string{"fullest"}
+	delete(want, "filled")
+	equal(t, must(live(t).Graph(ctx, graph)), want)
+}
+
+func TestErrorHasTheProblemsFields(t *testing.T) {
+	_, err := live(t).Execute(ctx, "imin", Args{"dimensions": 7}, matrix)
+	refused := refusal(t, err)
+	mentions(t, err, "422 invalid_axis at dimensions: ")
+	if !strings.Contains(refused.Detail, "7") || refused.Title == "" || refused.RequestID == "" {
+		t.Errorf("got %#v", refused)
+	}
+}
+
+func TestKeyIsNeeded(t *testing.T) {
+	_, err := NewClient(os.Getenv("OPSERVE_URL")).Ops(ctx)
+	equal(t, refusal(t, err).Code, "unauthorized")
+}
+
+func TestNameCannotReachAnotherRoute(t *testing.T) {
+	client := live(t)
+	must(client.Upload(ctx, "go-safe", matrix))
+	mentions(t, client.Delete(ctx, "go-safe?x"), "go-safe?x")
+	for _, name := range []string{"", ".", "..", "go-safe/data"} {
+		_, err := client.Describe(ctx, name)
+		mentions(t, err, "cannot be a name")
+	}
+}

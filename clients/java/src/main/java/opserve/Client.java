@@ -1,0 +1,212 @@
+package opserve;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.joining;
+
+import com.fasterxml.jackson.annotation.JsonAlias;
+import com.fasterxml.jackson.core.type.TypeReference;
+import java.net.URLEncoder;
+import java.net.http.HttpClient;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.function.Function;
+import java.util.stream.Stream;
+import opserve.Wire.Packed;
+
+/**
+ * A client of one server. It is immutable, keeps its connections open, and is meant to be shared between threads.
+ *
+ * <p>A refusal is an {@link OpserveException}. A network fault, a timeout or an interrupt is an
+ * {@link java.io.UncheckedIOException}.
+ */
+public final class Client {
+    private record Reply<T>(T outputs) {}
+
+    private record Catalogue(List<Op> ops) {}
+
+    private record Page(@JsonAlias({"tensors", "files"}) List<Description> entries, String next) {}
+
+    private static final int PAGE_SIZE = 1000;
+
+    private final Transport transport;
+
+    private Client(Transport transport) {
+        this.transport = transport;
+    }
+
+    /** A client with the default settings. */
+    public static Client of(String url) {
+        return builder(url).build();
+    }
+
+    public static Builder builder(String url) {
+        return new Builder(url);
+    }
+
+    public static final class Builder {
+        private final String url;
+        private String apiKey;
+        private Duration timeout = Duration.ofSeconds(90);
+        private int retries = 3;
+        private HttpClient http;
+
+        private Builder(String url) {
+            this.url = url.replaceAll("/+$", "");
+        }
+
+        public Builder apiKey(String apiKey) {
+            this.apiKey = apiKey;
+            return this;
+        }
+
+        /** For a whole call, retries included. The default, 90 seconds, lets the server's own 504 come first. */
+        public Builder timeout(Duration timeout) {
+            if (timeout.isNegative() || timeout.isZero()) {
+                throw new IllegalArgumentException("The timeout is " + timeout + ", but must be more than 0.");
+            }
+            this.timeout = timeout;
+            return this;
+        }
+
+        /** How many times a 503 is tried again. The default is 3. */
+        public Builder retries(int retries) {
+            this.retries = retries;
+            return this;
+        }
+
+        /** For TLS or proxy settings. Build it for HTTP/1.1, or it will ask the server to upgrade to HTTP/2. */
+        public Builder httpClient(HttpClient http) {
+            this.http = http;
+            return this;
+        }
+
+        public Client build() {
+            var chosen = http != null ? http : HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+            return new Client(new Transport(chosen, url, apiKey, timeout, retries));
+        }
+    }
+
+    /** Runs any op in the catalogue. Arguments go by their names there, and null ones are left out. */
+    public Tensor execute(String op, Map<String, ?> arguments, Input... inputs) {
+        return run("execute", op, arguments, inputs).get(0);
+    }
+
+    /** The gradient for each input. The argument {@code outputGradient} is an {@link Input}, and ones by default. */
+    public List<Tensor> gradient(String op, Map<String, ?> arguments, Input... inputs) {
+        return run("gradient", op, arguments, inputs);
+    }
+
+    /** Runs several steps in one request. Returns the named outputs, or with none named, every step's. */
+    public Map<String, Tensor> graph(Map<String, ? extends Input> inputs, List<Step> steps, String... outputs) {
+        var request = new HashMap<String, Object>(Map.of("inputs", inputs));
+        request.put("steps", steps.stream().map(Client::flatten).toList());
+        request.put("outputs", outputs.length == 0 ? null : outputs);
+        var tensors = new LinkedHashMap<String, Tensor>();
+        post("graph", request, new TypeReference<Reply<Map<String, Packed>>>() {})
+                .forEach((name, packed) -> tensors.put(name, packed.unpack()));
+        return tensors;
+    }
+
+    /** The catalogue. */
+    public List<Op> ops() {
+        return get("ops", new TypeReference<Catalogue>() {}).ops;
+    }
+
+    /** One entry of the catalogue, by name or alias. */
+    public Op op(String name) {
+        return get("ops/" + segment(name), new TypeReference<>() {});
+    }
+
+    /** Keeps a tensor on the server, for use as {@link Input#ref}. It replaces any other of that name. */
+    public Description upload(String name, Tensor tensor) {
+        var shape = Arrays.stream(tensor.shape()).mapToObj(Long::toString).collect(joining(","));
+        var target = "tensors/" + segment(name) + "?dtype=" + tensor.dtype() + "&shape=" + shape;
+        return Wire.JSON.read(transport.send("PUT", target, tensor.bytes), new TypeReference<>() {});
+    }
+
+    public Description describe(String name) {
+        return get("tensors/" + segment(name), new TypeReference<>() {});
+    }
+
+    public Tensor download(String name) {
+        return download(name, "");
+    }
+
+    /** A part of an upload, by NumPy's basic slicing, such as {@code 0:10,:,5}. */
+    public Tensor download(String name, String slice) {
+        var target = "tensors/" + segment(name) + "/data?slice=" + escape(slice);
+        var body = transport.send("GET", target, null, "Accept", Wire.MSGPACK_TYPE);
+        return Wire.MSGPACK.read(body, new TypeReference<Packed>() {}).unpack();
+    }
+
+    public void delete(String name) {
+        transport.send("DELETE", "tensors/" + segment(name), null);
+    }
+
+    /** The uploads whose names start with the prefix, in order of name, fetched a page at a time. */
+    public Stream<Description> tensors(String prefix) {
+        return tensors(prefix, "", PAGE_SIZE);
+    }
+
+    /** The same, starting after a name, with this many entries in each request. */
+    public Stream<Description> tensors(String prefix, String after, int pageSize) {
+        return list("tensors", prefix, after, pageSize);
+    }
+
+    /** The arrays under the server's --data, listed as {@link #tensors} lists the uploads. */
+    public Stream<Description> files(String prefix) {
+        return files(prefix, "", PAGE_SIZE);
+    }
+
+    public Stream<Description> files(String prefix, String after, int pageSize) {
+        return list("files", prefix, after, pageSize);
+    }
+
+    public Description describeFile(String path) {
+        var escaped = Arrays.stream(path.split("/", -1)).map(Client::segment).collect(joining("/"));
+        return get("files/" + escaped, new TypeReference<>() {});
+    }
+
+    private Stream<Description> list(String kind, String prefix, String after, int pageSize) {
+        var target = kind + "?prefix=" + escape(prefix) + "&limit=" + pageSize + "&after=";
+        Function<String, Page> fetch = name -> get(target + escape(name), new TypeReference<Page>() {});
+        return Stream.iterate(
+                        fetch.apply(after), Objects::nonNull, page -> page.next == null ? null : fetch.apply(page.next))
+                .flatMap(page -> page.entries.stream());
+    }
+
+    private List<Tensor> run(String route, String op, Map<String, ?> arguments, Input[] inputs) {
+        var request = Wire.merged(arguments, Map.of("op", op, "inputs", inputs));
+        return post(route, request, new TypeReference<Reply<List<Packed>>>() {}).stream().map(Packed::unpack).toList();
+    }
+
+    private <T> T post(String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
+        var body = transport.send("POST", route, Wire.MSGPACK.write(request), "Content-Type", Wire.MSGPACK_TYPE);
+        return Wire.MSGPACK.read(body, type).outputs;
+    }
+
+    private <T> T get(String target, TypeReference<T> type) {
+        return Wire.JSON.read(transport.send("GET", target, null), type);
+    }
+
+    private static Map<String, Object> flatten(Step step) {
+        return Wire.merged(step.arguments(), Map.of("name", step.name(), "op", step.op(), "inputs", step.inputs()));
+    }
+
+    private static String segment(String name) {
+        // Escaping cannot protect these few: proxies and routers would take them to another route.
+        if (name.matches("\\.{0,2}") || name.contains("/")) {
+            throw new IllegalArgumentException("\"" + name + "\" cannot be a name.");
+        }
+        return escape(name);
+    }
+
+    private static String escape(String text) {
+        return URLEncoder.encode(text, UTF_8).replace("+", "%20");
+    }
+}

@@ -1,0 +1,9 @@
+package opserve;
+
+import java.util.List;
+import java.util.Map;
+
+/** An upload or a file. The last three components are null except for a Zarr array. */
+public record Description(
+        String name, DType dtype, List<Long> shape,
+        List<Long> chunks, Object fillValue, Map<String, Object> attributes) {}

@@ -1,0 +1,11 @@
+package opserve;
+
+import java.util.List;
+import java.util.Map;
+
+/** One op in a graph. Its inputs are names of the graph's inputs and of earlier steps. */
+public record Step(String name, String op, Map<String, ?> arguments, List<String> inputs) {
+    public Step(String name, String op, Map<String, ?> arguments, String... inputs) {
+        this(name, op, arguments, List.of(inputs));
+    }
+}

@@ -1,0 +1,92 @@
+package opserve;
+
+import static java.time.format.DateTimeFormatter.RFC_1123_DATE_TIME;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import java.io.IOException;
+import java.io.InterruptedIOException;
+import java.io.UncheckedIOException;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpRequest.BodyPublishers;
+import java.net.http.HttpResponse;
+import java.net.http.HttpResponse.BodyHandlers;
+import java.net.http.HttpTimeoutException;
+import java.time.Duration;
+import java.time.Instant;
+import java.time.format.DateTimeParseException;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeoutException;
+
+/** HTTP with the key, the timeout and retries. */
+record Transport(HttpClient http, String url, String apiKey, Duration timeout, int retries) {
+    private static final long DEFAULT_RETRY_MILLIS = 1000;
+
+    byte[] send(String method, String target, byte[] body, String... headers) {
+        var request = HttpRequest.newBuilder(URI.create(url + "/v1/" + target))
+                .method(method, body == null ? BodyPublishers.noBody() : BodyPublishers.ofByteArray(body));
+        if (headers.length > 0) {
+            request.headers(headers);
+        }
+        if (apiKey != null) {
+            request.header("Authorization", "Bearer " + apiKey);
+        }
+        try {
+            return retrying(request.build());
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+            throw new UncheckedIOException(new InterruptedIOException("The call was interrupted."));
+        }
+    }
+
+    private byte[] retrying(HttpRequest request) throws IOException, InterruptedException {
+        long start = System.nanoTime();
+        for (int retry = 0; ; retry++) {
+            var response = attempt(request, millisLeft(start));
+            if (response.statusCode() / 100 == 2) {
+                return response.body();
+            }
+            long asked = askedMillis(response.headers().firstValue("Retry-After").orElse(""));
+            // Up to a quarter more, so that refused clients do not come back together.
+            long delay = asked + ThreadLocalRandom.current().nextLong(asked / 4 + 1);
+            if (response.statusCode() != 503 || retry >= retries || delay >= millisLeft(start)) {
+                throw new OpserveException(response);
+            }
+            Thread.sleep(delay);
+        }
+    }
+
+    // HttpRequest's own timeout ends when the headers arrive, so it would miss a body that stalls.
+    private HttpResponse<byte[]> attempt(HttpRequest request, long millis) throws IOException, InterruptedException {
+        var pending = http.sendAsync(request, BodyHandlers.ofByteArray());
+        try {
+            return pending.get(millis, MILLISECONDS);
+        } catch (TimeoutException e) {
+            throw new HttpTimeoutException("No answer within " + timeout.toMillis() + " ms.");
+        } catch (ExecutionException e) {
+            throw e.getCause() instanceof IOException cause ? cause : new IOException(e.getCause());
+        } finally {
+            pending.cancel(true);
+        }
+    }
+
+    private long millisLeft(long start) {
+        return MILLISECONDS.convert(timeout.minusNanos(System.nanoTime() - start));
+    }
+
+    private static long askedMillis(String retryAfter) {
+        if (retryAfter.matches("\\d{1,15}")) {
+            return 1000 * Long.parseLong(retryAfter);
+        }
+        try {
+            var date = RFC_1123_DATE_TIME.parse(retryAfter, Instant::from);
+            return Math.max(Duration.between(Instant.now(), date).toMillis(), 0);
+        } catch (DateTimeParseException e) {
+            return DEFAULT_RETRY_MILLIS;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+package opserve;
+
+import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
+
+import com.fasterxml.jackson.annotation.JsonInclude;
+import com.fasterxml.jackson.core.type.TypeReference;
+import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.SerializationFeature;
+import com.fasterxml.jackson.databind.module.SimpleModule;
+import com.fasterxml.jackson.databind.ser.std.StdDelegatingSerializer;
+import com.fasterxml.jackson.databind.util.StdConverter;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.util.HashMap;
+import java.util.Map;
+import org.msgpack.jackson.dataformat.MessagePackFactory;
+
+/** Bodies: msgpack for whatever holds tensors, JSON for the rest. */
+final class Wire {
+    static final String MSGPACK_TYPE = "application/vnd.msgpack";
+    static final Wire JSON = new Wire(new ObjectMapper());
+    // Reused buffers would keep each thread's last tensor alive.
+    static final Wire MSGPACK = new Wire(new ObjectMapper(
+            new MessagePackFactory().setReuseResourceInGenerator(false).setReuseResourceInParser(false)));
+
+    record Packed(DType dtype, long[] shape, byte[] data) {
+        Tensor unpack() {
+            return new Tensor(dtype, shape, data);
+        }
+    }
+
+    private static final class Packer extends StdConverter<Tensor, Packed> {
+        @Override
+        public Packed convert(Tensor tensor) {
+            return new Packed(tensor.dtype(), tensor.shape(), tensor.bytes);
+        }
+    }
+
+    private final ObjectMapper mapper;
+
+    private Wire(ObjectMapper mapper) {
+        var tensors = new SimpleModule().addSerializer(Tensor.class, new StdDelegatingSerializer(new Packer()));
+        this.mapper = mapper.registerModule(tensors)
+                .setDefaultPropertyInclusion(JsonInclude.Value.construct(NON_NULL, NON_NULL))
+                .enable(SerializationFeature.WRITE_ENUMS_USING_TO_STRING)
+                .enable(DeserializationFeature.READ_ENUMS_USING_TO_STRING)
+                .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
+    }
+
+    /** An op's arguments lie beside a request's own fields. */
+    static Map<String, Object> merged(Map<String, ?> arguments, Map<String, ?> fields) {
+        var merged = new HashMap<String, Object>(arguments);
+        merged.putAll(fields);
+        return merged;
+    }
+
+    byte[] write(Object value) {
+        try {
+            return mapper.writeValueAsBytes(value);
+        } catch (IOException e) {
+            throw new IllegalArgumentException("An argument cannot be sent: " + e.getMessage(), e);
+        }
+    }
+
+    <T> T read(byte[] body, TypeReference<T> type) {
+        try {
+            return mapper.readValue(body, type);
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+}

@@ -1,0 +1,85 @@
+import { OpserveError } from "./error.js";
+
+export interface ClientOptions {
+  apiKey?: string;
+  /** For a whole call, retries included. The default, 90,000, lets the server's own 504 come first. */
+  timeoutMs?: number;
+  /** How many times a 503 is tried again. The default is 3. */
+  retries?: number;
+}
+
+export interface CallOptions {
+  signal?: AbortSignal;
+}
+
+interface Call extends CallOptions {
+  query?: Record<string, string | number | undefined>;
+  headers?: Record<string, string>;
+  body?: Uint8Array;
+}
+
+const DEFAULT_RETRY_MS = 1000;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** What Retry-After asks for, and up to a quarter more so that refused clients do not come back together. */
+function retryDelayMs(response: Response): number {
+  const header = response.headers.get("Retry-After") ?? "";
+  const asked = /^\d+$/.test(header) ? 1000 * Number(header) : Date.parse(header) - Date.now();
+  return (Number.isNaN(asked) ? DEFAULT_RETRY_MS : Math.max(asked, 0)) * (1 + Math.random() / 4);
+}
+
+function sleep(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const timer = setTimeout(resolve, ms);
+    signal.addEventListener("abort", () => {
+      clearTimeout(timer);
+      reject(signal.reason);
+    });
+  });
+}
+
+/** HTTP with the key, the timeout and retries. `fetch` keeps connections open and shares them. */
+export class Transport {
+  readonly #url: string;
+  readonly #headers: Record<string, string>;
+  readonly #timeoutMs: number;
+  readonly #retries: number;
+
+  constructor(url: string | URL, { apiKey, timeoutMs = 90_000, retries = 3 }: ClientOptions) {
+    if (!(timeoutMs > 0)) throw new RangeError(`timeoutMs is ${timeoutMs}, but must be more than 0.`);
+    this.#url = String(url).replace(/\/+$/, "");
+    this.#headers = apiKey ? { Authorization: `Bearer ${apiKey}` } : {};
+    this.#timeoutMs = Math.min(timeoutMs, LONGEST_TIMER_MS);
+    this.#retries = retries;
+  }
+
+  async send(method: string, path: string, { query = {}, headers, body, signal }: Call): Promise<Uint8Array> {
+    const given = Object.entries(query).flatMap(([key, value]) => (value == null ? [] : [[key, String(value)]]));
+    const url = `${this.#url}/v1/${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+    const deadline = performance.now() + this.#timeoutMs;
+    // AbortSignal.timeout would keep a timer for the whole period after each call has ended.
+    const timeout = new AbortController();
+    const expire = () => timeout.abort(new DOMException(`No answer within ${this.#timeoutMs} ms.`, "TimeoutError"));
+    const timer = setTimeout(expire, this.#timeoutMs);
+    const request = {
+      method,
+      headers: { ...this.#headers, ...headers },
+      body: body as Uint8Array<ArrayBuffer> | undefined,
+      signal: signal ? AbortSignal.any([signal, timeout.signal]) : timeout.signal,
+      redirect: "manual" as const, // following one can turn the call into a GET
+    };
+    try {
+      for (let retry = 0; ; retry++) {
+        const response = await fetch(url, request);
+        if (response.ok) return new Uint8Array(await response.arrayBuffer());
+        const error = new OpserveError(response, await response.text());
+        const delay = retryDelayMs(response);
+        if (!(error.status === 503 && retry < this.#retries && performance.now() + delay < deadline)) throw error;
+        await sleep(delay, request.signal);
+      }
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}

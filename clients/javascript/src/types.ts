@@ -1,0 +1,70 @@
+import type { DType, Tensor } from "./tensor.js";
+import type { CallOptions } from "./transport.js";
+
+/** Inline values, an upload, or an array under the server's --data. A slice is NumPy's, such as `0:10,:,5`. */
+export type Input = Tensor | { ref: string; slice?: string } | { file: string; slice?: string };
+
+export type Condition =
+  | string
+  | { mode: string | number; value?: number | bigint; eps?: number }
+  | { and: readonly Condition[] }
+  | { or: readonly Condition[] }
+  | { not: Condition };
+
+/** An op's arguments, by their names in the catalogue. Those that are undefined or null are left out. */
+export interface Arguments {
+  dimensions?: number | readonly number[];
+  keepDims?: boolean;
+  condition?: Condition;
+  [name: string]: unknown;
+}
+
+export interface Step extends Arguments {
+  name: string;
+  op: string;
+  /** Names of the graph's inputs and of earlier steps. */
+  inputs?: readonly string[];
+}
+
+export interface Graph<Output extends string = string> {
+  inputs?: Readonly<Record<string, Input>>;
+  steps: readonly Step[];
+  /** By default, every step. */
+  outputs?: readonly Output[];
+}
+
+/** An upload or a file. Only a Zarr array has the optional fields. */
+export interface Description {
+  name: string;
+  dtype: DType;
+  shape: number[];
+  chunks?: number[];
+  fillValue?: number | boolean | "NaN" | "Infinity" | "-Infinity" | null;
+  attributes?: Record<string, unknown>;
+}
+
+export interface ListOptions extends CallOptions {
+  prefix?: string;
+  /** Start after this name. */
+  after?: string;
+  /** How many entries each request fetches. */
+  pageSize?: number;
+}
+
+export interface Op {
+  name: string;
+  aliases: string[];
+  family: string;
+  opNum: number | null;
+  onnxName: string | null;
+  tensorflowNames: string[];
+  summary: string;
+  inputs: { counts: number[]; dtypes: DType[] };
+  returns: string;
+  edges: string;
+  gradient: string;
+  /** A JSON Schema. */
+  arguments: Record<string, unknown>;
+  /** A JSON body for POST /v1/execute. */
+  example: Record<string, unknown>;
+}

@@ -1,0 +1,145 @@
+// Against the server that interop/test_clients.py starts.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+
+import { Client, type Description, type DType, fromBytes, OpserveError, tensor, toBytes } from "opserve-client";
+
+const url = process.env.OPSERVE_URL ?? assert.fail("Set OPSERVE_URL, or run: make interop");
+const client = new Client(url, { apiKey: process.env.OPSERVE_API_KEY });
+const matrix = tensor(Float32Array.of(0, 1, 2, 3, 0, 5), [2, 3]);
+const int64 = (...values: number[]) => tensor(BigInt64Array.from(values, BigInt));
+
+async function names(listing: AsyncIterable<Description>) {
+  const found = [];
+  for await (const { name } of listing) found.push(name);
+  return found;
+}
+
+// JSON.parse would round the long integers, so they pass through it as marked text.
+const { cases } = JSON.parse(
+  readFileSync("../vectors.json", "utf8").replace(/(?<=: )-?\d{16,}(?=[,}])/g, '"$&n"'),
+  (_, value) => (typeof value === "string" && /^-?\d+n$/.test(value) ? BigInt(value.slice(0, -1)) : value),
+);
+const read = ({ dtype, shape, hex }: { dtype: DType; shape: number[]; hex: string }) =>
+  fromBytes(Buffer.from(hex, "hex"), shape, dtype);
+
+for (const { name, op, inputs, arguments: args, output, error } of cases) {
+  test(`vector: ${name}`, async () => {
+    const call = client.execute(op, inputs.map(read), args);
+    if (error) return assert.rejects(call, error);
+    const result = await call;
+    const hex = Buffer.from(toBytes(result)).toString("hex");
+    assert.deepEqual({ dtype: result.dtype, shape: result.shape, hex }, output);
+    await client.upload("js-vector", result);
+    assert.deepEqual(await client.download("js-vector"), result);
+  });
+}
+
+test("each kind of typed array means the same to the server", async () => {
+  const kinds = [Int8Array, Int16Array, Int32Array, Uint8Array, Uint16Array, Uint32Array, Float32Array, Float64Array];
+  const arrays = [...kinds.map((kind) => new kind([-3])), BigInt64Array.of(-3n), BigUint64Array.of(2n ** 63n)];
+  for (const data of arrays) {
+    const result = await client.execute("cast", [tensor(data)], { datatype: "float64" });
+    assert.deepEqual(result.data, Float64Array.of(Number(data[0])));
+  }
+});
+
+test("a subarray sends only its own values", async () => {
+  const result = await client.execute("sum", [tensor(Int32Array.of(100, 1, 2, 100).subarray(1, 3))]);
+  assert.ok(result.dtype === "int64");
+  assert.equal(result.data[0]! + 1n, 4n); // compiles only if dtype narrows data
+});
+
+for (const datatype of ["float16", "bfloat16"] as const) {
+  test(`${datatype} is widened and rounded as the server does it`, async () => {
+    const patterns = Uint16Array.from({ length: 2 ** 16 }, (_, bits) => bits);
+    const every = fromBytes(new Uint8Array(patterns.buffer), [2 ** 16], datatype);
+    const widened = await client.execute("cast", [every], { datatype: "float32" });
+    assert.deepEqual([...widened.data], [...every.data]);
+
+    const finite = (every.data as Float32Array).filter(Number.isFinite).sort();
+    for (const share of [0.25, 0.5, 0.75]) {
+      const between = finite.subarray(1).map((high, index) => high * share + finite[index]! * (1 - share));
+      const rounded = await client.execute("cast", [tensor(between)], { datatype });
+      assert.deepEqual(toBytes(tensor(between, undefined, datatype)), toBytes(rounded));
+    }
+  });
+}
+
+test("gradients", async () => {
+  const [x, y] = [tensor(Float64Array.of(1, 2)), tensor(Float64Array.of(3, 4))];
+  assert.deepEqual(await client.gradient("dot", [x, y]), [y, x]);
+  const [scaled] = await client.gradient("sum", [x], { outputGradient: tensor(Float64Array.of(7), []) });
+  assert.deepEqual(scaled, tensor(Float64Array.of(7, 7)));
+});
+
+test("the catalogue", async () => {
+  const imin = await client.op("argmin");
+  assert.deepEqual([imin.name, imin.opNum, imin.inputs.counts], ["imin", 1, [1]]);
+  assert.deepEqual((await client.ops()).find(({ name }) => name === "imin"), imin);
+});
+
+test("an upload's life", async () => {
+  const description = { name: "js-life", dtype: "float32", shape: [2, 3] };
+  assert.deepEqual(await client.upload("js-life", matrix), description);
+  assert.deepEqual(await client.describe("js-life"), description);
+  assert.deepEqual(await client.download("js-life", { slice: "1, ::+2" }), tensor(Float32Array.of(3, 5)));
+  const sliced = { ref: "js-life", slice: ":,1:" };
+  assert.deepEqual(await client.execute("countNonZero", [sliced], { dimensions: 1 }), int64(2, 1));
+  await client.delete("js-life");
+  await assert.rejects(client.describe("js-life"), { status: 404, code: "tensor_not_found" });
+});
+
+test("a listing follows its pages", async () => {
+  const all = ["a", "b", "c", "d", "e"].map((letter) => `js-page-${letter}`);
+  for (const name of [...all, "js-pagf"]) await client.upload(name, matrix);
+  assert.deepEqual(await names(client.tensors({ prefix: "js-page-", pageSize: 2 })), all);
+  assert.deepEqual(await names(client.tensors({ prefix: "js-page-", after: all[2] })), all.slice(3));
+});
+
+test("files", async () => {
+  const odd = "odd dir/50% +é?#&.npy";
+  assert.deepEqual(await names(client.files({ pageSize: 1 })), ["grid.npy", odd, "tas.zarr"]);
+  assert.deepEqual(await client.describeFile(odd), { name: odd, dtype: "int64", shape: [3] });
+  const { chunks, fillValue, attributes } = await client.describeFile("tas.zarr");
+  assert.deepEqual([chunks, fillValue, attributes], [[2], -9999, { units: "K" }]);
+  assert.deepEqual(await client.execute("sum", [{ file: "grid.npy", slice: "1:" }], { dimensions: 1 }), int64(22, 38));
+});
+
+test("a graph", async () => {
+  const steps = [
+    { name: "filled", op: "countNonZero", inputs: ["data"], dimensions: [0] },
+    { name: "fullest", op: "imax", inputs: ["filled"], keepDims: true },
+  ];
+  const inputs = { data: matrix };
+  assert.deepEqual(await client.graph({ inputs, steps }), { filled: int64(1, 1, 2), fullest: int64(2) });
+  assert.deepEqual(await client.graph({ inputs, steps, outputs: ["fullest"] }), { fullest: int64(2) });
+});
+
+test("an error has the problem's fields", async () => {
+  const error = await client.execute("imin", [matrix], { dimensions: [7] }).catch((thrown) => thrown);
+  assert.ok(error instanceof OpserveError);
+  assert.match(error.message, /^422 invalid_axis at dimensions: .*7/);
+  assert.match(error.title, /^Unprocessable/);
+  assert.ok(error.requestId);
+});
+
+test("the key is needed", () => assert.rejects(new Client(url).ops(), { status: 401, code: "unauthorized" }));
+
+test("a name cannot reach another route", async () => {
+  await client.upload("js-safe", matrix);
+  await assert.rejects(client.delete("js-safe?x"), { status: 404, detail: /js-safe\?x/ });
+  for (const name of ["", ".", "..", "js-safe/data"]) await assert.rejects(client.describe(name), RangeError);
+  await assert.rejects(client.describeFile("../tensors/js-safe"), RangeError);
+});
+
+test("what would be misread is refused", async () => {
+  assert.throws(() => tensor(Float32Array.of(1, 2), [3]), /has 3 values, but data has 2/);
+  assert.throws(() => tensor([1, 2] as never), /Expected a typed array/);
+  assert.throws(() => tensor(Uint16Array.of(1), [1], "float16"), /cannot be a Uint16Array/);
+  assert.throws(() => toBytes(tensor(Float32Array.of(1, 1e5), [2], "float16")), /index 1 is too large/);
+  await assert.rejects(client.execute("sum", [{ ...matrix, dtype: "int32" } as never]), /cannot be a Float32Array/);
+  await assert.rejects(client.execute("sum", [matrix.data as never]), /Wrap it in tensor/);
+  await assert.rejects(client.execute("sum", [matrix], { condition: { mode: "equals", value: 2n ** 64n } }), /64 bits/);
+});
