@@ -39,7 +39,7 @@ async def server_metadata() -> dict[str, Any]:
 
 
 router.get("/health/live", name="server_live", **openapi.HEALTH)(operations.live)
-router.get("/health/ready", name="server_ready", **openapi.HEALTH)(operations.ready)
+router.get("/health/ready", name="server_ready", **openapi.READINESS)(operations.ready)
 
 
 @router.post("/repository/index", **openapi.inference_reply("RepositoryIndex"))

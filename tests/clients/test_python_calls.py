@@ -1,0 +1,181 @@
+"""The Python client against a real server."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from opserve_client import AsyncClient, Client, File, OpserveError, Ref, Step
+
+CLIENTS = Path(__file__).parents[2] / "clients"
+VECTORS = json.loads((CLIENTS / "vectors.json").read_text())["cases"]
+X = np.array([[0, 1, 2], [3, 0, 5]], np.float32)
+
+LAYOUTS = {
+    "C": lambda x: x,
+    "F": np.asfortranarray,
+    "strided": lambda x: x[::-1, ::2],
+    "strided F": lambda x: np.asfortranarray(x)[::2],
+    "permuted": lambda x: x.transpose(1, 2, 0),
+    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
+    "big-endian": lambda x: x.astype(">i4"),
+    "bfloat16 view": lambda x: x.astype(ml_dtypes.bfloat16)[:, ::-1],
+    "empty": lambda x: x[:, :0],
+    "scalar": lambda x: x[1, 1, 1],
+}
+
+
+def decoded(tensor):
+    return np.frombuffer(bytes.fromhex(tensor["hex"]), tensor["dtype"]).reshape(tensor["shape"])
+
+
+@pytest.mark.parametrize("case", VECTORS, ids=lambda case: case["name"])
+def test_vectors(opserve, case):
+    def run():
+        return opserve.execute(case["op"], *map(decoded, case["inputs"]), **case["arguments"])
+
+    if "error" in case:
+        with pytest.raises(OpserveError) as raised:
+            run()
+        assert {name: getattr(raised.value, name) for name in case["error"]} == case["error"]
+    else:
+        y = run()
+        assert {"dtype": y.dtype.name, "shape": list(y.shape), "hex": y.tobytes().hex()} == case["output"]
+        assert y.flags.writeable
+        assert y.flags.aligned
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (70, 130, 67)], ids=["one block", "many blocks"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_arrives_unchanged_by_every_route(opserve, layout, shape):
+    x = LAYOUTS[layout](np.arange(np.prod(shape), dtype=np.int32).reshape(shape))
+    expected = np.asarray(x).astype(x.dtype.name)
+    opserve.upload("py-layout", x)
+    assert_array_equal(opserve.download("py-layout"), expected, strict=True)
+    assert_array_equal(opserve.execute("cast", x, datatype=x.dtype), expected, strict=True)
+    assert_array_equal(opserve.stream("cast", x, datatype=x.dtype), expected, strict=True)
+
+
+@pytest.mark.parametrize("method", ["execute", "stream"])
+def test_arguments(opserve, method):
+    run = getattr(opserve, method)
+    assert run("var", [1, 3], bias_corrected=None, offset=None) == 2
+    assert run("var", [1, 3], bias_corrected=False) == 1
+    assert run("sum", X, dimensions=np.array([0]), keepDims=np.True_).tolist() == [[3, 1, 7]]
+    assert run("sum", X, dimensions=range(2)) == run("sum", X, dimensions=()) == 11
+    assert run("sum", X, condition={"not": {"mode": "less_than", "value": X.mean(), "eps": None}}) == 10
+    assert run("sum", X, condition={"mode": "less_than", "value": np.inf}) == 11
+    assert run("sum", X, condition="greater_than:+2") == 8
+    assert run("cast", X, datatype=np.uint8).dtype == np.uint8
+
+
+def test_gradients(opserve):
+    a, b = opserve.gradient("multiply", X, X[0], output_gradient=np.full((2, 3), 2.0))
+    assert_array_equal(a, np.float32([[0, 2, 4], [0, 2, 4]]), strict=True)
+    assert_array_equal(b, np.float32([6, 2, 14]), strict=True)
+    assert opserve.gradient("max", X, dimensions=1)[0].tolist() == [[0, 0, 1], [0, 0, 1]]
+    assert opserve.gradient("min_max_datatype", datatype="int8", minOrMax="min") == []
+
+
+def test_files_are_streamed(opserve, tmp_path):
+    np.save(tmp_path / "x.npy", np.asfortranarray(X))
+    X.tofile(tmp_path / "x.raw")
+    assert opserve.stream("sum", tmp_path / "x.npy", dimensions=[1]).tolist() == [3, 8]
+    assert opserve.stream("imax", str(tmp_path / "x.npy")) == 5
+    assert opserve.stream("sum", tmp_path / "x.raw", dtype=np.float32, shape=(2, 3), dimensions=1).tolist() == [3, 8]
+    assert opserve.upload("py-raw", tmp_path / "x.raw", dtype="float32", shape=[6])["shape"] == [6]
+    with pytest.raises(FileNotFoundError):
+        opserve.stream("sum", tmp_path / "absent.npy")
+
+
+def test_an_upload_from_start_to_end(opserve):
+    description = {"name": "py-life", "dtype": "float32", "shape": [2, 3]}
+    assert opserve.upload("py-life", X) == opserve.describe("py-life") == description
+    assert opserve.execute("sum", Ref("py-life", "1,1:")) == 5
+    for index in [0, np.int64(-1), np.s_[:, ::-2], np.s_[..., 1], np.s_[0:0], np.s_[None, 1, 2], ()]:
+        assert_array_equal(opserve.download("py-life", index), X[index], strict=True)
+    assert opserve.delete("py-life") is None
+    with pytest.raises(OpserveError, match="404 tensor_not_found"):
+        opserve.describe("py-life")
+
+
+def test_listings_follow_their_pages(opserve, data_folder):
+    names = [f"py-page{index}" for index in range(5)]
+    (data_folder / "py #1?").mkdir(exist_ok=True)
+    for name in names:
+        opserve.upload(name, X)
+        np.save(data_folder / "py #1?" / name, X)
+    assert [each["name"] for each in opserve.tensors("py-page", page_size=2)] == names
+    files = opserve.files("py #1?/", page_size=2)
+    assert [each["name"] for each in files] == [f"py #1?/{name}.npy" for name in names]
+    assert opserve.describe_file(files[0]["name"]) == files[0]
+    assert opserve.tensors("py-nothing") == []
+
+
+def test_graph(opserve, data_folder):
+    np.save(data_folder / "py-graph.npy", X)
+    inputs = {"stored": File("py-graph.npy", np.s_[1]), "sent": X}
+    steps = [
+        Step("apart", "subtract", "sent", "stored"),
+        Step("far", "countNonZero", "apart", dimensions=np.int8(1), condition=None),
+    ]
+    assert {name: y.tolist() for name, y in opserve.graph(inputs, steps).items()} == {
+        "apart": [[-3, 1, -3], [0, 0, 0]],
+        "far": [3, 0],
+    }
+    assert list(opserve.graph(inputs, steps, ("far",))) == ["far"]
+
+
+def test_catalogue(opserve):
+    entry = opserve.op("argmin")
+    assert entry["name"] == "imin"
+    assert entry in opserve.ops()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda c: c.execute("sum", np.ma.masked_equal(X, 0)), TypeError, "mask"),
+        (lambda c: c.execute("sum", np.array([None])), TypeError, "object"),
+        (lambda c: c.execute("sum", "x.npy"), TypeError, "this str"),
+        (lambda c: c.stream("sum", X * 1j), TypeError, "complex64"),
+        (lambda c: c.execute("sum", np.broadcast_to(np.int8(0), 2**32)), ValueError, "Use stream"),
+        (lambda c: c.execute("sum", X, op="max"), TypeError, "op"),
+        (lambda c: c.describe("x/data"), ValueError, "cannot be a name"),
+        (lambda c: c.describe("."), ValueError, "cannot be a name"),
+        (lambda c: c.describe_file("../ops"), ValueError, "cannot be a name"),
+    ],
+)
+def test_what_would_be_misread_is_not_sent(opserve, call, error, words):
+    with pytest.raises(error, match=words):
+        call(opserve)
+
+
+def test_bfloat16_without_ml_dtypes_names_the_extra(opserve, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    assert opserve.execute("sum", X) == 11
+    with pytest.raises(ImportError, match="bfloat16 extra"):
+        opserve.execute("cast", X, datatype="bfloat16")
+
+
+def test_both_clients_have_the_same_documented_methods():
+    def methods(client):
+        found = {name: getattr(client, name) for name in dir(client) if not re.match("_|a?close", name)}
+        return {name: (inspect.signature(method), method.__doc__.strip()) for name, method in found.items()}
+
+    assert methods(Client) == methods(AsyncClient)
+    assert list(inspect.signature(Client.execute).parameters) == ["self", "op", "inputs", "arguments"]
+    assert inspect.iscoroutinefunction(AsyncClient.execute)
+
+
+def test_the_readme_example_prints_what_the_readme_shows(server):
+    readme = (CLIENTS / "python/README.md").read_text()
+    code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", readme, re.DOTALL).groups()
+    code = code.replace("http://127.0.0.1:8000", server.url)
+    assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True) == shown
