@@ -39,5 +39,5 @@ $(BIN)/python:
 
 .PRECIOUS: .venv/.%
 .venv/.%: requirements/%.txt pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --requirement $< --editable . --editable clients/python
+	$(BIN)/python -m pip install --quiet --requirement $< --editable . --editable clients/python
 	touch $@

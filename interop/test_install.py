@@ -23,7 +23,7 @@ def test_an_installed_opserve_serves(tmp_path, source):
         pip("wheel", "--no-deps", ROOT)
         (requirement,) = tmp_path.glob("opserve-*.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    pip("--python", "venv/bin/python", "install", "--no-compile", "-c", ROOT / "requirements/serve.txt", requirement)
+    pip("--python", "venv/bin/python", "install", "-c", ROOT / "requirements/serve.txt", requirement)
 
     (tmp_path / "data/x.zarr").mkdir(parents=True)
     (tmp_path / "data/x.zarr/.zarray").write_text("{}")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from service.engine.jobs import Job
 from service.engine.memory import Memory
 from service.engine.pool import Pool
-from service.engine.schedule import Schedule, Stage, cached_schedule, make_schedule
+from service.engine.schedule import Schedule, cached_schedule, make_schedule
 from service.engine.sources import Region, Source, Stream, grain_of, read_region, shape_of
-from service.engine.stage_sizes import Resources
+from service.engine.stage_sizes import Resources, Stage
 from service.engine.stages import Gathering, Pass, Totals, run_empty, run_whole
 from service.engine.ticket import Ticket
 from service.engine.tiling import Tiling, Tuning
@@ -133,5 +133,5 @@ class _Run:
         self._output_bytes += nbytes
         check_output(self._output_bytes, self._engine.settings.max_output)
         await self._ticket.reserve(nbytes)
-        gathering = Gathering(node, operands, rows)
-        return await self._spans(stage, gathering.pick, gathering)
+        gathering = Gathering(node, operands, rows, self._engine.tuning)
+        return await self._spans(stage, partial(gathering.pick, check=self._ticket.check), gathering)

@@ -9,8 +9,6 @@ from service.engine.sources import Grain
 from service.engine.stage_sizes import Operand, Resources, Stage, size_stage
 from service.ops.plan import Input, Node, Selection, Sweep, Whole, elementwise
 
-__all__ = ["Schedule", "Stage", "cached_schedule", "make_schedule"]
-
 
 @dataclass(frozen=True)
 class Schedule:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from service.engine.sources import Grain
 from service.engine.tiling import Tiling, Tuning, results_in, tile_shape
 from service.ops.dtypes import Shape
-from service.ops.plan import WIDE_SCRATCH, Node, Selection, Sweep, Whole
+from service.ops.plan import WIDE_SCRATCH, Node, Selection, Spec, Sweep, Whole
 
 VISITS_TO_START = 40_000  # Python's own time for one node, however small
 
@@ -46,12 +46,7 @@ def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: 
         # A result that is a view, or holds stray bool bytes, is copied once.
         return Stage(nodes, inputs, VISITS_TO_START + 8 * first.spec.size, first.spec.nbytes + first.scratch_bytes)
     if isinstance(first, Selection):
-        row_bytes = WIDE_SCRATCH + 24 * len(first.domain)
-        size = tuning.block_size(row_bytes)
-        spans = Tiling(first.domain, tile_shape(first.domain, (), False, size, size, None))
-        each = math.prod(spans.tile) * row_bytes + _reading_bytes(spans, operands, tuning)
-        lanes = resources.lanes(spans, each)
-        return Stage(nodes, inputs, VISITS_TO_START + first.cost * math.prod(first.domain), each * lanes, spans, lanes)
+        return _size_selection(first, operands, resources)
 
     sweeps = [node for node in nodes if isinstance(node, Sweep)]
     spans = _spans(sweeps, operands, tuning)
@@ -65,6 +60,25 @@ def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: 
         for sweep in sweeps
     )
     return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state)
+
+
+def picking_bytes(node: Selection) -> int:
+    """Scratch for each element: a mask's temporaries, and three copies of its coordinates."""
+    return WIDE_SCRATCH + 24 * len(node.domain)
+
+
+def _size_selection(node: Selection, operands: Sequence[Operand], resources: Resources) -> Stage:
+    """Rows come in C order, which may cut across chunks. Spans then grow, so that chunks are decoded less often."""
+    domain, tuning = node.domain, resources.tuning
+    block = tuning.block_size(picking_bytes(node))
+    row_bytes = Spec(node.dtype, node.shape[1:]).nbytes
+    layer = max((grain.chunk[0] * math.prod(x.shape[1:]) for x, grain in operands if grain.chunk), default=0)
+    size = max(block, min(layer, resources.scratch // (row_bytes + sum(x.dtype.itemsize for x, _ in operands))))
+    spans = Tiling(domain, tile_shape(domain, (), False, size, size, None))
+    size = math.prod(spans.tile)
+    each = min(block, size) * picking_bytes(node) + size * row_bytes + _reading_bytes(spans, operands, tuning)
+    lanes, visits = resources.lanes(spans, each), VISITS_TO_START + node.cost * math.prod(domain)
+    return Stage((node,), tuple(x.node for x in operands), visits, each * lanes, spans, lanes)
 
 
 def _spans(sweeps: list[Sweep], operands: Sequence[Operand], tuning: Tuning) -> Tiling:

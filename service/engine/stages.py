@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 
 from service.engine.folding import Total, fold_span
-from service.engine.sources import Region, Source, origin_of, read_region, shape_of
-from service.engine.tiling import Tiling, Tuning
+from service.engine.sources import Region, Source, cut, origin_of, read_region, shape_of
+from service.engine.stage_sizes import picking_bytes
+from service.engine.tiling import Tiling, Tuning, tile_shape
 from service.ops.dtypes import Array
 from service.ops.errors import Refusal
 from service.ops.numeric import canonical
@@ -55,21 +57,28 @@ class Totals:
 class Gathering:
     """A selection's rows, collected in order into a result whose size has been counted."""
 
-    def __init__(self, node: Selection, operands: Sequence[Array | Source], rows: int) -> None:
+    def __init__(self, node: Selection, operands: Sequence[Array | Source], rows: int, tuning: Tuning) -> None:
         self._node = node
         self._operands = operands
+        self._block_size = tuning.block_size(picking_bytes(node))
         self._filled = 0
         self.result = np.empty((rows, *node.shape[1:]), node.dtype)
 
-    def pick(self, span: Region) -> Array:
-        blocks = [np.broadcast_to(canonical(read_region(operand, span)), shape_of(span)) for operand in self._operands]
-        return self._node.pick(blocks, origin_of(span))
+    def pick(self, span: Region, check: Callable[[], None]) -> list[Array]:
+        shape, size, picked = shape_of(span), self._block_size, []
+        arrays = [np.broadcast_to(read_region(operand, span), shape) for operand in self._operands]
+        for block in Tiling(shape, tile_shape(shape, (), False, size, size, None)):
+            check()
+            origin = tuple(map(add, origin_of(span), origin_of(block)))
+            picked.append(self._node.pick([canonical(cut(array, block)) for array in arrays], origin))
+        return picked
 
-    def add(self, _: Region, rows: Array) -> None:
-        start, self._filled = self._filled, self._filled + len(rows)
-        if self._filled > len(self.result):
-            raise changed_while_read()
-        self.result[start : self._filled] = rows
+    def add(self, _: Region, picked: list[Array]) -> None:
+        for rows in picked:
+            start, self._filled = self._filled, self._filled + len(rows)
+            if self._filled > len(self.result):
+                raise changed_while_read()
+            self.result[start : self._filled] = rows
 
     def results(self) -> list[Array]:
         if self._filled < len(self.result):
