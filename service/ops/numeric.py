@@ -145,7 +145,8 @@ def _keep_sticky_bit(value: int) -> int:
 def _integers(values: Sequence[Any], dtype: DType, all_integers: bool) -> Array:
     if not all_integers:
         inexact = [type(value) is float and not (value.is_integer() and abs(value) < 2**53) for value in values]
-        _refuse_first(inexact, f"is not an integer (or a whole float below 2^53), which {name_of(dtype)} needs.")
+        fault = f"is not an integer (or a whole float below 2^53), which {name_of(dtype)} needs."
+        _refuse_first(inexact, fault + " In JavaScript, send a larger one as a BigInt." * (dtype.itemsize == 8))
         values = list(map(int, values))
     low, high = finite_range(dtype)
     if values and not low <= min(values) <= max(values) <= high:

@@ -92,6 +92,7 @@ def test_a_json_integer_of_thousands_of_digits_is_refused_in_our_own_words():
         ("cas", [X], {"condition": "is_nan"}, "missing_field", "set"),
         ("cas", [X, X], {"condition": "is_nan", "set": 1}, "invalid_field", "not both"),
         ("cas", [INTEGERS], {"condition": "is_nan", "set": 256}, "invalid_field", "0 to 255"),
+        ("cas", [np.int64(1)], {"condition": "is_nan", "set": 2.0**53}, "invalid_field", "BigInt"),
         ("choose", [X, X], {"condition": {"not": "equals"}}, "invalid_condition", "single mode"),
         ("cast", [X], {"datatype": 2}, "invalid_dtype", "not a dtype"),
         ("min_max_datatype", [], {"datatype": 5, "min_or_max": 2}, "invalid_field", '"max"'),
