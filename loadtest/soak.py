@@ -8,7 +8,7 @@ from statistics import median
 import psutil
 
 from benchmarks.host import anonymous_memory
-from benchmarks.report import Target, at_least, at_most, print_table, under
+from benchmarks.report import Target, at_least, at_most, print_table, reported, under
 from loadtest.leaky import BYTES_A_REQUEST
 from loadtest.mixture import MixedClient
 from loadtest.servers import comes_to_rest, print_flags
@@ -51,5 +51,9 @@ def run(quick: bool, seconds: int | None = None) -> list[Target]:
             ]
         with running_server("--store", store, command=(sys.executable, "-m", "loadtest.leaky")) as server:
             name = f"With a planted leak of {BYTES_A_REQUEST // KIB} KiB a request"
-            _, growth = _stir(server, 15 if quick else 30, name)
-    return [*targets, at_least(f"{name}, the same measure of growth", growth, FLAT_MIB, " MiB")]
+            outcomes, growth = _stir(server, 15 if quick else 60, name)
+    return [
+        *targets,
+        at_least(f"{name}, the same measure of growth", growth, FLAT_MIB, " MiB"),
+        reported("What was planted in a third of that run, about", len(outcomes) / 3 * BYTES_A_REQUEST / MIB, " MiB"),
+    ]

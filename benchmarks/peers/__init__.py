@@ -21,7 +21,7 @@ from benchmarks.host import SERVER_CORE, on_core
 from benchmarks.rig import CACHE
 from benchmarks.wrk import Call, execute_call
 from service.sizes import MIB
-from tests.servers import free_port, wait_until
+from tests.servers import free_port, is_listening, wait_until
 
 HERE = Path(__file__).parent
 SERVERS = HERE / "servers"
@@ -70,20 +70,19 @@ def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
     shutil.copy(home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub", home / "backends/python")
     (model / "1").mkdir(parents=True)
     shutil.copy(SERVERS / "with_triton.py", model / "1/model.py")
+    shutil.copy(SERVERS / "kernel.py", model / "1")
     batching = f"max_batch_size: {batch}\n" + ("dynamic_batching {}\n" if batch > 1 else "")
     (model / "config.pbtxt").write_text((SERVERS / "with_triton.pbtxt").read_text() + batching)
     return [
         "env",
         f"LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}",
-        f"PYTHONHOME={sys.base_prefix}",
-        f"PYTHONPATH={packages}:{SERVERS}",
+        f"PATH={venv / 'bin'}:{os.environ['PATH']}",  # its embedded Python finds its packages by this
         home / "bin/tritonserver",
         f"--model-repository={model.parent}",
         f"--backend-directory={home / 'backends'}",
         f"--backend-config=python,shm-default-byte-size={LARGEST_BODY}",
         "--http-address=127.0.0.1",
         f"--http-port={port}",
-        f"--http-max-input-size={LARGEST_BODY}",
         "--allow-grpc=false",
         "--allow-metrics=false",
         "--exit-timeout-secs=1",
@@ -92,7 +91,8 @@ def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
 
 def _triton_call(x: np.ndarray) -> Call:
     tensor = {"name": "x", "datatype": "FP32", "shape": [1, x.size], "parameters": {"binary_data_size": x.nbytes}}
-    head = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    output = {"name": "count", "parameters": {"binary_data": True}}
+    head = json.dumps({"inputs": [tensor], "outputs": [output]}).encode()
     return Call(
         "/v2/models/count/infer",
         {"inference-header-content-length": str(len(head))},
@@ -137,7 +137,7 @@ def running_peer(peer: Peer) -> Iterator[str]:
             command, cwd=SERVERS, env=os.environ | ALLOCATOR, stdout=log, stderr=log, process_group=0
         )
         try:
-            wait_until(lambda: process.poll() is not None or _answers(peer, url), seconds=120)
+            wait_until(lambda: process.poll() is not None or (is_listening(port) and _answers(peer, url)), seconds=120)
             if process.poll() is not None:
                 raise SystemExit(f"{peer.name} did not start:\n{Path(log.name).read_text()}")
             yield url
