@@ -36,7 +36,7 @@ def opening(name: str, missing: Refusal) -> Iterator[None]:
 
 def inside(path: Path, bound: Path) -> Path | None:
     """Where a path really leads, unless that is outside a folder."""
-    real = Path(os.path.realpath(path))
+    real = Path(os.path.realpath(path, strict=True))  # otherwise it stops resolving at a loop of links
     return real if real.is_relative_to(bound) else None
 
 

@@ -76,22 +76,22 @@ class DataFolder:
                 found = None if part == ".." and self._confined else inside(path / part, self._bound)
             except ValueError:  # a character that no path can have
                 found = None
-            if not found or not found.exists():
+            if not found:
                 raise _missing(name)
             path = found
         return path, rest
 
     def _zarr_metadata(self, folder: Path, name: str) -> Path | None:
         """The file that makes a folder a Zarr array, if it is one."""
-        if (path := inside(folder / "zarr.json", self._bound)) and path.is_file():
+        if (folder / "zarr.json").is_file() and (path := inside(folder / "zarr.json", self._bound)):
             with File(path, name) as file:
                 text = file.read(0, file.size)
             with suppress(ValueError, KeyError, TypeError, RecursionError):  # opening it says that it is damaged
                 if json.loads(text)["node_type"] == "group":
                     return None
             return folder / "zarr.json"
-        path = inside(folder / ".zarray", self._bound)
-        return folder / ".zarray" if path and path.is_file() else None
+        path = folder / ".zarray"
+        return path if path.is_file() and inside(path, self._bound) else None
 
     def _open_zarr(self, metadata: Path, name: str) -> DiskArray:
         try:

@@ -5,7 +5,6 @@ broken link, a folder or a shard that is cut short, and it follows links anywher
 """
 
 import asyncio
-import os
 import stat
 from pathlib import Path
 from typing import Any, NoReturn
@@ -65,9 +64,9 @@ class ZarrFolder(Store):
             except FileNotFoundError:
                 return None
             if is_link:
-                if not inside(path, self._bound):
+                if not (real := inside(path, self._bound)):
                     raise Refusal("file_not_found", f"{show(name)} is a link that leads outside --data.")
-                path = Path(os.path.realpath(path, strict=True))
+                path = real
         return path
 
     def _unused(self, *_: Any, **__: Any) -> NoReturn:

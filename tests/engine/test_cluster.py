@@ -189,7 +189,7 @@ def test_other_work_stays_here(dask, front, x):
 
 
 def test_a_request_that_times_out_cancels_its_tasks(dask, front):
-    with job_under_way(dask, front, headers={"request-timeout": "2"}) as reply:
+    with job_under_way(dask, front, headers={"request-timeout": "3"}) as reply:
         refusal(reply.result(), 504, "deadline_exceeded")
         wait_until(lambda: not dask.tasks())
 
@@ -229,6 +229,14 @@ def test_a_worker_killed_in_the_middle(dask, front, client):
         dask.workers[0].kill()
         dask.workers[0].join()
     assert_same(*outputs(reply.result()), *outputs(post(client, TOTAL)))
+
+
+def test_a_job_that_loses_all_its_workers(dask, front):
+    with job_under_way(dask, front) as reply:
+        for worker in dask.workers:
+            worker.kill()
+            worker.join()
+    assert "no workers" in assert_away(reply.result())
 
 
 def test_a_silent_scheduler_holds_up_neither_other_requests_nor_shutdown(dask, data_folder, x):

@@ -262,6 +262,7 @@ def test_nothing_outside_the_folder_is_served(watched, tmp_path):
     save_zarr(tmp_path / "secret.zarr", np.ones(4), chunks=(2,), shards=(4,))
     np.save(data / "own.npy", np.ones(1))
     links = {"file.npy": tmp_path / "secret.npy", "folder": tmp_path, "loop.npy": "loop.npy", "alias.npy": "own.npy"}
+    links["detour.npy"] = "loop.npy/../file.npy"
     for name, target in links.items():
         (data / name).symlink_to(target)
     for index, part in enumerate(("c/0", "c", "zarr.json")):
@@ -271,7 +272,7 @@ def test_nothing_outside_the_folder_is_served(watched, tmp_path):
 
     outside = [str(tmp_path / "secret.npy"), os.path.relpath(tmp_path / "secret.npy", watched.data), "/links/own.npy"]
     inner = ["file.npy", "folder/secret.npy", "folder/secret.zarr", "0.zarr", "1.zarr", "2.zarr", "loop.npy"]
-    inner += ["../links/own.npy", "own.npy/more", "\0", "x" * 300, "./" * 3000 + "own.npy"]
+    inner += ["detour.npy", "../links/own.npy", "own.npy/more", "\0", "x" * 300, "./" * 3000 + "own.npy"]
     for name in outside + [f"links/{name}" for name in inner]:
         refusal(total_of(watched.client, name), 404, "file_not_found")
     refusal(watched.client.get("/v1/files/links/%2E%2E/%2E%2E/reads"), 404, "file_not_found")

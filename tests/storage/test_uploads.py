@@ -136,6 +136,7 @@ def test_bad_names(client, name):
 
 def test_a_ref_is_a_name_and_never_a_path(watched):
     upload(watched.client, "near", np.ones(1))
+    refusal(watched.client.get("/v1/tensors/near%2Fdata"), 404, "tensor_not_found")
     refusal(post(watched.client, {"op": "imin", "inputs": [{"ref": "../store/near"}]}), 404, "tensor_not_found")
 
 

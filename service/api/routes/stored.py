@@ -112,6 +112,8 @@ async def describe_tensor(name: str, exchange: CurrentExchange) -> Reply:
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
 async def download_tensor(name: str, exchange: CurrentExchange) -> Reply:
     """An upload's values, or a slice of them."""
+    if b"%2f" in exchange.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
+        name += "/data"
     exchange.ticket.allow(exchange.allowed_seconds())
     tensor = await exchange.backend.resolve(
         Reference("ref", name, exchange.query(SliceQuery).slice), "", exchange.ticket
