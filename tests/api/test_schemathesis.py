@@ -92,11 +92,12 @@ def test_replies_conform(api, method, path):
     media_types = list(described.get("requestBody", {}).get("content", [None]))
     assert server.client.put("/v1/tensors/cube", content=npy_bytes(CUBE)).is_success
 
-    def run(mode, examples, consistent=False):
+    def run(mode, examples, consistent=False, media_type=None):
         @settings(max_examples=examples, phases=[Phase.generate])
         @given(operation.as_strategy(mode), st.data())
         def check(case, data):
             if consistent:
+                case.media_type = media_type
                 make_consistent(case, data.draw)
             response = case.call_and_validate(server.url, checks=CHECKS, proxies={"all": ""})
             assert response.status_code < 500 or (response.status_code == 504 and "Request-Timeout" in case.headers)
@@ -106,7 +107,8 @@ def test_replies_conform(api, method, path):
         check()
 
     examples = 30 if "requestBody" in described else 8
-    run(GenerationMode.POSITIVE, examples, consistent=True)
+    for media_type in media_types:
+        run(GenerationMode.POSITIVE, examples // 2, consistent=True, media_type=media_type)
     run(GenerationMode.POSITIVE, examples)
     if "requestBody" in described or path in ("/v1/tensors", "/v1/files"):  # elsewhere any text is valid
         run(GenerationMode.NEGATIVE, examples // 2)
