@@ -1,0 +1,132 @@
+"""Seeded random cases. Values come from small pools, so that ties, zeros and exact matches are common."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from interop.nd4j.classes import CLASSES, ops_in
+from interop.nd4j.oracle import Case
+
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = ["bool", *INTEGERS, *FLOATS]
+
+# ND4J's factory names, which opserve reads too.
+COMPARISONS = [
+    *("epsEquals", "epsNotEquals", "lessThan", "greaterThan", "lessThanOrEqual", "greaterThanOrEqual", "equals"),
+    *("absLessThan", "absGreaterThan", "absEquals", "notEquals", "absGreaterThanOrEqual", "absLessThanOrEqual"),
+]
+PREDICATES = ["isInfinite", "isNan", "isFinite", "notFinite"]
+
+ENTROPIES = {"entropy", "logentropy", "shannonentropy"}
+PAIRS = ops_in("impl.reduce3")
+ARITHMETIC = ops_in("impl.transforms.pairwise.arithmetic")
+SEARCHES = {"match_condition", "first_index", "last_index"}
+REDUCTIONS = {op for op, name in CLASSES.items() if re.search("reduce|indexaccum|summarystats", name)}
+MASKS = {"match_condition_transform", "cas", "car", "choose"}
+
+Shape = tuple[int, ...]
+
+
+class Draw:
+    """Each op has its own stream, so a change to one op's cases leaves the others as they were."""
+
+    def __init__(self, op: str, seed: int) -> None:
+        self.op = op
+        self.random = np.random.default_rng([seed, zlib.crc32(op.encode())])
+
+    def one_of(self, options: Sequence[Any]) -> Any:
+        return options[self.random.integers(len(options))]
+
+    def chance(self, odds: float) -> bool:
+        return bool(self.random.random() < odds)
+
+    def shape(self, least_rank: int = 0, most_rank: int = 4) -> Shape:
+        rank = self.one_of([rank for rank in (0, 1, 1, 2, 2, 2, 3, 3, 3, 4) if least_rank <= rank <= most_rank])
+        return tuple(self.one_of([1, 2, 2, 3, 3, 4, 5]) for _ in range(rank))
+
+    def tensor(self, dtype: str, shape: Shape) -> np.ndarray:
+        if dtype == "bool":
+            pool = [0, 1]
+        elif dtype in INTEGERS:
+            pool = [0, *range(0 if dtype.startswith("u") else -5, 6)]
+        elif self.op in ENTROPIES:
+            pool = [0.0625, 0.125, 0.25, 0.3, 0.5, 0.75] + [0] * self.chance(0.2)
+        else:
+            pool = [0, -0.0, 0.1, 1.000001, *np.arange(-3, 3.5, 0.5)] + [np.nan, np.inf, -np.inf] * self.chance(0.15)
+        return np.array(self.random.choice(pool, shape), dtype, order=self.one_of("CF"))
+
+    def condition(self, dtype: str) -> dict[str, Any]:
+        mode = self.one_of(COMPARISONS + PREDICATES)
+        if mode in PREDICATES:
+            return {"mode": mode}
+        whole = [0, 1] if dtype == "bool" else [0, 1, 2, 3]
+        value = self.one_of([*whole, 0.1, 1.5, -1] if dtype in FLOATS or self.chance(0.3) else whole)
+        return {"mode": mode, "value": value} | ({"eps": 0.75} if mode == "epsEquals" and self.chance(0.5) else {})
+
+    def reduction(self, dtype: str, shape: Shape) -> Case:
+        rank = len(shape)
+        axes = self.random.permutation(rank)[: self.random.integers(rank + 1)]
+        arguments = {
+            "dimensions": [int(axis) - rank * self.chance(0.25) for axis in axes],
+            "keepDims": self.chance(0.4),
+        }
+        if self.op in SEARCHES:
+            arguments["condition"] = self.condition(dtype)
+        if self.op in ("var", "std"):
+            arguments["biasCorrected"] = self.chance(0.5)
+        if self.op == "equals_with_eps":
+            arguments["eps"] = self.one_of([1e-5, 0.3, 0.7])
+        return self.of(dtype, *[shape] * (2 if self.op in PAIRS else 1), **arguments)
+
+    def mask(self, dtype: str, shape: Shape) -> Case:
+        if self.op == "car" or self.chance(0.4):
+            return self.of(dtype, shape, shape, condition=self.condition(dtype))
+        return self.of(dtype, shape, condition=self.condition(dtype), **({"set": 1} if self.op == "cas" else {}))
+
+    def of(self, dtype: str, *shapes: Shape, **arguments: Any) -> Case:
+        return Case(self.op, tuple(self.tensor(dtype, shape) for shape in shapes), arguments)
+
+    def case(self) -> Case:
+        floats_only = self.op in ARITHMETIC | {"matrix_diag_part"}
+        dtype = self.one_of(FLOATS if floats_only else DTYPES + ["float32", "float64"] * 4)
+        # ND4J accumulates 16-bit floats in 16 bits, so only its short sums are accurate enough to compare.
+        shape, matrices = self.shape(0, 2 if dtype.endswith("float16") else 4), self.shape(2)
+        match self.op:
+            case op if op in REDUCTIONS:
+                return self.reduction(dtype, shape)
+            case op if op in MASKS:
+                return self.mask(dtype, shape)
+            case op if op in ARITHMETIC:
+                other = tuple(1 if self.chance(0.3) else size for size in shape[self.one_of([0, 0, 1]) :])
+                return self.of(dtype, *self.one_of([(shape, other), (other, shape)]))
+            case "where" if self.chance(0.5):
+                return Case("where", (self.tensor("bool", shape), *self.of(dtype, shape, shape).inputs), {})
+            case "where":
+                return self.of(dtype, shape)
+            case "matrix_diag_part" | "trace":
+                return self.of(dtype, matrices)
+            case "matrix_diag":
+                return self.of(dtype, self.shape(1, 3))
+            case "matrix_set_diag":
+                return self.of(dtype, matrices, (*matrices[:-2], min(matrices[-2:])))
+            case "matrix_band_part":
+                lower, upper = (self.one_of(range(-1, size)) for size in matrices[-2:])
+                return self.of(dtype, matrices, minLower=lower, maxUpper=upper)
+            case "diag":
+                return self.of(dtype, self.shape(0, 3))
+            case "diag_part":
+                return self.of(dtype, self.shape(1, 2) * 2)
+            case "cast":
+                return self.of(dtype, shape, datatype=self.one_of(DTYPES))
+            case "min_max_datatype":
+                return self.of(dtype, datatype=self.one_of(DTYPES), minOrMax=self.one_of([0, 1]))
+        raise LookupError(self.op)
+
+
+def random_cases(op: str, count: int, seed: int) -> list[Case]:
+    draw = Draw(op, seed)
+    return [draw.case() for _ in range(count)]

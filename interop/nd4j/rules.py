@@ -1,0 +1,342 @@
+"""What may excuse a random case. Each rule is named after its row in docs/from-nd4j.md.
+
+A rule changes our answer in the way that its row describes, and the result must then equal ND4J's. Where ND4J's
+wrong value cannot be foretold, the rule takes it over, for only the cases and elements that the fault reaches.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from interop.nd4j.classes import ops_in
+from interop.nd4j.draws import ENTROPIES, FLOATS, INTEGERS, MASKS, PAIRS, REDUCTIONS, SEARCHES
+from interop.nd4j.oracle import Answer, Case
+
+ARG_EXTREMES = ops_in("impl.indexaccum.custom")
+STATS = ops_in("impl.summarystats")
+FLOAT_RESULTS = ops_in("impl.reduce.floating") | STATS | PAIRS
+SUMS = {"reduce_sum", "reduce_prod", "asum"}
+ZERO_TESTS = {"countNonZero", "countZero", "any", "all", "where", "hammingdistance", "equals_with_eps", "cast"}
+
+Condition = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    ours: Answer
+    theirs: Answer
+
+    @property
+    def op(self) -> str:
+        return self.case.op
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.case.x
+
+    @property
+    def dtype(self) -> str:
+        return self.x.dtype.name if self.case.inputs else self.case.arguments["datatype"]
+
+    @property
+    def mode(self) -> str:
+        return self.case.arguments.get("condition", {}).get("mode", "")
+
+    @property
+    def axes(self) -> list[int]:
+        given = self.case.arguments["dimensions"]
+        return sorted(axis % self.x.ndim for axis in given) or list(range(self.x.ndim))
+
+    def slices(self, x: np.ndarray) -> np.ndarray:
+        """One row for each element of a reduction's result."""
+        return np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(np.size(self.ours), -1)
+
+    def reached_by(self, test: Callable[..., Any]) -> np.ndarray:
+        """The elements of the result that depend on an input element for which the test holds."""
+        marked = np.asarray(test(*(x.astype(float) for x in self.case.inputs)))
+        return self.slices(marked).any(axis=1) if self.op in REDUCTIONS else marked
+
+    def theirs_at(self, mask: np.ndarray | bool = True) -> Answer | None:
+        if isinstance(self.ours, str) or isinstance(self.theirs, str) or self.ours.shape != self.theirs.shape:
+            return None
+        mask = np.reshape(mask, self.ours.shape) if np.ndim(mask) else mask
+        return np.where(mask, self.theirs, self.ours).astype(self.ours.dtype)
+
+    def no_result(self) -> Answer | None:
+        return self.theirs if isinstance(self.theirs, str) else None
+
+
+Reading = Callable[[Case], Condition | None]
+Rule = Callable[[Trial], Answer | None]
+
+READINGS: dict[str, Reading] = {}  # the condition that ND4J really tests; opserve is asked again with it
+ANSWER_RULES: dict[str, Rule] = {}
+
+
+def reading(row: str) -> Callable[[Reading], Reading]:
+    return lambda function: READINGS.setdefault(row, function)
+
+
+def rule(row: str, ops: set[str] | None = None, dtypes: list[str] | None = None) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        def guarded(t: Trial) -> Answer | None:
+            applies = (ops is None or t.op in ops) and (dtypes is None or t.dtype in dtypes)
+            return function(t) if applies and not isinstance(t.ours, str) else None
+
+        return ANSWER_RULES.setdefault(row, guarded)
+
+    return register
+
+
+@reading("Custom eps")
+def _(case: Case) -> Condition | None:
+    condition = case.arguments["condition"]
+    return condition | {"eps": 1e-5} if "eps" in condition else None
+
+
+@reading("Exact equals")
+def _(case: Case) -> Condition | None:
+    condition = case.arguments["condition"]
+    return condition | {"mode": "epsEquals"} if condition["mode"] == "equals" else None
+
+
+@reading("Absolute equals")
+def _(case: Case) -> Condition | None:
+    condition = case.arguments["condition"]
+    return condition | {"mode": "equals"} if condition["mode"] == "absEquals" else None
+
+
+@reading("Integer comparisons")
+def _(case: Case) -> Condition | None:
+    condition = case.arguments["condition"]
+    if case.x.dtype.name in FLOATS or "value" not in condition:
+        return None
+    value = condition["value"] if case.x.dtype == bool else int(condition["value"])
+    return condition | {"value": int(np.array(value).astype(case.x.dtype))}
+
+
+# ND4J throws, or gives nothing like our result.
+
+
+@rule("Dtypes that ND4J refuses")
+def _(t: Trial) -> Answer | None:
+    refused = ["bool"] if t.op in ARG_EXTREMES | {"where"} else []
+    refused += ["bool", *INTEGERS] if t.op in ("reduce_logsumexp", "choose", "trace", "matrix_band_part") else []
+    return t.no_result() if t.dtype in refused else None
+
+
+@rule("Reducing a unit axis", REDUCTIONS - ARG_EXTREMES - PAIRS)
+def _(t: Trial) -> Answer | None:
+    is_row_or_column = t.x.ndim == 2 and t.x.size > 1 and t.x.size == np.size(t.ours)
+    return t.theirs if is_row_or_column else None
+
+
+@rule("Diagonal of a non-cube", {"diag_part"})
+def _(t: Trial) -> Answer | None:
+    return t.no_result() if len(set(t.x.shape)) > 1 else None
+
+
+@rule("One-element diagonal", {"matrix_diag"})
+def _(t: Trial) -> Answer | None:
+    return t.no_result() if t.x.size == 1 else None
+
+
+@rule("Band bounds", {"matrix_band_part"})
+def _(t: Trial) -> Answer | None:
+    bounds = zip(("minLower", "maxUpper"), t.x.shape[-2:], strict=True)
+    return t.no_result() if any(abs(t.case.arguments[name]) >= size for name, size in bounds) else None
+
+
+@rule("Bands of oblong matrices", {"matrix_band_part"})
+def _(t: Trial) -> Answer | None:
+    (rows, columns), lower, upper = t.x.shape[-2:], t.case.arguments["minLower"], t.case.arguments["maxUpper"]
+    overruns = 0 <= lower < rows - columns - 1 or 0 <= upper < columns - rows - 1
+    return t.no_result() if overruns else None
+
+
+@rule("Choosing from one pair", {"choose"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs if len(t.case.inputs) == 2 and t.x.size == 1 else None
+
+
+@rule("Nothing chosen", {"choose", "where"})
+def _(t: Trial) -> Answer | None:
+    return t.no_result() if len(np.atleast_1d(t.ours)) == 0 else None
+
+
+# The shape and dtype of the result.
+
+
+@rule("Whole-tensor keepDims", ARG_EXTREMES | {"reduce_logsumexp"})
+def _(t: Trial) -> Answer | None:
+    drops = not t.case.arguments["dimensions"] and (t.op in ARG_EXTREMES or np.ndim(t.theirs) == 0)
+    return t.ours.reshape(()) if drops else None
+
+
+@rule("Integer sums", SUMS, ["bool", *INTEGERS])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Absolute extremes", {"amax", "amin"}, INTEGERS)
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("16-bit floats", SUMS | FLOAT_RESULTS - {"jaccarddistance"} | {"reduce_logsumexp", "trace"}, FLOATS[:2])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Float results of integers", FLOAT_RESULTS, ["bool", *INTEGERS])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(np.float32)
+
+
+@rule("Count of distant pairs", {"equals_with_eps"}, FLOATS[2:])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Jaccard precision", {"jaccarddistance"}, ["float64"])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(np.float32)
+
+
+# The values.
+
+
+@rule("Leading NaN", ARG_EXTREMES, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return np.where(np.isnan(t.slices(t.x)[:, 0]).reshape(t.ours.shape), 0, t.ours)
+
+
+@rule("Leading negative", {"iamin"})
+def _(t: Trial) -> Answer | None:
+    return np.where(t.slices(t.x)[:, 0].reshape(t.ours.shape) < 0, 0, t.ours)
+
+
+@rule("NaN in absolute extremes", {"amax", "amin", "reduce_normmax"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(np.isnan))
+
+
+@rule("Extreme of only NaNs", {"reduce_max", "reduce_min"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return np.where(np.isnan(t.ours), -np.inf if t.op == "reduce_max" else np.inf, t.ours).astype(t.dtype)
+
+
+@rule("Entropy of a zero", ENTROPIES, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return np.where(t.reached_by(lambda x: x == 0).reshape(t.ours.shape), np.nan, t.ours).astype(t.dtype)
+
+
+@rule("Entropy of integers", ENTROPIES, ["bool", *INTEGERS])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(lambda x: x != 1))
+
+
+@rule("eps along an axis", {"equals_with_eps"})
+def _(t: Trial) -> Answer | None:
+    unequal = t.slices(np.not_equal(*t.case.inputs)).sum(axis=1)
+    return unequal.reshape(t.ours.shape).astype(t.ours.dtype) if t.ours.size > 1 or t.ours.ndim > 2 else None
+
+
+@rule("iamin with an infinity", {"iamin"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(np.isinf))
+
+
+@rule("logsumexp with an infinity", {"reduce_logsumexp"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(np.isnan(t.theirs)) if np.isposinf(t.x).any() and not isinstance(t.theirs, str) else None
+
+
+@rule("logsumexp with a negative axis", {"reduce_logsumexp"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.case.arguments["keepDims"] and min(t.case.arguments["dimensions"], default=0) < 0)
+
+
+@rule("Unsigned differences", {"manhattan", "euclidean", "equals_with_eps"}, INTEGERS[4:])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(np.less))
+
+
+@rule("Infinity against a number", {"equals_with_eps"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(lambda x, y: np.isinf(x) | np.isinf(y)))
+
+
+@rule("Jaccard with a NaN", {"jaccarddistance"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(lambda x, y: np.isnan(x) | np.isnan(y)))
+
+
+@rule("Variance with an infinity", STATS, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.reached_by(np.isinf))
+
+
+@rule("Maximum of the least value", {"reduce_max"}, INTEGERS[4:])
+def _(t: Trial) -> Answer | None:
+    return np.maximum(t.ours, 1)
+
+
+@rule("Absolute sums that overflow", {"asum"}, ["int8"])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(np.abs(t.slices(t.x)).sum(axis=1) > 127)
+
+
+@rule("Arithmetic on bools", {"reduce_mean", "amean", "reduce_norm1", "reduce_norm2", "reduce_sqnorm"}, ["bool"])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.slices(t.x).sum(axis=1) > 1)
+
+
+@rule("Conditions on bools", SEARCHES | MASKS, ["bool"])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at()
+
+
+@rule("Negative zero in 16 bits", dtypes=FLOATS[:2])
+def _(t: Trial) -> Answer | None:
+    if t.op not in ZERO_TESTS and t.mode not in ("equals", "notEquals"):
+        return None
+    negative_zeros = t.reached_by(lambda *inputs: np.any([(x == 0) & np.signbit(x) for x in inputs], axis=0))
+    if t.op == "choose" or (t.op == "where" and len(t.case.inputs) == 1):  # The count of results changes too.
+        return t.theirs if negative_zeros.any() else None
+    return t.theirs_at(negative_zeros)
+
+
+@rule("NaN in bfloat16", {"reduce_norm2", "euclidean", "std", "cosinesimilarity", "cosinedistance"}, ["bfloat16"])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(np.isnan(t.ours))
+
+
+@rule("cas with a finiteness test", {"cas"})
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at() if t.mode in ("isFinite", "notFinite") else None
+
+
+@rule("cas tests the wrong input", {"cas"})
+def _(t: Trial) -> Answer | None:
+    compare = {"absLessThanOrEqual": np.less_equal, "absGreaterThanOrEqual": np.greater_equal}.get(t.mode)
+    if len(t.case.inputs) == 1 or compare is None:
+        return None
+    x, y = t.case.inputs
+    return np.where(compare(np.abs(x), np.array(t.case.arguments["condition"]["value"], x.dtype)), y, x)
+
+
+@rule("Dtype limits", {"min_max_datatype"}, ["int64", "float16", "float32", "float64"])
+def _(t: Trial) -> Answer | None:
+    return t.theirs_at(t.case.arguments["minOrMax"] == 0 or t.dtype == "float32")
+
+
+@rule("Casts out of range", {"cast"})
+def _(t: Trial) -> Answer | None:
+    if t.ours.dtype.name not in INTEGERS:
+        return None
+    limits = np.iinfo(t.ours.dtype)
+    return t.theirs_at(t.reached_by(lambda x: ~((x > limits.min - 1) & (x < limits.max + 1))))
