@@ -58,9 +58,11 @@ def _rates(case: Case, options: Options) -> Rates:
 
 
 def _targets(name: str, case: Case, rates: Rates) -> Iterator[Target]:
-    best = max(rates.keys() - {EXECUTE, STREAM, DISCARD.name}, key=lambda peer: median(rates[peer]))
+    peers = sorted(rates.keys() - {EXECUTE, STREAM, DISCARD.name}, key=lambda peer: -median(rates[peer]))
+    best, unbatched = peers[0], next(each for each in peers if each in {peer.name for peer in PEERS})
     for ours, theirs, role, bound in (
         (EXECUTE, best, f"the best peer ({best})", case.over_best_peer),
+        *([(EXECUTE, unbatched, f"the best peer with no batching ({unbatched})", None)] if unbatched != best else []),
         (EXECUTE, PLAIN.name, PLAIN.name, case.over_plain),
         (STREAM, DISCARD.name, DISCARD.name, case.of_discarding),
     ):

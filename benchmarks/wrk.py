@@ -31,7 +31,9 @@ class Call(NamedTuple):
     expected: int
 
     def send(self, url: str) -> bytes:
-        reply = httpx.post(url + self.path, content=self.body, headers=self.headers, trust_env=False, timeout=60)
+        request = httpx.Request("POST", url + self.path, content=self.body, headers=self.headers)
+        with httpx.Client(trust_env=False, timeout=60) as client:
+            reply = client.send(request)  # with no Accept-Encoding, as wrk sends it
         reply.raise_for_status()
         check_answer(url + self.path, self.read(reply), self.expected)
         return reply.content

@@ -67,8 +67,8 @@ def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
     """The real tritonserver, which NVIDIA ships inside its PyTriton wheel, with its Python backend."""
     packages = venv / f"lib/python{PYTHON}/site-packages"
     home, model = packages / "pytriton/tritonserver", scratch / "models/count"
-    shutil.copy(home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub", home / "backends/python")
     (model / "1").mkdir(parents=True)
+    shutil.copy(home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub", model)
     shutil.copy(SERVERS / "with_triton.py", model / "1/model.py")
     shutil.copy(SERVERS / "kernel.py", model / "1")
     batching = f"max_batch_size: {batch}\n" + ("dynamic_batching {}\n" if batch > 1 else "")
