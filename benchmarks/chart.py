@@ -23,6 +23,8 @@ def draw(rates: Mapping[str, Mapping[str, float]], ours: Collection[str], ceilin
             color = OURS if server in ours else PEER
             bars = panel.barh(servers.index(server), rate, 0.7, color=color, edgecolor=color, fill=server != ceiling)
             panel.bar_label(bars, [show(rate)], padding=3, fontweight="bold" if server in ours else "normal")
+        for server in sorted(set(servers) - found.keys()):
+            panel.annotate("not run", (0, servers.index(server)), (3, -3), textcoords="offset points", color=PEER)
         panel.set_title(case, loc="left", fontsize=10)
         panel.set(xlim=(0, 1.3 * max(found.values())), xticks=[])
         panel.tick_params(length=0)

@@ -30,9 +30,9 @@ def _stir(server: Server, warm_up: int, seconds: float, name: str) -> tuple[list
             time.sleep(seconds)
     third = len(samples) // 3
     thirds = [median(samples[index * third : (index + 1) * third]) / MIB for index in range(3)]
-    caption = f"{name}: {len(outcomes) - warm_up:,} requests in {seconds} s, after {warm_up:,} to warm up. Anonymous memory, in MiB."
+    caption = f"{name}: {len(outcomes) - warm_up:,} requests in {seconds} s, after {warm_up:,} to warm up."
     row = [f"{each:.1f}" for each in (*thirds, max(samples) / MIB)]
-    print_table(("Median of the first third", "Of the second", "Of the last", "Peak"), [row], caption)
+    print_table(("Anonymous MiB: median of the first third", "Second", "Last", "Peak"), [row], caption)
     return outcomes, thirds[2] - thirds[1]
 
 
