@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from statistics import median, quantiles
+from statistics import median
 
 from benchmarks.host import SERVER_CORE, on_core
 from benchmarks.report import Target, at_least, at_most, reported
@@ -66,14 +66,14 @@ def run(quick: bool) -> list[Target]:
         rest = comes_to_rest(server)
     start, end = storm[0].began, after[0].began
     good = sum(each.kind == RIGHT and each.ended <= end for each in storm) / (end - start)
-    normal = 2 * quantiles([each.seconds for each in before], n=10, method="inclusive")[-1]
+    usual = median(each.seconds for each in before)
     return [
         reported("Capacity", capacity, " a second"),
-        reported(f"Median latency at {CALM} of capacity", median(each.seconds for each in before) * 1e3, " ms"),
+        reported(f"Median latency at {CALM} of capacity", usual * 1e3, " ms"),
         only("Replies before the overload", before),
         only("Replies during and after it", storm + after, REFUSED),
         at_least("Right answers a second in the overload, over capacity", good / capacity, 0.7),
         reported("The slowest reply in the overload", max(each.seconds for each in storm), " s"),
-        at_most(f"Time until latency is under {normal * 1e3:.0f} ms, twice its p90", _recovery(after, normal), 2, " s"),
+        at_most("Time until all latencies are within three times that median", _recovery(after, 3 * usual), 2, " s"),
         rest,
     ]
