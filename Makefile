@@ -7,7 +7,7 @@ run: .venv/.serve  ## Serve on 127.0.0.1:8000, with uploads kept in .store. More
 	$(BIN)/opserve serve --store .store $(ARGS)
 
 test: .venv/.dev  ## Run the tests. They need only Python.
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev  ## Check style, types, the import rules, and that generated files are current.
 	$(BIN)/ruff check .
@@ -30,7 +30,7 @@ loadtest: .venv/.dev  ## Overload servers on loopback. See docs/operations.md.
 
 PIN := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 pin:  ## Write requirements/ from pyproject.toml. Needs uv.
-	$(PIN) --all-extras --group test --group lint --group bench -o requirements/dev.txt
+	$(PIN) --all-extras --group test --group lint -o requirements/dev.txt
 	$(PIN) --all-extras --constraint requirements/dev.txt -o requirements/extras.txt
 	$(PIN) --constraint requirements/dev.txt -o requirements/serve.txt
 
