@@ -9,6 +9,8 @@ from pathlib import Path
 
 from service.sizes import MIB
 
+MAPPED_FROM = 32 * MIB  # the most that glibc will take from its heap, and so reuse
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -45,5 +47,5 @@ def reuse_freed_memory(up_to: int = 256 * MIB) -> None:
     """By default glibc hands each socket read and each block back to the system, and faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_MMAP_THRESHOLD, MAPPED_FROM)
         mallopt(_M_TRIM_THRESHOLD, min(up_to, 256 * MIB))

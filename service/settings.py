@@ -45,7 +45,7 @@ class Settings(BaseSettings):
         default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
     )
     inline_below: int = Field(
-        1_000_000, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
+        2_000_000, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
     )
 
     max_body: Size = Field(256 * MIB, description="The largest body that is held whole, after decompression.")

@@ -9,9 +9,9 @@ from service.engine.jobs import Job
 from service.engine.memory import Memory
 from service.engine.pool import Pool
 from service.engine.schedule import Schedule, cached_schedule, make_schedule
-from service.engine.sources import Region, Source, Stream, grain_of, read_region, shape_of
+from service.engine.sources import Region, Source, Stream, Tensor, grain_of, read_region, shape_of
 from service.engine.stage_sizes import Resources, Stage
-from service.engine.stages import Gathering, Pass, Totals, run_empty, run_whole
+from service.engine.stages import Gathering, Pass, Totals, run_block, run_empty, run_whole
 from service.engine.ticket import Ticket
 from service.engine.tiling import Tiling, Tuning
 from service.limits import check_output
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from service.engine.cluster import Cluster
 
 
+VISITS_TO_FINISH = 100  # for each element of a result, at worst
 ROOMY = 128 * MIB  # the least memory that the usual sizes suit
 
 
@@ -57,16 +58,13 @@ class Engine:
         # A stream's memory is held at its client's pace, as a body's is.
         await ticket.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         inline = ticket.is_light(schedule.visits) and not schedule.on_disk
-        run = _Run(self, ticket, inline, schedule.output_bytes)
-        values: dict[Node, Any] = {}
-        for stage, spent in zip(schedule.stages, schedule.spent, strict=True):
-            operands = [job.tensors[x.index] if isinstance(x, Input) else values[x] for x in stage.inputs]
-            values.update(zip(stage.nodes, await run.stage(stage, operands), strict=True))
-            del operands
-            for node in spent:
-                values.pop(node, None)
+        if sweep := schedule.one_block:  # most small requests, whose time would go on the bookkeeping below
+            arrays: list[Any] = [job.tensors[x.index] for x in sweep.inputs if isinstance(x, Input)]
+            results = await ticket.run(partial(run_block, sweep, arrays), inline=inline)
+        else:
+            results = await _Run(self, ticket, inline, schedule.output_bytes).stages(schedule, job.tensors)
         ticket.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
-        return [values[node] for node in schedule.outputs]
+        return results
 
     async def close(self) -> None:
         self.pool.close()
@@ -81,7 +79,17 @@ class _Run:
         self._inline = inline
         self._output_bytes = output_bytes
 
-    async def stage(self, stage: Stage, operands: list[Any]) -> list[Array]:
+    async def stages(self, schedule: Schedule, tensors: Sequence[Tensor]) -> list[Array]:
+        values: dict[Node, Any] = {}
+        for stage, spent in zip(schedule.stages, schedule.spent, strict=True):
+            operands = [tensors[x.index] if isinstance(x, Input) else values[x] for x in stage.inputs]
+            values.update(zip(stage.nodes, await self._stage(stage, operands), strict=True))
+            del operands
+            for node in spent:
+                values.pop(node, None)
+        return [values[node] for node in schedule.outputs]
+
+    async def _stage(self, stage: Stage, operands: list[Any]) -> list[Array]:
         first, spans = stage.nodes[0], stage.spans
         if isinstance(first, Whole):
             return await self._ticket.run(partial(run_whole, first, operands), inline=self._inline)
@@ -103,7 +111,7 @@ class _Run:
             await cluster.fold(work, stage, totals, self._ticket)
         else:
             return await self._spans(stage, partial(work.fold, check=self._ticket.check), totals)
-        return await self._ticket.run(totals.results, inline=self._inline)
+        return await self._finish(stage, totals)
 
     async def _spans(self, stage: Stage, work: Callable[[Region], Any], into: Totals | Gathering) -> list[Array]:
         spans = stage.spans
@@ -117,7 +125,11 @@ class _Run:
         if self._inline or spans.count <= 1:
             return await self._ticket.run(in_turn, inline=self._inline)
         await self._ticket.run_in_order(spans, work, into.add, stage.lanes)
-        return await self._ticket.run(into.results, inline=False)
+        return await self._finish(stage, into)
+
+    async def _finish(self, stage: Stage, collected: Totals | Gathering) -> list[Array]:
+        visits = VISITS_TO_FINISH * sum(node.spec.size for node in stage.nodes)
+        return await self._ticket.run(collected.results, inline=self._inline or self._ticket.is_light(visits))
 
     async def _stream(self, stream: Stream, work: Pass, spans: Tiling, totals: Totals) -> None:
         def fold(piece: Array | Source, span: Region) -> None:

@@ -15,6 +15,8 @@ from service.ops.plan import State, Sweep, collapsed
 def fold_span(sweep: Sweep, arrays: Sequence[Array], span: Region, tuning: Tuning, check: Callable[[], None]) -> State:
     """The state of one span. `check` is called between blocks, and raises to stop the work."""
     shape, origin = shape_of(span), origin_of(span)
+    if sweep.in_place and (state := sweep.in_place(arrays[0], origin)):
+        return state
     arrays = [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]
     fortran = is_fortran(arrays[0])
     size = tuning.block_size(sweep.scratch_per_element)

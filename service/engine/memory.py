@@ -3,11 +3,15 @@
 import asyncio
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from service.limits import check_size
+from service.ops.dtypes import Array
 from service.ops.errors import Refusal
 from service.sizes import show_size
 
 PATIENCE = 1.0  # seconds that a request waits for room
+SPARE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -36,6 +40,9 @@ class Memory:
         self.held = Holding()
         self.holders = 0  # open tickets
         self._admitted: list[_Claim] = []
+        self._spares: list[Array] = []
+        self._spare_bytes = 0
+        self._expiry: asyncio.TimerHandle | None = None
         self._arriving: list[_Claim] = []
 
     @property
@@ -77,6 +84,27 @@ class Memory:
         if self._admitted or self._arriving:
             self._grant()
 
+    def buffer(self, nbytes: int) -> Array:
+        """Bytes that have been reserved: a spare buffer if there is one of this size, as new pages are slow."""
+        for index, spare in enumerate(self._spares):
+            if spare.nbytes == nbytes:
+                self._spare_bytes -= nbytes
+                return self._spares.pop(index)
+        self._drop_spares()
+        return np.empty(nbytes, np.uint8)
+
+    def keep(self, buffer: Array) -> None:
+        """Keep a buffer for a moment, but only in room that no request wants."""
+        if self.held.total + self._spare_bytes + buffer.nbytes <= self.capacity:
+            self._spares.append(buffer)
+            self._spare_bytes += buffer.nbytes
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.get_running_loop().call_later(SPARE_SECONDS, self._drop_spares)
+
+    def _drop_spares(self) -> None:
+        self._spares, self._spare_bytes = [], 0
+
     @property
     def _lone_body(self) -> int:
         return self.capacity * 7 // 8
@@ -92,6 +120,8 @@ class Memory:
             holding.body += nbytes
         held.total += nbytes
         holding.total += nbytes
+        if held.total + self._spare_bytes > self.capacity:
+            self._drop_spares()
         return True
 
     def _grant(self) -> None:

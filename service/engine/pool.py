@@ -1,6 +1,7 @@
 """The worker threads, and the bounded queue in front of them."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -17,7 +18,8 @@ class Pool:
     def __init__(self, threads: int, max_queue: int) -> None:
         self.threads = threads
         self.requests = 0  # that hold a place: running, or waiting for a thread
-        self._places = asyncio.Semaphore(threads + max_queue)
+        self._places = threads + max_queue
+        self._waiting: OrderedDict[asyncio.Event, None] = OrderedDict()
         self._pending: set[Future[Any]] = set()
         self._workers = ThreadPoolExecutor(threads, "opserve-worker")
         # Opening and syncing files mostly waits, which should not keep a worker from computing.
@@ -36,20 +38,28 @@ class Pool:
         return max(len(self._pending) - self.threads, 0)
 
     async def enter(self, *, returning: bool) -> None:
-        """Take a place. A request that has had one before is not turned away halfway through its work."""
-        if not self._places.locked() or returning:
-            await self._places.acquire()
-        else:
-            try:
-                async with asyncio.timeout(PATIENCE):
-                    await self._places.acquire()
-            except TimeoutError:
+        """Take a place. A request that has had one before does not wait again, so begun work finishes first."""
+        if returning or (self.requests < self._places and not self._waiting):
+            self.requests += 1
+            return
+        turn = asyncio.Event()
+        self._waiting[turn] = None
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await turn.wait()
+        except BaseException as error:
+            if turn.is_set():
+                self.leave()
+            self._waiting.pop(turn, None)
+            if isinstance(error, TimeoutError):
                 raise Refusal("overloaded", "--max-queue was full. Try again after Retry-After.") from None
-        self.requests += 1
+            raise
 
     def leave(self) -> None:
         self.requests -= 1
-        self._places.release()
+        if self._waiting and self.requests < self._places:
+            self.requests += 1
+            self._waiting.popitem(last=False)[0].set()
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         future = self._workers.submit(task)

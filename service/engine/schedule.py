@@ -15,6 +15,7 @@ class Schedule:
     stages: tuple[Stage, ...]
     spent: tuple[tuple[Node, ...], ...]  # for each stage, the results that it is the last to read
     outputs: tuple[Node, ...]
+    one_block: Sweep | None  # if that is all there is to do
     on_disk: bool
     streamed: bool
     visits: int
@@ -72,10 +73,12 @@ def _account(stages: tuple[Stage, ...], outputs: tuple[Node, ...], grains: tuple
         peak = max(peak, live + stage.scratch)
         live -= sum(map(_held_bytes, freed))
     sized = [node.spec for node in outputs if not isinstance(node, Selection)]
+    only = outputs[0] if len(outputs) == len(stages) == 1 else None
     return Schedule(
         stages,
         spent,
         outputs,
+        one_block=only if isinstance(only, Sweep) and stages[0].is_one_block else None,
         on_disk=any(grain.on_disk for grain in grains),
         streamed=any(grain.sequential for grain in grains),
         visits=sum(stage.visits for stage in stages),

@@ -38,6 +38,7 @@ class Stage:
     spans: Tiling | None = None
     lanes: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
+    is_one_block: bool = False  # of one sweep, over arrays that need no broadcasting
 
 
 def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: Resources) -> Stage:
@@ -56,10 +57,16 @@ def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: 
     lanes = 1 if any(x.grain.sequential for x in operands) else resources.lanes(spans, each)
     unfinished = sum(sweep.spec.size * sweep.state_bytes for sweep in sweeps if spans.splits(sweep.axes))
     visits = sum(
-        VISITS_TO_START + sweep.cost * math.prod(sweep.domain) + sweep.state_bytes * sweep.spec.size // 4
+        VISITS_TO_START + int(sweep.cost * math.prod(sweep.domain)) + sweep.state_bytes * sweep.spec.size // 4
         for sweep in sweeps
     )
-    return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state)
+    is_one_block = (
+        len(sweeps) == spans.count == 1
+        and math.prod(spans.domain) <= tuning.block_size(sweeps[0].scratch_per_element)
+        and first.spec.size <= tuning.block_results
+        and all(x.grain.loaded and x.node.shape == spans.domain for x in operands)
+    )
+    return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state, is_one_block)
 
 
 def picking_bytes(node: Selection) -> int:
@@ -86,7 +93,8 @@ def _spans(sweeps: list[Sweep], operands: Sequence[Operand], tuning: Tuning) -> 
     domain, axes = sweeps[0].domain, sweeps[0].axes
     full = [x for x in operands if x.node.shape == domain]
     lead, grain = max(full, key=lambda x: x.grain.chunk_bytes, default=Operand(operands[0].node, Grain()))
-    size = max(min(tuning.span, tuning.span_visits // max(sweep.cost for sweep in sweeps)), 1)
+    cost = max(sweep.cost for sweep in sweeps)
+    size = max(int(min(tuning.span / min(cost, 1), tuning.span_visits / cost)), 1)
     run: int | None = tuning.memory_run
     if grain.sequential:
         size, run = min(size, max(tuning.stream_span // lead.dtype.itemsize, 1)), None

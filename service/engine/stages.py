@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from service.engine.folding import Total, fold_span
+from service.engine.folding import Total, conclude, fold_span
 from service.engine.sources import Region, Source, cut, origin_of, read_region, shape_of
 from service.engine.stage_sizes import picking_bytes
 from service.engine.tiling import Tiling, Tuning, tile_shape
@@ -21,6 +21,11 @@ def run_whole(node: Whole, arrays: Sequence[Array]) -> list[Array]:
         return [np.empty(node.shape, node.dtype)]
     result = canonical(node.function(*arrays))
     return [result if result.flags.owndata and result.flags.c_contiguous else result.copy()]
+
+
+def run_block(sweep: Sweep, arrays: Sequence[Array]) -> list[Array]:
+    state = sweep.part(list(map(canonical, arrays)), (0,) * len(sweep.domain))
+    return [conclude(sweep, state).copy().reshape(sweep.spec.shape)]
 
 
 def run_empty(sweeps: Sequence[Sweep]) -> list[Array]:

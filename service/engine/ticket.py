@@ -14,6 +14,8 @@ import numpy as np
 
 from service.engine.memory import Holding, Memory
 from service.engine.pool import Pool
+from service.machine import MAPPED_FROM
+from service.ops.dtypes import Array
 from service.ops.errors import Refusal
 
 T = TypeVar("T")
@@ -21,20 +23,20 @@ Item = TypeVar("Item")
 
 
 class Ticket:
+    queue_seconds = compute_seconds = 0.0
+    _deadline = _allowance = math.inf
+    _accounted = 0.0  # time up to here is counted already, as tasks may overlap
+    _returning = _closed = False
+    _resources: ExitStack | None = None
+    _buffer: Array | None = None
+
     def __init__(self, memory: Memory, pool: Pool, inline_below: int) -> None:
-        self.queue_seconds = 0.0
-        self.compute_seconds = 0.0
         self._memory = memory
         self._pool = pool
         self._inline_below = inline_below
         self._holding = Holding()
-        memory.holders += 1
-        self._deadline = self._allowance = math.inf
-        self._accounted = 0.0  # time up to here is counted already, as tasks may overlap
-        self._returning = False
-        self._closed = False
         self._unfinished: set[Future[Any]] = set()
-        self._resources: ExitStack | None = None
+        memory.holders += 1
 
     # Time
 
@@ -68,6 +70,13 @@ class Ticket:
     async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
         if not self._memory.take_now(self._holding, nbytes, is_body):
             await self._queue(self._memory.take(self._holding, nbytes, is_body))
+
+    def buffer(self, nbytes: int) -> memoryview:
+        """Room for a body that has been reserved. Nothing may refer to it once the ticket has closed."""
+        if nbytes < MAPPED_FROM:
+            return np.empty(nbytes, np.uint8).data
+        self._buffer = self._memory.buffer(nbytes)
+        return self._buffer.data
 
     def release(self, nbytes: int) -> None:
         self._memory.give(self._holding, nbytes, max(self._holding.body - (self._holding.total - nbytes), 0))
@@ -170,3 +179,6 @@ class Ticket:
         finally:
             self._memory.holders -= 1
             self._memory.give(self._holding, self._holding.total, self._holding.body)
+        if self._buffer is not None:
+            self._memory.keep(self._buffer)
+            self._buffer = None

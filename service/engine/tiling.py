@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from service.engine.sources import Region
 from service.ops.dtypes import Shape
 
+ROUND = 1024  # long sides are multiples of this, so that short rows can be joined into long ones
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -69,7 +71,8 @@ def tile_shape(
         if axis not in axes:
             most = min(most, results // (results_in(tile, axes) // tile[axis]))
         fits = most >= domain[axis]
-        tile[axis] = max(tile[axis], domain[axis] if fits else most - most % unit[axis])
+        step = ROUND if unit[axis] == 1 and most >= 8 * ROUND else unit[axis]
+        tile[axis] = max(tile[axis], domain[axis] if fits else most - most % step)
         return tile[axis] >= domain[axis]
 
     order = innermost_first(domain, fortran)
@@ -86,8 +89,8 @@ def tile_shape(
 class Tuning:
     """Sizes that change how work is cut, and never a result beyond rounding. None depends on the thread count."""
 
-    block_scratch: int = 6 * 2**20  # bytes of temporaries for one block, at worst
-    block_results: int = 2**15
+    block_scratch: int = 12 * 2**20  # bytes of temporaries for one block, at worst
+    block_results: int = 2**16
     span: int = 2**22  # elements, which is what one turn on a thread takes
     span_visits: int = 2**25
     span_state: int = 2**21  # bytes

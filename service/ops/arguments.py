@@ -16,7 +16,7 @@ class Arguments(Model):
     """An op's arguments. Plans are cached by them, so equality goes by spelling: 0.0 is not -0.0."""
 
     def __hash__(self) -> int:
-        return hash(repr(self.__dict__))
+        return hash(tuple(self.__dict__.values()))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and repr(self.__dict__) == repr(other.__dict__)

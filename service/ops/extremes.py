@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from service.ops import halves
 from service.ops.dtypes import Array, DType, greatest, least
 from service.ops.fold import Block, Fold
 from service.ops.layout import count_true, first_true
-from service.ops.numeric import blend, magnitude
+from service.ops.numeric import blend, magnitude, working
 from service.ops.plan import State, fieldwise
 from service.ops.reduction import Slope, slope
 
@@ -23,6 +24,11 @@ def _same(a: Array, b: Array) -> Array:
 
 def _has_nan(values: Array) -> bool:
     return values.dtype.kind == "f" and bool(np.count_nonzero(values != values))
+
+
+def _unless_skipped(block: Block, best: Array) -> Array | None:
+    """None if a NaN won that should have been skipped."""
+    return None if block.skip_nan and _has_nan(best) else best
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,18 @@ class Extreme:
 
     def _best(self, block: Block, values: Array) -> tuple[Array, Array | None]:
         """The extreme and the mask of candidates. NaNs are rare, so they are masked only once one has turned up."""
-        if block.chosen is None:
-            best = self.pick.reduce(values, 1)
-            if not (block.skip_nan and _has_nan(best)):
-                return best, None
+        if block.chosen is None and (best := _unless_skipped(block, self.pick.reduce(values, 1))) is not None:
+            return best, None
         return self.pick.reduce(block.filled(values, self._filler(values.dtype)), 1), block.kept
 
+    def _best_half(self, block: Block) -> Array | None:
+        if block.is_half and block.chosen is None and not self.absolute:
+            return halves.extreme(block.stored, greatest=self.pick is np.maximum)
+        return None
+
     def _winners(self, block: Block) -> tuple[Array, Array]:
+        if (best := self._best_half(block)) is not None:
+            return working(best), halves.equal(block.stored, best[:, None])
         values = self._values(block.x)
         best, candidates = self._best(block, values)
         winners = _same(values, best[:, None]) if _has_nan(best) else values == best[:, None]
@@ -55,7 +66,16 @@ class Extreme:
 
     @property
     def value(self) -> Fold:
+        def in_place(block: Block) -> State | None:
+            if block.is_half or self.absolute:
+                best = self._best_half(block)
+            else:
+                best = _unless_skipped(block, self.pick.reduce(block.x, 1))
+            return None if best is None else (working(best), np.full(best.shape, NUMBERS))
+
         def part(block: Block) -> State:
+            if block.is_half and (state := in_place(block)):
+                return state
             chosen = block.chosen
             best, candidates = self._best(block, self._values(block.x))
             if candidates is None:
@@ -65,19 +85,29 @@ class Extreme:
 
         def finish(best: Array, offered: Array) -> Array:
             # Adding zero turns -0.0 into 0.0, so that the order of a tie between them cannot show.
-            return np.where(offered == ONLY_NANS, np.nan, best + 0) if best.dtype.kind == "f" else best
+            if best.dtype.kind != "f":
+                return best
+            return best + 0 if offered.min() == NUMBERS else np.where(offered == ONLY_NANS, np.nan, best + 0)
 
-        return Fold(part, fieldwise(self.pick, np.maximum), finish, fields=2)
+        return Fold(part, fieldwise(self.pick, np.maximum), finish, fields=2, in_place=in_place)
 
     @property
     def position(self) -> Fold:
+        def search_rows(block: Block) -> State | None:
+            if block.chosen is not None or block.stored.shape[2] > 1:
+                return None
+            values = self._values(block.x)
+            index = self.search(values, 1)
+            best = _unless_skipped(block, values[np.arange(len(values)), index[:, 0]])
+            return None if best is None else (best, block.position(index))
+
+        def in_place(block: Block) -> State | None:
+            # NumPy's search copies an array that is strided or read-only.
+            return search_rows(block) if block.stored.flags.carray and not (block.is_half or self.absolute) else None
+
         def part(block: Block) -> State:
-            if block.chosen is None and block.x.shape[2] == 1:
-                values = self._values(block.x)
-                index = self.search(values, 1)
-                best = values[np.arange(len(values)), index[:, 0]]
-                if not (block.skip_nan and _has_nan(best)):
-                    return best, block.position(index)
+            if (self.absolute or not block.is_half) and (state := search_rows(block)):
+                return state
             best, winners = self._winners(block)
             return best, block.position(first_true(winners))
 
@@ -92,7 +122,7 @@ class Extreme:
                 b_wins = self.beats(b, a) | (sooner & (b == a))
             return best, blend(b_wins, at_b, at_a)
 
-        return Fold(part, merge, lambda _, position: position, fields=2, ordered=True)
+        return Fold(part, merge, lambda _, position: position, fields=2, ordered=True, in_place=in_place)
 
     @property
     def gradient(self) -> Slope:

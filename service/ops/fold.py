@@ -2,26 +2,43 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from service.ops import halves
 from service.ops.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.ops.layout import count_true
-from service.ops.numeric import blend
+from service.ops.numeric import blend, working
 from service.ops.plan import Merge, State, fieldwise
 
 
 @dataclass(slots=True)
 class Block:
-    """Part of a tensor as [outer, reduced, inner], in its working dtype. Folds reduce it along axis 1."""
+    """Part of a tensor as [outer, reduced, inner]. Folds reduce it along axis 1."""
 
-    x: Array
-    y: Array  # the second input of a pair op, else `x`
-    chosen: Array | None  # where the condition holds
+    stored: Array  # in the tensor's own dtype
+    y: Array  # the second input of a pair op, in its working dtype
     skip_nan: bool
     place: tuple[Shape, Shape, Shape, Shape]  # the tensor's shape, its reduced axes, this block's shape and origin
+    chosen: Array | None = None  # where the condition holds
+    _x: Array | None = None
+
+    @property
+    def x(self) -> Array:
+        """The values in their working dtype."""
+        if self._x is None:
+            self._x = working(self.stored)
+        return self._x
+
+    @property
+    def is_half(self) -> bool:
+        return self.stored.dtype in halves.INFINITY
+
+    @property
+    def non_zero(self) -> Array:
+        return halves.non_zero(self.stored) if self.is_half else np.asarray(self.stored != 0)
 
     @property
     def kept(self) -> Array | None:
@@ -43,7 +60,7 @@ class Block:
             return count_true(kept if mask is None else mask & kept)
         if mask is not None:
             return count_true(mask)
-        outer, reduced, inner = self.x.shape
+        outer, reduced, inner = self.stored.shape
         return np.full((outer, inner), reduced, INT64)
 
     def any(self, mask: Array) -> Array:
@@ -85,6 +102,8 @@ class Fold:
     fields: int = 1  # arrays in a state
     cost: int = 1  # visits for each element. A fold of cost 1 makes no temporary wider than its input.
     ordered: bool = False  # whether it reports positions
+    # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
+    in_place: Callable[[Block], State | None] | None = None
 
 
 def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Fold:
@@ -96,3 +115,8 @@ def totals(*parts: Callable[[Block], Array], finish: Callable[..., Array] = lamb
     """A fold whose state is a few sums."""
     merge = fieldwise(*[np.add] * len(parts))
     return Fold(lambda block: tuple([part(block) for part in parts]), merge, finish, len(parts), cost)
+
+
+def streamlined(fold: Fold) -> Fold:
+    """For a fold that only sums the values as they are, which NumPy does through a small buffer of its own."""
+    return replace(fold, in_place=lambda block: None if block.is_half or block.skip_nan else fold.part(block))

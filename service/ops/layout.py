@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from service.ops.dtypes import INT64, Array, Shape
+from service.ops.plan import Merge, State
 
 LONG = 64
+WIDE_ROW = 1024
 TOO_SMALL_TO_MATTER = 512
 
 
@@ -30,14 +32,27 @@ class Layout(NamedTuple):
     transposes: bool
     result_shape: Shape
     result_order: Shape
+    rows_joined: int  # short rows laid side by side as one long row, whose results have still to be merged
 
     def arrange(self, block: Array) -> Array:
         block = block.transpose(self.order)
         return (block.copy() if self.transposes else block).reshape(self.shape)
 
-    def restore(self, result: Array) -> Array:
-        """An [outer, inner] result in the block's own axes, with size 1 along the reduced ones."""
-        return result.reshape(self.result_shape).transpose(self.result_order)
+    def view(self, block: Array) -> Array | None:
+        """As `arrange`, if that takes no copy."""
+        if self.transposes or not block.flags.aligned:
+            return None
+        try:
+            return block.transpose(self.order).reshape(self.shape, copy=False)
+        except ValueError:
+            return None
+
+    def restore(self, state: State, merge: Merge) -> State:
+        """A state of [outer, inner] arrays in the block's own axes, with size 1 along the reduced ones."""
+        for _ in range(self.rows_joined.bit_length() - 1):
+            half = state[0].shape[1] // 2
+            state = merge(tuple([field[:, :half] for field in state]), tuple([field[:, half:] for field in state]))
+        return tuple([field.reshape(self.result_shape).transpose(self.result_order) for field in state])
 
 
 @lru_cache(maxsize=1024)
@@ -56,7 +71,12 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> La
 
     inner_loop = size(inner) if size(inner) > 1 else size(reduced)
     transposes = inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
-    if transposes and size(reduced) >= LONG:
+    joined = math.gcd(size(reduced), 1 << (WIDE_ROW // size(inner)).bit_length()) if transposes else 1
+    if ordered or size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
+        joined = 1
+    if joined > 1:
+        transposes = False
+    elif transposes and size(reduced) >= LONG:
         outer, inner = outer + inner, []
     elif transposes:
         outer, inner = [], inner + outer if size(outer) > size(inner) else outer + inner
@@ -64,10 +84,11 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> La
     order = outer + reduced + inner
     return Layout(
         order=tuple(order),
-        shape=(size(outer), size(reduced), size(inner)),
+        shape=(size(outer), size(reduced) // joined, joined * size(inner)),
         transposes=transposes,
         result_shape=tuple(1 if axis in reduced else shape[axis] for axis in order),
         result_order=tuple(order.index(axis) for axis in range(len(shape))),
+        rows_joined=joined,
     )
 
 

@@ -85,7 +85,7 @@ def convert(x: Array, dtype: DType) -> Array:
     x = working(x)
     if dtype == BOOL:
         return np.asarray(x != 0)
-    if dtype == BFLOAT16:
+    if dtype == BFLOAT16 and x.dtype != FLOAT32:
         return _round_to_odd_float32(x).astype(dtype)
     if is_float(dtype):
         return x.astype(dtype)

@@ -92,8 +92,10 @@ class Sweep(Node):
     part: Callable[[Sequence[Array], Shape], State]
     merge: Merge = lambda earlier, _: earlier
     finish: Callable[..., Array] = lambda result: result
+    # `part` for one whole span of the only input, where that needs no scratch. Else it gives None.
+    in_place: Callable[[Array, Shape], State | None] | None = None
     empty: Any = 0  # the result where the domain has no elements
-    cost: int = 1  # visits for each element: one visit is about the time to compare and count a float32
+    cost: float = 1  # visits for each element: one visit is about the time to compare and count a float32
     scratch_per_element: int = WIDE_SCRATCH
     state_bytes: int = 8  # for each element of the result
 

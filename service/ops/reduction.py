@@ -7,9 +7,10 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
+from service.ops import halves
 from service.ops.arguments import AxisArguments
 from service.ops.conditions import Condition
-from service.ops.dtypes import FLOAT32, FLOAT64, Array, DType, Returns, Shape, greatest, is_float, least
+from service.ops.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, Returns, Shape, greatest, is_float, least
 from service.ops.errors import Refusal
 from service.ops.fold import Block, Fold
 from service.ops.layout import choose_layout, is_fortran
@@ -90,22 +91,39 @@ def _filters(given: AxisArguments, dtype: DType) -> tuple[Condition | None, bool
     return getattr(given, "condition", None), getattr(given, "skip_nan", False) and is_float(dtype)
 
 
+def _test(condition: Condition, spec: Spec) -> Callable[[Block], Array]:
+    on_values = condition.on(spec.dtype)
+    on_bits = halves.tabulate(on_values, spec)
+    return (lambda block: on_bits(block.stored)) if on_bits else lambda block: on_values(block.x)
+
+
 def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DType) -> Sweep:
     domain, source = broadcast_shape(inputs), inputs[0].dtype
     axes = given.axes(domain)
     condition, skip_nan = _filters(given, source)
-    test = condition and condition.on(source)
+    test = condition and _test(condition, inputs[0].spec)
 
     def part(blocks: Sequence[Array], origin: Shape) -> State:
         first = blocks[0]
         layout = choose_layout(first.shape, axes, is_fortran(first), fold.ordered)
-        x = working(layout.arrange(first))
+        x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
-        block = Block(x, y, test(x) if test else None, skip_nan, (domain, axes, first.shape, origin))
-        return tuple([layout.restore(field) for field in fold.part(block)])
+        block = Block(x, y, skip_nan, (domain, axes, first.shape, origin))
+        if test:
+            block.chosen = test(block)
+        return layout.restore(fold.part(block), fold.merge)
 
-    condition_cost = condition.cost if condition else 0
+    def in_place(span: Array, origin: Shape) -> State | None:
+        layout = choose_layout(span.shape, axes, is_fortran(span), fold.ordered)
+        if fold.in_place is None or (x := layout.view(span)) is None:
+            return None
+        state = fold.in_place(Block(x, x, skip_nan, (domain, axes, span.shape, origin)))
+        return state and layout.restore(state, fold.merge)
+
     width = max(source.itemsize, FLOAT32.itemsize) if is_float(source) else source.itemsize
+    condition_cost = condition.cost if condition else 0
+    is_lean = (fold.cost == 1 or fold.in_place) and condition_cost <= 1
+    at_memory_speed = fold.cost == 1 and not condition
     dropped = tuple(size for axis, size in enumerate(domain) if axis not in axes)
     return Sweep(
         spec=Spec(dtype, collapsed(domain, axes) if given.keep_dims else dropped),
@@ -115,8 +133,9 @@ def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DT
         part=part,
         merge=fold.merge,
         finish=fold.finish,
-        cost=fold.cost + condition_cost + 2 * (width > source.itemsize),
-        scratch_per_element=5 * width + 3 if fold.cost == 1 and condition_cost <= 1 else WIDE_SCRATCH,
+        in_place=in_place if fold.in_place and not condition and source != BOOL else None,
+        cost=(width / FLOAT32.itemsize if at_memory_speed else fold.cost + condition_cost) + (width > source.itemsize),
+        scratch_per_element=5 * width + 3 if is_lean else WIDE_SCRATCH,
         state_bytes=8 * fold.fields,
     )
 

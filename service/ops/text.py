@@ -9,6 +9,8 @@ from typing import Any
 from service.ops.errors import Refusal, shorten, show
 from service.ops.names import Names
 
+LONGEST_KEY = 1024  # bytes of a key that is a bin
+
 _WORDS = Names(
     {"true": True, "false": False, "nan": math.nan}
     | {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
@@ -21,6 +23,8 @@ def unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Build a map. Parsers let the last of two equal keys win, which would be a silent guess."""
     found = {}
     for key, value in pairs:
+        if type(key) is memoryview and len(key) <= LONGEST_KEY:
+            key = bytes(key)
         if type(key) not in (str, bytes):
             raise Refusal("invalid_field", "A map has a key that is not a field's name. Keys are str or bin.")
         if key in found:

@@ -75,3 +75,20 @@ def test_a_waiter_that_goes_lets_the_next_one_in(monkeypatch, how):
         assert (memory.held.total, memory.waiting) == (370, 0)
 
     asyncio.run(scenario())
+
+
+def test_a_kept_buffer_is_reused_and_gives_way_to_requests():
+    async def scenario():
+        memory = Memory(800)
+        memory.keep(first := memory.buffer(300))
+        holding = Holding()
+        assert memory.take_now(holding, 300, True)
+        assert memory.buffer(300) is first
+        memory.give(holding, 300, 300)
+        memory.keep(first)
+        assert memory.take_now(holding, 501, False)
+        memory.keep(memory.buffer(300))  # there is no room for this one either
+        assert memory.buffer(300) is not first
+        assert not memory._spares
+
+    asyncio.run(scenario())

@@ -4,9 +4,9 @@ import threading
 import numpy as np
 import pytest
 
-from service.engine import stages
 from service.engine.core import Engine
 from service.engine.jobs import op_job
+from service.ops import reduction
 from service.ops.errors import Refusal
 from service.ops.registry import find_op
 from service.settings import Settings
@@ -34,9 +34,9 @@ def with_engine(scenario, **settings):
     ids=["small", "all to the pool", "large", "small but broadcast"],
 )
 def test_only_light_work_runs_on_the_event_loop(monkeypatch, op, shapes, settings, inline):
-    threads, fold_span = set(), stages.fold_span
+    threads, choose_layout = set(), reduction.choose_layout
     monkeypatch.setattr(
-        stages, "fold_span", lambda *given: threads.add(threading.current_thread()) or fold_span(*given)
+        reduction, "choose_layout", lambda *given: threads.add(threading.current_thread()) or choose_layout(*given)
     )
 
     async def scenario(engine):

@@ -14,7 +14,7 @@ asking = partial(reduction, family="bool", returns=AS_BOOL)
 
 
 def _answers(block: Block) -> Array:
-    return block.x != 0 if block.chosen is None else block.chosen
+    return block.non_zero if block.chosen is None else block.chosen
 
 
 ANY = asking(

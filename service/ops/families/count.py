@@ -1,23 +1,33 @@
 """Count elements."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from service.ops.arguments import ReductionArguments, SearchArguments
-from service.ops.dtypes import AS_COUNT
+from service.ops.dtypes import AS_COUNT, INT64
 from service.ops.fold import Block, single
 from service.ops.op import Example
+from service.ops.plan import State
 from service.ops.reduction import reduction
 
 counting = partial(reduction, family="count", arguments=ReductionArguments, returns=AS_COUNT, empty=0)
+
+
+def _count_integers(block: Block) -> State | None:
+    """NumPy counts a whole array of integers at full vector width, and floats one at a time."""
+    x = block.stored
+    is_whole = x.shape[1] == x.size and x.dtype.kind in "iu" and x.flags.c_contiguous
+    return (np.array([[np.count_nonzero(x)]], INT64),) if is_whole else None
+
 
 COUNT_NON_ZERO = counting(
     "countNonZero",
     "Count the elements that are not zero.",
     op_num=0,
     tensorflow_names=("count_nonzero",),
-    fold=single(lambda block: block.count(block.x != 0), np.add),
+    fold=replace(single(lambda block: block.count(block.non_zero), np.add), in_place=_count_integers),
     on_nan="NaN is non-zero, and -0.0 is zero.",
     example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 2]),
 )
@@ -25,7 +35,7 @@ COUNT_ZERO = counting(
     "countZero",
     "Count the elements that are zero.",
     op_num=1,
-    fold=single(lambda block: block.count(block.x == 0), np.add),
+    fold=single(lambda block: block.count(~block.non_zero), np.add),
     on_nan="NaN is non-zero, and -0.0 is zero.",
     example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 0]),
 )

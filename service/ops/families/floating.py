@@ -8,7 +8,7 @@ import numpy as np
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
 from service.ops.dtypes import AS_FLOAT, FLOAT64, Array, finite_range
 from service.ops.extremes import GREATEST_ABS, ON_NAN
-from service.ops.fold import Block, Fold, totals
+from service.ops.fold import Block, Fold, streamlined, totals
 from service.ops.norms import euclidean_norm, over, squares
 from service.ops.numeric import as_float64, magnitude
 from service.ops.op import Example
@@ -54,7 +54,7 @@ MEAN = floating(
     aliases=("mean",),
     onnx_name="ReduceMean",
     tensorflow_names=("Mean",),
-    fold=totals(lambda block: block.float_sum(block.x), Block.count, finish=np.divide),
+    fold=streamlined(totals(lambda block: block.float_sum(block.x), Block.count, finish=np.divide)),
     empty=np.nan,
     gradient=slope("1 / n.", lambda _x, _total, n: 1 / n),
     example=Example([2, -9999, 4], condition="not_equals:-9999", gives=3),

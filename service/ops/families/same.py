@@ -7,7 +7,7 @@ import numpy as np
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
 from service.ops.dtypes import AS_INPUT, AS_MAGNITUDE, AS_SUM, INT64, Array, greatest, least
 from service.ops.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS, ON_NAN
-from service.ops.fold import Block, Fold, totals
+from service.ops.fold import Block, Fold, streamlined, totals
 from service.ops.numeric import as_float64, blend, magnitude
 from service.ops.op import Example
 from service.ops.plan import State
@@ -64,7 +64,7 @@ SUM = accumulating(
     aliases=("sum",),
     onnx_name="ReduceSum",
     tensorflow_names=("Sum",),
-    fold=totals(lambda block: block.sum(block.x)),
+    fold=streamlined(totals(lambda block: block.sum(block.x))),
     empty=0,
     gradient=slope("1.", lambda *_: 1),
     example=Example([[1, 2], [3, 4]], dimensions=[0], gives=[4, 6]),

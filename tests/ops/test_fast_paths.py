@@ -1,0 +1,52 @@
+"""The paths that only large tensors take, against NumPy on the same values."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from service.ops import halves
+from service.ops.condition_forms import read_condition
+from service.ops.conditions import MODES
+from service.ops.layout import choose_layout
+from service.ops.numeric import working
+from service.ops.plan import Spec
+from tests.calls import execute
+
+HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.name)
+def test_a_tabulated_condition_agrees_on_every_bit_pattern(dtype, mode):
+    x, tabulated = np.arange(2**16, dtype=np.uint16).view(dtype), 0
+    for value in (0, 0.1, -2, 1e-60, "inf"):
+        for condition in (f"{mode.name}:{value}", {"not": f"{mode.name}:{value}"}):
+            on_values = read_condition(condition).on(dtype)
+            if on_bits := halves.tabulate(on_values, Spec(dtype, (2**20,))):
+                with np.errstate(all="ignore"):
+                    assert np.array_equal(on_bits(x), on_values(working(x)))
+                tabulated += 1
+    assert tabulated
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, np.dtype(np.float32), np.dtype(np.int8)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 300_000, 3), (1, 2**18, 4)], ids=str)
+def test_short_rows_joined_into_long_ones(client, dtype, shape):
+    assert choose_layout((1, 2**16, shape[2]), (1,), False, False).rows_joined > 1
+    x = np.random.default_rng(1).integers(-100, 100, shape).astype(dtype)
+    x[..., 0], x[..., 1] = abs(x[..., 0]), -abs(x[..., 1]) - 1
+    wide = x.astype(np.float64)
+    expected = {
+        "countNonZero": np.count_nonzero(wide, 1),
+        "max": wide.max(1),
+        "min": wide.min(1),
+        "imin": wide.argmin(1),
+        "imax": wide.argmax(1),
+        "sum": wide.sum(1),
+        "var": wide.var(1, ddof=1),
+    }
+    for op, wanted in expected.items():
+        np.testing.assert_allclose(execute(client, op, x, dimensions=1).astype(float), wanted, rtol=1e-7)
+    assert np.array_equal(
+        execute(client, "match_condition", x, dimensions=1, condition="less_than:7"), (wide < 7).sum(1)
+    )
