@@ -1,6 +1,6 @@
 """`opserve` with a leak planted in it, to show that the soak would notice one."""
 
-from starlette.types import Receive, Scope, Send
+from typing import Any
 
 from service.api.gateway import Gateway
 from service.cli.main import main
@@ -11,9 +11,9 @@ BYTES_A_REQUEST = 16 * 1024
 def plant() -> None:
     kept, serve = [], Gateway.__call__
 
-    async def leaking(self: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+    async def leaking(self: Gateway, *request: Any) -> None:
         kept.append(b"x" * BYTES_A_REQUEST)
-        await serve(self, scope, receive, send)
+        await serve(self, *request)
 
     Gateway.__call__ = leaking
 

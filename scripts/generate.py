@@ -13,7 +13,8 @@ from pathlib import Path
 from prometheus_client.metrics import MetricWrapperBase
 
 from service.api import metrics
-from service.api.app import create_app
+from service.api.app import create_api
+from service.api.backend import Backend
 from service.api.catalogue import entry
 from service.api.problems import CODES
 from service.cli.flags import flag_for
@@ -147,7 +148,7 @@ def filled(page: str) -> str:
 
 
 def generated() -> dict[Path, str]:
-    document = create_app(Settings.model_construct()).openapi()
+    document = create_api(Backend(Settings.model_construct())).openapi()
     pages = {page: filled(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
     return {ROOT / "openapi/openapi.json": json.dumps(document, indent=2) + "\n", **pages}
 

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import multiprocessing
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api import metrics, openapi, tracing
 from service.api.backend import Backend
@@ -61,8 +62,8 @@ def _stop_with_parent() -> None:
         loop.add_reader(parent.sentinel, stop, parent.sentinel)
 
 
-def create_app(settings: Settings) -> FastAPI:
-    backend = Backend(settings)
+def create_api(backend: Backend) -> FastAPI:
+    settings = backend.settings
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -92,13 +93,27 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
 
-    app.add_middleware(Gateway, backend=backend, shortcuts={} if tracing.ENABLED else compute.SHORTCUTS)
-    if settings.cors_origin:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
-            allow_methods=_METHODS,
-            allow_headers=["*"],
-            expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", "Inference-Header-Content-Length"],
-        )
+    app.add_middleware(Gateway, backend=backend)
     return app
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    backend = Backend(settings)
+    api = create_api(backend)
+    gateway = Gateway(api, backend)
+
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        # FastAPI's own layers make the spans, so a traced server takes no shortcut.
+        if scope.get("method") == "POST" and not tracing.ENABLED and (shortcut := compute.shortcut(scope["path"])):
+            return gateway(scope, receive, send, shortcut)
+        return api(scope, receive, send)
+
+    if not settings.cors_origin:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
+        allow_methods=_METHODS,
+        allow_headers=["*"],
+        expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", "Inference-Header-Content-Length"],
+    )

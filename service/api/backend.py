@@ -8,6 +8,7 @@ from service.settings import Settings
 from service.storage.arrays import Slice
 from service.storage.files import DataFolder
 from service.storage.uploads import Store
+from service.wire.templates import Templates
 from service.wire.tensors import Operand, Reference
 
 
@@ -15,6 +16,7 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = Engine(settings)
+        self.templates = Templates()
         self._store = Store(settings.store, settings.store_quota) if settings.store else None
         self._data = DataFolder(settings.data) if settings.data else None
         if settings.scheduler:

@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from service.api.exchange import Exchange
 from service.limits import check_body, check_stream
 from service.ops.errors import Refusal
@@ -13,7 +11,7 @@ from service.wire import documents
 from service.wire.compression import PIECE_BYTES, Inflater
 from service.wire.documents import Buffer, Survey
 from service.wire.formats import Format
-from service.wire.streams import TensorStream
+from service.wire.streams import ChunkReader, Reader, TensorStream
 from service.wire.tensors import Header
 
 T = TypeVar("T")
@@ -29,22 +27,45 @@ def _encoding(exchange: Exchange) -> str:
 
 def _known_length(exchange: Exchange) -> int | None:
     length = exchange.headers.get(b"content-length")
-    return None if length is None or _encoding(exchange) else int(length)
+    return None if length is None or (b"content-encoding" in exchange.headers and _encoding(exchange)) else int(length)
+
+
+class _SocketReader(Reader):
+    """An uncompressed body, read straight into place."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._seconds = exchange.allowed_seconds()
+        self.position = 0
+
+    async def fill(self, target: memoryview) -> bool:
+        inlet = self._exchange.inlet
+        filled = await inlet.fill(target, self._exchange.settings)
+        self.position += filled
+        if inlet.ended:
+            self._exchange.ticket.allow(self._seconds)
+        return filled == len(target)
+
+    async def at_end(self) -> bool:
+        at_end = not await self._exchange.inlet.has_more(self._exchange.settings)
+        self._exchange.ticket.allow(self._seconds)
+        return at_end
 
 
 async def _arriving(exchange: Exchange) -> AsyncIterator[bytes]:
     seconds = exchange.allowed_seconds()
-    while (message := await exchange.receive())["more_body"]:
-        yield message["body"]
+    while await exchange.inlet.has_more(exchange.settings):
+        if exchange.inlet.ended:
+            exchange.ticket.allow(seconds)
+        yield bytes(exchange.inlet.take())
     exchange.ticket.allow(seconds)
-    yield message["body"]
 
 
 async def _inflated(exchange: Exchange, inflater: Inflater, check_size: Callable[[int], None]) -> AsyncIterator[bytes]:
     ticket = exchange.ticket
     await ticket.reserve(2 * PIECE_BYTES, is_body=True)
     async for chunk in _arriving(exchange):
-        check_size(exchange.received.nbytes // 2)  # empty blocks inflate to nothing, and could go on for ever
+        check_size(exchange.inlet.nbytes // 2)  # empty blocks inflate to nothing, and could go on for ever
         inflater.feed(chunk)
         inline = ticket.is_light(len(chunk) * _BEST_DEFLATE_RATIO * _VISITS_PER_INFLATED_BYTE)
         while piece := await ticket.run(inflater.next_piece, inline=inline):
@@ -72,19 +93,12 @@ async def whole(exchange: Exchange) -> Buffer:
     check_body(length, limit)
     seconds = exchange.allowed_seconds()
     await ticket.reserve(length, is_body=True)
-    message = await exchange.receive()
-    body: Buffer = message["body"]
-    if message["more_body"]:
-        filled, buffer = (
-            len(body),
-            np.empty(length, np.uint8).data,
-        )  # NumPy asks for huge pages, and does not clear them
-        buffer[:filled] = body
-        while message["more_body"]:
-            message = await exchange.receive()
-            start, filled = filled, filled + len(message["body"])
-            buffer[start:filled] = message["body"]
-        body = buffer
+    body: Buffer
+    if exchange.inlet.ended:
+        body = exchange.inlet.take()
+    else:
+        body = ticket.buffer(length)
+        await exchange.inlet.fill(body, exchange.settings)
     ticket.allow(seconds)
     return body
 
@@ -112,8 +126,8 @@ async def decoded(exchange: Exchange, body: Buffer, format: Format, read: Callab
 async def tensor_stream(exchange: Exchange, raw: Header | None) -> TensorStream:
     length, check_size = _known_length(exchange), partial(check_stream, limit=exchange.settings.max_stream)
     check_size(length or 0)
-    exchange.allowed_seconds()
-    stream = await TensorStream.open(_chunks(exchange, check_size), raw, length)
+    reader = ChunkReader(_chunks(exchange, check_size)) if _encoding(exchange) else _SocketReader(exchange)
+    stream = await TensorStream.open(reader, raw, length)
     stream.check_declared_length()
     check_size(stream.spec.nbytes)
     return stream

@@ -8,31 +8,45 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from service.api.inlet import Inlet
 from service.api.problems import problem
 from service.ops.errors import Refusal
 
-SCOPE_KEY = "opserve.connection"
+CONNECTION_KEY = "opserve.connection"
 MAX_HEAD_BYTES = 2**16
 LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
-_UNREAD_BODY_BYTES = 2**16  # past this, reading waits for the app
+_LONG_BODY_BYTES = 2**16
 
 
 class _Outlet:
     """The transport as a request sees it. Closing it does not reset a client that is still sending."""
 
     def __init__(self, connection: "Connection") -> None:
+        self.write = connection.transport.write
         self.is_closing = connection.transport.is_closing
         self.close = connection.close_after_body
-        self.hold_next = False  # so that a response's head and body make one system call and one packet
-        self._write = connection.transport.write
-        self._held = b""
 
-    def write(self, data: bytes) -> None:
-        if self.hold_next:
-            self.hold_next, self._held = False, data
-        else:
-            data, self._held = self._held + data, b""
-            self._write(data)
+
+class _Direct(asyncio.BufferedProtocol):
+    """Stands in for a connection while the socket is read straight into a request's buffer."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._connection.room_for_body()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._connection.body_arrived(nbytes)
+
+    def eof_received(self) -> None:
+        self._connection.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
 
 
 class Connection(HttpToolsProtocol):
@@ -47,10 +61,13 @@ class Connection(HttpToolsProtocol):
         self._idle_timeout = idle_timeout
         self._since = monotonic()  # when the present wait for the client began
         self._framing_bytes = 0  # received since the last that were of any use
+        self._body_seen = 0
+        self._body_left = 0  # of a body that bypasses the parser
+        self._is_direct = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.outlet = _Outlet(self)
+        self._outlet = _Outlet(self)
         self._patrol()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -58,7 +75,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._hang_up()
         if self.cycle:
-            self.cycle.body = bytearray()  # this object lives on until a garbage collection
+            self._inlet.discard()  # this object lives on until a garbage collection
 
     def _hang_up(self) -> None:
         """Tell the request in hand. uvicorn tells only the last one of a pipeline."""
@@ -75,7 +92,7 @@ class Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        cycle.transport, self._in_hand = self.outlet, cycle  # type: ignore[assignment]
+        cycle.transport, self._in_hand = self._outlet, cycle  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
     def eof_received(self) -> None:
@@ -87,11 +104,19 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._closing and not self.in_body:
             return
-        self._unset_keepalive_if_required()
+        if self._body_left:
+            body, data = data[: self._body_left], data[self._body_left :]
+            self.on_body(body)
+            self._passed_parser(len(body))
+            if not data:
+                return
         self._framing_bytes += len(data)
         try:
             self.parser.feed_data(data)
-            self._check_head(self._framing_bytes)
+            if self.in_body and not self._body_left:
+                self._bypass_parser()
+            if self._framing_bytes:
+                self._check_head(self._framing_bytes)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
         except Refusal as refusal:
@@ -104,6 +129,38 @@ class Connection(HttpToolsProtocol):
                 else Refusal("malformed_request", f"This is not valid HTTP: {error}.")
             )
 
+    def _bypass_parser(self) -> None:
+        """The parser would only copy the rest of a long body whose length is known."""
+        length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
+        if length - self._body_seen > _LONG_BODY_BYTES:
+            self._body_left = length - self._body_seen
+            self._inlet.on_room = self._choose_protocol if self.scheme == "http" else None
+
+    def _choose_protocol(self) -> None:
+        direct = bool(self._body_left and self._inlet.room)
+        if direct != self._is_direct and not self.transport.is_closing():
+            self._is_direct = direct
+            self.transport.set_protocol(_Direct(self) if direct else self)
+
+    def room_for_body(self) -> memoryview:
+        assert self._inlet.room is not None
+        return self._inlet.room[: self._body_left]
+
+    def body_arrived(self, nbytes: int) -> None:
+        self._inlet.filled(nbytes)
+        self._passed_parser(nbytes)
+        self._choose_protocol()
+
+    def _passed_parser(self, nbytes: int) -> None:
+        self._body_left -= nbytes
+        if not self._body_left:
+            self._new_parser()
+            self.on_message_complete()
+
+    def _new_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
+
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java and `curl --http2` offer h2c, and httptools then skips the body. Parse again without the offer."""
         method = self.parser.get_method()
@@ -112,7 +169,7 @@ class Connection(HttpToolsProtocol):
             return
         lines = [b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())]
         lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(self)
+        self._new_parser()
         self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def _check_head(self, nbytes: int) -> None:
@@ -121,7 +178,6 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self.scope[SCOPE_KEY] = self  # type: ignore[literal-required]
         self._in_head, self._since = True, monotonic()
 
     def on_headers_complete(self) -> None:
@@ -129,38 +185,56 @@ class Connection(HttpToolsProtocol):
             self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self._in_head, self.in_body, self._framing_bytes = False, True, 0
+            self._inlet = Inlet(self.cycle)
+            self.scope[CONNECTION_KEY] = self, self._inlet  # type: ignore[literal-required]
+            self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
 
     def on_body(self, body: bytes) -> None:
-        """As uvicorn's, without its two copies of each chunk."""
         self._framing_bytes = 0
-        cycle = self.cycle
-        if cycle.response_complete:
-            return
-        if not cycle.body:
-            cycle.body = body  # type: ignore[assignment]
-        else:
-            cycle.body = cycle.body if isinstance(cycle.body, bytearray) else bytearray(cycle.body)
-            cycle.body += body
-        if len(cycle.body) > _UNREAD_BODY_BYTES:
-            self.flow.pause_reading()
-        cycle.message_event.set()
+        self._body_seen += len(body)
+        if not self.cycle.response_complete:
+            self._inlet.feed(body)
 
     def on_message_complete(self) -> None:
         if not self.in_body:
             return
         self.in_body = False
-        super().on_message_complete()
+        self._inlet.end()
         if self._closing:
             self.transport.close()
         elif len(self.pipeline) <= 1:
             self.flow.resume_reading()  # a paused transport would not notice the client leave
 
-    # Closing
+    # Writing
+
+    @property
+    def is_clear(self) -> bool:
+        return not (self.is_lost or self.flow.write_paused or self.transport.is_closing())
+
+    def respond(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        """A whole response in one write. ASGI takes two, and checks each header, which costs more than a small op."""
+        cycle = self._in_hand
+        assert cycle is not None
+        cycle.response_started = cycle.response_complete = True
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+        ending = b"\r\n\r\n" if cycle.keep_alive else b"\r\nconnection: close\r\n\r\n"
+        self.transport.write(b"".join((STATUS_LINE[status], lines, ending, body)))
+        if not cycle.keep_alive:
+            self.close_after_body()
+        self.on_response_complete()
 
     def on_response_complete(self) -> None:
+        """As uvicorn's, without a timer for each request: the patrol sees to keep-alive."""
         self._since = monotonic()
-        super().on_response_complete()
+        if self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._start_asgi_task(*self.pipeline.pop())
+        else:
+            self._inlet.discard()
+
+    # Closing
 
     def close_after_body(self) -> None:
         if self.in_body:
@@ -187,6 +261,7 @@ class Connection(HttpToolsProtocol):
             self.transport.write(b"".join([*head, b"\r\n", *reply.pieces]))
         self._hang_up()
         self.in_body = self._in_head = False
+        self._body_left = 0
         self._linger()
 
     def shutdown(self) -> None:
@@ -200,7 +275,7 @@ class Connection(HttpToolsProtocol):
 
     def _patrol(self) -> None:
         """While a request is in hand, the app times the client. This does at all other times."""
-        self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.5), self._patrol)
+        self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.25), self._patrol)
         if self._in_hand and not (self._in_hand.response_complete or self.is_lost):
             return
         unsent = self.transport.get_write_buffer_size()

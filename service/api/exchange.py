@@ -1,70 +1,52 @@
 """One request and its response: headers, the client's pace, and what the metrics record."""
 
 import asyncio
-import math
+import itertools
 import os
 import re
-from collections.abc import Awaitable
 from time import perf_counter
 from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Scope, Send
 
-from service.api import connection
 from service.api.backend import Backend
+from service.api.connection import CONNECTION_KEY, Connection
+from service.api.inlet import HungUp, Inlet, patience
+from service.api.reply import SLICE_BYTES, Reply
 from service.ops.errors import Refusal, show
 from service.ops.fields import Model
 from service.ops.text import unique_keys
-from service.settings import Settings
-from service.sizes import show_size
 
-T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 
 SCOPE_KEY = "opserve.exchange"
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
-
-
-class HungUp(Exception):  # noqa: N818 - not an error of ours
-    """Nobody is listening any more."""
-
-
-class Pace:
-    """The bytes moved one way, and the time spent waiting for the client to move them. Our own delays do not count."""
-
-    __slots__ = ("nbytes", "waited")
-
-    def __init__(self) -> None:
-        self.nbytes = 0
-        self.waited = 0.0
-
-    async def wait(self, transfer: Awaitable[T], settings: Settings) -> T:
-        earned = self.nbytes / settings.min_rate if settings.min_rate else math.inf
-        started = perf_counter()
-        try:
-            async with asyncio.timeout(min(max(earned, settings.idle_timeout) - self.waited, settings.idle_timeout)):
-                return await transfer
-        finally:
-            self.waited += perf_counter() - started
+_PROCESS_ID, _serial = os.urandom(8).hex().encode(), itertools.count()
 
 
 class Exchange:
-    def __init__(self, backend: Backend, scope: Scope, receive: Receive, send: Send) -> None:
+    op = ""
+    status = 0  # until a response has begun
+    sent_bytes = 0
+    _send_waited = 0.0
+
+    def __init__(self, backend: Backend, scope: Scope, send: Send) -> None:
         self.backend = backend
         self.settings = backend.settings
         self.scope = scope
-        self.connection: connection.Connection = scope[connection.SCOPE_KEY]
+        self.connection: Connection
+        self.inlet: Inlet
+        self.connection, self.inlet = scope.pop(CONNECTION_KEY)
         self.ticket = backend.engine.ticket()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given_id = self.headers.get(b"x-request-id")
-        self.id = given_id if given_id and _REQUEST_ID.fullmatch(given_id) else os.urandom(16).hex().encode()
-        self.op = ""
-        self.status = 0  # until a response has begun
-        self.received, self.sent = Pace(), Pace()
+        self.id = (
+            given_id if given_id and _REQUEST_ID.fullmatch(given_id) else b"%s%016x" % (_PROCESS_ID, next(_serial))
+        )
         self.started = perf_counter()
-        self._receive, self._send = receive, send
+        self._send = send
 
     def header(self, name: bytes) -> str:
         value = self.headers.get(name)
@@ -91,37 +73,30 @@ class Exchange:
             raise Refusal("malformed_request", f"Request-Timeout is {show(text)}, but must be seconds, more than 0.")
         return min(seconds, self.settings.timeout)
 
-    async def receive(self) -> Message:
-        if not self.connection.in_body:  # it has all arrived
-            message = await self._receive()
-        else:
-            try:
-                message = await self.received.wait(self._receive(), self.settings)
-            except TimeoutError:
-                stall, rate = self.settings.idle_timeout, show_size(self.settings.min_rate)
-                detail = (
-                    f"The body stalled for --idle-timeout ({stall:g} s), or averaged under --min-rate, {rate} a second."
-                )
-                raise Refusal("client_stalled", detail) from None
-        if message["type"] != "http.request":
-            raise HungUp
-        self.received.nbytes += len(message["body"])
-        return message
+    def reply_at_once(self, reply: Reply) -> bool:
+        """Whether the reply could be sent without ASGI, which CORS needs, and without waiting for the client."""
+        if reply.size > SLICE_BYTES or self.settings.cors_origin or not (self.inlet.ended and self.connection.is_clear):
+            return False
+        self.status, self.sent_bytes = reply.status_code, reply.size
+        self.connection.respond(reply.status_code, reply.raw_headers + self._own_headers(), b"".join(reply.pieces))
+        return True
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message["headers"], *self._own_headers()]
-            self.connection.outlet.hold_next = self.scope["method"] != "HEAD"
         if not self.connection.flow.write_paused:
             await self._send(message)
         else:
+            started = perf_counter()
             try:
-                await self.sent.wait(self._send(message), self.settings)
+                async with asyncio.timeout(patience(self.sent_bytes, self._send_waited, 0, self.settings)):
+                    await self._send(message)
             except TimeoutError:
                 self.connection.drop()
                 raise HungUp from None
-        self.sent.nbytes += len(message.get("body", b""))
+            self._send_waited += perf_counter() - started
+        self.sent_bytes += len(message.get("body", b""))
 
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         timing = b"queue;dur=%.3f, compute;dur=%.3f" % (
@@ -129,7 +104,7 @@ class Exchange:
             self.ticket.compute_seconds * 1e3,
         )
         headers = [(b"x-request-id", self.id), (b"server-timing", timing)]
-        if self.connection.in_body and b"expect" in self.headers:
+        if not self.inlet.ended and b"expect" in self.headers:
             headers.append((b"connection", b"close"))  # there is no telling whether the body will follow
         return headers
 

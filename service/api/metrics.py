@@ -2,10 +2,10 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
@@ -47,25 +47,38 @@ BUSY = _gauge("pool_busy_threads", "Worker threads that are working.")
 THREADS = _gauge("pool_threads", "Worker threads.")
 
 
+# What requests measured, by op. Observing these in one loop costs a fraction of doing so as each request ends.
+_unobserved: defaultdict[str, list[tuple[int, int, float, float, float]]] = defaultdict(list)
+
+
 @cache
-def _series(route: str, op: str, status: int) -> tuple[Any, ...]:
+def _requests(route: str, op: str, status: int) -> prometheus.Counter:
     """Labels are routes' templates and registered names, so a client cannot make more of them."""
-    return REQUESTS.labels(route, op, status), *(each.labels(op) for each in (RECEIVED, SENT, DURATION, QUEUE, COMPUTE))
+    return REQUESTS.labels(route, op, status)
 
 
 def record(exchange: Exchange, route: str) -> None:
-    requests, received, sent, duration, queue, compute = _series(route, exchange.op, exchange.status)
-    requests.inc()
-    received.inc(exchange.received.nbytes)
-    sent.inc(exchange.sent.nbytes)
-    if exchange.op:
-        duration.observe(perf_counter() - exchange.started)
-        queue.observe(exchange.ticket.queue_seconds)
-        compute.observe(exchange.ticket.compute_seconds)
+    _requests(route, exchange.op, exchange.status).inc()
+    ticket, seconds = exchange.ticket, perf_counter() - exchange.started
+    sizes = exchange.inlet.nbytes, exchange.sent_bytes
+    _unobserved[exchange.op].append((*sizes, seconds, ticket.queue_seconds, ticket.compute_seconds))
+
+
+def _observe() -> None:
+    while _unobserved:
+        op, measured = _unobserved.popitem()
+        received, sent, *timings = zip(*measured, strict=True)
+        RECEIVED.labels(op).inc(sum(received))
+        SENT.labels(op).inc(sum(sent))
+        for histogram, seconds in zip((DURATION, QUEUE, COMPUTE), timings, strict=True) if op else ():
+            observe = histogram.labels(op).observe
+            for each in seconds:
+                observe(each)
 
 
 def sample(engine: Engine, own_requests: int = 0) -> None:
     """Gauges are read from the engine now and then, which keeps them off each request's path."""
+    _observe()
     IN_FLIGHT.set(engine.memory.holders - own_requests)
     RESERVED.set(engine.memory.held.total)
     CAPACITY.set(engine.memory.capacity)

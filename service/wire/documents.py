@@ -18,7 +18,6 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 BYTES_PER_VALUE = 120  # a number, and its copies on the way into an array
 BYTES_PER_NODE = 160  # more, for a container or a map's key
 VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
-VIEW_FROM = 4096  # a bin of this size stays where it is in the body
 
 _JSON_PIECE = 2**18
 _NO_SPACES = str.maketrans("", "", " \t\n\r")
@@ -30,7 +29,7 @@ class Survey:
     values: int
     nbytes: int  # to decode it
     visits: int
-    bins: list[tuple[int, int, int]]  # where each large bin's header and data start, and where it ends
+    bins: list[tuple[int, int, int]]  # where each bin's header and data start, and where it ends
 
 
 def survey(body: Buffer, format: Format, max_values: int) -> Survey:
@@ -131,8 +130,9 @@ def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
                     raise Refusal("unsupported_extension", f"The body has msgpack extension {body[start]}. {advice}")
                 at += 3
             else:
-                if kind == "bin" and size >= VIEW_FROM:
+                if kind == "bin":
                     bins.append((at, start, start + size))
+                    nodes += 3  # its place here, its view, and its pieces of the skeleton
                 at = start + size
         if at > len(body):
             raise IndexError
@@ -153,7 +153,7 @@ def _malformed(body: Buffer, fault: str) -> Refusal:
 
 
 def _decode_msgpack(body: Buffer, found: Survey) -> Any:
-    """Each large bin is swapped for an extension that stands for a view of it."""
+    """Each bin is swapped for an extension that stands for a view of it."""
     views: list[memoryview] = []
     skeleton = body
     if found.bins:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib import format as npy
@@ -35,6 +36,7 @@ def header_bytes(prefix: bytes) -> int:
     return end + length
 
 
+@lru_cache(maxsize=64)  # NumPy parses it as Python, which takes longer than a small op
 def read_header(header: bytes) -> Header:
     file = io.BytesIO(header)
     # Version 3 differs from 2 only in allowing UTF-8 field names, which no numeric dtype has.

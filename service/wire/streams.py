@@ -1,5 +1,6 @@
 """One tensor as a body, read as it arrives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 
 import numpy as np
@@ -12,7 +13,24 @@ from service.wire import npy
 from service.wire.tensors import Header
 
 
-class Reader:
+class Reader(ABC):
+    position: int
+
+    @abstractmethod
+    async def fill(self, target: memoryview) -> bool:
+        """Whether there were enough bytes."""
+
+    @abstractmethod
+    async def at_end(self) -> bool: ...
+
+    async def read(self, size: int) -> bytes:
+        """Fewer bytes only at the end."""
+        start, target = self.position, bytearray(size)
+        await self.fill(memoryview(target))
+        return bytes(target[: self.position - start])
+
+
+class ChunkReader(Reader):
     """Chunks of any size, as reads of an exact size."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
@@ -21,7 +39,6 @@ class Reader:
         self.position = 0
 
     async def fill(self, target: memoryview) -> bool:
-        """Whether there were enough bytes."""
         filled = 0
         while filled < len(target):
             if await self.at_end():
@@ -31,12 +48,6 @@ class Reader:
             filled += len(piece)
             self.position += len(piece)
         return True
-
-    async def read(self, size: int) -> bytes:
-        """Fewer bytes only at the end."""
-        start, target = self.position, bytearray(size)
-        await self.fill(memoryview(target))
-        return bytes(target[: self.position - start])
 
     async def at_end(self) -> bool:
         while not self._rest:
@@ -57,9 +68,8 @@ class TensorStream(Stream):
         self._declared_bytes = None if body_bytes is None else body_bytes - self._start
 
     @classmethod
-    async def open(cls, chunks: AsyncIterator[bytes], raw: Header | None, body_bytes: int | None) -> "TensorStream":
+    async def open(cls, reader: Reader, raw: Header | None, body_bytes: int | None) -> "TensorStream":
         """Raw bytes if they are described, else a .npy file."""
-        reader = Reader(chunks)
         if raw is None:
             prefix = await reader.read(npy.PREFIX_BYTES)
             raw = npy.read_header(prefix + await reader.read(npy.header_bytes(prefix) - npy.PREFIX_BYTES))

@@ -156,3 +156,17 @@ def test_all_is_given_back_when_a_client_leaves(server, sent):
     with connect(server, sent):
         wait_until(lambda: server.metric("opserve_memory_reserved_bytes"))
     server.wait_until_idle()
+
+
+@pytest.mark.parametrize("path", ["/v1/execute", "/v1/ops/sum?dtype=int8&shape=5000003"])
+def test_a_request_may_follow_hard_on_a_long_body(server, path):
+    """Long bodies bypass the parser, which must take over again at exactly their end."""
+    x = (np.arange(5_000_003) % 7).astype(np.int8)
+    body = call("sum", x) if path == "/v1/execute" else x.tobytes()
+    long = head(len(body), "Accept: application/json", path=path) + body
+    with connect(server) as connection:
+        last = head(len(SMALL), "Connection: close") + SMALL
+        connection.sendall(long + long + last)
+        replies = read_to_end(connection).split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200"] * 3
+    assert all(reply.endswith(b'"data":[%d]}]}' % x.sum()) for reply in replies[:2])

@@ -27,12 +27,16 @@ def test_sigterm_turns_readiness_off_then_closes_the_port_then_finishes_what_beg
 
 
 def test_drain_timeout_ends_work_and_stalled_clients():
-    with running_server("--drain-timeout", 0.5) as server:
-        with request(server, ENDLESS) as computing, connect(server, head(99)) as stalled, connect(server):
-            wait_until(lambda: server.metric("opserve_requests_in_flight") == 2)
-            server.process.terminate()
-            assert outcome(computing) == outcome(stalled) == (503, "shutting_down")
-            assert server.process.wait(20) == 0
+    with (
+        running_server("--drain-timeout", 0.5) as server,
+        request(server, ENDLESS) as computing,
+        connect(server, head(99)) as stalled,
+        connect(server),
+    ):
+        wait_until(lambda: server.metric("opserve_requests_in_flight") == 2)
+        server.process.terminate()
+        assert outcome(computing) == outcome(stalled) == (503, "shutting_down")
+        assert server.process.wait(20) == 0
 
 
 def test_workers_share_metrics_and_a_dead_one_is_replaced():

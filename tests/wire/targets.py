@@ -35,7 +35,7 @@ from service.wire import documents, inference, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
 from service.wire.replies import Encoding
-from service.wire.streams import TensorStream
+from service.wire.streams import ChunkReader, TensorStream
 from service.wire.tensors import Reference
 from tests import calls
 
@@ -97,7 +97,7 @@ async def _in_chunks(data):
 
 
 async def _npy(data):
-    stream = await TensorStream.open(_in_chunks(data), None, None)
+    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), None, None)
     op = find_op("countNonZero")
     (count,) = await _answer(op_job(op, requests.read_arguments(op, {}), [stream]))
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # NumPy is stricter on version 3's spacing
@@ -110,7 +110,7 @@ async def _query(data):
     query = requests.read_text_fields(parse_qsl(text, keep_blank_values=True), requests.QUERY_FIELDS)
     header = requests.take_raw_header(query)
     arguments = requests.read_arguments(op, query)
-    stream = await TensorStream.open(_in_chunks(CUBE.tobytes()), header, CUBE.nbytes)
+    stream = await TensorStream.open(ChunkReader(_in_chunks(CUBE.tobytes())), header, CUBE.nbytes)
     stream.check_declared_length()
     tensor = stream if isinstance(arguments, AxisArguments) else await stream.read(stream.spec.shape)
     await _answer(op_job(op, arguments, [tensor]))

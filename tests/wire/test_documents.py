@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from service.ops.errors import Refusal
 from service.wire import documents
-from service.wire.documents import VIEW_FROM, decode, survey
+from service.wire.documents import decode, survey
 from service.wire.formats import Format
 
 
@@ -20,7 +20,7 @@ def trees(leaves, keys):
 
 def with_every_width(item):
     """Runs of an item, of sizes on both sides of each change of msgpack header."""
-    return st.sampled_from([0, 15, 16, 31, 32, 255, 256, VIEW_FROM - 1, VIEW_FROM, 2**16]).map(lambda size: item * size)
+    return st.sampled_from([0, 15, 16, 31, 32, 255, 256, 2**16]).map(lambda size: item * size)
 
 
 TRICKY_TEXT = st.text('"\\,[]{} a\u2022\u5c22')  # in UTF-16, the last two hold the bytes of a quote and a backslash
@@ -59,8 +59,8 @@ def test_bytes_are_malformed_only_if_the_library_refuses_them(body):
         assert refusal.code in ("unsupported_extension", "duplicate_field")  # noqa: PT017
 
 
-def test_a_large_bin_is_a_view_of_the_body():
-    body = msgpack.packb([b"x" * VIEW_FROM])
+def test_a_bin_is_a_view_of_the_body():
+    body = msgpack.packb([b"x"])
     assert read_msgpack(body)[0].obj is body
 
 

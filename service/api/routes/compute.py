@@ -1,13 +1,15 @@
 """The routes that run ops."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from fastapi import APIRouter
 
 from service.api import bodies, openapi
 from service.api.answers import accepted, answer
 from service.api.exchange import CurrentExchange, Exchange
+from service.api.gateway import Shortcut
 from service.api.reply import Reply
 from service.engine.jobs import gradient_job, graph_job, op_job
 from service.engine.sources import Tensor
@@ -34,11 +36,15 @@ VISITS_TO_PLAN_A_STEP = 100_000
 router = APIRouter(prefix="/v1", tags=["compute"])
 
 
-async def _document(exchange: Exchange, read: Callable[[Any, Format], T]) -> tuple[T, Format]:
-    """The body, validated, and the format for the reply."""
-    format = request_format(exchange.header(b"content-type"))
+def _format(exchange: Exchange) -> Format:
     if exchange.scope["query_string"] and (pairs := exchange.query_pairs()):
         raise Refusal("unknown_field", "This route takes no query. Put arguments in the body.", shorten(pairs[0][0]))
+    return request_format(exchange.header(b"content-type"))
+
+
+async def _document(exchange: Exchange, read: Callable[[Any, Format], T]) -> tuple[T, Format]:
+    """The body, validated, and the format for the reply."""
+    format = _format(exchange)
     request = await bodies.decoded(exchange, await bodies.whole(exchange), format, lambda raw: read(raw, format))
     return request, accepted(exchange, format)
 
@@ -52,9 +58,17 @@ async def _tensors(exchange: Exchange, call: Call) -> list[Tensor]:
 @router.post("/execute", **openapi.EXECUTE)
 async def execute(exchange: CurrentExchange) -> Reply:
     """Run one op on tensors in the body, or on uploads and files that it names."""
-    call, format = await _document(exchange, read_call)
-    job = op_job(call.op, call.arguments, await _tensors(exchange, call))
-    return await answer(exchange, job, Encoding(format, call.numpy_layout))
+    format, templates = _format(exchange), exchange.backend.templates
+    body = await bodies.whole(exchange)
+    if format is Format.MSGPACK and (call := templates.match(body)):
+        exchange.op, tensors = call.op.name, cast("list[Tensor]", call.inputs)
+    else:
+        call = await bodies.decoded(exchange, body, format, partial(read_call, format=format))
+        tensors = await _tensors(exchange, call)
+        if format is Format.MSGPACK:
+            templates.learn(body, call)
+    job = op_job(call.op, call.arguments, tensors)
+    return await answer(exchange, job, Encoding(accepted(exchange, format), call.numpy_layout))
 
 
 @router.post("/gradient", **openapi.GRADIENT)
@@ -106,4 +120,15 @@ async def stream(op: str, exchange: CurrentExchange) -> Reply:
     return await answer(exchange, job, encoding)
 
 
-SHORTCUTS = {"/v1/execute": execute, "/v1/gradient": gradient, "/v1/graph": graph}
+_SHORTCUTS = {
+    path: Shortcut(path, handler)
+    for path, handler in (("/v1/execute", execute), ("/v1/gradient", gradient), ("/v1/graph", graph))
+}
+
+
+def shortcut(path: str) -> Shortcut | None:
+    """The route that FastAPI would find for a POST to this path, if it is one of these."""
+    if found := _SHORTCUTS.get(path):
+        return found
+    folder, _, op = path.rpartition("/")
+    return Shortcut("/v1/ops/{op}", partial(stream, op)) if folder == "/v1/ops" and op else None
