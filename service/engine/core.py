@@ -31,7 +31,7 @@ ROOMY = 128 * MIB  # the least memory that the usual sizes suit
 def _tuning_within(memory: int) -> Tuning:
     """A small budget gets small spans and blocks, and not a 413."""
     usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
-    sizes = ("block_scratch", "block_results", "span_state", "stream_span", "disk_span")
+    sizes = ("block_scratch", "block_results", "span_state", "stream_span", "disk_span", "disk_piece")
     return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
 
 

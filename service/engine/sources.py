@@ -21,6 +21,11 @@ def origin_of(region: Region) -> Shape:
     return tuple([part.start for part in region])
 
 
+def moved(part: Region, whole: Region) -> Region:
+    """A region that is given from another's origin, in the coordinates that the other is given in."""
+    return tuple([slice(by.start + own.start, by.start + own.stop) for own, by in zip(part, whole, strict=True)])
+
+
 def cut(array: Array, region: Region) -> Array:
     """A view, even of a scalar, which plain indexing would turn into a number."""
     return array[region] if region else array
@@ -36,6 +41,10 @@ class Grain(NamedTuple):
     chunk: Shape | None = None  # the least that can be read, if more than an element
     phase: Shape | None = None  # how far into its chunk the first element lies
     chunk_bytes: int = 0  # what reading a chunk, or an element, really touches
+
+    @property
+    def is_flat_file(self) -> bool:
+        return self.on_disk and self.chunk is None
 
 
 class Source(ABC):

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import add
 
 import numpy as np
 
-from service.engine.folding import Total, conclude, fold_span
-from service.engine.sources import Region, Source, cut, origin_of, read_region, shape_of
+from service.engine.folding import Partial, Total, conclude, fold_span
+from service.engine.sources import Region, Source, cut, moved, origin_of, read_region, shape_of
 from service.engine.stage_sizes import picking_bytes
 from service.engine.tiling import Tiling, Tuning, tile_shape
 from service.ops.dtypes import Array
@@ -41,7 +40,22 @@ class Pass:
     tuning: Tuning
 
     def fold(self, span: Region, check: Callable[[], None] = lambda: None) -> list[State]:
-        return self.fold_arrays([read_region(operand, span) for operand in self.operands], span, check)
+        """A flat file is read a piece at a time, so that the piece is still in the cache when it is folded."""
+        flat = next((x for x in self.operands if isinstance(x, Source) and x.grain.is_flat_file), None)
+        if flat is None:
+            return self._read_and_fold(span, check)
+        shape, tuning, axes = shape_of(span), self.tuning, self.sweeps[0].axes
+        size = max(tuning.disk_piece // flat.spec.dtype.itemsize, 1)
+        tile = tile_shape(shape, axes, flat.grain.fortran, size, size, tuning.disk_run)
+        partials = [Partial(sweep, shape) for sweep in self.sweeps]
+        for piece in Tiling(shape, tile, flat.grain.fortran):
+            check()
+            for partial, state in zip(partials, self._read_and_fold(moved(piece, span), check), strict=True):
+                partial.add(piece, state)
+        return [partial.state for partial in partials]
+
+    def _read_and_fold(self, region: Region, check: Callable[[], None]) -> list[State]:
+        return self.fold_arrays([read_region(operand, region) for operand in self.operands], region, check)
 
     def fold_arrays(self, arrays: Sequence[Array], span: Region, check: Callable[[], None]) -> list[State]:
         return [fold_span(sweep, arrays, span, self.tuning, check) for sweep in self.sweeps]
@@ -74,7 +88,7 @@ class Gathering:
         arrays = [np.broadcast_to(read_region(operand, span), shape) for operand in self._operands]
         for block in Tiling(shape, tile_shape(shape, (), False, size, size, None)):
             check()
-            origin = tuple(map(add, origin_of(span), origin_of(block)))
+            origin = origin_of(moved(block, span))
             picked.append(self._node.pick([canonical(cut(array, block)) for array in arrays], origin))
         return picked
 

@@ -2,11 +2,9 @@
 
 import asyncio
 import math
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
-from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -14,6 +12,7 @@ import numpy as np
 
 from service.engine.memory import Holding, Memory
 from service.engine.pool import Pool
+from service.engine.relay import Relay
 from service.machine import MAPPED_FROM
 from service.ops.dtypes import Array
 from service.ops.errors import Refusal
@@ -100,25 +99,29 @@ class Ticket:
     async def run_in_order(
         self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
     ) -> None:
-        """`work` on idle threads at once, and `keep` in the items' order, so that timing cannot change a result.
+        """`work` on up to `lanes` idle threads, and `keep` in the items' order, so that timing cannot change a result.
 
-        Each item queues anew, so a short request waits for one item of a long one and not for all of it.
+        A thread goes on to the next item by itself until another request wants a turn. So a short request waits for one
+        item of a long one, and not for all of it.
         """
+        relay, pool = Relay(items, work, keep), self._pool
+        running: set[asyncio.Future[None]] = set()
 
-        def task(item: Item, before: Future[None] | None) -> None:
-            result = work(item)
-            if before:  # it was queued first, so it has started
-                before.result()
-            keep(item, result)
+        def lane() -> None:
+            while relay.step() and not pool.queued and (pool.is_busy or len(running) == lanes):
+                self.check()
 
         async with self._place():
-            running: deque[Future[None]] = deque()
-            for item in items:
-                while len(running) == lanes or (running and (self._pool.is_busy or running[0].done())):
-                    await self._outcome(running.popleft())
-                running.append(self._submit(partial(task, item, running[-1] if running else None)))
-            while running:
-                await self._outcome(running.popleft())
+            try:
+                while running or not relay.is_over:
+                    while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
+                        running.add(asyncio.wrap_future(self._submit(lane)))
+                    done, running = await self.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
+                    if errors := [error for future in done if (error := future.exception())]:
+                        raise errors[0]
+            finally:
+                for future in running:
+                    future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
         return await self._outcome(self._track(self._pool.disk.submit(task)))
@@ -165,7 +168,7 @@ class Ticket:
         return future
 
     async def _outcome(self, future: Future[T]) -> T:
-        return future.result() if future.done() else await self.wait(asyncio.wrap_future(future))
+        return await self.wait(asyncio.wrap_future(future))
 
     async def close(self) -> None:
         """Drop queued work, wait for running work to reach its next block, and only then give the memory back."""

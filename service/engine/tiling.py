@@ -96,6 +96,7 @@ class Tuning:
     span_state: int = 2**21  # bytes
     stream_span: int = 2**22  # bytes
     disk_span: int = 2**24  # bytes
+    disk_piece: int = 2**21  # bytes
     memory_run: int = 2**12  # elements
     disk_run: int = 2**16
 

@@ -1,0 +1,41 @@
+"""Items that threads work on at once, and whose results they hand in strictly in order."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Relay(Generic[Item, T]):
+    def __init__(self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None]) -> None:
+        self.is_over = False  # all items have been taken, or one has failed
+        self._items = enumerate(items)
+        self._work = work
+        self._keep = keep
+        self._turn = threading.Condition()
+        self._kept = 0
+        self._failed = False
+
+    def step(self) -> bool:
+        """Do the next item, if there is one. Each thread holds at most one result that waits for its turn."""
+        with self._turn:
+            if self.is_over or (taken := next(self._items, None)) is None:
+                self.is_over = True
+                return False
+        index, item = taken
+        try:
+            result = self._work(item)
+            with self._turn:
+                self._turn.wait_for(lambda: self._kept == index or self._failed)
+            if not self._failed:
+                self._keep(item, result)
+        except BaseException:
+            self._failed = self.is_over = True
+            raise
+        finally:
+            with self._turn:
+                self._kept += 1
+                self._turn.notify_all()
+        return True
