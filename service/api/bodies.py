@@ -97,7 +97,9 @@ async def whole(exchange: Exchange) -> Buffer:
     if exchange.inlet.ended:
         body = exchange.inlet.take()
     else:
-        body = ticket.buffer(length)
+        await exchange.inlet.has_more(exchange.settings)
+        start = documents.padding_to_align(exchange.inlet.peek())
+        body = ticket.buffer(length + documents.ALIGNMENT)[start : start + length]
         await exchange.inlet.fill(body, exchange.settings)
     ticket.allow(seconds)
     return body

@@ -80,6 +80,9 @@ class Inlet:
 
     # For the request
 
+    def peek(self) -> bytes | bytearray:
+        return self._unread
+
     def take(self) -> bytes | bytearray:
         """Whatever has arrived and is unread."""
         data, self._unread = self._unread, b""

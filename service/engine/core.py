@@ -11,7 +11,7 @@ from service.engine.pool import Pool
 from service.engine.schedule import Schedule, cached_schedule, make_schedule
 from service.engine.sources import Region, Source, Stream, Tensor, grain_of, read_region, shape_of
 from service.engine.stage_sizes import Resources, Stage
-from service.engine.stages import Gathering, Pass, Totals, run_block, run_empty, run_whole
+from service.engine.stages import Gathering, Pass, Totals, run_empty, run_span, run_whole
 from service.engine.ticket import Ticket
 from service.engine.tiling import Tiling, Tuning
 from service.limits import check_output
@@ -31,7 +31,7 @@ ROOMY = 128 * MIB  # the least memory that the usual sizes suit
 def _tuning_within(memory: int) -> Tuning:
     """A small budget gets small spans and blocks, and not a 413."""
     usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
-    sizes = ("block_scratch", "block_results", "span_state", "stream_span", "disk_span", "disk_piece")
+    sizes = ("block_scratch", "block_results", "span", "span_state", "stream_span", "disk_span", "disk_piece")
     return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
 
 
@@ -58,9 +58,9 @@ class Engine:
         # A stream's memory is held at its client's pace, as a body's is.
         await ticket.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         inline = ticket.is_light(schedule.visits) and not schedule.on_disk
-        if sweep := schedule.one_block:  # most small requests, whose time would go on the bookkeeping below
+        if sweep := schedule.one_span:  # most small requests, whose time would go on the bookkeeping below
             arrays: list[Any] = [job.tensors[x.index] for x in sweep.inputs if isinstance(x, Input)]
-            results = await ticket.run(partial(run_block, sweep, arrays), inline=inline)
+            results = await ticket.run(partial(run_span, sweep, arrays, self.tuning, ticket.check), inline=inline)
         else:
             results = await _Run(self, ticket, inline, schedule.output_bytes).stages(schedule, job.tensors)
         ticket.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
@@ -106,7 +106,7 @@ class _Run:
             return await self._ticket.run(partial(run_empty, sweeps), inline=self._inline)
         totals = Totals(sweeps, spans, work.tuning)
         if isinstance(source, Stream):
-            await self._stream(source, work, spans, totals)
+            await self._stream(source, work, spans, totals, stage.visits // spans.count)
         elif cluster and cluster.takes(work):
             await cluster.fold(work, stage, totals, self._ticket)
         else:
@@ -131,13 +131,16 @@ class _Run:
         visits = VISITS_TO_FINISH * sum(node.spec.size for node in stage.nodes)
         return await self._ticket.run(collected.results, inline=self._inline or self._ticket.is_light(visits))
 
-    async def _stream(self, stream: Stream, work: Pass, spans: Tiling, totals: Totals) -> None:
+    async def _stream(self, stream: Stream, work: Pass, spans: Tiling, totals: Totals, visits_each: int) -> None:
+        """A light span runs inline however many there are, as the event loop has its turn while the next arrives."""
+        inline = self._ticket.is_light(visits_each)
+
         def fold(piece: Array | Source, span: Region) -> None:
             array = read_region(piece, tuple(slice(0, size) for size in shape_of(span)))
             totals.add(span, work.fold_arrays([array], span, self._ticket.check))
 
         for span in spans:
-            await self._ticket.run(partial(fold, await stream.read(shape_of(span)), span), inline=self._inline)
+            await self._ticket.run(partial(fold, await stream.read(shape_of(span)), span), inline=inline)
         await stream.finish()
 
     async def _select(self, node: Selection, stage: Stage, rows: int, operands: list[Any]) -> list[Array]:

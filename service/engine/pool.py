@@ -37,11 +37,13 @@ class Pool:
     def queued(self) -> int:
         return max(len(self._pending) - self.threads, 0)
 
-    async def enter(self, *, returning: bool) -> None:
+    def enter_now(self, *, returning: bool) -> bool:
         """Take a place. A request that has had one before does not wait again, so begun work finishes first."""
-        if returning or (self.requests < self._places and not self._waiting):
-            self.requests += 1
-            return
+        may = returning or (self.requests < self._places and not self._waiting)
+        self.requests += may
+        return may
+
+    async def enter(self) -> None:
         turn = asyncio.Event()
         self._waiting[turn] = None
         try:

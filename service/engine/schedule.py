@@ -15,7 +15,7 @@ class Schedule:
     stages: tuple[Stage, ...]
     spent: tuple[tuple[Node, ...], ...]  # for each stage, the results that it is the last to read
     outputs: tuple[Node, ...]
-    one_block: Sweep | None  # if that is all there is to do
+    one_span: Sweep | None  # if that is all there is to do
     on_disk: bool
     streamed: bool
     visits: int
@@ -78,7 +78,7 @@ def _account(stages: tuple[Stage, ...], outputs: tuple[Node, ...], grains: tuple
         stages,
         spent,
         outputs,
-        one_block=only if isinstance(only, Sweep) and stages[0].is_one_block else None,
+        one_span=only if isinstance(only, Sweep) and stages[0].is_one_span else None,
         on_disk=any(grain.on_disk for grain in grains),
         streamed=any(grain.sequential for grain in grains),
         visits=sum(stage.visits for stage in stages),

@@ -38,7 +38,7 @@ class Stage:
     spans: Tiling | None = None
     lanes: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
-    is_one_block: bool = False  # of one sweep, over arrays that need no broadcasting
+    is_one_span: bool = False  # of one sweep, with a small result, over arrays that need no broadcasting
 
 
 def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: Resources) -> Stage:
@@ -60,13 +60,12 @@ def size_stage(nodes: tuple[Node, ...], operands: Sequence[Operand], resources: 
         VISITS_TO_START + int(sweep.cost * math.prod(sweep.domain)) + sweep.state_bytes * sweep.spec.size // 4
         for sweep in sweeps
     )
-    is_one_block = (
+    is_one_span = (
         len(sweeps) == spans.count == 1
-        and math.prod(spans.domain) <= tuning.block_size(sweeps[0].scratch_per_element)
         and first.spec.size <= tuning.block_results
         and all(x.grain.loaded and x.node.shape == spans.domain for x in operands)
     )
-    return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state, is_one_block)
+    return Stage(nodes, inputs, visits, each * lanes + unfinished, spans, lanes, span_state, is_one_span)
 
 
 def picking_bytes(node: Selection) -> int:

@@ -22,8 +22,11 @@ def run_whole(node: Whole, arrays: Sequence[Array]) -> list[Array]:
     return [result if result.flags.owndata and result.flags.c_contiguous else result.copy()]
 
 
-def run_block(sweep: Sweep, arrays: Sequence[Array]) -> list[Array]:
-    state = sweep.part(list(map(canonical, arrays)), (0,) * len(sweep.domain))
+def run_span(sweep: Sweep, arrays: Sequence[Array], tuning: Tuning, check: Callable[[], None]) -> list[Array]:
+    if 2 * arrays[0].size * sweep.scratch_per_element <= tuning.block_scratch:  # it is one block
+        state = sweep.part(list(map(canonical, arrays)), (0,) * len(sweep.domain))
+    else:
+        state = fold_span(sweep, arrays, tuple([slice(0, size) for size in sweep.domain]), tuning, check)
     return [conclude(sweep, state).copy().reshape(sweep.spec.shape)]
 
 

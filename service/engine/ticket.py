@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -93,8 +93,11 @@ class Ticket:
             self.compute_seconds += perf_counter() - started
             self.check()
             return result
-        async with self._place():
+        await self._enter_pool()
+        try:
             return await self._outcome(self._submit(task))
+        finally:
+            self._pool.leave()
 
     async def run_in_order(
         self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
@@ -111,17 +114,18 @@ class Ticket:
             while relay.step() and not pool.queued and (pool.is_busy or len(running) == lanes):
                 self.check()
 
-        async with self._place():
-            try:
-                while running or not relay.is_over:
-                    while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
-                        running.add(asyncio.wrap_future(self._submit(lane)))
-                    done, running = await self.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
-                    if errors := [error for future in done if (error := future.exception())]:
-                        raise errors[0]
-            finally:
-                for future in running:
-                    future.cancel()
+        await self._enter_pool()
+        try:
+            while running or not relay.is_over:
+                while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
+                    running.add(asyncio.wrap_future(self._submit(lane)))
+                done, running = await self.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
+                if errors := [error for future in done if (error := future.exception())]:
+                    raise errors[0]
+        finally:
+            pool.leave()
+            for future in running:
+                future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
         return await self._outcome(self._track(self._pool.disk.submit(task)))
@@ -131,14 +135,10 @@ class Ticket:
         resources = self._resources = self._resources or ExitStack()
         return await self.on_disk(lambda: resources.enter_context(resource))
 
-    @asynccontextmanager
-    async def _place(self) -> AsyncIterator[None]:
-        await self._queue(self._pool.enter(returning=self._returning))
+    async def _enter_pool(self) -> None:
+        if not self._pool.enter_now(returning=self._returning):
+            await self._queue(self._pool.enter())
         self._returning = True
-        try:
-            yield
-        finally:
-            self._pool.leave()
 
     async def _queue(self, turn: Awaitable[None]) -> None:
         started = perf_counter()

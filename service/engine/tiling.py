@@ -94,7 +94,7 @@ class Tuning:
     span: int = 2**22  # elements, which is what one turn on a thread takes
     span_visits: int = 2**25
     span_state: int = 2**21  # bytes
-    stream_span: int = 2**22  # bytes
+    stream_span: int = 2**21  # bytes
     disk_span: int = 2**24  # bytes
     disk_piece: int = 2**21  # bytes
     memory_run: int = 2**12  # elements

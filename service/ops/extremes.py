@@ -51,14 +51,35 @@ class Extreme:
             return best, None
         return self.pick.reduce(block.filled(values, self._filler(values.dtype)), 1), block.kept
 
-    def _best_half(self, block: Block) -> Array | None:
-        if block.is_half and block.chosen is None and not self.absolute:
-            return halves.extreme(block.stored, greatest=self.pick is np.maximum)
-        return None
+    def _plain_best(self, x: Array) -> Array | None:
+        """The extreme with no temporary, in its working dtype. None if there is a NaN, or if that cannot be done."""
+        if self.absolute:
+            return None
+        if x.dtype in halves.INFINITY:
+            best = halves.extreme(x, greatest=self.pick is np.maximum)
+            return None if best is None else working(best)
+        best = np.asarray(self.pick.reduce(x, 1))
+        return None if _has_nan(best) else best
+
+    def _search_columns(self, block: Block) -> State | None:
+        """Find each column's winning group of rows in one plain read, and search only that group."""
+        x = block.stored
+        outer, rows, inner = x.shape
+        group = 16 if rows < 1024 else 32
+        if rows % group or rows < max(256, 1024 // x.itemsize**2) or not x.flags.c_contiguous:
+            return None
+        if (of_groups := self._plain_best(x.reshape(-1, group, inner))) is None:
+            return None
+        of_groups = of_groups.reshape(outer, -1, inner)
+        best = self.pick.reduce(of_groups, 1)
+        start = first_true(of_groups == best[:, None]) * group
+        first = (np.arange(outer)[:, None] * rows + start) * inner + np.arange(inner)
+        members = x.reshape(-1).take(first[:, None] + np.arange(group)[:, None] * inner)
+        return best, block.position(start + first_true(working(members) == best[:, None]))
 
     def _winners(self, block: Block) -> tuple[Array, Array]:
-        if (best := self._best_half(block)) is not None:
-            return working(best), halves.equal(block.stored, best[:, None])
+        if block.is_half and block.chosen is None and (best := self._plain_best(block.stored)) is not None:
+            return best, halves.equal(block.stored, best.astype(block.stored.dtype)[:, None])
         values = self._values(block.x)
         best, candidates = self._best(block, values)
         winners = _same(values, best[:, None]) if _has_nan(best) else values == best[:, None]
@@ -67,11 +88,8 @@ class Extreme:
     @property
     def value(self) -> Fold:
         def in_place(block: Block) -> State | None:
-            if block.is_half or self.absolute:
-                best = self._best_half(block)
-            else:
-                best = _unless_skipped(block, self.pick.reduce(block.x, 1))
-            return None if best is None else (working(best), np.full(best.shape, NUMBERS))
+            best = None if block.chosen is not None else self._plain_best(block.stored)
+            return None if best is None else (best, np.full(best.shape, NUMBERS))
 
         def part(block: Block) -> State:
             if block.is_half and (state := in_place(block)):
@@ -102,6 +120,8 @@ class Extreme:
             return None if best is None else (best, block.position(index))
 
         def in_place(block: Block) -> State | None:
+            if block.stored.shape[2] > 1:
+                return self._search_columns(block)
             # NumPy's search copies an array that is strided or read-only.
             return search_rows(block) if block.stored.flags.carray and not (block.is_half or self.absolute) else None
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,16 @@ from service.ops.numeric import blend, working
 from service.ops.plan import Merge, State, fieldwise
 
 
+class Place(NamedTuple):
+    """Where a block lies."""
+
+    domain: Shape
+    axes: Shape  # the reduced ones
+    shape: Shape  # the block's own, before it was arranged
+    origin: Shape
+    rows_joined: int
+
+
 @dataclass(slots=True)
 class Block:
     """Part of a tensor as [outer, reduced, inner]. Folds reduce it along axis 1."""
@@ -21,7 +31,7 @@ class Block:
     stored: Array  # in the tensor's own dtype
     y: Array  # the second input of a pair op, in its working dtype
     skip_nan: bool
-    place: tuple[Shape, Shape, Shape, Shape]  # the tensor's shape, its reduced axes, this block's shape and origin
+    place: Place
     chosen: Array | None = None  # where the condition holds
     _x: Array | None = None
 
@@ -76,7 +86,10 @@ class Block:
 
     def position(self, index: Array) -> Array:
         """Indices along this block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""
-        domain, axes, shape, origin = self.place
+        domain, axes, shape, origin, joined = self.place
+        if joined > 1:
+            row_within = np.arange(index.shape[1]) // (index.shape[1] // joined)
+            index = np.where(index < 0, -1, index * joined + row_within)
         start, stride, runs = 0, 1, [[1, 1]]  # runs of consecutive positions, as [length, stride], innermost first
         for axis in reversed(axes):
             start += origin[axis] * stride

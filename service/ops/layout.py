@@ -72,7 +72,7 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> La
     inner_loop = size(inner) if size(inner) > 1 else size(reduced)
     transposes = inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
     joined = math.gcd(size(reduced), 1 << (WIDE_ROW // size(inner)).bit_length()) if transposes else 1
-    if ordered or size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
+    if size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
         joined = 1
     if joined > 1:
         transposes = False

@@ -12,7 +12,7 @@ from service.ops.arguments import AxisArguments
 from service.ops.conditions import Condition
 from service.ops.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, Returns, Shape, greatest, is_float, least
 from service.ops.errors import Refusal
-from service.ops.fold import Block, Fold
+from service.ops.fold import Block, Fold, Place
 from service.ops.layout import choose_layout, is_fortran
 from service.ops.numeric import as_float64, working
 from service.ops.op import ZERO, Example, Gradient, Identity, Op, shared_dtype
@@ -108,7 +108,7 @@ def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DT
         layout = choose_layout(first.shape, axes, is_fortran(first), fold.ordered)
         x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
-        block = Block(x, y, skip_nan, (domain, axes, first.shape, origin))
+        block = Block(x, y, skip_nan, Place(domain, axes, first.shape, origin, layout.rows_joined))
         if test:
             block.chosen = test(block)
         return layout.restore(fold.part(block), fold.merge)
@@ -117,7 +117,7 @@ def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DT
         layout = choose_layout(span.shape, axes, is_fortran(span), fold.ordered)
         if fold.in_place is None or (x := layout.view(span)) is None:
             return None
-        state = fold.in_place(Block(x, x, skip_nan, (domain, axes, span.shape, origin)))
+        state = fold.in_place(Block(x, x, skip_nan, Place(domain, axes, span.shape, origin, layout.rows_joined)))
         return state and layout.restore(state, fold.merge)
 
     width = max(source.itemsize, FLOAT32.itemsize) if is_float(source) else source.itemsize

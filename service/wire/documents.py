@@ -18,6 +18,7 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 BYTES_PER_VALUE = 120  # a number, and its copies on the way into an array
 BYTES_PER_NODE = 160  # more, for a container or a map's key
 VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
+ALIGNMENT = 16  # what malloc gives
 
 _JSON_PIECE = 2**18
 _NO_SPACES = str.maketrans("", "", " \t\n\r")
@@ -40,6 +41,12 @@ def survey(body: Buffer, format: Format, max_values: int) -> Survey:
 
 def decode(body: Buffer, format: Format, found: Survey) -> Any:
     return _decode_msgpack(body, found) if format is Format.MSGPACK else read_json(bytes(body))
+
+
+def padding_to_align(start: bytes | bytearray) -> int:
+    """How far into an aligned buffer to put a body that starts so, for its first large tensor to be aligned too."""
+    marker = b"ata\xc6"  # the end of the key, and a bin 32, whose length takes four bytes
+    return -(start.find(marker, 0, 4096) + len(marker) + 4) % ALIGNMENT
 
 
 def _survey_json(body: Buffer, max_values: int) -> Survey:

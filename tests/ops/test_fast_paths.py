@@ -30,9 +30,9 @@ def test_a_tabulated_condition_agrees_on_every_bit_pattern(dtype, mode):
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, np.dtype(np.float32), np.dtype(np.int8)], ids=str)
-@pytest.mark.parametrize("shape", [(2, 300_000, 3), (1, 2**18, 4)], ids=str)
-def test_short_rows_joined_into_long_ones(client, dtype, shape):
-    assert choose_layout((1, 2**16, shape[2]), (1,), False, False).rows_joined > 1
+@pytest.mark.parametrize("shape", [(2, 300_000, 3), (1, 2**18, 4), (3, 2048, 200), (40, 256, 128)], ids=str)
+def test_columns_of_short_rows_joined_and_of_rows_searched_in_groups(client, dtype, shape):
+    assert (choose_layout((1, 2**16, shape[2]), (1,), False, True).rows_joined > 1) == (shape[2] < 64)
     x = np.random.default_rng(1).integers(-100, 100, shape).astype(dtype)
     x[..., 0], x[..., 1] = abs(x[..., 0]), -abs(x[..., 1]) - 1
     wide = x.astype(np.float64)
@@ -49,4 +49,9 @@ def test_short_rows_joined_into_long_ones(client, dtype, shape):
         np.testing.assert_allclose(execute(client, op, x, dimensions=1).astype(float), wanted, rtol=1e-7)
     assert np.array_equal(
         execute(client, "match_condition", x, dimensions=1, condition="less_than:7"), (wide < 7).sum(1)
+    )
+    hits = wide == 99
+    assert np.array_equal(
+        execute(client, "first_index", x, dimensions=1, condition="equals:99"),
+        np.where(hits.any(1), hits.argmax(1), -1),
     )
