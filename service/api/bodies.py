@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from service.api.exchange import Exchange
+from service.api.inlet import UNREAD_BYTES
 from service.limits import check_body, check_stream
 from service.ops.errors import Refusal
 from service.wire import documents
@@ -92,7 +93,10 @@ async def whole(exchange: Exchange) -> Buffer:
 
     check_body(length, limit)
     seconds = exchange.allowed_seconds()
-    await ticket.reserve(length, is_body=True)
+    if not exchange.inlet.ended and length <= UNREAD_BYTES and b"expect" not in exchange.headers:
+        await exchange.inlet.until_end(exchange.settings)  # it is buffered anyway
+    # A body that is all here holds nothing at its client's pace, so slow uploads need not keep it out.
+    await ticket.reserve(length, is_body=not exchange.inlet.ended)
     body: Buffer
     if exchange.inlet.ended:
         body = exchange.inlet.take()

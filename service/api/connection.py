@@ -14,6 +14,7 @@ from service.ops.errors import Refusal
 
 CONNECTION_KEY = "opserve.connection"
 MAX_HEAD_BYTES = 2**16
+MAX_PIPELINED = 64  # the connection is closed after these, and the client sends the rest again
 LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
 _LONG_BODY_BYTES = 2**16
 
@@ -50,14 +51,18 @@ class _Direct(asyncio.BufferedProtocol):
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, idle_timeout: float, **options: Any) -> None:
+    def __init__(
+        self, *arguments: Any, idle_timeout: float, on_refusal: Callable[[Refusal], None], **options: Any
+    ) -> None:
         super().__init__(*arguments, **options)
         self.on_hang_up: Callable[[], object] | None = None
         self.is_lost = False
         self.in_body = False
         self._in_hand: RequestResponseCycle | None = None
         self._in_head = False
-        self._closing = False
+        self._closing = False  # our side has ended
+        self._is_deaf = False  # whatever else arrives is discarded
+        self._on_refusal = on_refusal
         self._idle_timeout = idle_timeout
         self._since = monotonic()  # when the present wait for the client began
         self._framing_bytes = 0  # received since the last that were of any use
@@ -96,38 +101,40 @@ class Connection(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def eof_received(self) -> None:
-        if self.in_body and not self.cycle.response_started:
+        if self.in_body and not (self._is_deaf or self.cycle.response_started):
             self._refuse(Refusal("malformed_body", "The body is cut short: the client stopped sending before its end."))
 
     # Reading
 
     def data_received(self, data: bytes) -> None:
-        if self._closing and not self.in_body:
+        if self._is_deaf:
             return
         if self._body_left:
             body, data = data[: self._body_left], data[self._body_left :]
             self.on_body(body)
             self._passed_parser(len(body))
-            if not data:
-                return
+        try:
+            while data:
+                data = self._parse(data)
+        except (Refusal, httptools.HttpParserError) as error:
+            cause = error.__context__ if isinstance(error, httptools.HttpParserError) else error
+            invalid = Refusal("malformed_request", f"This is not valid HTTP: {error}.")
+            self._refuse(cause if isinstance(cause, Refusal) else invalid)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what has to be parsed again."""
         self._framing_bytes += len(data)
         try:
             self.parser.feed_data(data)
-            if self.in_body and not self._body_left:
-                self._bypass_parser()
+        except httptools.HttpParserUpgrade as upgrade:
+            offset = upgrade.args[0]
+        else:
             if self._framing_bytes:
                 self._check_head(self._framing_bytes)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except Refusal as refusal:
-            self._refuse(refusal)
-        except httptools.HttpParserError as error:
-            cause = error.__context__
-            self._refuse(
-                cause
-                if isinstance(cause, Refusal)
-                else Refusal("malformed_request", f"This is not valid HTTP: {error}.")
-            )
+            if self.in_body and not self._body_left:
+                self._bypass_parser()
+            return b""
+        return self._without_upgrade() + data[offset:]
 
     def _bypass_parser(self) -> None:
         """The parser would only copy the rest of a long body whose length is known."""
@@ -161,24 +168,35 @@ class Connection(HttpToolsProtocol):
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java and `curl --http2` offer h2c, and httptools then skips the body. Parse again without the offer."""
+    def _without_upgrade(self) -> bytes:
+        """Java and `curl --http2` offer h2c, and httptools then skips the body. This is the head without the offer."""
         method = self.parser.get_method()
         if method == b"CONNECT":
-            self._refuse(Refusal("malformed_request", "This is not a proxy."))
-            return
+            raise Refusal("malformed_request", "This is not a proxy.")
         lines = [b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())]
         lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
         self._new_parser()
-        self.data_received(b"\r\n".join([*lines, b"", rest]))
+        return b"\r\n".join([*lines, b"", b""])
 
     def _check_head(self, nbytes: int) -> None:
         if nbytes > MAX_HEAD_BYTES:
             raise Refusal("headers_too_large", f"The request line and headers may take {MAX_HEAD_BYTES} bytes at most.")
 
     def on_message_begin(self) -> None:
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise Refusal("malformed_request", "Too many requests are pipelined.")
         super().on_message_begin()
         self._in_head, self._since = True, monotonic()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.in_body:  # a trailer must not pass for a header
+            return
+        name, value = name.lower(), value.rstrip(b" \t")
+        if name == b"content-length":
+            value = value.lstrip(b"0") or b"0"  # the parser bounds the number, but `int` also bounds its digits
+        elif name == b"expect":
+            self.expect_100_continue = value.lower() == b"100-continue"
+        self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         if self._framing_bytes > MAX_HEAD_BYTES:
@@ -201,8 +219,9 @@ class Connection(HttpToolsProtocol):
         self.in_body = False
         self._inlet.end()
         if self._closing:
-            self.transport.close()
-        elif len(self.pipeline) <= 1:
+            self._is_deaf = True
+            self._close()
+        elif not self.pipeline or self._body_seen <= _LONG_BODY_BYTES:
             self.flow.resume_reading()  # a paused transport would not notice the client leave
 
     # Writing
@@ -226,7 +245,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         """As uvicorn's, without a timer for each request: the patrol sees to keep-alive."""
         self._since = monotonic()
-        if self.transport.is_closing():
+        if self._closing or self.transport.is_closing():
             return
         self.flow.resume_reading()
         if self.pipeline:
@@ -237,56 +256,66 @@ class Connection(HttpToolsProtocol):
     # Closing
 
     def close_after_body(self) -> None:
-        if self.in_body:
+        if self.in_body or self._is_deaf:
             self._linger()
         else:
+            self._close()
+
+    def _close(self) -> None:
+        if not self.transport.is_closing():
+            self._since = monotonic()
             self.transport.close()
 
     def _linger(self) -> None:
         """Closing with unread bytes sends a reset, which can wipe out our reply. So say goodbye, and discard them."""
         self._closing, self._since = True, monotonic()
-        self.flow.resume_reading()
-        if self.transport.can_write_eof() and not self.transport.is_closing():
-            self.transport.write_eof()
+        self._is_deaf = self._is_deaf or self._in_hand is not self.cycle  # nobody will read a later request's body
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
 
     def _refuse(self, refusal: Refusal) -> None:
-        """Answer where the app cannot, and give up the connection."""
-        cycle = self._in_hand
-        answered = self.in_body and self.cycle.response_started
-        answering = cycle and cycle.response_started and not cycle.response_complete
-        if not (self._closing or answered or answering):
-            reply = problem(refusal)
+        """Answer where the app cannot, and give up the connection. Whole requests before this get their answers."""
+        self._is_deaf = True
+        if self.cycle and not (self.in_body or self.cycle.response_complete):
+            self.cycle.keep_alive = self._in_head = False
+            self.flow.resume_reading()
+            return
+        if not (self._closing or (self.in_body and (self.cycle.response_started or self.pipeline))):
+            self._on_refusal(refusal)
+            reply = problem(refusal, getattr(self, "url", b"").decode("latin-1"))
             headers = dict([*reply.raw_headers, (b"connection", b"close")])
             head = [STATUS_LINE[reply.status_code], *(b"%s: %s\r\n" % header for header in headers.items())]
             self.transport.write(b"".join([*head, b"\r\n", *reply.pieces]))
         self._hang_up()
         self.in_body = self._in_head = False
-        self._body_left = 0
         self._linger()
 
     def shutdown(self) -> None:
         """A client that has connected, or begun a request, gets a moment to finish it."""
         self.deadline = monotonic()
-        if self.cycle is None or self._in_head or (self.in_body and self.cycle.response_complete):
-            self._idle_timeout = min(self._idle_timeout, LAST_CALL_SECONDS)
-            self.timeout_keep_alive = 0
-        else:
-            super().shutdown()
+        self._idle_timeout = min(self._idle_timeout, LAST_CALL_SECONDS)
+        self.timeout_keep_alive = 0
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.keep_alive = False
+        elif self.cycle and not (self._in_head or self.in_body):
+            self._close()
 
     def _patrol(self) -> None:
-        """While a request is in hand, the app times the client. This does at all other times."""
+        """While a request is in hand, the gateway times the client. This does at all other times."""
         self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.25), self._patrol)
-        if self._in_hand and not (self._in_hand.response_complete or self.is_lost):
+        in_hand = self._in_hand and not (self._in_hand.response_complete or self.is_lost)
+        if in_hand and (self.on_hang_up or not self.flow.write_paused):  # a CORS preflight never reaches the gateway
             return
-        unsent = self.transport.get_write_buffer_size()
-        resting = self.cycle and not (unsent or self._in_head or self.in_body or self._closing)
+        is_stuck = self.transport.is_closing() or self.transport.get_write_buffer_size()
+        resting = self.cycle and not (is_stuck or self._in_head or self.in_body or self._closing)
         if monotonic() - self._since <= (self.timeout_keep_alive if resting else self._idle_timeout):
             return
-        if unsent or self.transport.is_closing():
+        if is_stuck:
             self.transport.abort()
             return
         if self._in_head:
-            self._refuse(
-                Refusal("client_stalled", f"The headers took longer than --idle-timeout ({self._idle_timeout:g} s).")
-            )
-        self.transport.close()
+            detail = f"The headers took longer than --idle-timeout ({self._idle_timeout:g} s)."
+            self._refuse(Refusal("client_stalled", detail))
+        self._close()

@@ -40,7 +40,7 @@ def _digest(key: bytes) -> bytes:
 
 
 def refuse(exchange: Exchange, refusal: Refusal) -> Response:
-    metrics.REFUSALS.labels(refusal.code).inc()
+    metrics.count_refusal(refusal)
     return problem(refusal, exchange.scope["path"])
 
 

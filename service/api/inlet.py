@@ -93,6 +93,11 @@ class Inlet:
             await self._wait(settings)
         return bool(self._unread)
 
+    async def until_end(self, settings: Settings) -> None:
+        """For a body of at most UNREAD_BYTES."""
+        while not self.ended:
+            await self._wait(settings)
+
     async def fill(self, target: memoryview, settings: Settings) -> int:
         """How many bytes were filled, which is fewer than asked for only at the end of the body."""
         ready = min(len(self._unread), len(target))

@@ -12,6 +12,7 @@ from prometheus_client import multiprocess
 
 from service.api.exchange import Exchange
 from service.engine.core import Engine
+from service.ops.errors import Refusal
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus-client reads it at import
 SAMPLE_SECONDS = 0.1
@@ -62,6 +63,10 @@ def record(exchange: Exchange, route: str) -> None:
     ticket, seconds = exchange.ticket, perf_counter() - exchange.started
     sizes = exchange.inlet.nbytes, exchange.sent_bytes
     _unobserved[exchange.op].append((*sizes, seconds, ticket.queue_seconds, ticket.compute_seconds))
+
+
+def count_refusal(refusal: Refusal) -> None:
+    REFUSALS.labels(refusal.code).inc()
 
 
 def _observe() -> None:

@@ -39,7 +39,14 @@ def exposure_warning(settings: Settings) -> str | None:
 
 def _bind(settings: Settings) -> socket.socket:
     """Bound now, so that a port in use is a plain error. It is not listening until a process is ready to serve."""
-    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.socket(
+        family, socket.SOCK_STREAM, socket.IPPROTO_TCP
+    )  # asyncio sets TCP_NODELAY only if so named
+    if hasattr(
+        socket, "TCP_NOTSENT_LOWAT"
+    ):  # else the kernel takes megabytes at a gulp, and a slow reader looks stalled
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((settings.host, settings.port))
@@ -65,7 +72,7 @@ def serve(settings: Settings) -> None:
         factory=True,
         workers=settings.workers,
         loop="uvloop" if find_spec("uvloop") else "asyncio",
-        http=partial(Connection, idle_timeout=settings.idle_timeout),  # type: ignore[arg-type]
+        http=partial(Connection, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal),  # type: ignore[arg-type]
         ws="none",
         lifespan="on",
         interface="asgi3",

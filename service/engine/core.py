@@ -1,6 +1,8 @@
 """The engine: admit a job as a whole, then run its stages in order."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -67,6 +69,11 @@ class Engine:
         return results
 
     async def close(self) -> None:
+        """Requests that were cut off get a moment to close their files, which takes the pool."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while self.memory.holders:
+                    await asyncio.sleep(0.01)
         self.pool.close()
         if self.cluster:
             await self.cluster.close()

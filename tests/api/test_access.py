@@ -78,6 +78,9 @@ def test_tls(tmp_path):
     ):
         assert client.post("/v1/execute", json=CALL).json()["outputs"][0]["data"] == [3]
         assert client.post("/v1/execute", content=bytes(2**22), headers={"connection": "close"}).status_code == 415
+        assert client.get("/health/live").status_code == 200
+        server.process.terminate()  # with that connection resting, and its client deaf to our goodbye
+        assert server.process.wait(30) == 0
 
 
 @pytest.mark.parametrize(

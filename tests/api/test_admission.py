@@ -41,6 +41,11 @@ def test_with_no_room_a_request_gets_a_503_while_still_uploading(small):
         assert small.metric("opserve_refusals_total", code="overloaded") >= 1
 
 
+def test_a_small_call_is_not_kept_out_by_one_large_upload(small):
+    with holding(small, 20 * MIB):
+        assert execute(small.client, "sum", np.ones(3)) == 3
+
+
 def test_a_chunked_body_reserves_as_it_grows(small):
     with connect(small, head(None)) as connection:
         for sent in (1, 2):

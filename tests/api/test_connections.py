@@ -2,12 +2,14 @@
 
 import select
 import socket
+import time
 import urllib.error
 import urllib.request
 
 import numpy as np
 import pytest
 
+from service.api.connection import MAX_PIPELINED
 from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, read_to_end, request, response
 from tests.calls import MSGPACK
 from tests.servers import running_server, wait_until
@@ -147,7 +149,7 @@ def test_a_body_is_asked_for_only_once_it_is_admitted(impatient):
         head(2**20) + bytes(1000),
         head(None, path="/v1/ops/sum?dtype=int8&shape=99999999") + b"1\r\nx\r\n",
         head(len(ENDLESS)) + ENDLESS,
-        head(len(ENDLESS)) + ENDLESS + head(len(SMALL)) + SMALL,
+        head(len(ENDLESS)) + ENDLESS + (head(len(SMALL)) + SMALL) * 3,
         head(len(LARGE_REPLY)) + LARGE_REPLY,
     ],
     ids=["uploading", "streaming", "computing", "pipelining", "downloading"],
@@ -170,3 +172,37 @@ def test_a_request_may_follow_hard_on_a_long_body(server, path):
         replies = read_to_end(connection).split(b"HTTP/1.1 ")[1:]
     assert [reply[:3] for reply in replies] == [b"200"] * 3
     assert all(reply.endswith(b'"data":[%d]}]}' % x.sum()) for reply in replies[:2])
+
+
+@pytest.mark.parametrize("offer", [b"", b"Connection: Upgrade\r\nUpgrade: h2c\r\n"], ids=["plain", "h2c"])
+def test_a_pipeline_is_bounded(server, offer):
+    with connect(server, b"GET /health/live HTTP/1.1\r\n%s\r\n" % offer * 2000) as connection:
+        replies = read_to_end(connection).split(b"HTTP/1.1 ")[1:]
+    assert [reply[:3] for reply in replies] == [b"200"] * (MAX_PIPELINED + 1)
+    assert b"connection: close" in replies[-1]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        head(len(SMALL)) + SMALL + b"garbage\r\n\r\n",
+        head("0" * 5000 + str(len(SMALL)), "Connection: close") + SMALL,
+        head(None, "Connection: close") + b"%x\r\n%s\r\n0\r\nAccept: application/json\r\n\r\n" % (len(SMALL), SMALL),
+        head(len(SMALL), "Connection: keep-alive").replace(b"1.1", b"1.0") + SMALL + head(100) + b"x",
+    ],
+    ids=["garbage after it", "padded length", "trailer", "HTTP/1.0 with more behind"],
+)
+def test_a_whole_request_gets_its_own_answer(server, sent):
+    with connect(server, sent) as connection:
+        (reply,) = read_to_end(connection).split(b"HTTP/1.1 ")[1:]
+    assert reply.startswith(b"200")
+    assert MSGPACK.encode() in reply
+
+
+def test_a_slow_but_steady_reader_gets_the_whole_reply():
+    with running_server("--idle-timeout", 2) as server, request(server, LARGE_REPLY, "Connection: close") as connection:
+        received = 0
+        for _ in range(60):
+            received += len(connection.recv(2**14))
+            time.sleep(0.05)
+        assert received + len(read_to_end(connection)) > 3000 * 3000 * 4

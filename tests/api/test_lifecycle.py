@@ -13,7 +13,7 @@ def test_sigterm_turns_readiness_off_then_closes_the_port_then_finishes_what_beg
     with running_server("--drain-delay", 2.5, "--workers", workers) as server:
         wait_until(lambda: server.log.count("startup complete") == workers, 60)
         with connect(server, head(len(SMALL))) as begun:
-            wait_until(lambda: server.metric("opserve_memory_reserved_bytes"))
+            wait_until(lambda: server.metric("opserve_requests_in_flight"))
             server.process.terminate()
             wait_until(
                 lambda: httpx.get(f"{server.url}/health/ready", trust_env=False, verify=False).status_code == 503

@@ -108,6 +108,7 @@ async def stream(op: str, exchange: CurrentExchange) -> Reply:
     arguments = read_arguments(found, query)
     encoding = Encoding(accepted(exchange, Format.JSON))
     if found.input_counts == (0,) and not exchange.has_body:
+        exchange.ticket.allow(exchange.allowed_seconds())
         return await answer(exchange, op_job(found, arguments, []), encoding)
 
     arriving = await bodies.tensor_stream(exchange, raw)
