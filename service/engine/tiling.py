@@ -89,7 +89,7 @@ def tile_shape(
 class Tuning:
     """Sizes that change how work is cut, and never a result beyond rounding. None depends on the thread count."""
 
-    block_scratch: int = 12 * 2**20  # bytes of temporaries for one block, at worst
+    block_scratch: int = 15 * 2**20  # bytes of temporaries for one block, at worst
     block_results: int = 2**16
     span: int = 2**22  # elements, which is what one turn on a thread takes
     span_visits: int = 2**25

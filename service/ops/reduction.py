@@ -123,6 +123,7 @@ def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DT
     width = max(source.itemsize, FLOAT32.itemsize) if is_float(source) else source.itemsize
     condition_cost = condition.cost if condition else 0
     is_lean = (fold.cost == 1 or fold.in_place) and condition_cost <= 1
+    copies = 3 if fold.cost == fold.fields == 1 else 5  # counts and questions make only masks of their own
     at_memory_speed = fold.cost == 1 and not condition
     dropped = tuple(size for axis, size in enumerate(domain) if axis not in axes)
     return Sweep(
@@ -135,7 +136,7 @@ def _sweep(fold: Fold, given: AxisArguments, inputs: tuple[Node, ...], dtype: DT
         finish=fold.finish,
         in_place=in_place if fold.in_place and not condition and source != BOOL else None,
         cost=(width / FLOAT32.itemsize if at_memory_speed else fold.cost + condition_cost) + (width > source.itemsize),
-        scratch_per_element=5 * width + 3 if is_lean else WIDE_SCRATCH,
+        scratch_per_element=copies * width + 3 if is_lean else WIDE_SCRATCH,
         state_bytes=8 * fold.fields,
     )
 
