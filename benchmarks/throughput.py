@@ -16,9 +16,12 @@ from benchmarks.report import Target, at_least, print_table, reported
 from benchmarks.rig import ROOT, Findings, Options, median_ratio, sample, take_turns
 from benchmarks.wrk import Call, execute_call, prepared_load
 from service.sizes import KIB, MIB
+from service.wire.templates import MOST_FRAME_BYTES
 from tests import calls
 
 EXECUTE, STREAM = "opserve /v1/execute", "opserve /v1/ops"
+UNFAMILIAR = "opserve, validating each call"
+OURS = {EXECUTE, STREAM, UNFAMILIAR}
 
 Rates = dict[str, list[float]]
 
@@ -51,6 +54,9 @@ def _rates(case: Case, options: Options) -> Rates:
     with ExitStack() as stack:
         ours = stack.enter_context(server_on_one_core()).url
         plans = {EXECUTE: (ours, execute_call(x)), STREAM: (ours, _stream_call(x))}
+        if case.nbytes == KIB:
+            # Blank text is an absent field, and makes the call too long for the server to remember.
+            plans[UNFAMILIAR] = (ours, execute_call(x, condition=" " * MOST_FRAME_BYTES))
         plans |= {peer.name: (stack.enter_context(running_peer(peer)), peer.call(x)) for peer in peers}
         loads = {name: stack.enter_context(prepared_load(*plan, case.connections)) for name, plan in plans.items()}
         turns = {name: partial(load.run, options.seconds(case.seconds)) for name, load in loads.items()}
@@ -58,12 +64,13 @@ def _rates(case: Case, options: Options) -> Rates:
 
 
 def _targets(name: str, case: Case, rates: Rates) -> Iterator[Target]:
-    peers = sorted(rates.keys() - {EXECUTE, STREAM, DISCARD.name}, key=lambda peer: -median(rates[peer]))
+    peers = sorted(rates.keys() - {*OURS, DISCARD.name}, key=lambda peer: -median(rates[peer]))
     best, unbatched = peers[0], next(each for each in peers if each in {peer.name for peer in PEERS})
     for ours, theirs, role, bound in (
         (EXECUTE, best, f"the best peer ({best})", case.over_best_peer),
         *([(EXECUTE, unbatched, f"the best peer with no batching ({unbatched})", None)] if unbatched != best else []),
         (EXECUTE, PLAIN.name, PLAIN.name, case.over_plain),
+        *([(UNFAMILIAR, PLAIN.name, PLAIN.name, None)] if UNFAMILIAR in rates else []),
         (STREAM, DISCARD.name, DISCARD.name, case.of_discarding),
     ):
         what, ratio = f"{name}: {ours} over {role}", median_ratio(rates[ours], rates[theirs])
@@ -78,6 +85,6 @@ def measure(options: Options) -> Findings:
     print_table(("Server", *found), rows, "Requests a second, with the server on one core and wrk on another.")
     if found:
         path = (options.results if options.partial else ROOT / "docs") / "performance.svg"
-        chart.draw(medians, ours={EXECUTE, STREAM}, ceiling=DISCARD.name, path=path)
+        chart.draw(medians, ours=OURS, ceiling=DISCARD.name, path=path)
         print(f"\nChart: {path}")
     return Findings([each for name, rates in found.items() for each in _targets(name, CASES[name], rates)], found)

@@ -39,8 +39,8 @@ class Call(NamedTuple):
         return reply.content
 
 
-def execute_call(x: np.ndarray, path: str = "/v1/execute") -> Call:
-    body = msgpack.packb({"op": "countNonZero", "inputs": [calls.tensor(x)]})
+def execute_call(x: np.ndarray, path: str = "/v1/execute", **more: str) -> Call:
+    body = msgpack.packb({"op": "countNonZero", "inputs": [calls.tensor(x)], **more})
     return Call(path, {"content-type": calls.MSGPACK}, body, _count_in_msgpack, np.count_nonzero(x))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from service.api import tracing
 from service.api.exchange import Exchange
@@ -12,6 +13,9 @@ from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format
 from service.wire.replies import JSON_BYTES_PER_VALUE, JSON_VISITS_PER_VALUE, Encoding, check_json_size
 
+T = TypeVar("T")
+
+VISITS_TO_PLAN_A_STEP = 200_000
 MSGPACK_ADVICE = f"Send Accept: {Format.MSGPACK.value}."
 
 
@@ -20,10 +24,18 @@ def accepted(exchange: Exchange, default: Format) -> Format:
     return reply_format(accept, default) if accept else default
 
 
+async def plan(exchange: Exchange, steps: int, planning: Callable[[], T]) -> T:
+    """Planning takes no data, but for a long graph it still takes too long for the event loop."""
+    return await exchange.ticket.run(planning, inline=exchange.ticket.is_light(steps * VISITS_TO_PLAN_A_STEP))
+
+
 async def compute(exchange: Exchange, job: Job, json_advice: str | None) -> list[Array]:
     """`json_advice` is for a reply in JSON that would be too long, and None for a binary one."""
     engine = exchange.backend.engine
-    schedule = engine.schedule(job)
+    if job.steps == 1:
+        schedule = engine.schedule(job)
+    else:
+        schedule = await plan(exchange, job.steps, partial(engine.schedule, job))
     if json_advice:
         check_json_size(schedule.output_values, exchange.settings.max_values, json_advice)
     with tracing.span("opserve.run", exchange):

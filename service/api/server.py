@@ -87,7 +87,7 @@ def serve(settings: Settings) -> None:
     )
     scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
     log.info(
-        "Serving on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
+        "Starting on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
     )
     if warning := exposure_warning(settings):
         log.warning(warning)

@@ -16,11 +16,15 @@ def main() -> None:
     commands = parser.add_subparsers(required=True, metavar="{serve,run,ops}")
     for name, module in (("serve", serve), ("run", run), ("ops", ops)):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        command.set_defaults(handle=module.handle)
+        command.set_defaults(handle=module.handle, command=command)
         module.add_arguments(command)
 
     words = sys.argv[1:]
-    options = vars(parser.parse_args(run.normalise(words) if words[:1] == ["run"] else words))
+    parsed, unknown = parser.parse_known_args(run.normalise(words) if words[:1] == ["run"] else words)
+    options = vars(parsed)
+    command = options.pop("command")
+    if unknown:
+        command.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         options.pop("handle")(**options)
         sys.stdout.flush()

@@ -30,6 +30,7 @@ from service.wire.requests import ARGUMENT_FIELDS, read_arguments, read_text_fie
 
 _ARGUMENTS = {field.alias or name: field for op in reversed(OPS) for name, field in op.arguments.model_fields.items()}
 _SWITCHES = [name for name, field in _ARGUMENTS.items() if field.annotation is bool]
+_AS_TEXT = {"dimensions": " Such as 0,2.", "condition": " Such as greater_than:0.5."}
 _NAMES = Names({name: name for name in (*_ARGUMENTS, "slice")})
 
 
@@ -48,7 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ARGUMENT_FIELDS.names:
         metavar = "[true|false]" if name in _SWITCHES else "VALUE"
         group.add_argument(
-            flag_for(name), dest=name, action="append", default=[], metavar=metavar, help=_ARGUMENTS[name].description
+            flag_for(name),
+            dest=name,
+            action="append",
+            default=[],
+            metavar=metavar,
+            help=f"{_ARGUMENTS[name].description}{_AS_TEXT.get(name, '')}",
         )
 
 

@@ -38,10 +38,10 @@ def _tuning_within(memory: int) -> Tuning:
 
 
 class Engine:
-    def __init__(self, settings: Settings, tuning: Tuning | None = None, cluster: "Cluster | None" = None) -> None:
+    def __init__(self, settings: Settings, tuning: Tuning | None = None) -> None:
         self.settings = settings
         self.tuning = tuning or _tuning_within(settings.memory_each)
-        self.cluster = cluster
+        self.cluster: Cluster | None = None
         self.memory = Memory(settings.memory_each)
         self.pool = Pool(settings.threads_each, settings.max_queue)
         self._resources = Resources(self.tuning, self.pool.threads, self.memory.capacity // 4)

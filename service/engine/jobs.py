@@ -15,6 +15,7 @@ class Job(NamedTuple):
     outputs: tuple[Node, ...]
     tensors: Sequence[Tensor]
     recurs: bool = False  # whether the same plan is likely to come again, so that its schedule is worth keeping
+    steps: int = 1
 
 
 class Step(NamedTuple):
@@ -61,7 +62,7 @@ def graph_job(tensors: Mapping[str, Tensor], steps: Sequence[Step], outputs: Seq
     for index, name in enumerate(outputs):
         if name not in nodes:
             raise Refusal("invalid_graph", f"The output {show(name)} is no step or input.", f"outputs[{index}]")
-    return Job(tuple(nodes[name] for name in outputs), list(tensors.values()))
+    return Job(tuple(nodes[name] for name in outputs), list(tensors.values()), steps=len(steps))
 
 
 def _operand(nodes: Mapping[str, Node], name: str, position: int) -> Node:

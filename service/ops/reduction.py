@@ -93,7 +93,7 @@ def _filters(given: AxisArguments, dtype: DType) -> tuple[Condition | None, bool
 
 def _test(condition: Condition, spec: Spec) -> Callable[[Block], Array]:
     on_values = condition.on(spec.dtype)
-    on_bits = halves.tabulate(on_values, spec)
+    on_bits = halves.tabulate(on_values, spec) if condition.cost <= 8 else None  # planning must stay quick
     return (lambda block: on_bits(block.stored)) if on_bits else lambda block: on_values(block.x)
 
 

@@ -28,5 +28,5 @@ def find_op(name: object, *, in_path: bool = False) -> Op:
         raise Refusal("unknown_op", f"op must be a name such as countNonZero, but is {show(name)}.", "op")
     if op := NAMES.get(name):
         return op
-    detail = f"There is no op {show(name)}.{NAMES.suggest(name)} GET /v1/ops lists them all."
+    detail = f"There is no op {show(name)}.{NAMES.suggest(name)} GET /v1/ops and `opserve ops` list them all."
     raise Refusal("op_not_found", detail) if in_path else Refusal("unknown_op", detail, "op")

@@ -25,7 +25,7 @@ def _missing(name: str, hint: str = f"A name is {_FORMS}.") -> Refusal:
 
 def _holds(name: str, inner: Iterator[str]) -> Refusal:
     some = ", ".join(map(show, islice(inner, 3)))
-    return _missing(name, f"Among those there are {some}.") if some else _missing(name)
+    return _missing(name, f"It holds others, such as {some}.") if some else _missing(name)
 
 
 class DataFolder:
@@ -61,7 +61,7 @@ class DataFolder:
         if rest:
             raise _missing(name)
         if not outer.endswith(".npy"):
-            raise unreadable(name, f"It is not in a format that we read. A name is {_FORMS}.")
+            raise unreadable(name, f"It is not in a supported format. A name is {_FORMS}.")
         return open_npy(files.enter_context(File(path, name)))
 
     def _follow(self, name: str) -> tuple[Path, str]:

@@ -26,7 +26,8 @@ def header_bytes(prefix: bytes) -> int:
     try:
         major, _ = npy.read_magic(io.BytesIO(prefix))
     except ValueError:
-        raise _malformed("it does not start as one. For raw bytes, give dtype and shape in the query") from None
+        advice = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute"
+        raise _malformed(f"it does not start as one. {advice}") from None
     if major not in (1, 2, 3):
         raise _malformed(f"its format version is {major}, and NumPy's are 1 to 3")
     end = 10 if major == 1 else 12

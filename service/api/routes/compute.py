@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from fastapi import APIRouter
 
 from service.api import bodies, openapi
-from service.api.answers import accepted, answer
+from service.api.answers import accepted, answer, plan
 from service.api.exchange import CurrentExchange, Exchange
 from service.api.gateway import Shortcut
 from service.api.reply import Reply
@@ -30,8 +30,6 @@ from service.wire.requests import (
 )
 
 T = TypeVar("T")
-
-VISITS_TO_PLAN_A_STEP = 100_000
 
 router = APIRouter(prefix="/v1", tags=["compute"])
 
@@ -90,8 +88,7 @@ async def graph(exchange: CurrentExchange) -> Reply:
         name: await exchange.backend.resolve(operand, f"inputs.{shorten(name)}", exchange.ticket)
         for name, operand in request.inputs.items()
     }
-    inline = exchange.ticket.is_light(len(request.steps) * VISITS_TO_PLAN_A_STEP)
-    job = await exchange.ticket.run(lambda: graph_job(tensors, request.steps, request.outputs), inline=inline)
+    job = await plan(exchange, len(request.steps), partial(graph_job, tensors, request.steps, request.outputs))
     return await answer(exchange, job, Encoding(format, request.numpy_layout, request.outputs))
 
 

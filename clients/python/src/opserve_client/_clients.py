@@ -44,6 +44,7 @@ class _Base(Generic[Http]):
         **httpx_options: Any,
     ) -> None:
         """`timeout` bounds each wait on the network. `retries` bounds how often a 503 is tried again."""
+        url = url if "://" in url else f"http://{url}"
         self._http: Http = self._http_class(base_url=f"{url.rstrip('/')}/v1/", timeout=timeout, **httpx_options)
         self._retries = retries
         if api_key:
