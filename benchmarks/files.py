@@ -123,7 +123,10 @@ def measure(options: Options) -> Findings:
     folder = _generated(math.isqrt(options.size(4 * GIB) // 4))
     rounds = math.ceil(options.rounds / 3)  # each turn on the Zarr store takes seconds
     # The first pass over the .npy is several times as slow as any other, so its median needs all the rounds.
-    found = [_against_dask(folder / "x.npy", options, options.rounds), _against_dask(folder / "x.zarr", options, rounds)]
+    found = [
+        _against_dask(folder / "x.npy", options, options.rounds),
+        _against_dask(folder / "x.zarr", options, rounds),
+    ]
     if options.wants("graph"):
         found.append(_graph(folder, rounds))
     targets: list[Target] = [target for each in found for target in each.targets]
