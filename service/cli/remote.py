@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from service.cli.flags import CommandError
 from service.engine.sources import Source
-from service.engine.tiling import Tiling, tile_shape
+from service.engine.tiling import consecutive_tiles
 from service.ops.dtypes import Array, name_of
 from service.ops.op import Op
 from service.sizes import MIB
@@ -33,7 +33,7 @@ def _bytes(source: Source, progress: "tqdm[Any]") -> Iterator[bytes]:
     (dtype, shape), grain = source.spec, source.grain
     layer = grain.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if grain.chunk else 0
     size = min(max(PIECE_BYTES, layer), SLAB_BYTES) // dtype.itemsize
-    for region in Tiling(shape, tile_shape(shape, (), grain.fortran, size, size, None), grain.fortran):
+    for region in consecutive_tiles(shape, size, grain.fortran):
         data = raw_bytes(source.read(region).ravel("F" if grain.fortran else "C"))
         for start in range(0, len(data), PIECE_BYTES):
             piece = bytes(data[start : start + PIECE_BYTES])

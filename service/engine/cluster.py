@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import distributed
 import numpy as np
 
-from service.engine.sources import Region, Source, read_region, spec_of
+from service.engine.sources import Region, Source, all_of, read_region, spec_of
 from service.engine.stage_sizes import Stage
 from service.engine.stages import Pass, Totals
 from service.engine.ticket import Ticket
@@ -60,7 +60,7 @@ def _pack(work: Pass) -> bytes:
     """Pickled once for all its tasks, without the rest of the plan."""
 
     def load(operand: Array | Source) -> Array:
-        return np.array(read_region(operand, tuple(slice(0, size) for size in spec_of(operand).shape)))
+        return np.array(read_region(operand, all_of(spec_of(operand).shape)))
 
     sweeps = [replace(sweep, inputs=()) for sweep in work.sweeps]
     operands = [operand if _is_shared(operand) else load(operand) for operand in work.operands]

@@ -11,7 +11,7 @@ from service.engine.jobs import Job
 from service.engine.memory import Memory
 from service.engine.pool import Pool
 from service.engine.schedule import Schedule, cached_schedule, make_schedule
-from service.engine.sources import Region, Source, Stream, Tensor, grain_of, read_region, shape_of
+from service.engine.sources import Region, Source, Stream, Tensor, all_of, grain_of, read_region, shape_of
 from service.engine.stage_sizes import Resources, Stage
 from service.engine.stages import Gathering, Pass, Totals, run_empty, run_span, run_whole
 from service.engine.ticket import Ticket
@@ -143,7 +143,7 @@ class _Run:
         inline = self._ticket.is_light(visits_each)
 
         def fold(piece: Array | Source, span: Region) -> None:
-            array = read_region(piece, tuple(slice(0, size) for size in shape_of(span)))
+            array = read_region(piece, all_of(shape_of(span)))
             totals.add(span, work.fold_arrays([array], span, self._ticket.check))
 
         for span in spans:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from service.engine.sources import Region, cut, origin_of, shape_of
-from service.engine.tiling import Tiling, Tuning, tile_shape
+from service.engine.sources import Region, cut, moved, origin_of, shape_of
+from service.engine.tiling import Tiling, Tuning, consecutive_tiles, tile_shape
 from service.ops.dtypes import Array, Shape
 from service.ops.layout import is_fortran
 from service.ops.numeric import canonical, convert
@@ -26,7 +26,7 @@ def fold_span(sweep: Sweep, arrays: Sequence[Array], span: Region, tuning: Tunin
     partial = Partial(sweep, shape)
     for block in Tiling(shape, tile, fortran):
         check()
-        start = tuple([offset + part.start for offset, part in zip(origin, block, strict=True)])
+        start = origin_of(moved(block, span))
         partial.add(block, sweep.part([canonical(array[block]) for array in arrays], start))
     return partial.state
 
@@ -88,5 +88,5 @@ class Total:
         if result.size <= most:
             result[...] = conclude(self._sweep, state)
             return
-        for block in Tiling(result.shape, tile_shape(result.shape, (), False, most, most, None)):
+        for block in consecutive_tiles(result.shape, most):
             result[block] = conclude(self._sweep, tuple([field[block] for field in state]))

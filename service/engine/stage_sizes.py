@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from service.engine.sources import Grain
-from service.engine.tiling import Tiling, Tuning, results_in, tile_shape
+from service.engine.tiling import Tiling, Tuning, consecutive_tiles, results_in, tile_shape
 from service.ops.dtypes import Shape
 from service.ops.plan import WIDE_SCRATCH, Node, Selection, Spec, Sweep, Whole
 
@@ -80,7 +80,7 @@ def _size_selection(node: Selection, operands: Sequence[Operand], resources: Res
     row_bytes = Spec(node.dtype, node.shape[1:]).nbytes
     layer = max((grain.chunk[0] * math.prod(x.shape[1:]) for x, grain in operands if grain.chunk), default=0)
     size = max(block, min(layer, resources.scratch // (row_bytes + sum(x.dtype.itemsize for x, _ in operands))))
-    spans = Tiling(domain, tile_shape(domain, (), False, size, size, None))
+    spans = consecutive_tiles(domain, size)
     size = math.prod(spans.tile)
     each = min(block, size) * picking_bytes(node) + size * row_bytes + _reading_bytes(spans, operands, tuning)
     lanes, visits = resources.lanes(spans, each), VISITS_TO_START + node.cost * math.prod(domain)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from service.engine.folding import Partial, Total, conclude, fold_span
-from service.engine.sources import Region, Source, cut, moved, origin_of, read_region, shape_of
+from service.engine.sources import Region, Source, all_of, cut, moved, origin_of, read_region, shape_of
 from service.engine.stage_sizes import picking_bytes
-from service.engine.tiling import Tiling, Tuning, tile_shape
+from service.engine.tiling import Tiling, Tuning, consecutive_tiles, tile_shape
 from service.ops.dtypes import Array
 from service.ops.errors import Refusal
 from service.ops.numeric import canonical
@@ -26,7 +26,7 @@ def run_span(sweep: Sweep, arrays: Sequence[Array], tuning: Tuning, check: Calla
     if 2 * arrays[0].size * sweep.scratch_per_element <= tuning.block_scratch:  # it is one block
         state = sweep.part(list(map(canonical, arrays)), (0,) * len(sweep.domain))
     else:
-        state = fold_span(sweep, arrays, tuple([slice(0, size) for size in sweep.domain]), tuning, check)
+        state = fold_span(sweep, arrays, all_of(sweep.domain), tuning, check)
     return [conclude(sweep, state).copy().reshape(sweep.spec.shape)]
 
 
@@ -87,9 +87,9 @@ class Gathering:
         self.result = np.empty((rows, *node.shape[1:]), node.dtype)
 
     def pick(self, span: Region, check: Callable[[], None]) -> list[Array]:
-        shape, size, picked = shape_of(span), self._block_size, []
+        shape, picked = shape_of(span), []
         arrays = [np.broadcast_to(read_region(operand, span), shape) for operand in self._operands]
-        for block in Tiling(shape, tile_shape(shape, (), False, size, size, None)):
+        for block in consecutive_tiles(shape, self._block_size):
             check()
             origin = origin_of(moved(block, span))
             picked.append(self._node.pick([canonical(cut(array, block)) for array in arrays], origin))

@@ -85,6 +85,11 @@ def tile_shape(
     return tuple(tile)
 
 
+def consecutive_tiles(domain: Shape, size: int, fortran: bool = False) -> Tiling:
+    """Tiles of at most `size` elements, each of which is one run in storage order."""
+    return Tiling(domain, tile_shape(domain, (), fortran, size, size, None), fortran)
+
+
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """Sizes that change how work is cut, and never a result beyond rounding. None depends on the thread count."""
