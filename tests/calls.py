@@ -1,5 +1,7 @@
 """Arrays to requests, and replies to arrays, as a client would do it."""
 
+import io
+
 import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import msgpack
 import numpy as np
@@ -10,6 +12,12 @@ MSGPACK = "application/vnd.msgpack"
 def tensor(array, order="C"):
     array = np.asarray(array)
     return {"dtype": array.dtype.name, "shape": list(array.shape), "data": array.tobytes(order), "order": order}
+
+
+def npy(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version)
+    return file.getvalue()
 
 
 def array(output):

@@ -7,9 +7,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from tests.calls import MSGPACK, outputs, refusal, tensor
+from tests.calls import MSGPACK, npy, outputs, refusal, tensor
 from tests.servers import running_server
-from tests.wire.targets import npy_bytes
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}
 SMALL = np.arange(1000, dtype=np.float32)
@@ -37,10 +36,10 @@ def calls(x):
         "execute": Call("POST", "/v1/execute", total),
         "gradient": Call("POST", "/v1/gradient", total),
         "graph": Call("POST", "/v1/graph", msgpack.packb(graph)),
-        "npy": Call("POST", "/v1/ops/sum", npy_bytes(x), {}),
+        "npy": Call("POST", "/v1/ops/sum", npy(x), {}),
         "raw": Call("POST", f"/v1/ops/sum?dtype=float32&shape={x.size}", x.tobytes(), {}),
         "upload": Call("PUT", "/v1/tensors/compressed", msgpack.packb(tensor(x))),
-        "upload npy": Call("PUT", "/v1/tensors/compressed", npy_bytes(x), {}),
+        "upload npy": Call("PUT", "/v1/tensors/compressed", npy(x), {}),
         "infer": Call(
             "POST", "/v2/models/sum/infer", text + x.tobytes(), {"inference-header-content-length": str(len(text))}
         ),

@@ -14,9 +14,9 @@ from schemathesis.specs.openapi import checks
 
 from service.ops.dtypes import SPELLINGS
 from service.ops.registry import OPS
-from tests.calls import MSGPACK
+from tests.calls import MSGPACK, npy
 from tests.servers import running_server
-from tests.wire.targets import CUBE, npy_bytes
+from tests.wire.targets import CUBE
 
 NPY, BINARY = "application/x-npy", "application/octet-stream"
 DOCUMENT = json.loads((Path(__file__).parents[2] / "openapi/openapi.json").read_text())
@@ -79,7 +79,7 @@ def make_consistent(case, draw):
             described = {"datatype": SPELLINGS[x.dtype].triton_name, "shape": x.shape, "data": x.tolist()}
             case.body = {"inputs": [described], "parameters": {"binary_data_output": draw(st.booleans())}}
         case _ if case.media_type in (NPY, BINARY):
-            case.body = npy_bytes(CUBE)
+            case.body = npy(CUBE)
         case "PUT", _:
             case.body = tensor
 
@@ -90,7 +90,7 @@ def test_replies_conform(api, method, path):
     operation, succeeded = schema[path][method], set()
     described = DOCUMENT["paths"][path][method.lower()]
     media_types = list(described.get("requestBody", {}).get("content", [None]))
-    assert server.client.put("/v1/tensors/cube", content=npy_bytes(CUBE)).is_success
+    assert server.client.put("/v1/tensors/cube", content=npy(CUBE)).is_success
 
     def run(mode, examples, consistent=False, media_type=None):
         @settings(max_examples=examples, phases=[Phase.generate])

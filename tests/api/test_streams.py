@@ -8,16 +8,10 @@ import pytest
 
 from service.api.catalogue import example_request
 from service.ops.registry import OPS
-from tests.calls import MSGPACK, execute, outputs, refusal
+from tests.calls import MSGPACK, execute, npy, outputs, refusal
 from tests.servers import running_server
 
 RANDOM = np.random.default_rng(4)
-
-
-def npy(array, version=None):
-    file = io.BytesIO()
-    np.lib.format.write_array(file, array, version)
-    return file.getvalue()
 
 
 def in_pieces(body, size):

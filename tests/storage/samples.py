@@ -1,21 +1,13 @@
-import io
-
 import msgpack
 import numpy as np
 import zarr
 
-from tests.calls import MSGPACK, array
+from tests.calls import MSGPACK, array, npy
 
 
 def noise(shape, dtype="float32", seed=0):
     values = np.random.default_rng(seed).random(shape)
     return np.asarray(values * 100 if dtype != "bool" else values > 0.5).astype(dtype)
-
-
-def npy(values, version=None):
-    file = io.BytesIO()
-    np.lib.format.write_array(file, values, version)
-    return file.getvalue()
 
 
 def save_zarr(path, values, **options):

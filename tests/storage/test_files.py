@@ -11,9 +11,9 @@ from safetensors.numpy import save, save_file
 
 from service.ops.dtypes import DTYPES
 from service.ops.registry import OPS
-from tests.calls import execute, outputs, post, refusal, tensor
+from tests.calls import execute, npy, outputs, post, refusal, tensor
 from tests.servers import running_server
-from tests.storage.samples import assert_same, noise, npy, pages, save_zarr, upload
+from tests.storage.samples import assert_same, noise, pages, save_zarr, upload
 
 
 def values_of(client, name, dtype, **more):

@@ -11,9 +11,9 @@ import pytest
 import safetensors
 
 from service.ops.dtypes import DTYPES
-from tests.calls import MSGPACK, execute, post, refusal, tensor
+from tests.calls import MSGPACK, execute, npy, post, refusal, tensor
 from tests.servers import running_server, wait_until
-from tests.storage.samples import assert_same, download, noise, npy, pages, upload
+from tests.storage.samples import assert_same, download, noise, pages, upload
 
 JSON = {"content-type": "application/json"}
 

@@ -38,6 +38,7 @@ from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
 from service.wire.tensors import Reference
 from tests import calls
+from tests.calls import npy
 
 MAX_VISITS = 10**6
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -146,7 +147,7 @@ async def _from_file(data, open_arrays, slicing=None):
 
 
 async def _slice(data):
-    await _from_file(npy_bytes(CUBE), lambda file: [open_npy(file)], data.decode(errors="replace"))
+    await _from_file(npy(CUBE), lambda file: [open_npy(file)], data.decode(errors="replace"))
 
 
 async def _safetensors(data):
@@ -158,12 +159,6 @@ async def _safetensors(data):
 
     text, _, values = data.partition(b"\n")
     await _from_file(len(text).to_bytes(8, "little") + text + values, open_arrays)
-
-
-def npy_bytes(array, version=None):
-    file = io.BytesIO()
-    np.lib.format.write_array(file, array, version)
-    return file.getvalue()
 
 
 def _with_tail(header, tail=b""):
@@ -202,7 +197,7 @@ class Target(NamedTuple):
 TARGETS = {
     "msgpack": Target(partial(_document, Format.MSGPACK), list(map(msgpack.packb, _BODIES + _RAW_BODIES))),
     "json": Target(partial(_document, Format.JSON), [json.dumps(body).encode() for body in _BODIES]),
-    "npy": Target(_npy, [npy_bytes(CUBE), npy_bytes(CUBE.T.astype(">i2"), (2, 0)), npy_bytes(CUBE > 3, (3, 0))]),
+    "npy": Target(_npy, [npy(CUBE), npy(CUBE.T.astype(">i2"), (2, 0)), npy(CUBE > 3, (3, 0))]),
     "query": Target(
         _query,
         [
