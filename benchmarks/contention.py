@@ -7,7 +7,7 @@ from benchmarks.host import memory_of, server_on_one_core
 from benchmarks.report import print_table, under
 from benchmarks.rig import Findings, Options, sample, take_turns
 from benchmarks.wrk import Speed, execute_call, prepared_load
-from service.sizes import KIB, MIB
+from service.core.sizes import KIB, MIB
 from tests.servers import running_server
 
 SMALL_CONNECTIONS, LARGE_CONNECTIONS = 4, 2

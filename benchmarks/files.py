@@ -15,8 +15,8 @@ import zarr
 from benchmarks.host import anonymous_memory
 from benchmarks.report import Target, at_least, at_most, print_table, under
 from benchmarks.rig import CACHE, Findings, Options, median_ratio, race, timed
+from service.core.sizes import GIB, MIB
 from service.machine import usable_cpus
-from service.sizes import GIB, MIB
 from tests import calls
 from tests.servers import Server, running_server
 

@@ -9,7 +9,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.rig import Timed
-from service.engine.core import Engine
+from service.engine.engine import Engine
 from service.engine.jobs import op_job
 from service.ops.registry import find_op
 from service.settings import Settings
@@ -31,11 +31,11 @@ def local_engine(**settings: Any) -> Iterator[Callable[[str, np.ndarray, int | N
         op = find_op(name)
         arguments = read_arguments(op, arguments_for(name, axis))
         started = perf_counter()
-        job, ticket = op_job(op, arguments, [x]), engine.ticket()
+        job, run = op_job(op, arguments, [x]), engine.open_run()
         try:
-            (result,) = await engine.run(job, engine.schedule(job), ticket)
+            (result,) = await engine.execute(job, engine.schedule(job), run)
         finally:
-            await ticket.close()
+            await run.close()
         return Timed(perf_counter() - started, result)
 
     loop = uvloop.new_event_loop()

@@ -12,7 +12,7 @@ from benchmarks.kernels import ONE_LINERS
 from benchmarks.local import local_engine
 from benchmarks.report import at_most, print_table, reported
 from benchmarks.rig import Findings, Options, check_answer, median_ratio, race, sample, take_turns, timed
-from service.sizes import MIB
+from service.core.sizes import MIB
 
 OPS = ("countNonZero", "imin", "mean")
 READ = "a plain read"

@@ -9,7 +9,7 @@ import pytest
 
 from loadtest.servers import running_nginx
 from loadtest.traffic import RIGHT, computing, counting, repeating
-from service.sizes import KIB, MIB
+from service.core.sizes import KIB, MIB
 from tests import calls
 from tests.servers import running_server, wait_until
 

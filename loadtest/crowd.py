@@ -6,7 +6,7 @@ from benchmarks.host import memory_of
 from benchmarks.report import Target, reported, under
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import HEALTH, REFUSED, counting, only, repeating
-from service.sizes import MIB
+from service.core.sizes import MIB
 from tests.servers import running_server
 
 FLAGS = ("--memory", "128MiB")

@@ -12,7 +12,7 @@ import psutil
 from benchmarks.report import Target, at_most, reported
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import counting, large_reply, on_the_wire, only, repeating
-from service.sizes import KIB, MIB
+from service.core.sizes import KIB, MIB
 from tests.servers import running_server
 
 GRACE_SECONDS = 2

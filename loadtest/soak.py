@@ -13,7 +13,7 @@ from loadtest.leaky import BYTES_A_REQUEST
 from loadtest.mixture import MixedClient
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import ABANDONED, Outcome, only, repeating
-from service.sizes import KIB, MIB
+from service.core.sizes import KIB, MIB
 from tests.servers import Server, running_server, wait_until
 
 CLIENTS = 8

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from service.api import metrics
 from service.api.app import create_api
-from service.api.backend import Backend
-from service.api.catalogue import entry
 from service.api.problems import CODES
+from service.api.spec.catalogue import entry
+from service.api.state import AppState
+from service.api.telemetry import metrics
 from service.cli.flags import flag_for
-from service.ops.conditions import MODES
-from service.ops.dtypes import BFLOAT16, DTYPES, SPELLINGS
-from service.ops.errors import either
+from service.core.dtypes import BFLOAT16, DTYPES, SPELLINGS
+from service.core.errors import either
+from service.kernels.conditions import MODES
 from service.ops.op import Op
 from service.ops.registry import FAMILIES, OPS
 from service.settings import Settings, shown_default
@@ -148,7 +148,7 @@ def filled(page: str) -> str:
 
 
 def generated() -> dict[Path, str]:
-    document = create_api(Backend(Settings.model_construct())).openapi()
+    document = create_api(AppState(Settings.model_construct())).openapi()
     pages = {page: filled(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
     return {ROOT / "openapi/openapi.json": json.dumps(document, indent=2) + "\n", **pages}
 

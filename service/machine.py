@@ -7,7 +7,7 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
-from service.sizes import MIB
+from service.core.sizes import MIB
 
 MAPPED_FROM = 32 * MIB  # the most that glibc will take from its heap, and so reuse
 

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, DirectoryPath, Field, FilePath, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from service.core.sizes import GIB, KIB, MIB, TIB, short_size
 from service.machine import memory_limit, usable_cpus
-from service.sizes import GIB, KIB, MIB, TIB, short_size
 
 
 def _size(value: object) -> int:

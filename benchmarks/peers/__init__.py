@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.host import SERVER_CORE, on_core
 from benchmarks.rig import CACHE
 from benchmarks.wrk import Call, execute_call
-from service.sizes import MIB
+from service.core.sizes import MIB
 from tests.servers import free_port, is_listening, wait_until
 
 HERE = Path(__file__).parent

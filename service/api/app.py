@@ -18,13 +18,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.api import metrics, openapi, tracing
-from service.api.backend import Backend
-from service.api.exchange import SCOPE_KEY
+from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
-from service.api.routes import compute, inference, operations, ops, stored
+from service.api.routes import compute, health, inference, ops, stored
+from service.api.spec import openapi
+from service.api.state import AppState
+from service.api.telemetry import metrics, tracing
+from service.core.errors import Refusal, show
 from service.machine import reuse_freed_memory
-from service.ops.errors import Refusal, show
 from service.settings import Settings
 
 ABOUT = """\
@@ -35,17 +36,17 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
-    scope, exchange = request.scope, request.scope[SCOPE_KEY]
+    scope, context = request.scope, request.scope[SCOPE_KEY]
     if not isinstance(error, HTTPException) or error.status_code != 405:
         return refuse(
-            exchange, Refusal("route_not_found", f"There is no route {show(scope['path'])}. /docs lists them.")
+            context, Refusal("route_not_found", f"There is no route {show(scope['path'])}. /docs lists them.")
         )
 
     def takes(method: str) -> bool:
         return any(route.matches({**scope, "method": method})[0] is Match.FULL for route in request.app.routes)
 
     allowed = ", ".join(filter(takes, _METHODS)) or "GET"
-    reply = refuse(exchange, Refusal("method_not_allowed", f"This route takes {allowed}, not {scope['method']}."))
+    reply = refuse(context, Refusal("method_not_allowed", f"This route takes {allowed}, not {scope['method']}."))
     reply.raw_headers.append((b"allow", allowed.encode()))
     return reply
 
@@ -62,8 +63,8 @@ def _stop_with_parent() -> None:
         loop.add_reader(parent.sentinel, stop, parent.sentinel)
 
 
-def create_api(backend: Backend) -> FastAPI:
-    settings = backend.settings
+def create_api(state: AppState) -> FastAPI:
+    settings = state.settings
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -71,10 +72,10 @@ def create_api(backend: Backend) -> FastAPI:
         _stop_with_parent()
         ops.catalogue_json(), app.openapi()  # slow the first time, so not under load
         gc.freeze()  # a full collection of all that was imported would stall the event loop
-        sampler = asyncio.create_task(metrics.keep_sampling(backend.engine))
+        sampler = asyncio.create_task(metrics.keep_sampling(state.engine))
         yield
         sampler.cancel()
-        await backend.engine.close()
+        await state.engine.close()
 
     app = FastAPIOffline(
         title="opserve",
@@ -88,24 +89,24 @@ def create_api(backend: Backend) -> FastAPI:
         generate_unique_id_function=lambda route: to_camel(route.name),
         telemetry={"auto_configure": tracing.ENABLED, "tracing": tracing.ENABLED, "metrics": False, "logs": False},
     )
-    for routes in (compute, ops, stored, inference, operations):
+    for routes in (compute, ops, stored, inference, health):
         app.include_router(routes.router)
     app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
 
-    app.add_middleware(Gateway, backend=backend)
+    app.add_middleware(Gateway, state=state)
     return app
 
 
 def create_app(settings: Settings) -> ASGIApp:
-    backend = Backend(settings)
-    api = create_api(backend)
-    gateway = Gateway(api, backend)
+    state = AppState(settings)
+    api = create_api(state)
+    gateway = Gateway(api, state)
 
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        # FastAPI's own layers make the spans, so a traced server takes no shortcut.
-        if scope.get("method") == "POST" and not tracing.ENABLED and (shortcut := compute.shortcut(scope["path"])):
-            return gateway(scope, receive, send, shortcut)
+        # FastAPI's own layers make the spans, so a traced server takes no direct route.
+        if scope.get("method") == "POST" and not tracing.ENABLED and (direct := compute.direct_route(scope["path"])):
+            return gateway(scope, receive, send, direct)
         return api(scope, receive, send)
 
     if not settings.cors_origin:

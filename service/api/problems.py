@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from service.api.reply import Reply
-from service.ops.errors import Refusal
+from service.core.errors import Refusal
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 1

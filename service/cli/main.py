@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from service.cli import ops, run, serve
 from service.cli.flags import CommandError, Parser, flag_for
-from service.ops.errors import Refusal
+from service.core.errors import Refusal
 from service.wire.requests import ARGUMENT_FIELDS
 
 

@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from service.api.catalogue import entry
+from service.api.spec.catalogue import entry
 from service.cli.flags import flag_for
-from service.ops.errors import either
+from service.core.errors import either
 from service.ops.op import Op
 from service.ops.registry import OPS, find_op
 

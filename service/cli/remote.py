@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from service.cli.flags import CommandError
+from service.core.dtypes import Array, name_of
+from service.core.sizes import MIB
+from service.engine.compile.tiling import consecutive_tiles
 from service.engine.sources import Source
-from service.engine.tiling import consecutive_tiles
-from service.ops.dtypes import Array, name_of
 from service.ops.op import Op
-from service.sizes import MIB
 from service.wire.formats import Format
 from service.wire.replies import raw_bytes
 from service.wire.tensors import read_tensor
@@ -24,17 +24,17 @@ SLAB_BYTES = 512 * MIB
 
 
 def _layout(source: Source) -> dict[str, Any]:
-    order = "F" if source.grain.fortran else "C"
+    order = "F" if source.layout.fortran else "C"
     return {"dtype": name_of(source.spec.dtype), "shape": list(source.spec.shape), "order": order}
 
 
 def _bytes(source: Source, progress: "tqdm[Any]") -> Iterator[bytes]:
     """In storage order. A chunked array is read a whole layer of chunks at a time, so that each is decoded once."""
-    (dtype, shape), grain = source.spec, source.grain
-    layer = grain.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if grain.chunk else 0
+    (dtype, shape), layout = source.spec, source.layout
+    layer = layout.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if layout.chunk else 0
     size = min(max(PIECE_BYTES, layer), SLAB_BYTES) // dtype.itemsize
-    for region in consecutive_tiles(shape, size, grain.fortran):
-        data = raw_bytes(source.read(region).ravel("F" if grain.fortran else "C"))
+    for region in consecutive_tiles(shape, size, layout.fortran):
+        data = raw_bytes(source.read(region).ravel("F" if layout.fortran else "C"))
         for start in range(0, len(data), PIECE_BYTES):
             piece = bytes(data[start : start + PIECE_BYTES])
             yield piece

@@ -11,19 +11,19 @@ import numpy as np
 
 from service.cli import remote
 from service.cli.flags import CommandError, flag_for
-from service.engine.core import Engine
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.core.names import Names
+from service.core.specs import MAX_EXTENT
+from service.engine.engine import Engine
 from service.engine.jobs import Job, op_job
 from service.engine.sources import spec_of
+from service.kernels.numeric import working
 from service.machine import reuse_freed_memory
-from service.ops.dtypes import Array
-from service.ops.errors import Refusal
-from service.ops.names import Names
-from service.ops.numeric import working
-from service.ops.plan import MAX_EXTENT
 from service.ops.registry import OPS, find_op
 from service.settings import Settings
 from service.storage.arrays import Slice
-from service.storage.files import DataFolder
+from service.storage.stores.folder import DataFolder
 from service.wire.formats import Format
 from service.wire.replies import Encoding
 from service.wire.requests import ARGUMENT_FIELDS, read_arguments, read_text_fields
@@ -122,10 +122,10 @@ async def _run_here(job: Job) -> Array:
     """With none of a server's limits but the machine's own memory."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     engine = Engine(Settings.model_construct(memory=memory, max_output=MAX_EXTENT))
-    ticket = engine.ticket()
+    run = engine.open_run()
     try:
-        (result,) = await engine.run(job, engine.schedule(job), ticket)
+        (result,) = await engine.execute(job, engine.schedule(job), run)
     finally:
-        await ticket.close()
+        await run.close()
         await engine.close()
     return result

@@ -33,6 +33,6 @@ def handle(**given: Any) -> None:
     if settings.scheduler and not find_spec("distributed"):
         raise CommandError("--scheduler needs opserve's dask extra, which is not installed.")
 
-    from service.api.server import serve  # noqa: PLC0415 - the other commands start faster without FastAPI
+    from service.api.transport.server import serve  # noqa: PLC0415 - the other commands start faster without FastAPI
 
     serve(settings)

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from service.core.errors import Refusal, show
+from service.core.specs import Spec
 from service.engine.sources import Tensor, spec_of
 from service.ops.arguments import Arguments
-from service.ops.errors import Refusal, show
 from service.ops.op import Op
-from service.ops.plan import Input, Node, Selection, Spec
+from service.ops.plan import Input, Node, Selection
 
 
 class Job(NamedTuple):

@@ -6,36 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from service.ops.dtypes import Array, Shape
-from service.ops.layout import is_fortran
-from service.ops.plan import Spec
-
-Region: TypeAlias = tuple[slice, ...]
-
-
-def shape_of(region: Region) -> Shape:
-    return tuple([part.stop - part.start for part in region])
+from service.core.dtypes import Array, Shape
+from service.core.regions import Region, cut
+from service.core.specs import Spec
+from service.kernels.layout import is_fortran
 
 
-def origin_of(region: Region) -> Shape:
-    return tuple([part.start for part in region])
-
-
-def all_of(shape: Shape) -> Region:
-    return tuple([slice(0, size) for size in shape])
-
-
-def moved(part: Region, whole: Region) -> Region:
-    """A region that is given from another's origin, in the coordinates that the other is given in."""
-    return tuple([slice(by.start + own.start, by.start + own.stop) for own, by in zip(part, whole, strict=True)])
-
-
-def cut(array: Array, region: Region) -> Array:
-    """A view, even of a scalar, which plain indexing would turn into a number."""
-    return array[region] if region else array
-
-
-class Grain(NamedTuple):
+class ReadLayout(NamedTuple):
     """How a tensor is best cut up for reading."""
 
     fortran: bool = False
@@ -53,7 +30,7 @@ class Grain(NamedTuple):
 
 class Source(ABC):
     spec: Spec
-    grain: Grain
+    layout: ReadLayout
     shared = False  # whether other machines can read it too
 
     @abstractmethod
@@ -63,7 +40,7 @@ class Source(ABC):
 
 class Stream(ABC):
     spec: Spec
-    grain: Grain
+    layout: ReadLayout
 
     @abstractmethod
     async def read(self, shape: Shape) -> "Array | Source":
@@ -89,23 +66,23 @@ class BigEndian(Source):
 
     def __post_init__(self) -> None:
         self.spec = spec_of(self.unswapped)
-        self.grain = Grain(is_fortran(self.unswapped), loaded=False)
+        self.layout = ReadLayout(is_fortran(self.unswapped), loaded=False)
 
     def read(self, region: Region) -> Array:
         return swap_bytes(cut(self.unswapped, region))
 
 
-_C_ORDER, _F_ORDER = Grain(), Grain(fortran=True)
+_C_ORDER, _F_ORDER = ReadLayout(), ReadLayout(fortran=True)
 
 
 def spec_of(tensor: Tensor) -> Spec:
     return Spec(tensor.dtype, tensor.shape) if isinstance(tensor, np.ndarray) else tensor.spec
 
 
-def grain_of(tensor: Tensor) -> Grain:
+def layout_of(tensor: Tensor) -> ReadLayout:
     if isinstance(tensor, np.ndarray):
         return _F_ORDER if is_fortran(tensor) else _C_ORDER
-    return tensor.grain
+    return tensor.layout
 
 
 def read_region(tensor: Array | Source, region: Region) -> Array:

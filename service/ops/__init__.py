@@ -1,1 +1,1 @@
-"""What is computed: dtypes, arguments, plans and the ops themselves. NumPy and pydantic only."""
+"""The ops, declared: their names, their arguments, and the expressions that they stand for."""

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, PlainValidator
 
+from service.core.dtypes import Shape
+from service.core.errors import Refusal, show
+from service.core.fields import Flag, Model, integer, number
 from service.ops.condition_forms import ConditionField
-from service.ops.dtypes import Shape
-from service.ops.errors import Refusal, show
-from service.ops.fields import Flag, Model, integer, number
 
 WHOLE_TENSOR = 2**31 - 1  # ND4J's mark, Java's Integer.MAX_VALUE
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
-from service.ops.conditions import DEFAULT_EPS, MODES, Comparison, Condition, Junction, Mode, Negation
-from service.ops.errors import Refusal, show
-from service.ops.fields import Model, Number, is_unset
-from service.ops.names import Names
-from service.ops.text import read_json, read_scalar
+from service.core.errors import Refusal, show
+from service.core.fields import Model, Number, is_unset
+from service.core.names import Names
+from service.core.text import read_json, read_scalar
+from service.kernels.conditions import DEFAULT_EPS, MODES, Comparison, Condition, Junction, Mode, Negation
 
 MAX_TERMS = 64
 LONGEST_TEXT = 2**16  # to a body's limit on values a text is just one, so what it parses into needs its own bound

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from service.ops import halves
-from service.ops.dtypes import Array, DType, greatest, least
-from service.ops.fold import Block, Fold
-from service.ops.layout import count_true, first_true
-from service.ops.numeric import blend, magnitude, working
-from service.ops.plan import State, fieldwise
+from service.core.dtypes import Array, DType, greatest, least
+from service.kernels import halves
+from service.kernels.fold import Block, Fold
+from service.kernels.layout import count_true, first_true
+from service.kernels.numeric import blend, magnitude, working
+from service.kernels.states import State, fieldwise
 from service.ops.reduction import Slope, slope
 
 # What a part of a tensor offered to choose from. Parts merge by taking the greater.

@@ -6,10 +6,11 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from service.core.dtypes import DTYPES, FLOAT64, Array, DType, Shape, is_float, name_of
+from service.core.errors import Refusal, either
+from service.core.specs import Spec
 from service.ops.arguments import Arguments
-from service.ops.dtypes import DTYPES, FLOAT64, Array, DType, Shape, is_float, name_of
-from service.ops.errors import Refusal, either
-from service.ops.plan import Node, Selection, Spec, Whole, constant
+from service.ops.plan import Node, Selection, Whole, constant
 
 
 class Example:

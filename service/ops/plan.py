@@ -1,51 +1,19 @@
 """A plan is a graph of nodes, built from shapes alone. The engine decides how each node runs."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from service.ops.dtypes import FLOAT64, Array, DType, Shape, is_float, name_of
-from service.ops.errors import Refusal, shorten
-from service.ops.numeric import convert
+from service.core.dtypes import FLOAT64, Array, DType, Shape, is_float
+from service.core.errors import Refusal
+from service.core.specs import Spec, check_shape, padded
+from service.kernels.numeric import convert
+from service.kernels.states import Merge, State, fieldwise
 
-MAX_RANK = 32
-# NumPy refuses a shape whose non-zero sizes multiply past its address range, even for an empty array.
-MAX_EXTENT = 2**57
 # Room for the eight float64 temporaries that the hungriest kernels hold at once.
 WIDE_SCRATCH = 64
-
-State: TypeAlias = tuple[Array, ...]
-Merge: TypeAlias = Callable[[State, State], State]
-
-
-class Spec(NamedTuple):
-    dtype: DType
-    shape: Shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def __str__(self) -> str:
-        return f"{name_of(self.dtype)}{list(self.shape)}"
-
-
-def check_shape(shape: Shape) -> Shape:
-    if len(shape) > MAX_RANK:
-        raise Refusal("invalid_shape", f"A tensor has at most {MAX_RANK} axes, but this has {len(shape)}.")
-    if shape and min(shape) < 0:
-        raise Refusal("invalid_shape", f"Shape {shorten(str(list(shape)))} has a negative size. Give each in full.")
-    if math.prod(filter(None, shape)) > MAX_EXTENT:
-        detail = f"Shape {shorten(str(list(shape)))} overflows: its non-zero sizes multiply to more than 2^57."
-        raise Refusal("invalid_shape", detail)
-    return shape
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,19 +85,6 @@ def broadcast_shape(nodes: Sequence[Node]) -> Shape:
         detail = f"Shapes {shapes} do not broadcast: from the last axis on, sizes must be equal or 1."
         raise Refusal("shape_mismatch", detail, "inputs")
     return check_shape(tuple(min(sizes, default=1) for sizes in columns))
-
-
-def padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
-def collapsed(shape: Shape, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-
-
-def fieldwise(*merges: Callable[[Array, Array], Array]) -> Merge:
-    """Merge each field of a state by its own function."""
-    return lambda earlier, later: tuple([merge(a, b) for merge, a, b in zip(merges, earlier, later, strict=True)])
 
 
 def elementwise(function: Callable[..., Array], dtype: DType, *inputs: Node, cost: int = 4) -> Sweep:

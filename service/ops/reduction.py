@@ -7,16 +7,18 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
-from service.ops import halves
+from service.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, Returns, Shape, greatest, is_float, least
+from service.core.errors import Refusal
+from service.core.specs import Spec, collapsed
+from service.kernels import halves
+from service.kernels.conditions import Condition
+from service.kernels.fold import Block, Fold, Place
+from service.kernels.layout import choose_layout, is_fortran
+from service.kernels.numeric import as_float64, working
+from service.kernels.states import State
 from service.ops.arguments import AxisArguments
-from service.ops.conditions import Condition
-from service.ops.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, Returns, Shape, greatest, is_float, least
-from service.ops.errors import Refusal
-from service.ops.fold import Block, Fold, Place
-from service.ops.layout import choose_layout, is_fortran
-from service.ops.numeric import as_float64, working
 from service.ops.op import ZERO, Example, Gradient, Identity, Op, shared_dtype
-from service.ops.plan import WIDE_SCRATCH, Node, Spec, State, Sweep, Whole, broadcast_shape, collapsed, pullback
+from service.ops.plan import WIDE_SCRATCH, Node, Sweep, Whole, broadcast_shape, pullback
 
 FoldRule: TypeAlias = Fold | Callable[[Any], Fold]  # a fold, or a function of the arguments that gives one
 

@@ -1,6 +1,7 @@
 """Every op, by any of its names."""
 
-from service.ops.errors import Refusal, show
+from service.core.errors import Refusal, show
+from service.core.names import Names
 from service.ops.families import (
     arithmetic,
     boolean,
@@ -14,7 +15,6 @@ from service.ops.families import (
     same,
     stats,
 )
-from service.ops.names import Names
 from service.ops.op import Op
 
 FAMILIES = (count, index, boolean, same, floating, stats, pair, mask, diagonal, dtype, arithmetic)

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from service.engine.sources import Grain, Region, Source, cut, shape_of
-from service.engine.tiling import innermost_first
-from service.ops.dtypes import Array, Shape, name_of
-from service.ops.errors import Refusal, show
-from service.ops.plan import MAX_RANK, Spec, check_shape
+from service.core.dtypes import Array, Shape, name_of
+from service.core.errors import Refusal, show
+from service.core.regions import Region, cut, shape_of
+from service.core.specs import MAX_RANK, Spec, check_shape
+from service.engine.compile.tiling import innermost_first
+from service.engine.sources import ReadLayout, Source
 
 PAGE = 4096  # what the system reads for even one byte
 MOST_DECODED = 2**25  # bytes of chunks that a strided slice takes as one, so as to decode none of them twice
@@ -41,7 +42,7 @@ class Slice(Source):
         self._picks = read_slice(text or "...", array.spec.shape)
         shape = tuple(1 if pick is None else len(pick) for pick in self._picks if not isinstance(pick, int))
         self.spec = Spec(array.spec.dtype, check_shape(shape))
-        self.grain = self._chunked_grain(array.chunk) if array.chunk else self._flat_grain()
+        self.layout = self._chunked_grain(array.chunk) if array.chunk else self._flat_grain()
 
     def read(self, region: Region) -> Array:
         parts, ranges = iter(region), []
@@ -56,7 +57,7 @@ class Slice(Source):
         values = self._array.read([positions[turn] for positions, turn in zip(ranges, turns, strict=True)])
         return cut(values, turns).reshape(shape_of(region))
 
-    def _chunked_grain(self, chunk: Shape) -> Grain:
+    def _chunked_grain(self, chunk: Shape) -> ReadLayout:
         sizes, own, phase = iter(chunk), [], []
         chunk_bytes = math.prod(chunk) * self.spec.dtype.itemsize
         for pick in self._picks:
@@ -73,9 +74,9 @@ class Slice(Source):
             else:
                 own.append(max(size // step, 1))
             phase.append((into_chunk - size) // step % own[-1])
-        return Grain(loaded=False, on_disk=True, chunk=tuple(own), phase=tuple(phase), chunk_bytes=chunk_bytes)
+        return ReadLayout(loaded=False, on_disk=True, chunk=tuple(own), phase=tuple(phase), chunk_bytes=chunk_bytes)
 
-    def _flat_grain(self) -> Grain:
+    def _flat_grain(self) -> ReadLayout:
         """Short, scattered runs cost a page each, so fewer of them make a span."""
         array, run = self._array, 1
         picks = [pick for pick in self._picks if pick is not None]
@@ -85,7 +86,7 @@ class Slice(Source):
             if (1 if isinstance(pick, int) else len(pick)) < array.spec.shape[axis]:
                 break
         spread = min(array.spec.nbytes // max(self.spec.size, 1), PAGE // run)
-        return Grain(array.fortran, loaded=False, on_disk=True, chunk_bytes=max(self.spec.dtype.itemsize, spread))
+        return ReadLayout(array.fortran, loaded=False, on_disk=True, chunk_bytes=max(self.spec.dtype.itemsize, spread))
 
 
 def read_slice(text: str, shape: Shape) -> list[Pick]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from service.ops.errors import Refusal
+from service.core.errors import Refusal
 from service.storage.arrays import DiskArray
 
 

@@ -14,16 +14,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from service.core.dtypes import Array
+from service.core.errors import Refusal, show
+from service.core.limits import check_size
+from service.core.specs import Spec
 from service.engine.sources import BigEndian, swap_bytes
-from service.limits import check_size
-from service.ops.dtypes import Array
-from service.ops.errors import Refusal, show
-from service.ops.numeric import canonical
-from service.ops.plan import Spec
+from service.kernels.numeric import canonical
 from service.storage.arrays import DiskArray
-from service.storage.disk import File, opening, refusal_for, unreadable
+from service.storage.formats.safetensors import Safetensors, write_header
 from service.storage.listing import describe_each
-from service.storage.safetensors import Safetensors, write_header
+from service.storage.stores.disk import File, opening, refusal_for, unreadable
 from service.wire.replies import raw_bytes
 
 FORMAT_VERSION = "1"

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 
-from service.ops.errors import Refusal, show
+from service.core.errors import Refusal, show
 from service.wire.documents import Buffer
 
 PIECE_BYTES = 2**20

@@ -8,16 +8,16 @@ from typing import Any, TypeAlias
 
 import msgpack
 
-from service.limits import check_values
-from service.ops.errors import Refusal
-from service.ops.text import read_json, unique_keys
+from service.core import costs
+from service.core.errors import Refusal
+from service.core.limits import check_values
+from service.core.text import read_json, unique_keys
 from service.wire.formats import Format
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 
 BYTES_PER_VALUE = 120  # a number, and its copies on the way into an array
 BYTES_PER_NODE = 160  # more, for a container or a map's key
-VISITS_PER_VALUE = 1000  # what decoding and checking one takes, in the engine's unit of work
 ALIGNMENT = 16  # what malloc gives
 
 _JSON_PIECE = 2**18
@@ -29,7 +29,7 @@ _ADVICE = "Send tensor data as raw bytes: bin in msgpack, or base64 text in JSON
 class Survey:
     values: int
     nbytes: int  # to decode it
-    visits: int
+    cost: int
     bins: list[tuple[int, int, int]]  # where each bin's header and data start, and where it ends
 
 
@@ -60,7 +60,7 @@ def _survey_json(body: Buffer, max_values: int) -> Survey:
             values, nodes = _count_json_exactly(body, max_values), len(body)
             break
     nbytes = 4 * len(body) + values * BYTES_PER_VALUE + min(nodes, 2 * values) * BYTES_PER_NODE
-    return Survey(values, nbytes, 16 * len(body) + values * VISITS_PER_VALUE, [])
+    return Survey(values, nbytes, costs.PER_JSON_BYTE * len(body) + values * costs.PER_DECODED_VALUE, [])
 
 
 def _pieces(body: Buffer) -> Iterator[bytes]:
@@ -151,7 +151,7 @@ def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
         raise _malformed(body, f"has {len(body) - at} bytes after its first value")
     copied = len(body) - sum([end - start for _, start, end in bins]) if bins else len(body)
     nbytes = 3 * copied + values * BYTES_PER_VALUE + nodes * BYTES_PER_NODE
-    return Survey(values, nbytes, 2 * copied + values * VISITS_PER_VALUE, bins)
+    return Survey(values, nbytes, costs.PER_COPIED_BYTE * copied + values * costs.PER_DECODED_VALUE, bins)
 
 
 def _malformed(body: Buffer, fault: str) -> Refusal:

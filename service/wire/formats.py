@@ -4,7 +4,7 @@ import re
 from enum import Enum
 from functools import lru_cache
 
-from service.ops.errors import Refusal, either, show
+from service.core.errors import Refusal, either, show
 
 
 class Format(Enum):

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, SkipValidation, StrictStr
 
+from service.core.dtypes import FLOAT32, SPELLINGS, Array, read_dtype
+from service.core.errors import Refusal, show
+from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
+from service.core.specs import Spec
 from service.engine.sources import BigEndian
 from service.ops.arguments import Arguments
-from service.ops.dtypes import FLOAT32, SPELLINGS, Array, read_dtype
-from service.ops.errors import Refusal, show
-from service.ops.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.ops.op import Op
-from service.ops.plan import Input, Spec
+from service.ops.plan import Input
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.replies import json_list, raw_bytes
 from service.wire.requests import ARGUMENT_FIELDS, MAX_GRAPH, at_field, read_arguments, read_text_fields
-from service.wire.tensors import Layout, read_data
+from service.wire.tensors import TensorLayout, read_data
 
 OUTPUT = "output"
 VERSION = "1"
@@ -111,7 +112,9 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
                 data, binary = binary[:size], binary[size:]
             with at_field("datatype"):
                 read_dtype(tensor.datatype)
-            inputs.append(read_data(Layout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON))
+            inputs.append(
+                read_data(TensorLayout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON)
+            )
     if binary:
         raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
 

@@ -7,27 +7,26 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib import format as npy
 
-from service.ops.dtypes import DTYPES, Array, native
-from service.ops.errors import Refusal, shorten
-from service.ops.fields import integer
-from service.ops.plan import Spec, check_shape
+from service.core.dtypes import DTYPES, Array, native
+from service.core.errors import Refusal, shorten
+from service.core.fields import integer
+from service.core.specs import Spec, check_shape
 from service.wire.tensors import Header
 
 PREFIX_BYTES = 12  # the magic, the version and the longer of the two length fields
 MAX_HEADER_BYTES = 10_000  # NumPy's own limit
 
 
-def _malformed(fault: str) -> Refusal:
-    return Refusal("malformed_body", f"This is not a .npy file: {fault}.")
+def _malformed(fault: str, advice: str = "") -> Refusal:
+    return Refusal("malformed_body", f"This is not a .npy file: {fault}. {advice}".rstrip())
 
 
-def header_bytes(prefix: bytes) -> int:
-    """How long the whole header is, from its first PREFIX_BYTES."""
+def header_bytes(prefix: bytes, advice: str = "") -> int:
+    """How long the whole header is, from its first PREFIX_BYTES. `advice` is for what is no .npy file at all."""
     try:
         major, _ = npy.read_magic(io.BytesIO(prefix))
     except ValueError:
-        advice = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute"
-        raise _malformed(f"it does not start as one. {advice}") from None
+        raise _malformed("it does not start as one", advice) from None
     if major not in (1, 2, 3):
         raise _malformed(f"its format version is {major}, and NumPy's are 1 to 3")
     end = 10 if major == 1 else 12

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import msgpack
 import numpy as np
 
-from service.limits import check_values
-from service.ops.dtypes import BFLOAT16, Array, is_float, name_of
-from service.ops.errors import Refusal
+from service.core.dtypes import BFLOAT16, Array, is_float, name_of
+from service.core.errors import Refusal
+from service.core.limits import check_values
 from service.ops.plan import Node
 from service.wire import npy
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 
 JSON_BYTES_PER_VALUE = 26  # -2.2250738585072014e-308 and a comma
-JSON_VISITS_PER_VALUE = 2000
 _JSON_PIECE = 2**12  # values: the encoder holds the GIL, and Python floats are large
 VIEW_FROM = 4096  # bytes from which data is sent as a view of the result
 MAX_BIN = 2**32 - 1

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from service.core.errors import Refusal, either, shorten, show
+from service.core.fields import Fields, is_unset
+from service.core.text import read_list, read_scalar
 from service.engine.jobs import Step
 from service.engine.sources import BigEndian, swap_bytes
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
-from service.ops.errors import Refusal, either, shorten, show
-from service.ops.fields import Fields, is_unset
 from service.ops.op import Op
 from service.ops.registry import OPS, find_op
-from service.ops.text import read_list, read_scalar
 from service.wire.formats import Format
-from service.wire.tensors import Header, Layout, Operand, is_numpy_layout, read_tensor
+from service.wire.tensors import Header, Operand, TensorLayout, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
 MAX_AXES = 1024  # in a tensor of dimensions or a list as text, where repeats are allowed
@@ -26,7 +26,7 @@ _CALL = Fields(("op", "inputs", *ARGUMENT_NAMES, "outputGradient"))
 _STEP = Fields(("name", "op", "inputs", *ARGUMENT_NAMES))
 _GRAPH = Fields(("inputs", "steps", "outputs"))
 ARGUMENT_FIELDS = Fields(ARGUMENT_NAMES)
-QUERY_FIELDS = Fields((*ARGUMENT_NAMES, *Layout.fields.names))
+QUERY_FIELDS = Fields((*ARGUMENT_NAMES, *TensorLayout.fields.names))
 _LISTS = ("dimensions", "shape")
 
 
@@ -203,5 +203,5 @@ def _items(value: Any) -> list[Any]:
 
 def take_raw_header(present: dict[str, Any]) -> Header | None:
     """Remove the fields that describe raw bytes from a query's. With none of them, the body is a .npy file."""
-    layout = {name: present.pop(name) for name in Layout.fields.names if name in present}
-    return Layout.check(layout).header() if layout else None
+    layout = {name: present.pop(name) for name in TensorLayout.fields.names if name in present}
+    return TensorLayout.check(layout).header() if layout else None

@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from service.engine.sources import BigEndian, Grain, Stream
-from service.ops.dtypes import Array, Shape
-from service.ops.errors import Refusal
-from service.ops.plan import Spec
+from service.core.dtypes import Array, Shape
+from service.core.errors import Refusal
+from service.core.specs import Spec
+from service.engine.sources import BigEndian, ReadLayout, Stream
 from service.wire import npy
 from service.wire.tensors import Header
+
+_NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute."
 
 
 class Reader(ABC):
@@ -61,7 +63,7 @@ class TensorStream(Stream):
     def __init__(self, reader: Reader, header: Header, body_bytes: int | None) -> None:
         self.header = header
         self.spec = header.spec
-        self.grain = Grain(header.fortran, loaded=False, sequential=True)
+        self.layout = ReadLayout(header.fortran, loaded=False, sequential=True)
         self._reader = reader
         self._start = reader.position
         self._buffer = np.empty(0, np.uint8)
@@ -72,7 +74,7 @@ class TensorStream(Stream):
         """Raw bytes if they are described, else a .npy file."""
         if raw is None:
             prefix = await reader.read(npy.PREFIX_BYTES)
-            raw = npy.read_header(prefix + await reader.read(npy.header_bytes(prefix) - npy.PREFIX_BYTES))
+            raw = npy.read_header(prefix + await reader.read(npy.header_bytes(prefix, _NOT_NPY) - npy.PREFIX_BYTES))
         return cls(reader, raw, body_bytes)
 
     def check_declared_length(self) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.ops.dtypes import DType, Shape
+from service.core.dtypes import DType, Shape
 from service.wire.documents import Buffer
 from service.wire.requests import Call
 from service.wire.tensors import Operand

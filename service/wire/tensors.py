@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
+from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
+from service.core.errors import Refusal, either, show
+from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset
+from service.core.names import simplify
+from service.core.specs import MAX_RANK, Spec, check_shape
 from service.engine.sources import BigEndian
-from service.ops.dtypes import Array, DType, Shape, name_of, native, read_dtype
-from service.ops.errors import Refusal, either, show
-from service.ops.fields import NON_FINITE, Fields, Model, integer, is_unset
-from service.ops.names import fold
-from service.ops.numeric import from_numbers
-from service.ops.plan import MAX_RANK, Spec, check_shape
+from service.kernels.numeric import from_numbers
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 
@@ -39,7 +39,7 @@ def _shape(value: object) -> Shape:
 def _one_of(*choices: str) -> PlainValidator:
     def choose(value: object) -> str:
         for choice in choices:
-            if isinstance(value, str) and fold(value) == fold(choice):
+            if isinstance(value, str) and simplify(value) == simplify(choice):
                 return choice
         raise Refusal("invalid_field", f"Expected {either(choices)}, but got {show(value)}.")
 
@@ -58,7 +58,7 @@ class Header(NamedTuple):
         return BigEndian(array) if self.big_endian and array.itemsize > 1 else array
 
 
-class Layout(Model):
+class TensorLayout(Model):
     dtype: SkipValidation[str | int] = Field(
         description="A name such as float32, a NumPy code such as <f4, or ND4J's name or code."
     )
@@ -86,8 +86,9 @@ class Layout(Model):
 
 
 _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
+_INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
 _REFERENCE_FIELDS = ("ref", "file", "slice")
-_FIELDS = Fields((*Layout.fields.names, "data", *_REFERENCE_FIELDS))
+_FIELDS = Fields((*TensorLayout.fields.names, "data", *_REFERENCE_FIELDS))
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -104,7 +105,7 @@ def read_tensor(raw: object, format: Format) -> Operand:
     if "ref" in present or "file" in present or "slice" in present:
         return _reference(present)
     data = present.pop("data", None)
-    return read_data(Layout.check(present), data, format)
+    return read_data(TensorLayout.check(present), data, format)
 
 
 def _kind(value: object) -> str:
@@ -133,7 +134,7 @@ def _reference(present: dict[str, Any]) -> Reference:
     return Reference(given[0], present[given[0]], present.get("slice"))
 
 
-def read_data(layout: Layout, data: object, format: Format) -> Array | BigEndian:
+def read_data(layout: TensorLayout, data: object, format: Format) -> Array | BigEndian:
     header = layout.header()
     try:
         if data is None:  # Go writes an empty slice as nil
@@ -141,7 +142,7 @@ def read_data(layout: Layout, data: object, format: Format) -> Array | BigEndian
                 raise Refusal("missing_field", "data is required: raw bytes, a number, or a list of numbers.")
             data = b""
         elif isinstance(data, str):
-            if data in NON_FINITE and header.spec.nbytes != len("Infinity") * 3 // 4:  # which is valid base64
+            if data in NON_FINITE and header.spec.nbytes != _INFINITY_AS_BASE64:
                 raise Refusal("invalid_data", f"Text in data stands for raw bytes. {_NON_FINITE_ADVICE}")
             data = _from_base64(data, format)
         if isinstance(data, bytes | memoryview):

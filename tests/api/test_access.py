@@ -6,7 +6,7 @@ import httpx
 import pytest
 import trustme
 
-from service.api.server import exposure_warning
+from service.api.transport.server import exposure_warning
 from service.settings import Settings
 from tests.api.sockets import connect, head, outcome
 from tests.calls import refusal

@@ -9,7 +9,7 @@ import urllib.request
 import numpy as np
 import pytest
 
-from service.api.connection import MAX_PIPELINED
+from service.api.transport.connection import MAX_PIPELINED
 from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, read_to_end, request, response
 from tests.calls import MSGPACK
 from tests.servers import running_server, wait_until

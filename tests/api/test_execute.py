@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from service.ops.dtypes import DTYPES, SPELLINGS, finite_range, is_float
+from service.core.dtypes import DTYPES, SPELLINGS, finite_range, is_float
 from service.ops.registry import OPS
 from tests.calls import MSGPACK, array, execute, outputs, post, refusal, tensor
 

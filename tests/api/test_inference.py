@@ -16,7 +16,7 @@ import tritonclient.http.aio as triton_aio
 from numpy.testing import assert_array_equal
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from service.ops.dtypes import BFLOAT16, DTYPES
+from service.core.dtypes import BFLOAT16, DTYPES
 from service.ops.registry import OPS
 from tests.calls import execute
 from tests.servers import running_server

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
-from service.ops.dtypes import SPELLINGS
+from service.core.dtypes import SPELLINGS
 from service.ops.registry import OPS
 from tests.calls import MSGPACK, npy
 from tests.servers import running_server

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from service.api.catalogue import example_request
+from service.api.spec.catalogue import example_request
 from service.ops.registry import OPS
 from tests.calls import MSGPACK, execute, npy, outputs, refusal
 from tests.servers import running_server

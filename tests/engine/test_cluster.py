@@ -23,7 +23,9 @@ from tests.servers import free_port, is_listening, running_server, wait_until
 from tests.storage.samples import assert_same, noise, save_zarr, upload
 
 FORKS = multiprocessing.get_context("forkserver")  # so that each node does not import everything anew
-FORKS.set_forkserver_preload(["distributed", "distributed.http.routing", "zarr", "pytest", "service.engine.cluster"])
+FORKS.set_forkserver_preload(
+    ["distributed", "distributed.http.routing", "zarr", "pytest", "service.engine.execute.cluster"]
+)
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
 SHAPE = (4200, 4000)
 TOTAL = {"op": "reduce_sum", "inputs": [{"file": "x.npy"}]}
@@ -216,11 +218,11 @@ def test_a_file_that_the_workers_cannot_see(dask, front, data_folder, name):
 
 
 def test_workers_that_lack_a_package(dask, front):
-    dask.client.run(lambda: sys.modules.update({"service.storage.flat": None}))
+    dask.client.run(lambda: sys.modules.update({"service.storage.formats.flat": None}))
     try:
         assert "this release of opserve" in assert_away(post(front.client, TOTAL))
     finally:
-        dask.client.run(lambda: sys.modules.pop("service.storage.flat"))
+        dask.client.run(lambda: sys.modules.pop("service.storage.formats.flat"))
 
 
 def test_a_worker_killed_in_the_middle(dask, front, client):

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from service.engine import memory as memory_module
-from service.engine.memory import Holding, Memory
-from service.ops.errors import Refusal
+from service.core.errors import Refusal
+from service.engine.runtime import memory as memory_module
+from service.engine.runtime.memory import Holding, Memory
 
 
 async def waiting(memory, holding, nbytes, is_body=True):

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.engine.sources import origin_of, shape_of
-from service.engine.tiling import Tiling, Tuning, results_in, tile_shape
+from service.core.regions import origin_of, shape_of
+from service.engine.compile.tiling import Tiling, Tuning, results_in, tile_shape
 
 DOMAINS = st.lists(st.integers(1, 9), max_size=4).map(tuple)
 LIMITS = st.integers(1, 200)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 from pydantic.alias_generators import to_camel
 
-from service.engine.core import Engine
+from service.engine.compile.tiling import Tuning
+from service.engine.engine import Engine
 from service.engine.jobs import gradient_job, op_job
 from service.engine.sources import BigEndian
-from service.engine.tiling import Tuning
 from service.ops.registry import find_op
 from service.settings import Settings
 from tests.ops.reference import Tensor
@@ -34,11 +34,11 @@ def engine_for(tuning=USUAL, threads=1):
     with asyncio.Runner() as runner:
 
         async def work(job):
-            ticket = engine.ticket()
+            run = engine.open_run()
             try:
-                return await engine.run(job, engine.schedule(job), ticket)
+                return await engine.execute(job, engine.schedule(job), run)
             finally:
-                await ticket.close()
+                await run.close()
 
         def run(job):
             results = []  # not the task's own result, which the runner would format as text

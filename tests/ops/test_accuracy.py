@@ -8,9 +8,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from service.ops.dtypes import read_dtype
-from service.ops.errors import Refusal
-from service.ops.numeric import from_numbers
+from service.core.dtypes import read_dtype
+from service.core.errors import Refusal
+from service.kernels.numeric import from_numbers
 from tests.ops.cases import edge_values
 from tests.ops.reference import REFERENCE, Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, INTEGERS, MODES, convert, limits, nearest

@@ -4,12 +4,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from service.ops import halves
+from service.core.specs import Spec
+from service.kernels import halves
+from service.kernels.conditions import MODES
+from service.kernels.layout import choose_layout
+from service.kernels.numeric import working
 from service.ops.condition_forms import read_condition
-from service.ops.conditions import MODES
-from service.ops.layout import choose_layout
-from service.ops.numeric import working
-from service.ops.plan import Spec
 from tests.calls import execute
 
 HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from service.core.errors import Refusal
 from service.engine.jobs import gradient_job
-from service.ops.errors import Refusal
 from service.ops.registry import OPS
 from tests.ops.cases import STORAGE_LISTS, cases, dtypes_of, examples
 from tests.ops.reference import REFERENCE, RefusedError, Tensor

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from service.core.errors import Refusal
 from service.engine.jobs import op_job
-from service.ops.errors import Refusal
 from service.ops.plan import Selection
 from service.ops.registry import OPS, find_op
 from tests.ops.cases import LARGE_SHAPES, REDUCTIONS, STORAGE_LISTS, Case, cases, dtypes_of, edge_values, examples

@@ -9,7 +9,7 @@ import pytest
 import zarr
 from safetensors.numpy import save, save_file
 
-from service.ops.dtypes import DTYPES
+from service.core.dtypes import DTYPES
 from service.ops.registry import OPS
 from tests.calls import execute, npy, outputs, post, refusal, tensor
 from tests.servers import running_server

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors
 
-from service.ops.dtypes import DTYPES
+from service.core.dtypes import DTYPES
 from tests.calls import MSGPACK, execute, npy, post, refusal, tensor
 from tests.servers import running_server, wait_until
 from tests.storage.samples import assert_same, download, noise, pages, upload

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from service.cli.main import main
-from service.storage.disk import File
+from service.storage.stores.disk import File
 from tests.servers import Server, running_server, wait_until
 
 LONGER_THAN_A_HEADER = 2048

@@ -5,8 +5,8 @@ import math
 
 import msgpack
 
-from service.ops.conditions import MODES
-from service.ops.dtypes import SPELLINGS
+from service.core.dtypes import SPELLINGS
+from service.kernels.conditions import MODES
 from service.ops.registry import OPS
 from service.wire.requests import QUERY_FIELDS
 

@@ -18,19 +18,20 @@ import msgpack
 import numpy as np
 import pytest
 
-from service.api.catalogue import example_request
 from service.api.problems import problem
-from service.engine.core import Engine
+from service.api.spec.catalogue import example_request
+from service.core.errors import Refusal
+from service.core.specs import Spec
+from service.engine.engine import Engine
 from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
 from service.ops.arguments import AxisArguments
-from service.ops.errors import Refusal
-from service.ops.plan import Selection, Spec
+from service.ops.plan import Selection
 from service.ops.registry import OPS, find_op
 from service.settings import Settings
-from service.storage import safetensors
 from service.storage.arrays import Slice
-from service.storage.disk import File
-from service.storage.flat import open_npy
+from service.storage.formats import safetensors
+from service.storage.formats.flat import open_npy
+from service.storage.stores.disk import File
 from service.wire import documents, inference, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
@@ -48,11 +49,11 @@ ENGINE = Engine(Settings.model_construct(max_output=2**16, inline_below=MAX_VISI
 async def _results(job):
     if (schedule := ENGINE.schedule(job)).visits >= MAX_VISITS:
         raise Refusal("deadline_exceeded", "Too long for a fuzzer.")
-    ticket = ENGINE.ticket()
+    run = ENGINE.open_run()
     try:
-        arrays = await ENGINE.run(job, schedule, ticket)
+        arrays = await ENGINE.execute(job, schedule, run)
     finally:
-        await ticket.close()
+        await run.close()
     for node, array in zip(job.outputs, arrays, strict=True):
         assert isinstance(node, Selection) or node.spec == (array.dtype, array.shape)
     return arrays

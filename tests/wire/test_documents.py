@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.ops.errors import Refusal
+from service.core.errors import Refusal
 from service.wire import documents
 from service.wire.documents import decode, survey
 from service.wire.formats import Format

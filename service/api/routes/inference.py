@@ -6,20 +6,20 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from service.api import bodies, openapi
+from service.api import bodies
 from service.api.answers import compute, write
-from service.api.exchange import CurrentExchange
+from service.api.context import CurrentContext
 from service.api.reply import Reply
-from service.api.routes import operations
+from service.api.routes import health
+from service.api.spec import openapi
+from service.core import costs
+from service.core.errors import Refusal, show
 from service.engine.jobs import op_job
-from service.ops.errors import Refusal, show
 from service.ops.op import Op
 from service.ops.registry import OPS, find_op
 from service.wire import inference
 from service.wire.compression import compress, reply_encoding
 from service.wire.formats import Format
-
-VISITS_PER_COMPRESSED_BYTE = 100
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses=openapi.inference_errors())
 
@@ -38,8 +38,8 @@ async def server_metadata() -> dict[str, Any]:
     return {"name": "opserve", "version": installed_version("opserve"), "extensions": inference.EXTENSIONS}
 
 
-router.get("/health/live", name="server_live", **openapi.HEALTH)(operations.live)
-router.get("/health/ready", name="server_ready", **openapi.READINESS)(operations.ready)
+router.get("/health/live", name="server_live", **openapi.HEALTH)(health.live)
+router.get("/health/ready", name="server_ready", **openapi.READINESS)(health.ready)
 
 
 @router.post("/repository/index", **openapi.inference_reply("RepositoryIndex"))
@@ -65,25 +65,26 @@ async def model_ready(request: Request) -> Response:
 
 @router.post("/models/{model}/infer", **openapi.INFER)
 @router.post("/models/{model}/versions/{version}/infer", include_in_schema=False)
-async def infer(request: Request, exchange: CurrentExchange) -> Reply:
+async def infer(request: Request, context: CurrentContext) -> Reply:
     """Run an op. Inputs go by position, and arguments are `parameters` in their text forms."""
-    op, ticket = _model(request), exchange.ticket
-    exchange.op = op.name
-    text, binary = inference.split_body(await bodies.whole(exchange), exchange.header(inference.HEADER_LENGTH))
-    asked = await bodies.decoded(exchange, text, Format.JSON, partial(inference.read_inference, binary=binary, op=op))
+    op, run = _model(request), context.run
+    context.op = op.name
+    text, binary = inference.split_body(await bodies.whole(context), context.header(inference.HEADER_LENGTH))
+    asked = await bodies.decoded(context, text, Format.JSON, partial(inference.read_inference, binary=binary, op=op))
     if asked.timeout:
-        ticket.allow(asked.timeout)
+        run.clock.allow(asked.timeout)
     advice = None if asked.binary else "Ask for a binary output."
-    arrays = await compute(exchange, op_job(op, asked.arguments, asked.inputs), advice)
-    pieces = await write(exchange, arrays, asked.write, advice)
+    arrays = await compute(context, op_job(op, asked.arguments, asked.inputs), advice)
+    pieces = await write(context, arrays, asked.write, advice)
 
     media_type, headers = Format.JSON.value, []
     if asked.is_binary(arrays[0]):
         media_type, headers = "application/octet-stream", [(inference.HEADER_LENGTH, b"%d" % len(pieces[0]))]
-    if encoding := reply_encoding(exchange.header(b"accept-encoding")):
+    if encoding := reply_encoding(context.header(b"accept-encoding")):
         size = sum(map(len, pieces))
-        await ticket.reserve(2 * size)
-        inline = ticket.is_light(size * VISITS_PER_COMPRESSED_BYTE)
-        pieces = await ticket.run(partial(compress, pieces, encoding, ticket.check), inline=inline)
+        await run.memory.reserve(2 * size)
+        pieces = await run.threads.do(
+            partial(compress, pieces, encoding, run.clock.check), size * costs.PER_COMPRESSED_BYTE
+        )
         headers.append((b"content-encoding", encoding.encode()))
     return Reply(pieces, media_type, headers=headers)

@@ -8,23 +8,24 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from service.api import bodies, openapi
+from service.api import bodies
 from service.api.answers import accepted, answer
-from service.api.exchange import CurrentExchange, Exchange
+from service.api.context import CurrentContext, RequestContext
 from service.api.reply import Reply
-from service.api.schemas import NoQuery, Page, SliceQuery
+from service.api.spec import openapi
+from service.api.spec.schemas import NoQuery, Page, SliceQuery
+from service.core.dtypes import Array, name_of
+from service.core.errors import Refusal
+from service.core.specs import Spec
 from service.engine.jobs import copy_job
-from service.engine.sources import BigEndian, grain_of, spec_of
-from service.ops.dtypes import Array, name_of
-from service.ops.errors import Refusal
-from service.ops.plan import Spec
-from service.storage.files import DataFolder
+from service.engine.sources import BigEndian, layout_of, spec_of
+from service.storage.stores.folder import DataFolder
 from service.storage.uploads import Store, check_name
 from service.wire.formats import Format, document_format
 from service.wire.replies import Encoding
 from service.wire.requests import read_text_fields, take_raw_header
 from service.wire.streams import TensorStream
-from service.wire.tensors import Layout, Reference, read_tensor
+from service.wire.tensors import Reference, TensorLayout, read_tensor
 
 PIECE_BYTES = 2**21
 
@@ -35,18 +36,18 @@ def _json(value: Any, status: int = 200) -> Reply:
     return Reply([json.dumps(value, separators=(",", ":")).encode()], Format.JSON.value, status)
 
 
-async def _listing(exchange: Exchange, key: str, folder: Store | DataFolder) -> Reply:
-    page = exchange.query(Page)
-    found = await exchange.ticket.on_disk(
+async def _listing(context: RequestContext, key: str, folder: Store | DataFolder) -> Reply:
+    page = context.query(Page)
+    found = await context.run.threads.on_disk(
         lambda: list(islice(folder.describe(page.after, page.prefix), page.limit + 1))
     )
     more = {"next": found[-2]["name"]} if len(found) > page.limit else {}
     return _json({key: found[: page.limit], **more})
 
 
-async def _description(exchange: Exchange, folder: Store | DataFolder, name: str) -> Reply:
-    exchange.query(NoQuery)
-    return _json((await exchange.ticket.hold(folder.open(name))).describe())
+async def _description(context: RequestContext, folder: Store | DataFolder, name: str) -> Reply:
+    context.query(NoQuery)
+    return _json((await context.run.hold(folder.open(name))).describe())
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | BigEndian]:
@@ -68,73 +69,71 @@ def _buffer_bytes(spec: Spec) -> int:
     return 3 * min(spec.nbytes, PIECE_BYTES)
 
 
-async def _incoming(exchange: Exchange) -> tuple[Spec, bool, AsyncIterator[Array | BigEndian]]:
+async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | BigEndian]]:
     """The tensor in the body, whether it is in F order, and its elements in that order."""
-    format = document_format(exchange.header(b"content-type"))
+    format = document_format(context.header(b"content-type"))
     if format is None:
-        raw = take_raw_header(read_text_fields(exchange.query_pairs(), Layout.fields))
-        stream = await bodies.tensor_stream(exchange, raw)
-        await exchange.ticket.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
+        raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields))
+        stream = await bodies.tensor_stream(context, raw)
+        await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
         return stream.spec, stream.header.fortran, _stream_pieces(stream)
-    exchange.query(NoQuery)
-    tensor = await bodies.decoded(exchange, await bodies.whole(exchange), format, partial(read_tensor, format=format))
+    context.query(NoQuery)
+    tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
     if isinstance(tensor, Reference):
         raise Refusal("invalid_field", "An upload needs dtype, shape and data, and cannot be a reference.", tensor.kind)
-    await exchange.ticket.reserve(_buffer_bytes(spec_of(tensor)))
-    return spec_of(tensor), grain_of(tensor).fortran, _held_pieces(tensor)
+    await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
+    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
 
 
 @router.put("/tensors/{name}", **openapi.UPLOAD)
-async def upload_tensor(name: str, exchange: CurrentExchange) -> Reply:
+async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
-    store, ticket = exchange.backend.store, exchange.ticket
+    store, run = context.state.store, context.run
     check_name(name)
-    spec, fortran, pieces = await _incoming(exchange)
-    upload = await ticket.hold(store.begin(name, spec, fortran))
+    spec, fortran, pieces = await _incoming(context)
+    upload = await run.hold(store.begin(name, spec, fortran))
     async for piece in pieces:
-        await ticket.on_disk(partial(upload.write, piece))
-    replaced = await ticket.on_disk(upload.commit)
+        await run.threads.on_disk(partial(upload.write, piece))
+    replaced = await run.threads.on_disk(upload.commit)
     return _json({"name": name, "dtype": name_of(spec.dtype), "shape": spec.shape}, 200 if replaced else 201)
 
 
 @router.get("/tensors", **openapi.listing("TensorList"))
-async def list_tensors(exchange: CurrentExchange) -> Reply:
+async def list_tensors(context: CurrentContext) -> Reply:
     """The uploads, in order of name."""
-    return await _listing(exchange, "tensors", exchange.backend.store)
+    return await _listing(context, "tensors", context.state.store)
 
 
 @router.get("/tensors/{name}", **openapi.DESCRIPTION)
-async def describe_tensor(name: str, exchange: CurrentExchange) -> Reply:
+async def describe_tensor(name: str, context: CurrentContext) -> Reply:
     """An upload's dtype and shape."""
-    return await _description(exchange, exchange.backend.store, name)
+    return await _description(context, context.state.store, name)
 
 
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
-async def download_tensor(name: str, exchange: CurrentExchange) -> Reply:
+async def download_tensor(name: str, context: CurrentContext) -> Reply:
     """An upload's values, or a slice of them."""
-    if b"%2f" in exchange.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
+    if b"%2f" in context.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
         name += "/data"
-    exchange.ticket.allow(exchange.allowed_seconds())
-    tensor = await exchange.backend.resolve(
-        Reference("ref", name, exchange.query(SliceQuery).slice), "", exchange.ticket
-    )
-    return await answer(exchange, copy_job(tensor), Encoding(accepted(exchange, Format.JSON), bare=True))
+    context.run.clock.allow(context.allowed_seconds())
+    tensor = await context.state.resolve(Reference("ref", name, context.query(SliceQuery).slice), "", context.run)
+    return await answer(context, copy_job(tensor), Encoding(accepted(context, Format.JSON), bare=True))
 
 
 @router.delete("/tensors/{name}", status_code=204, responses=openapi.errors(404, 422))
-async def delete_tensor(name: str, exchange: CurrentExchange) -> Response:
+async def delete_tensor(name: str, context: CurrentContext) -> Response:
     """Remove an upload. Requests that are using it finish on it."""
-    await exchange.ticket.on_disk(partial(exchange.backend.store.delete, name))
+    await context.run.threads.on_disk(partial(context.state.store.delete, name))
     return Response(status_code=204)
 
 
 @router.get("/files", **openapi.listing("FileList"))
-async def list_files(exchange: CurrentExchange) -> Reply:
+async def list_files(context: CurrentContext) -> Reply:
     """The arrays under `--data` that can be read, in order of name."""
-    return await _listing(exchange, "files", exchange.backend.data)
+    return await _listing(context, "files", context.state.data)
 
 
 @router.get("/files/{path:path}", **openapi.DESCRIPTION)
-async def describe_file(path: str, exchange: CurrentExchange) -> Reply:
+async def describe_file(path: str, context: CurrentContext) -> Reply:
     """An array's dtype and shape, and for Zarr its chunks, fill value and attributes."""
-    return await _description(exchange, exchange.backend.data, path)
+    return await _description(context, context.state.data, path)

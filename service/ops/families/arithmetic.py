@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from service.core.dtypes import FLOATS, Array
+from service.kernels.numeric import as_float64, working
 from service.ops.arguments import Arguments
-from service.ops.dtypes import FLOATS, Array
-from service.ops.numeric import as_float64, working
 from service.ops.op import Example, Gradient, Identity, Op, shared_dtype
 from service.ops.plan import Node, elementwise, pullback
 

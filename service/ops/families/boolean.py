@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from service.core.dtypes import AS_BOOL, Array
+from service.kernels.fold import Block, single
 from service.ops.arguments import QuestionArguments, ReductionArguments
-from service.ops.dtypes import AS_BOOL, Array
-from service.ops.fold import Block, single
 from service.ops.op import Example
 from service.ops.reduction import reduction
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from service.core.dtypes import AS_COUNT, INT64
+from service.kernels.fold import Block, single
+from service.kernels.states import State
 from service.ops.arguments import ReductionArguments, SearchArguments
-from service.ops.dtypes import AS_COUNT, INT64
-from service.ops.fold import Block, single
 from service.ops.op import Example
-from service.ops.plan import State
 from service.ops.reduction import reduction
 
 counting = partial(reduction, family="count", arguments=ReductionArguments, returns=AS_COUNT, empty=0)

@@ -8,14 +8,16 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from service.core.dtypes import AS_SUM, FLOATS, Array, Shape
+from service.core.errors import Refusal
+from service.core.fields import Integer
+from service.core.specs import Spec
+from service.kernels.numeric import blend, convert
+from service.kernels.states import State
 from service.ops.arguments import Arguments, ArithmeticArguments
-from service.ops.dtypes import AS_SUM, FLOATS, Array, Shape
-from service.ops.errors import Refusal
 from service.ops.families import same
-from service.ops.fields import Integer
-from service.ops.numeric import blend, convert
 from service.ops.op import Example, Gradient, Op, shared_dtype
-from service.ops.plan import Node, Spec, State, Whole, constant, elementwise
+from service.ops.plan import Node, Whole, constant, elementwise
 
 rearranging = partial(Op, family="diagonal", returns="the input's dtype")
 

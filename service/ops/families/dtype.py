@@ -4,17 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
 
+from service.core.dtypes import DataType, finite_range
+from service.core.errors import Refusal, show
+from service.core.names import simplify
+from service.core.specs import Spec
+from service.kernels.numeric import as_float64, convert
 from service.ops.arguments import Arguments
-from service.ops.dtypes import DataType, finite_range
-from service.ops.errors import Refusal, show
-from service.ops.names import fold
-from service.ops.numeric import as_float64, convert
 from service.ops.op import Example, Gradient, Op
-from service.ops.plan import Spec, constant, elementwise, pullback
+from service.ops.plan import constant, elementwise, pullback
 
 
 def _end(value: object) -> int:
-    end = {"min": 0, "max": 1}.get(fold(value)) if isinstance(value, str) else value
+    end = {"min": 0, "max": 1}.get(simplify(value)) if isinstance(value, str) else value
     if type(end) not in (int, float) or end not in (0, 1):
         raise Refusal("invalid_field", f'minOrMax is {show(value)}, but must be 0 or "min", or 1 or "max".')
     return 1 if end else 0

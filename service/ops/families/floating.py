@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from service.core.dtypes import AS_FLOAT, FLOAT64, Array, finite_range
+from service.kernels.fold import Block, Fold, streamlined, totals
+from service.kernels.norms import euclidean_norm, over, squares
+from service.kernels.numeric import as_float64, magnitude
+from service.kernels.states import State
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
-from service.ops.dtypes import AS_FLOAT, FLOAT64, Array, finite_range
 from service.ops.extremes import GREATEST_ABS, ON_NAN
-from service.ops.fold import Block, Fold, streamlined, totals
-from service.ops.norms import euclidean_norm, over, squares
-from service.ops.numeric import as_float64, magnitude
 from service.ops.op import Example
-from service.ops.plan import State
 from service.ops.reduction import reduction, slope
 
 floating = partial(reduction, family="float", arguments=ArithmeticArguments, returns=AS_FLOAT)

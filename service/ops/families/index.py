@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from service.core.dtypes import AS_COUNT, INT64, UINT64, Array
+from service.kernels.fold import Block, Fold
+from service.kernels.layout import first_true, last_true
+from service.kernels.states import State, fieldwise
 from service.ops.arguments import ExtremeArguments, SearchArguments
-from service.ops.dtypes import AS_COUNT, INT64, UINT64, Array
 from service.ops.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS
-from service.ops.fold import Block, Fold
-from service.ops.layout import first_true, last_true
 from service.ops.op import Example
-from service.ops.plan import State, fieldwise
 from service.ops.reduction import reduction
 
 indexing = partial(reduction, family="index", returns=AS_COUNT, empty=-1)

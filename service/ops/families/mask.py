@@ -8,26 +8,17 @@ from typing import TypeAlias
 import numpy as np
 from pydantic import Field
 
+from service.core.dtypes import BOOL, FLOAT64, INT64, Array, Shape
+from service.core.errors import Refusal, show
+from service.core.fields import Number
+from service.core.specs import Spec
+from service.kernels.conditions import Comparison, Condition
+from service.kernels.numeric import as_float64, blend, from_numbers, working
+from service.kernels.states import fieldwise
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import ConditionField
-from service.ops.conditions import Comparison, Condition
-from service.ops.dtypes import BOOL, FLOAT64, INT64, Array, Shape
-from service.ops.errors import Refusal, show
-from service.ops.fields import Number
-from service.ops.numeric import as_float64, blend, from_numbers, working
 from service.ops.op import ZERO, Example, Gradient, Op, check_gradient_shape, shared_dtype
-from service.ops.plan import (
-    Node,
-    Selection,
-    Spec,
-    Sweep,
-    Whole,
-    broadcast_shape,
-    constant,
-    elementwise,
-    fieldwise,
-    pullback,
-)
+from service.ops.plan import Node, Selection, Sweep, Whole, broadcast_shape, constant, elementwise, pullback
 
 Mask: TypeAlias = Callable[..., Array]  # from one block of each input
 

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from service.core.dtypes import AS_COUNT, AS_FLOAT, AS_SUM, FLOAT64, INT64, Array
+from service.kernels.conditions import DEFAULT_EPS, within
+from service.kernels.fold import Block, Fold, totals
+from service.kernels.norms import euclidean_norm, over, scaled_squares
+from service.kernels.numeric import distance, magnitude
+from service.kernels.states import State
 from service.ops.arguments import AxisArguments, Tolerance
-from service.ops.conditions import DEFAULT_EPS, within
-from service.ops.dtypes import AS_COUNT, AS_FLOAT, AS_SUM, FLOAT64, INT64, Array
-from service.ops.fold import Block, Fold, totals
-from service.ops.norms import euclidean_norm, over, scaled_squares
-from service.ops.numeric import distance, magnitude
 from service.ops.op import Example
-from service.ops.plan import State
 from service.ops.reduction import Slope, reduction, slope
 
 pairing = partial(

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
+from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, AS_SUM, INT64, Array, greatest, least
+from service.kernels.fold import Block, Fold, streamlined, totals
+from service.kernels.numeric import as_float64, blend, magnitude
+from service.kernels.states import State
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
-from service.ops.dtypes import AS_INPUT, AS_MAGNITUDE, AS_SUM, INT64, Array, greatest, least
 from service.ops.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS, ON_NAN
-from service.ops.fold import Block, Fold, streamlined, totals
-from service.ops.numeric import as_float64, blend, magnitude
 from service.ops.op import Example
-from service.ops.plan import State
 from service.ops.reduction import reduction, slope
 
 accumulating = partial(reduction, family="same", arguments=ArithmeticArguments, returns=AS_SUM)

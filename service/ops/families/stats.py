@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from service.core.dtypes import AS_FLOAT, FLOAT64, Array
+from service.core.fields import Flag
+from service.kernels.fold import Block, Fold
+from service.kernels.norms import over
+from service.kernels.states import State
 from service.ops.arguments import ArithmeticArguments
-from service.ops.dtypes import AS_FLOAT, FLOAT64, Array
-from service.ops.fields import Flag
-from service.ops.fold import Block, Fold
-from service.ops.norms import over
 from service.ops.op import Example
-from service.ops.plan import State
 from service.ops.reduction import reduction, slope
 
 

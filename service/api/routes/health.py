@@ -1,0 +1,34 @@
+"""Health and metrics. They reserve nothing, so they answer under any load."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from service.api.context import CurrentContext
+from service.api.spec import openapi
+from service.api.telemetry import metrics
+from service.core.errors import Refusal
+
+router = APIRouter(tags=["operations"])
+
+
+@router.get("/health/live", **openapi.HEALTH)
+@router.head("/health/live", include_in_schema=False)
+async def live() -> dict[str, str]:
+    """200 while the process answers at all."""
+    return {"status": "ok"}
+
+
+@router.get("/health/ready", **openapi.READINESS)
+@router.head("/health/ready", include_in_schema=False)
+async def ready(context: CurrentContext) -> dict[str, str]:
+    """200 until the server is told to stop."""
+    if context.connection.server_state.lame_duck:
+        raise Refusal("shutting_down", "The server is stopping. Send new requests to another replica.")
+    return {"status": "ok"}
+
+
+@router.get("/metrics", **openapi.METRICS)
+async def read_metrics(context: CurrentContext) -> Response:
+    """Prometheus metrics, over all of the server's processes."""
+    metrics.sample(context.state.engine, own_requests=1)
+    return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)

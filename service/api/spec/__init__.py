@@ -1,0 +1,1 @@
+"""What the API says about itself: the OpenAPI document and the catalogue of ops."""

@@ -1,0 +1,206 @@
+"""The OpenAPI document. Routes read their bodies themselves, so what they take and give is described here."""
+
+from typing import Any
+
+from fastapi import FastAPI, Response
+from fastapi.openapi.utils import get_openapi
+
+from service.api import problems
+from service.api.gateway import is_open
+from service.api.spec import schemas
+from service.api.spec.catalogue import example_request
+from service.api.spec.schemas import BYTES, TEXT, Page, Schema, SliceQuery, ref
+from service.ops.registry import OPS
+from service.wire.formats import Format
+from service.wire.tensors import TensorLayout
+
+Route = dict[str, Any]  # keyword arguments for a route's decorator
+Responses = dict[int | str, dict[str, Any]]
+
+JSON, MSGPACK, NPY = Format.JSON.value, Format.MSGPACK.value, Format.NPY.value
+_WITH_BODY = (400, 404, 408, 413, 415, 422, 503, 504)
+_ERROR_NAMES = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    404: "NotFound",
+    406: "NotAcceptable",
+    408: "RequestTimeout",
+    413: "ContentTooLarge",
+    415: "UnsupportedMediaType",
+    422: "UnprocessableContent",
+    431: "HeadersTooLarge",
+    500: "InternalError",
+    503: "Unavailable",
+    504: "DeadlineExceeded",
+    507: "StoreFull",
+}
+_HEADERS = {
+    "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
+    "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
+}
+_TIMEOUT = {
+    "name": "Request-Timeout",
+    "in": "header",
+    "description": "Seconds allowed for the work, if fewer than --timeout.",
+    "schema": {"type": "number", "exclusiveMinimum": 0},
+}
+_PATH_EXAMPLES = {"op": OPS[0].name, "model": OPS[0].name, "name": "scores", "path": "scores.npy"}
+
+
+def _shared(kind: str, name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/{kind}/{name}"}
+
+
+def _error(status: int, is_inference: bool) -> dict[str, Any]:
+    meanings = (f"- `{code}`: {kind.meaning}" for code, kind in problems.CODES.items() if kind.status == status)
+    media_type, schema = (JSON, "InferenceError") if is_inference else (problems.MEDIA_TYPE, "Problem")
+    retry = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
+    return {"description": "\n".join(meanings), "content": {media_type: {"schema": ref(schema)}}} | (
+        retry if status == 503 else {}
+    )
+
+
+def errors(*statuses: int) -> Responses:
+    """Only the statuses: `document` points each to a shared response."""
+    return {status: {} for status in (401, 431, 500, *statuses)}
+
+
+def inference_errors() -> Responses:
+    return errors()
+
+
+def _json(schema: str, about: str = "OK") -> dict[str, Any]:
+    return {"description": about, "content": {JSON: {"schema": ref(schema)}}}
+
+
+def _documents(schema: str, examples: dict[str, Any] | None = None) -> dict[str, Any]:
+    shown = {"examples": examples} if examples else {}
+    return {JSON: {"schema": ref(schema), **shown}, MSGPACK: {"schema": ref(f"{schema}Msgpack")}}
+
+
+def _tensors(schema: str) -> dict[str, Any]:
+    headers = {name: _shared("headers", name) for name in _HEADERS}
+    return {"description": "OK", "headers": headers, "content": _documents(schema) | {NPY: {"schema": BYTES}}}
+
+
+def _query(fields: dict[str, Schema]) -> list[dict[str, Any]]:
+    text_forms = {"dimensions": "Axes with commas between them, such as 0,2.", "shape": "Sizes, such as 2,3."}
+    text_forms["condition"] = "mode[:value[:eps]], or a condition's JSON."
+    return [
+        {"name": name, "in": "query", "description": text_forms.get(name, schema.get("description", ""))}
+        | {"schema": TEXT if name in text_forms or "anyOf" in schema else schema}
+        for name, schema in fields.items()
+    ]
+
+
+def _route(responses: Responses, content: dict[str, Any] | None = None, parameters: list[Any] | None = None) -> Route:
+    extra: dict[str, Any] = {"requestBody": {"required": True, "content": content}} if content else {}
+    extra |= {"parameters": parameters} if parameters else {}
+    return {"response_class": Response, "response_model": None, "responses": responses, "openapi_extra": extra}
+
+
+def _computing(reply: str, content: dict[str, Any], query: dict[str, Schema] | None = None) -> Route:
+    parameters = [*_query(query or {}), _shared("parameters", "RequestTimeout")]
+    return _route({200: _tensors(reply), **errors(*_WITH_BODY, 406)}, content, parameters)
+
+
+def listing(schema: str) -> Route:
+    return _route({200: _json(schema), **errors(404, 422)}, parameters=_query(schemas.properties(Page)))
+
+
+def inference_reply(schema: str, in_path: str | None = None) -> Route:
+    return {
+        "response_model": None,
+        "responses": {200: _json(schema)},
+        "openapi_extra": MODEL_IN_PATH if in_path else None,
+    }
+
+
+_EXAMPLES = {op.name: _shared("examples", op.name) for op in OPS}
+_SCORES = {"dtype": "float32", "shape": [2, 3], "data": [1, 2, 3, 0, 0, 5]}
+_GRAPH = {
+    "inputs": {"x": _SCORES},
+    "steps": [
+        {"name": "filled", "op": "countNonZero", "inputs": ["x"], "dimensions": [1]},
+        {"name": "emptiest", "op": "imin", "inputs": ["filled"]},
+    ],
+}
+_INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [1, 0, 2]}]}
+_BINARY = {NPY: {"schema": BYTES}, "application/octet-stream": {"schema": BYTES}}
+
+_MODEL = {"name": "model", "in": "path", "required": True, "schema": TEXT}
+_HEADER_LENGTH = {
+    "name": "Inference-Header-Content-Length",
+    "in": "header",
+    "description": "The length of the JSON, if binary tensors follow it.",
+    "schema": {"type": "integer", "minimum": 0},
+}
+
+MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
+EXECUTE = _computing("Outputs", _documents("ExecuteRequest", _EXAMPLES))
+GRADIENT = _computing("Outputs", _documents("GradientRequest", _EXAMPLES))
+GRAPH = _computing("NamedOutputs", _documents("GraphRequest", {"emptiest row": {"value": _GRAPH}}))
+STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(TensorLayout))
+UPLOAD = _route(
+    {200: _json("Description", "Replaced"), 201: _json("Description", "Created"), **errors(*_WITH_BODY, 507)},
+    _documents("Tensor", {"scores": {"value": _SCORES}}) | _BINARY,
+    _query(schemas.properties(TensorLayout)),
+)
+DESCRIPTION = _route({200: _json("Description"), **errors(404, 422)})
+DOWNLOAD = _route(
+    {200: _tensors("OutputTensor"), **errors(400, 404, 406, 413, 422, 503, 504)},
+    parameters=_query(schemas.properties(SliceQuery)),
+)
+INFER = _route(
+    {
+        200: {
+            "description": "OK",
+            "content": _json("InferenceReply")["content"] | {"application/octet-stream": {"schema": BYTES}},
+        },
+        **errors(*_WITH_BODY),
+    },
+    {JSON: {"schema": ref("InferenceRequest"), "example": _INFERENCE}},
+    [_MODEL, _HEADER_LENGTH],
+)
+HEALTH: Route = {"response_model": None, "responses": {200: _json("Health")}}
+READINESS: Route = {"response_model": None, "responses": {200: _json("Health"), 503: {}}}
+METRICS = _route({200: {"description": "OK", "content": {"text/plain": {"schema": TEXT}}}, **errors()})
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    found = get_openapi(
+        title=app.title,
+        version=app.version,
+        description=app.description,
+        routes=app.routes,
+        license_info={"name": "Apache-2.0", "identifier": "Apache-2.0"},
+    )
+    components = found["components"]
+    components["schemas"] |= schemas.components()
+    components |= {
+        "responses": {},
+        "parameters": {"RequestTimeout": _TIMEOUT},
+        "headers": _HEADERS,
+        "examples": {op.name: {"summary": op.name, "value": example_request(op)} for op in OPS},
+        "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer", "description": "If --api-key is set."}},
+    }
+    for path, operations in found["paths"].items():
+        for operation in operations.values():
+            _complete(path, operation, components["responses"])
+    return found
+
+
+def _complete(path: str, operation: dict[str, Any], shared_responses: dict[str, Any]) -> None:
+    operation["security"] = [] if is_open(path) else [{"apiKey": []}, {}]
+    for parameter in operation.get("parameters", []):
+        if parameter.get("in") == "path":
+            parameter["example"] = _PATH_EXAMPLES[parameter["name"]]
+    responses = operation["responses"] = dict(sorted(operation["responses"].items()))
+    if is_open(path):
+        responses.pop("401", None)
+    for status in map(int, responses):
+        if status >= 400:
+            is_inference = path.startswith("/v2") and status != 431  # that one is sent before the path is known
+            name = "Inference" * is_inference + _ERROR_NAMES[status]
+            shared_responses[name] = _error(status, is_inference)
+            responses[str(status)] = _shared("responses", name)

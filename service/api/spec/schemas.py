@@ -1,0 +1,194 @@
+"""The JSON Schemas of bodies and queries. Those of arguments and layouts come from the models that validate them."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, Field
+from pydantic.json_schema import models_json_schema
+
+from service.api.problems import CODES
+from service.core.dtypes import DTYPES, name_of
+from service.core.fields import NON_FINITE, Model
+from service.core.specs import MAX_RANK
+from service.ops.registry import OPS
+from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
+from service.wire.requests import MAX_GRAPH
+from service.wire.tensors import TensorLayout
+
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}, "maxItems": MAX_RANK}
+BYTES: Schema = {"type": "string", "format": "binary"}
+_SCALARS = [{"type": "number"}, {"type": "boolean"}]
+
+
+class NoQuery(Model):
+    pass
+
+
+class Page(Model):
+    after: str = Field("", description="List only the names after this one: the `next` of the page before.")
+    prefix: str = Field("", description="List only the names that start with this.")
+    limit: int = Field(1000, ge=1, le=10_000, description="The most entries in a page.")
+
+
+class SliceQuery(Model):
+    slice: str | None = Field(None, description="NumPy's basic slicing, such as 0:10,:,5.")
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def array(items: Schema, **more: Any) -> Schema:
+    return {"type": "array", "items": items, **more}
+
+
+def record(required: dict[str, Schema], optional: dict[str, Schema] | None = None, **more: Any) -> Schema:
+    return {"type": "object", "properties": required | (optional or {}), "required": list(required), **more}
+
+
+def _plain(schema: Any) -> Any:
+    """Without titles, nulls and defaults: generators would make a field with a default a required one."""
+    if isinstance(schema, list):
+        return list(map(_plain, schema))
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: _plain(value) for key, value in schema.items() if key not in ("title", "default")}
+    if "anyOf" in plain:
+        choices = [choice for choice in plain.pop("anyOf") if choice != {"type": "null"}]
+        choices = [inner for choice in choices for inner in choice.get("anyOf", [choice])]
+        plain |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+    return plain
+
+
+@cache
+def _model_schemas() -> dict[str, Schema]:
+    models: list[type[BaseModel]] = [TensorLayout, Page, SliceQuery, *{op.arguments: 0 for op in OPS}]
+    models += InferenceRequest, InferenceInput, InferenceOutputRequest
+    _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
+    definitions: dict[str, Schema] = _plain(schema["$defs"])
+    return definitions
+
+
+def properties(model: type[Model]) -> dict[str, Schema]:
+    found: dict[str, Schema] = _model_schemas()[model.__name__]["properties"]
+    return found
+
+
+def _refined(model: type[Model], **types: Schema) -> Schema:
+    """A model's schema, with types for the fields that are checked later."""
+    known = properties(model)
+    return _model_schemas()[model.__name__] | {
+        "properties": known | {name: known[name] | types[name] for name in types}
+    }
+
+
+def argument_properties() -> dict[str, Schema]:
+    """Every op's arguments in one struct, which is what typed clients want."""
+    merged: dict[str, Schema] = {}
+    for op in OPS:
+        merged = merged | properties(op.arguments) | merged
+    merged["condition"] = merged["condition"] | {"description": "A condition's map, or text such as greater_than:0.5."}
+    merged["skipNan"] = merged["skipNan"] | {
+        "description": "Leave NaNs out. Absent: true only for ops that pick an extreme."
+    }
+    return merged
+
+
+def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]:
+    """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
+    operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference")]}
+    output = ref(f"OutputTensor{suffix}")
+    layout = _refined(TensorLayout, shape=SHAPE)["properties"]
+    closed: Schema = {"additionalProperties": False}
+    call = {"inputs": array(operand, maxItems=3), **argument_properties()}
+    schemas = {
+        "Tensor": record({"dtype": layout.pop("dtype")}, {**layout, "data": data_in}, **closed),
+        "OutputTensor": record({"dtype": ref("DType"), "shape": SHAPE, "data": data_out}, **closed),
+        "ExecuteRequest": record({"op": ref("OpName")}, call, **closed),
+        "GradientRequest": record({"op": ref("OpName")}, {**call, "outputGradient": operand}, **closed),
+        "GraphRequest": record(
+            {"steps": array(ref("Step"), minItems=1, maxItems=MAX_GRAPH)},
+            {
+                "inputs": {"type": "object", "additionalProperties": operand, "maxProperties": MAX_GRAPH},
+                "outputs": array(TEXT, maxItems=MAX_GRAPH, description="Absent: every step."),
+            },
+            **closed,
+        ),
+        "Outputs": record({"outputs": array(output)}),
+        "NamedOutputs": record({"outputs": {"type": "object", "additionalProperties": output}}),
+    }
+    return {name + suffix: schema for name, schema in schemas.items()}
+
+
+def _inference(listed: Schema) -> dict[str, Schema]:
+    typed = {"name": TEXT, "datatype": TEXT, "shape": array({"type": "integer", "format": "int64"})}
+    parameters = {"type": "object", "additionalProperties": {"anyOf": [TEXT, *_SCALARS]}}
+    output = record(typed, {"data": array(ref("Element")), "parameters": parameters})
+    return {
+        "InferenceInput": _refined(InferenceInput, shape=SHAPE, data=listed, parameters=parameters),
+        "InferenceOutputRequest": _refined(InferenceOutputRequest, parameters=parameters),
+        "InferenceRequest": _refined(
+            InferenceRequest,
+            inputs=array(ref("InferenceInput")),
+            outputs=array(ref("InferenceOutputRequest")),
+            parameters=parameters,
+        ),
+        "InferenceReply": record({"model_name": TEXT, "model_version": TEXT, "outputs": array(output)}, {"id": TEXT}),
+        "InferenceError": record({"error": TEXT}),
+        "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": array(TEXT)}),
+        "RepositoryIndex": array(record({"name": TEXT, "version": TEXT, "state": TEXT})),
+        "ModelMetadata": record(
+            {"name": TEXT, "versions": array(TEXT), "platform": TEXT}
+            | {"inputs": array(record(typed)), "outputs": array(record(typed))}
+        ),
+    }
+
+
+def components() -> dict[str, Schema]:
+    nested = array({"anyOf": [ref("Element"), array({})]})
+    listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
+    base64 = {"type": "string", "contentEncoding": "base64"}
+    sliced, more = (
+        properties(SliceQuery),
+        {"next": TEXT | {"description": "`after` for the next page, if there is one."}},
+    )
+    return {
+        "OpName": TEXT
+        | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
+        "DType": {"type": "string", "enum": list(map(name_of, DTYPES))},
+        "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
+        "ConditionMap": _model_schemas()["ConditionMap"],
+        "UploadReference": record({"ref": TEXT}, sliced, additionalProperties=False),
+        "FileReference": record({"file": TEXT}, sliced, additionalProperties=False),
+        "Step": record(
+            {"name": TEXT, "op": ref("OpName")},
+            {"inputs": array(TEXT), **argument_properties()},
+            additionalProperties=False,
+        ),
+        **_bodies("", {"anyOf": [*listed, base64]}, array(ref("Element"), description="Flat, in C order.")),
+        **_bodies("Msgpack", {"anyOf": [BYTES, *listed]}, BYTES | {"description": "Little-endian, in C order."}),
+        "Description": record(
+            {"name": TEXT, "dtype": ref("DType"), "shape": SHAPE},
+            {
+                "chunks": SHAPE,
+                "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
+                "attributes": {"type": "object"},
+            },
+        ),
+        "TensorList": record({"tensors": array(ref("Description"))}, more),
+        "FileList": record({"files": array(ref("Description"))}, more),
+        "Health": record({"status": TEXT}),
+        "Problem": record(
+            {
+                "status": {"type": "integer"},
+                "title": TEXT,
+                "code": TEXT | {"description": "Stable. Later releases may add more.", "examples": list(CODES)},
+                "detail": TEXT,
+            },
+            {"field": TEXT | {"description": "The field at fault, such as inputs[0].shape."}},
+        ),
+        **_inference(nested),
+    }

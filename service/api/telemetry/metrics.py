@@ -1,0 +1,116 @@
+"""Prometheus metrics. With several processes each writes its own files, and a scrape adds them up."""
+
+import asyncio
+import os
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from time import perf_counter
+
+import prometheus_client as prometheus
+from prometheus_client import multiprocess
+
+from service.api.context import RequestContext
+from service.core.errors import Refusal
+from service.engine.engine import Engine
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus-client reads it at import
+SAMPLE_SECONDS = 0.1
+
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def _histogram(name: str, about: str, *labels: str) -> prometheus.Histogram:
+    return prometheus.Histogram(f"opserve_{name}", about, labels, buckets=_SECONDS)
+
+
+def _gauge(name: str, about: str) -> prometheus.Gauge:
+    return prometheus.Gauge(f"opserve_{name}", about, multiprocess_mode="livesum")
+
+
+REQUESTS = prometheus.Counter("opserve_requests_total", "Finished requests.", ("route", "op", "status"))
+REFUSALS = prometheus.Counter("opserve_refusals_total", "Errors, by their code.", ("code",))
+RECEIVED = prometheus.Counter("opserve_received_bytes_total", "Bytes of request bodies that were read.", ("op",))
+SENT = prometheus.Counter("opserve_sent_bytes_total", "Bytes of response bodies.", ("op",))
+DURATION = _histogram("request_seconds", "From a request's headers to the last byte of its response.", "op")
+QUEUE = _histogram("queue_seconds", "A request's waits for memory and for threads.", "op")
+COMPUTE = _histogram("compute_seconds", "A request's decoding, computing and encoding.", "op")
+LAG = _histogram("event_loop_lag_seconds", "How late the event loop ran a timer. Inline work shows here.")
+IN_FLIGHT = _gauge("requests_in_flight", "Requests that have begun and have not finished.")
+RESERVED = _gauge("memory_reserved_bytes", "What requests hold of --memory.")
+CAPACITY = _gauge("memory_limit_bytes", "--memory.")
+WAITING = _gauge("memory_waiting_requests", "Requests that wait for room in --memory.")
+PLACES = _gauge("pool_requests", "Requests that run on a worker thread or wait for one.")
+QUEUED = _gauge("pool_queued_tasks", "Pieces of work that wait for a worker thread.")
+BUSY = _gauge("pool_busy_threads", "Worker threads that are working.")
+THREADS = _gauge("pool_threads", "Worker threads.")
+
+
+# What requests measured, by op. Observing these in one loop costs a fraction of doing so as each request ends.
+_unobserved: defaultdict[str, list[tuple[int, int, float, float, float]]] = defaultdict(list)
+
+
+@cache
+def _requests(route: str, op: str, status: int) -> prometheus.Counter:
+    """Labels are routes' templates and registered names, so a client cannot make more of them."""
+    return REQUESTS.labels(route, op, status)
+
+
+def record(context: RequestContext, route: str) -> None:
+    _requests(route, context.op, context.status).inc()
+    run, seconds = context.run, perf_counter() - context.started
+    sizes = context.incoming.nbytes, context.sent_bytes
+    _unobserved[context.op].append((*sizes, seconds, run.clock.queue_seconds, run.clock.compute_seconds))
+
+
+def count_refusal(refusal: Refusal) -> None:
+    REFUSALS.labels(refusal.code).inc()
+
+
+def _observe() -> None:
+    while _unobserved:
+        op, measured = _unobserved.popitem()
+        received, sent, *timings = zip(*measured, strict=True)
+        RECEIVED.labels(op).inc(sum(received))
+        SENT.labels(op).inc(sum(sent))
+        for histogram, seconds in zip((DURATION, QUEUE, COMPUTE), timings, strict=True) if op else ():
+            observe = histogram.labels(op).observe
+            for each in seconds:
+                observe(each)
+
+
+def sample(engine: Engine, own_requests: int = 0) -> None:
+    """Gauges are read from the engine now and then, which keeps them off each request's path."""
+    _observe()
+    IN_FLIGHT.set(engine.memory.holders - own_requests)
+    RESERVED.set(engine.memory.held.total)
+    CAPACITY.set(engine.memory.capacity)
+    WAITING.set(engine.memory.waiting)
+    PLACES.set(engine.pool.requests)
+    QUEUED.set(engine.pool.queued)
+    BUSY.set(engine.pool.busy)
+    THREADS.set(engine.pool.threads)
+
+
+async def keep_sampling(engine: Engine) -> None:
+    while True:
+        sample(engine)
+        due = perf_counter() + SAMPLE_SECONDS
+        await asyncio.sleep(SAMPLE_SECONDS)
+        LAG.observe(max(perf_counter() - due, 0))
+
+
+def exposition() -> bytes:
+    if not (folder := os.getenv(SHARED_FOLDER)):
+        return prometheus.generate_latest()
+    for gauges in Path(folder).glob("gauge_livesum_*.db"):
+        pid = int(gauges.stem.rpartition("_")[2])
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            gauges.unlink(missing_ok=True)  # a dead worker holds nothing
+    registry = prometheus.CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return prometheus.generate_latest(registry)

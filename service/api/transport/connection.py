@@ -1,0 +1,321 @@
+"""uvicorn's HTTP protocol, with what it leaves to a proxy: timeouts, a header limit and a lingering close."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+from service.api.problems import problem
+from service.api.transport.body import RequestBody
+from service.core.errors import Refusal
+
+CONNECTION_KEY = "opserve.connection"
+MAX_HEAD_BYTES = 2**16
+MAX_PIPELINED = 64  # the connection is closed after these, and the client sends the rest again
+LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
+_LONG_BODY_BYTES = 2**16
+
+
+class _Outlet:
+    """The transport as a request sees it. Closing it does not reset a client that is still sending."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self.write = connection.transport.write
+        self.is_closing = connection.transport.is_closing
+        self.close = connection.close_after_body
+
+
+class _Direct(asyncio.BufferedProtocol):
+    """Stands in for a connection while the socket is read straight into a request's buffer."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._connection.room_for_body()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._connection.body_arrived(nbytes)
+
+    def eof_received(self) -> None:
+        self._connection.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(
+        self, *arguments: Any, idle_timeout: float, on_refusal: Callable[[Refusal], None], **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.on_hang_up: Callable[[], object] | None = None
+        self.is_lost = False
+        self.in_body = False
+        self._in_hand: RequestResponseCycle | None = None
+        self._in_head = False
+        self._closing = False  # our side has ended
+        self._is_deaf = False  # whatever else arrives is discarded
+        self._on_refusal = on_refusal
+        self._idle_timeout = idle_timeout
+        self._since = monotonic()  # when the present wait for the client began
+        self._framing_bytes = 0  # received since the last that were of any use
+        self._body_seen = 0
+        self._body_left = 0  # of a body that bypasses the parser
+        self._is_direct = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._outlet = _Outlet(self)
+        self._patrol()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_patrol.cancel()
+        super().connection_lost(exc)
+        self._hang_up()
+        if self.cycle:
+            self._incoming.discard()  # this object lives on until a garbage collection
+
+    def _hang_up(self) -> None:
+        """Tell the request in hand. uvicorn tells only the last one of a pipeline."""
+        self.is_lost = True
+        if self._in_hand and not self._in_hand.response_complete:
+            self._in_hand.disconnected = True
+        if self.on_hang_up:
+            self.on_hang_up()
+
+    def drop(self) -> None:
+        """For the request in hand to give up on its client."""
+        self.on_hang_up = None
+        self._hang_up()
+        self.transport.abort()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        cycle.transport, self._in_hand = self._outlet, cycle  # type: ignore[assignment]
+        super()._start_asgi_task(cycle, app)
+
+    def eof_received(self) -> None:
+        if self.in_body and not (self._is_deaf or self.cycle.response_started):
+            self._refuse(Refusal("malformed_body", "The body is cut short: the client stopped sending before its end."))
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_deaf:
+            return
+        if self._body_left:
+            body, data = data[: self._body_left], data[self._body_left :]
+            self.on_body(body)
+            self._passed_parser(len(body))
+        try:
+            while data:
+                data = self._parse(data)
+        except (Refusal, httptools.HttpParserError) as error:
+            cause = error.__context__ if isinstance(error, httptools.HttpParserError) else error
+            invalid = Refusal("malformed_request", f"This is not valid HTTP: {error}.")
+            self._refuse(cause if isinstance(cause, Refusal) else invalid)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what has to be parsed again."""
+        self._framing_bytes += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            offset = upgrade.args[0]
+        else:
+            if self._framing_bytes:
+                self._check_head(self._framing_bytes)
+            if self.in_body and not self._body_left:
+                self._bypass_parser()
+            return b""
+        return self._without_upgrade() + data[offset:]
+
+    def _bypass_parser(self) -> None:
+        """The parser would only copy the rest of a long body whose length is known."""
+        length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
+        if length - self._body_seen > _LONG_BODY_BYTES:
+            self._body_left = length - self._body_seen
+            self._incoming.on_room = self._choose_protocol if self.scheme == "http" else None
+
+    def _choose_protocol(self) -> None:
+        direct = bool(self._body_left and self._incoming.room)
+        if direct != self._is_direct and not self.transport.is_closing():
+            self._is_direct = direct
+            self.transport.set_protocol(_Direct(self) if direct else self)
+
+    def room_for_body(self) -> memoryview:
+        assert self._incoming.room is not None
+        return self._incoming.room[: self._body_left]
+
+    def body_arrived(self, nbytes: int) -> None:
+        self._incoming.filled(nbytes)
+        self._passed_parser(nbytes)
+        self._choose_protocol()
+
+    def _passed_parser(self, nbytes: int) -> None:
+        self._body_left -= nbytes
+        if not self._body_left:
+            self._new_parser()
+            self.on_message_complete()
+
+    def _new_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
+
+    def _without_upgrade(self) -> bytes:
+        """Java and `curl --http2` offer h2c, and httptools then skips the body. This is the head without the offer."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            raise Refusal("malformed_request", "This is not a proxy.")
+        lines = [b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        self._new_parser()
+        return b"\r\n".join([*lines, b"", b""])
+
+    def _check_head(self, nbytes: int) -> None:
+        if nbytes > MAX_HEAD_BYTES:
+            raise Refusal("headers_too_large", f"The request line and headers may take {MAX_HEAD_BYTES} bytes at most.")
+
+    def on_message_begin(self) -> None:
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise Refusal("malformed_request", "Too many requests are pipelined.")
+        super().on_message_begin()
+        self._in_head, self._since = True, monotonic()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.in_body:  # a trailer must not pass for a header
+            return
+        name, value = name.lower(), value.rstrip(b" \t")
+        if name == b"content-length":
+            value = value.lstrip(b"0") or b"0"  # the parser bounds the number, but `int` also bounds its digits
+        elif name == b"expect":
+            self.expect_100_continue = value.lower() == b"100-continue"
+        self.headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._incoming = RequestBody(self.cycle)
+            self.scope[CONNECTION_KEY] = self, self._incoming  # type: ignore[literal-required]
+            self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes = 0
+        self._body_seen += len(body)
+        if not self.cycle.response_complete:
+            self._incoming.feed(body)
+
+    def on_message_complete(self) -> None:
+        if not self.in_body:
+            return
+        self.in_body = False
+        self._incoming.end()
+        if self._closing:
+            self._is_deaf = True
+            self._close()
+        elif not self.pipeline or self._body_seen <= _LONG_BODY_BYTES:
+            self.flow.resume_reading()  # a paused transport would not notice the client leave
+
+    # Writing
+
+    @property
+    def is_clear(self) -> bool:
+        return not (self.is_lost or self.flow.write_paused or self.transport.is_closing())
+
+    def respond(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        """A whole response in one write. ASGI takes two, and checks each header, which costs more than a small op."""
+        cycle = self._in_hand
+        assert cycle is not None
+        cycle.response_started = cycle.response_complete = True
+        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
+        ending = b"\r\n\r\n" if cycle.keep_alive else b"\r\nconnection: close\r\n\r\n"
+        self.transport.write(b"".join((STATUS_LINE[status], lines, ending, body)))
+        if not cycle.keep_alive:
+            self.close_after_body()
+        self.on_response_complete()
+
+    def on_response_complete(self) -> None:
+        """As uvicorn's, without a timer for each request: the patrol sees to keep-alive."""
+        self._since = monotonic()
+        if self._closing or self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._start_asgi_task(*self.pipeline.pop())
+        else:
+            self._incoming.discard()
+
+    # Closing
+
+    def close_after_body(self) -> None:
+        if self.in_body or self._is_deaf:
+            self._linger()
+        else:
+            self._close()
+
+    def _close(self) -> None:
+        if not self.transport.is_closing():
+            self._since = monotonic()
+            self.transport.close()
+
+    def _linger(self) -> None:
+        """Closing with unread bytes sends a reset, which can wipe out our reply. So say goodbye, and discard them."""
+        self._closing, self._since = True, monotonic()
+        self._is_deaf = self._is_deaf or self._in_hand is not self.cycle  # nobody will read a later request's body
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        """Answer where the app cannot, and give up the connection. Whole requests before this get their answers."""
+        self._is_deaf = True
+        if self.cycle and not (self.in_body or self.cycle.response_complete):
+            self.cycle.keep_alive = self._in_head = False
+            self.flow.resume_reading()
+            return
+        if not (self._closing or (self.in_body and (self.cycle.response_started or self.pipeline))):
+            self._on_refusal(refusal)
+            reply = problem(refusal, getattr(self, "url", b"").decode("latin-1"))
+            headers = dict([*reply.raw_headers, (b"connection", b"close")])
+            head = [STATUS_LINE[reply.status_code], *(b"%s: %s\r\n" % header for header in headers.items())]
+            self.transport.write(b"".join([*head, b"\r\n", *reply.pieces]))
+        self._hang_up()
+        self.in_body = self._in_head = False
+        self._linger()
+
+    def shutdown(self) -> None:
+        """A client that has connected, or begun a request, gets a moment to finish it."""
+        self.deadline = monotonic()
+        self._idle_timeout = min(self._idle_timeout, LAST_CALL_SECONDS)
+        self.timeout_keep_alive = 0
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.keep_alive = False
+        elif self.cycle and not (self._in_head or self.in_body):
+            self._close()
+
+    def _patrol(self) -> None:
+        """While a request is in hand, the gateway times the client. This does at all other times."""
+        self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.25), self._patrol)
+        in_hand = self._in_hand and not (self._in_hand.response_complete or self.is_lost)
+        if in_hand and (self.on_hang_up or not self.flow.write_paused):  # a CORS preflight never reaches the gateway
+            return
+        is_stuck = self.transport.is_closing() or self.transport.get_write_buffer_size()
+        resting = self.cycle and not (is_stuck or self._in_head or self.in_body or self._closing)
+        if monotonic() - self._since <= (self.timeout_keep_alive if resting else self._idle_timeout):
+            return
+        if is_stuck:
+            self.transport.abort()
+            return
+        if self._in_head:
+            detail = f"The headers took longer than --idle-timeout ({self._idle_timeout:g} s)."
+            self._refuse(Refusal("client_stalled", detail))
+        self._close()

@@ -1,0 +1,105 @@
+"""Running the application under uvicorn, in one process or several."""
+
+import ipaddress
+import os
+import signal
+import socket
+import tempfile
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from service.api.app import create_app
+from service.api.telemetry import metrics
+from service.api.telemetry.logs import log, log_config
+from service.api.transport.connection import Connection
+from service.settings import Settings
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:  # or the port would stay open, with nobody accepting, until the last worker ends
+            listener.close()
+        super().terminate_all()
+
+
+def exposure_warning(settings: Settings) -> str | None:
+    try:
+        is_loopback = ipaddress.ip_address(settings.host).is_loopback
+    except ValueError:
+        is_loopback = settings.host == "localhost"
+    if is_loopback or settings.api_key:
+        return None
+    return f"Listening on {settings.host} with no --api-key: anyone who can reach this port can use it."
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Bound now, so that a port in use is a plain error. It is not listening until a process is ready to serve."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.socket(
+        family, socket.SOCK_STREAM, socket.IPPROTO_TCP
+    )  # asyncio sets TCP_NODELAY only if so named
+    if hasattr(
+        socket, "TCP_NOTSENT_LOWAT"
+    ):  # else the kernel takes megabytes at a gulp, and a slow reader looks stalled
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise OSError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
+    return listener
+
+
+def serve(settings: Settings) -> None:
+    if settings.store:
+        settings.store.mkdir(parents=True, exist_ok=True)
+    listener = _bind(settings)
+    password = settings.ssl_keyfile_password
+    # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
+    timeouts: dict[str, Any] = {
+        "timeout_keep_alive": settings.keep_alive,
+        "timeout_lame_duck": settings.drain_delay,
+        "timeout_graceful_shutdown": settings.timeout if settings.drain_timeout is None else settings.drain_timeout,
+    }
+    config = uvicorn.Config(
+        partial(create_app, settings),
+        factory=True,
+        workers=settings.workers,
+        loop="uvloop" if find_spec("uvloop") else "asyncio",
+        http=partial(Connection, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal),  # type: ignore[arg-type]
+        ws="none",
+        lifespan="on",
+        interface="asgi3",
+        proxy_headers=False,
+        server_header=False,
+        access_log=False,
+        log_config=log_config(settings.log_level),
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
+        ssl_keyfile_password=password.get_secret_value() if password else None,
+        **timeouts,
+    )
+    scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
+    log.info(
+        "Starting on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
+    )
+    if warning := exposure_warning(settings):
+        log.warning(warning)
+    if settings.workers == 1:
+        # uvicorn raises the signal again after a clean stop, which would make the exit status a failure.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: None)
+        uvicorn.Server(config).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as folder:
+        os.environ[metrics.SHARED_FOLDER] = folder
+        supervisor = _Supervisor(config, [listener])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        raise SystemExit(STARTUP_FAILURE)

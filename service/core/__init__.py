@@ -1,0 +1,1 @@
+"""What every layer imports: errors, names, dtypes, shapes and regions."""

@@ -1,0 +1,46 @@
+"""A tensor's dtype and shape, which is all that planning knows of it."""
+
+import math
+from typing import NamedTuple
+
+from service.core.dtypes import DType, Shape, name_of
+from service.core.errors import Refusal, shorten
+
+MAX_RANK = 32
+# NumPy refuses a shape whose non-zero sizes multiply past its address range, even for an empty array.
+MAX_EXTENT = 2**57
+
+
+class Spec(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{name_of(self.dtype)}{list(self.shape)}"
+
+
+def check_shape(shape: Shape) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise Refusal("invalid_shape", f"A tensor has at most {MAX_RANK} axes, but this has {len(shape)}.")
+    if shape and min(shape) < 0:
+        raise Refusal("invalid_shape", f"Shape {shorten(str(list(shape)))} has a negative size. Give each in full.")
+    if math.prod(filter(None, shape)) > MAX_EXTENT:
+        detail = f"Shape {shorten(str(list(shape)))} overflows: its non-zero sizes multiply to more than 2^57."
+        raise Refusal("invalid_shape", detail)
+    return shape
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def collapsed(shape: Shape, axes: Shape) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

@@ -1,0 +1,1 @@
+"""From expressions to a schedule: what fuses, how it is cut up, and what that costs. It reads no values."""

@@ -1,0 +1,1 @@
+"""Running a schedule: on the event loop, on threads or on Dask."""

@@ -1,0 +1,209 @@
+"""Reductions of large files on a dask.distributed cluster.
+
+Workers read the shared storage themselves and return each span's state. States merge here in the order of a local
+run, so the answer is the local one, bit for bit. Retries and placement are Dask's.
+"""
+
+import asyncio
+import concurrent.futures
+import logging
+import pickle
+from collections import deque
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from time import monotonic
+from typing import Any, TypeVar
+
+import distributed
+import numpy as np
+
+from service.core import costs
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.core.regions import Region, all_of
+from service.core.sizes import MIB
+from service.engine.compile.stage_sizes import Stage
+from service.engine.execute.stages import Pass, Totals
+from service.engine.runtime.run import Run
+from service.engine.sources import Source, read_region, spec_of
+from service.kernels.states import State
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 2
+ANSWER_SECONDS = 5  # a scheduler that is silent for this long is lost, and so is a job that has no workers
+MOST_SPANS_IN_A_TASK = 8  # a running task cannot be stopped, so it is kept short
+STATE_IN_A_TASK = 4 * MIB
+OPERAND_IN_A_TASK = MIB  # what the workers cannot read for themselves goes with every task
+
+_LOST = (OSError, concurrent.futures.CancelledError, distributed.client.ClosedClientError)
+
+log = logging.getLogger("opserve")
+
+
+def fold_spans(packed: bytes, spans: Sequence[Region]) -> list[list[State]]:
+    work: Pass = pickle.loads(packed)
+    with np.errstate(all="ignore"):
+        return [work.fold(span) for span in spans]
+
+
+def _is_shared(operand: Array | Source) -> bool:
+    return isinstance(operand, Source) and operand.shared
+
+
+def _sent_bytes(work: Pass) -> int:
+    return sum(spec_of(operand).nbytes for operand in work.operands if not _is_shared(operand))
+
+
+def _pack(work: Pass) -> bytes:
+    """Pickled once for all its tasks, without the rest of the plan."""
+
+    def load(operand: Array | Source) -> Array:
+        return np.array(read_region(operand, all_of(spec_of(operand).shape)))
+
+    sweeps = [replace(sweep, inputs=()) for sweep in work.sweeps]
+    operands = [operand if _is_shared(operand) else load(operand) for operand in work.operands]
+    return bytes(distributed.protocol.pickle.dumps(Pass(sweeps, operands, work.tuning)))
+
+
+def _away(reason: str) -> Refusal:
+    return Refusal("cluster_unavailable", f"The Dask cluster at --scheduler {reason}. Try again after Retry-After.")
+
+
+class Cluster:
+    def __init__(self, address: str, from_bytes: int) -> None:
+        self._address = address
+        self._from_bytes = from_bytes
+        self._connection: asyncio.Task[Any] | None = None
+        distributed.versions.get_versions()  # connecting calls it on the event loop, and at first it imports a lot
+        dask_log = logging.getLogger("distributed")  # it has a handler of its own, which does not write JSON
+        dask_log.handlers, dask_log.propagate = [], True
+        dask_log.setLevel(logging.WARNING)
+
+    def takes(self, work: Pass) -> bool:
+        """Whether this reduces a large file, and anything that the workers cannot read is small."""
+        return (
+            all(sweep.axes for sweep in work.sweeps)
+            and any(_is_shared(x) and spec_of(x).nbytes >= self._from_bytes for x in work.operands)
+            and _sent_bytes(work) <= OPERAND_IN_A_TASK
+        )
+
+    async def fold(self, work: Pass, stage: Stage, totals: Totals, run: Run) -> None:
+        client = await run.clock.wait(self._client())
+        try:
+            await _fold(client, work, stage, totals, run)
+        except _LOST:
+            raise _away("does not answer") from None
+
+    async def _client(self) -> Any:
+        """Requests share one connection, and one attempt to make a new one."""
+        last = self._connection
+        if last is None or (last.done() and not _is_connected(last.result())):
+            last = self._connection = asyncio.create_task(self._connect(last and last.result()))
+        if (client := await asyncio.shield(last)) is None:
+            raise _away("does not answer")
+        return client
+
+    async def _connect(self, old: Any) -> Any:
+        """None on failure, which may have nobody waiting for it."""
+        await _disconnect(old)
+        client = None
+        try:
+            client = distributed.Client(self._address, asynchronous=True, timeout=CONNECT_SECONDS, set_as_default=False)
+            return await client
+        except Exception as error:  # also a bad address, bad certificates, or something that is no scheduler
+            log.warning("cannot connect to --scheduler: %r", error)
+            await _disconnect(client)
+            return None
+
+    async def close(self) -> None:
+        if connection := self._connection:
+            if connection.done():
+                await _disconnect(connection.result())
+            connection.cancel()
+
+
+def _is_connected(client: Any) -> bool:
+    """A client stays "running" when its scheduler has shut down in good order."""
+    return client is not None and client.status == "running" and not client.scheduler_comm.closed()
+
+
+async def _disconnect(client: Any) -> None:
+    if client is not None:
+        with suppress(*_LOST):
+            await asyncio.wait_for(client.close(), 0.5)
+        client.status = "closed"  # or it would try again, and block, when it is collected
+
+
+async def _fold(client: Any, work: Pass, stage: Stage, totals: Totals, run: Run) -> None:
+    assert stage.spans is not None
+    if not (threads := await run.clock.wait(_threads(client))):
+        raise _away("has no workers")
+    window = 3 * threads
+    batch = max(min(MOST_SPANS_IN_A_TASK, STATE_IN_A_TASK // max(stage.span_state, 1), stage.spans.count // window), 1)
+    in_flight_bytes = 2 * batch * stage.span_state + 8 * _sent_bytes(work)  # one task's states are fetched at a time
+    await run.memory.reserve(in_flight_bytes)
+    packed = await run.threads.do(partial(_pack, work), costs.BLOCKING)
+
+    def merge(spans: list[Region], states: list[list[State]]) -> None:
+        for span, state in zip(spans, states, strict=True):
+            totals.add(span, state)
+
+    remaining = iter(stage.spans)
+    running: deque[tuple[list[Region], Any]] = deque()
+    try:
+        while True:
+            while len(running) < window and (spans := list(islice(remaining, batch))):
+                running.append((spans, client.submit(fold_spans, packed, spans, pure=False)))
+                await asyncio.sleep(0)  # a large cluster has a large window, and other requests want their turn
+            if not running:
+                break
+            spans, task = running[0]
+            states = await run.clock.wait(_states(client, task))
+            running.popleft()
+            task.release()
+            await run.threads.do(partial(merge, spans, states), costs.BLOCKING)
+    finally:
+        for _, task in running:  # the scheduler drops a task that no client wants
+            task.release()
+    run.memory.release(in_flight_bytes)
+
+
+async def _threads(client: Any) -> int:
+    if not _is_connected(client):
+        raise ConnectionError
+    return sum((await asyncio.wait_for(client.nthreads(), ANSWER_SECONDS)).values())
+
+
+async def _states(client: Any, task: Any) -> list[list[State]]:
+    try:
+        states: list[list[State]] = await _while_alive(client, task)
+    except (Refusal, *_LOST):
+        raise
+    except distributed.KilledWorker:
+        raise _away("lost several workers to this job. They may need more memory") from None
+    except Exception as error:
+        log.exception("a Dask task failed")
+        needs = "Its scheduler and workers need this release of opserve, with the same extras"
+        raise _away(f"could not run the job ({type(error).__name__}). {needs}") from None
+    return states
+
+
+async def _while_alive(client: Any, awaitable: Awaitable[T]) -> T:
+    """Dask itself waits for ever for a silent scheduler, or for a worker to join."""
+    outcome, had_workers = asyncio.ensure_future(awaitable), monotonic()
+    try:
+        while not (await asyncio.wait([outcome], timeout=0.5))[0]:
+            if await _threads(client):
+                had_workers = monotonic()
+            elif monotonic() > had_workers + ANSWER_SECONDS:
+                raise _away("has no workers")
+        if outcome.cancelled():
+            raise ConnectionError
+        return outcome.result()
+    finally:
+        if not outcome.cancel() and not outcome.cancelled():
+            outcome.exception()  # or asyncio logs that nobody looked

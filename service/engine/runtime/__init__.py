@@ -1,0 +1,1 @@
+"""What requests share, and the claim of each on it: memory, threads and time."""

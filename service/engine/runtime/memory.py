@@ -1,0 +1,137 @@
+"""Admission: a request holds a share of one budget of bytes for everything that it allocates."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.core.limits import check_size
+from service.core.sizes import show_size
+
+PATIENCE = 1.0  # seconds that a request waits for room
+SPARE_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Holding:
+    total: int = 0
+    body: int = 0
+
+
+@dataclass(eq=False)
+class _Claim:
+    holding: Holding
+    nbytes: int
+    is_body: bool
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Memory:
+    """Bodies together get half of the budget, and one alone seven eighths, so that admitted work can always run.
+
+    New requests are admitted in order of arrival. Those that hold memory already go first, whenever they fit,
+    because their finishing is what makes room.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.held = Holding()
+        self.holders = 0  # open runs
+        self._admitted: list[_Claim] = []
+        self._spares: list[Array] = []
+        self._spare_bytes = 0
+        self._expiry: asyncio.TimerHandle | None = None
+        self._arriving: list[_Claim] = []
+
+    @property
+    def waiting(self) -> int:
+        return len(self._admitted) + len(self._arriving)
+
+    def take_now(self, holding: Holding, nbytes: int, is_body: bool) -> bool:
+        if not holding.total and (self._admitted or self._arriving):
+            return False
+        return self._take(holding, nbytes, is_body)
+
+    async def take(self, holding: Holding, nbytes: int, is_body: bool) -> None:
+        advice = "Send less at a time, or raise the setting."
+        if is_body:
+            setting = f"the share of one body in --memory ({show_size(self.capacity)} for each process)"
+            check_size("The body needs", holding.body + nbytes, self._lone_body, setting, "exceeds_memory", advice)
+        setting = "--memory for each process"
+        check_size("The request needs", holding.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
+
+        claim = _Claim(holding, nbytes, is_body)
+        line = self._admitted if holding.total else self._arriving
+        line.append(claim)
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await claim.granted.wait()
+        except TimeoutError:
+            if not claim.granted.is_set():
+                detail = f"There was no room for {show_size(nbytes)} in --memory. Try again after Retry-After."
+                raise Refusal("overloaded", detail) from None
+        finally:
+            if not claim.granted.is_set():
+                line.remove(claim)
+                self._grant()
+
+    def give(self, holding: Holding, nbytes: int, of_body: int) -> None:
+        for account in (holding, self.held):
+            account.total -= nbytes
+            account.body -= of_body
+        if self._admitted or self._arriving:
+            self._grant()
+
+    def buffer(self, nbytes: int) -> Array:
+        """Bytes that have been reserved: a spare buffer if there is one of this size, as new pages are slow."""
+        for index, spare in enumerate(self._spares):
+            if spare.nbytes == nbytes:
+                self._spare_bytes -= nbytes
+                return self._spares.pop(index)
+        self._drop_spares()
+        return np.empty(nbytes, np.uint8)
+
+    def keep(self, buffer: Array) -> None:
+        """Keep a buffer for a moment, but only in room that no request wants."""
+        if self.held.total + self._spare_bytes + buffer.nbytes <= self.capacity:
+            self._spares.append(buffer)
+            self._spare_bytes += buffer.nbytes
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.get_running_loop().call_later(SPARE_SECONDS, self._drop_spares)
+
+    def _drop_spares(self) -> None:
+        self._spares, self._spare_bytes = [], 0
+
+    @property
+    def _lone_body(self) -> int:
+        return self.capacity * 7 // 8
+
+    def _take(self, holding: Holding, nbytes: int, is_body: bool) -> bool:
+        held = self.held
+        if held.total + nbytes > self.capacity:
+            return False
+        if is_body:
+            if held.body + nbytes > (self._lone_body if held.body == holding.body else self.capacity // 2):
+                return False
+            held.body += nbytes
+            holding.body += nbytes
+        held.total += nbytes
+        holding.total += nbytes
+        if held.total + self._spare_bytes > self.capacity:
+            self._drop_spares()
+        return True
+
+    def _grant(self) -> None:
+        for claim in list(self._admitted):
+            self._try(claim, self._admitted)
+        while self._arriving and not self._admitted and self._try(self._arriving[0], self._arriving):
+            pass
+
+    def _try(self, claim: _Claim, line: list[_Claim]) -> bool:
+        if fits := self._take(claim.holding, claim.nbytes, claim.is_body):
+            line.remove(claim)
+            claim.granted.set()
+        return fits

@@ -1,0 +1,74 @@
+"""The worker threads, and the bounded queue in front of them."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from service.core.errors import Refusal
+from service.engine.runtime.memory import PATIENCE
+
+T = TypeVar("T")
+
+DISK_THREADS = 8
+
+
+class Pool:
+    def __init__(self, threads: int, max_queue: int) -> None:
+        self.threads = threads
+        self.requests = 0  # that hold a place: running, or waiting for a thread
+        self._places = threads + max_queue
+        self._waiting: OrderedDict[asyncio.Event, None] = OrderedDict()
+        self._pending: set[Future[Any]] = set()
+        self._workers = ThreadPoolExecutor(threads, "opserve-worker")
+        # Opening and syncing files mostly waits, which should not keep a worker from computing.
+        self.disk = ThreadPoolExecutor(DISK_THREADS, "opserve-disk")
+
+    @property
+    def busy(self) -> int:
+        return min(len(self._pending), self.threads)
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._pending) >= self.threads
+
+    @property
+    def queued(self) -> int:
+        return max(len(self._pending) - self.threads, 0)
+
+    def enter_now(self, *, returning: bool) -> bool:
+        """Take a place. A request that has had one before does not wait again, so begun work finishes first."""
+        may = returning or (self.requests < self._places and not self._waiting)
+        self.requests += may
+        return may
+
+    async def enter(self) -> None:
+        turn = asyncio.Event()
+        self._waiting[turn] = None
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await turn.wait()
+        except BaseException as error:
+            if turn.is_set():
+                self.leave()
+            self._waiting.pop(turn, None)
+            if isinstance(error, TimeoutError):
+                raise Refusal("overloaded", "--max-queue was full. Try again after Retry-After.") from None
+            raise
+
+    def leave(self) -> None:
+        self.requests -= 1
+        if self._waiting and self.requests < self._places:
+            self.requests += 1
+            self._waiting.popitem(last=False)[0].set()
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        future = self._workers.submit(task)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    def close(self) -> None:
+        for executor in (self._workers, self.disk):
+            executor.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,41 @@
+"""One request's claim on the engine."""
+
+import asyncio
+from contextlib import AbstractContextManager, ExitStack
+from typing import TypeVar
+
+from service.engine.runtime.clock import Clock
+from service.engine.runtime.memory import Memory
+from service.engine.runtime.pool import Pool
+from service.engine.runtime.reservation import Reservation
+from service.engine.runtime.turns import Turns
+
+T = TypeVar("T")
+
+
+class Run:
+    """The time, memory, threads and open files of one request, which all end with it."""
+
+    _files: ExitStack | None = None
+
+    def __init__(self, memory: Memory, pool: Pool, inline_below: int) -> None:
+        self.clock = Clock()
+        self.memory = Reservation(memory, self.clock)
+        self.threads = Turns(pool, self.clock, inline_below)
+        self._pool = pool
+
+    async def hold(self, resource: AbstractContextManager[T]) -> T:
+        """Open something on disk. It is closed with the run, once no thread can be using it."""
+        files = self._files = self._files or ExitStack()
+        return await self.threads.on_disk(lambda: files.enter_context(resource))
+
+    async def close(self) -> None:
+        """The memory goes back last, when nothing can touch it any more."""
+        self.clock.is_stopped = True
+        try:
+            if self.threads.unfinished:
+                await self.threads.stop()
+            if self._files:
+                await asyncio.wrap_future(self._pool.disk.submit(self._files.close))
+        finally:
+            self.memory.close()

@@ -1,0 +1,110 @@
+"""One request's turns on the threads."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from service.engine.runtime.clock import Clock
+from service.engine.runtime.pool import Pool
+from service.engine.runtime.relay import Relay
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+class Turns:
+    """Light work runs at once on the event loop, where a thread would cost more than it saves. The rest is pooled."""
+
+    _accounted = 0.0  # time up to here is counted already, as tasks may overlap
+    _returning = False
+
+    def __init__(self, pool: Pool, clock: Clock, inline_below: int) -> None:
+        self.unfinished: set[Future[Any]] = set()
+        self._pool = pool
+        self._clock = clock
+        self._inline_below = inline_below
+
+    def is_light(self, cost: float) -> bool:
+        return cost < self._inline_below
+
+    async def do(self, task: Callable[[], T], cost: float) -> T:
+        if self.is_light(cost):
+            started = perf_counter()
+            with np.errstate(all="ignore"):
+                result = task()
+            self._clock.compute_seconds += perf_counter() - started
+            self._clock.check()
+            return result
+        await self._enter_pool()
+        try:
+            return await self._outcome(self._submit(task))
+        finally:
+            self._pool.leave()
+
+    async def do_in_order(
+        self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
+    ) -> None:
+        """`work` on up to `lanes` idle threads, and `keep` in the items' order, so that timing cannot change a result.
+
+        A thread goes on to the next item by itself until another request wants a turn. So a short request waits for one
+        item of a long one, and not for all of it.
+        """
+        relay, pool = Relay(items, work, keep), self._pool
+        running: set[asyncio.Future[None]] = set()
+
+        def lane() -> None:
+            while relay.step() and not pool.queued and (pool.is_busy or len(running) == lanes):
+                self._clock.check()
+
+        await self._enter_pool()
+        try:
+            while running or not relay.is_over:
+                while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
+                    running.add(asyncio.wrap_future(self._submit(lane)))
+                done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
+                if errors := [error for future in done if (error := future.exception())]:
+                    raise errors[0]
+        finally:
+            pool.leave()
+            for future in running:
+                future.cancel()
+
+    async def on_disk(self, task: Callable[[], T]) -> T:
+        return await self._outcome(self._track(self._pool.disk.submit(task)))
+
+    async def _enter_pool(self) -> None:
+        if not self._pool.enter_now(returning=self._returning):
+            await self._clock.queue(self._pool.enter())
+        self._returning = True
+
+    def _submit(self, task: Callable[[], T]) -> Future[T]:
+        submitted = perf_counter()
+
+        def timed() -> T:
+            started = perf_counter()
+            self._clock.check()
+            with np.errstate(all="ignore"):
+                result = task()
+            accounted, self._accounted = self._accounted, perf_counter()
+            self._clock.queue_seconds += max(started - max(submitted, accounted), 0)
+            self._clock.compute_seconds += self._accounted - max(started, accounted)
+            return result
+
+        return self._track(self._pool.submit(timed))
+
+    def _track(self, future: Future[T]) -> Future[T]:
+        self.unfinished.add(future)
+        future.add_done_callback(self.unfinished.discard)
+        return future
+
+    async def _outcome(self, future: Future[T]) -> T:
+        return await self._clock.wait(asyncio.wrap_future(future))
+
+    async def stop(self) -> None:
+        """Drop queued work, and wait for running work to reach its next block."""
+        running = [asyncio.wrap_future(future) for future in list(self.unfinished) if not future.cancel()]
+        await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,126 @@
+"""Conditions: what each mode means, and how one becomes a mask."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, Array, DType, is_float
+from service.core.errors import Refusal
+from service.kernels.numeric import distance, from_numbers, magnitude, working
+
+DEFAULT_EPS = 1e-5
+
+Test: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Mode:
+    number: int | None = field(repr=False)
+    name: str
+    meaning: str = field(repr=False)
+    holds: Callable[[Array, Any, float], Array] = field(repr=False)
+    factory_name: str | None = field(default=None, repr=False)
+    uses_value: bool = field(default=True, repr=False)
+    uses_eps: bool = field(default=False, repr=False)
+
+
+def within(x: Array, c: Any, eps: float) -> Array:
+    """Whether abs(x - c) <= eps, for a number or an array c."""
+    if math.isinf(eps):
+        return (x == x) & (c == c)  # type: ignore[no-any-return]
+    if x.dtype.kind == "f":
+        close = distance(x, c) <= eps
+        return close if np.isfinite(c).all() else close | (x == c)
+    if isinstance(c, np.ndarray):
+        return distance(x, c) <= math.floor(eps)
+    if math.isinf(c):
+        return np.zeros(x.shape, bool)
+    return (x >= math.ceil(Fraction(c) - Fraction(eps))) & (x <= math.floor(Fraction(c) + Fraction(eps)))
+
+
+def _beyond(x: Array, c: Any, eps: float) -> Array:
+    return ~within(x, c, eps) & (x == x) & (c == c)  # type: ignore[no-any-return]
+
+
+MODES = (
+    Mode(0, "epsilon_equals", "abs(x - value) <= eps", within, "epsEquals", uses_eps=True),
+    Mode(1, "epsilon_not_equals", "abs(x - value) > eps", _beyond, "epsNotEquals", uses_eps=True),
+    Mode(2, "less_than", "x < value", lambda x, c, _: x < c),
+    Mode(3, "greater_than", "x > value", lambda x, c, _: x > c),
+    Mode(4, "less_than_or_equal", "x <= value", lambda x, c, _: x <= c),
+    Mode(5, "greater_than_or_equal", "x >= value", lambda x, c, _: x >= c),
+    Mode(6, "abs_less_than", "abs(x) < value", lambda x, c, _: magnitude(x) < c),
+    Mode(7, "abs_greater_than", "abs(x) > value", lambda x, c, _: magnitude(x) > c),
+    Mode(8, "is_infinite", "x is an infinity", lambda x, *_: np.isinf(x), uses_value=False),
+    Mode(9, "is_nan", "x is NaN", lambda x, *_: np.isnan(x), uses_value=False),
+    Mode(10, "abs_equals", "abs(x) == value", lambda x, c, _: magnitude(x) == c),
+    Mode(11, "not_equals", "x != value", lambda x, c, _: x != c),
+    Mode(12, "abs_greater_or_equal", "abs(x) >= value", lambda x, c, _: magnitude(x) >= c, "absGreaterThanOrEqual"),
+    Mode(13, "abs_less_than_or_equal", "abs(x) <= value", lambda x, c, _: magnitude(x) <= c),
+    Mode(14, "is_finite", "x is neither an infinity nor NaN", lambda x, *_: np.isfinite(x), uses_value=False),
+    Mode(15, "not_finite", "x is an infinity or NaN", lambda x, *_: ~np.isfinite(x), uses_value=False),
+    Mode(None, "equals", "x == value", lambda x, c, _: x == c),
+)
+
+
+def _comparand(value: int | float, dtype: DType) -> Any:
+    """The value as a scalar that NumPy compares exactly with the dtype's working form."""
+    if not is_float(dtype):
+        # Python's integers compare exactly at any size. A fraction is below 2^52, where float64 holds every integer.
+        return int(value) if float(value).is_integer() else FLOAT64.type(value)
+    try:
+        rounded = working(from_numbers([value], dtype))[0]
+    except Refusal:  # it would round to an infinity
+        return FLOAT64.type(value)
+    return FLOAT64.type(value) if rounded == 0 and value != 0 else rounded
+
+
+@dataclass(frozen=True)
+class Comparison:
+    mode: Mode
+    value: int | float = 0
+    eps: float = DEFAULT_EPS
+
+    @property
+    def cost(self) -> int:
+        return 6 if self.mode.uses_eps else 1
+
+    def on(self, dtype: DType) -> Test:
+        """The test for blocks of a `dtype` tensor, in their working form."""
+        holds, c, eps = self.mode.holds, _comparand(self.value, dtype), self.eps
+        return lambda x: holds(x, c, eps)
+
+
+@dataclass(frozen=True)
+class Junction:
+    join: np.ufunc
+    terms: tuple["Condition", ...]
+
+    @property
+    def cost(self) -> int:
+        return sum(term.cost for term in self.terms)
+
+    def on(self, dtype: DType) -> Test:
+        tests = [term.on(dtype) for term in self.terms]
+        return lambda x: reduce(self.join, (test(x) for test in tests))
+
+
+@dataclass(frozen=True)
+class Negation:
+    term: "Condition"
+
+    @property
+    def cost(self) -> int:
+        return self.term.cost + 1
+
+    def on(self, dtype: DType) -> Test:
+        test = self.term.on(dtype)
+        return lambda x: ~test(x)
+
+
+Condition: TypeAlias = Comparison | Junction | Negation

@@ -1,0 +1,135 @@
+"""A fold says how one block is reduced (`part`), how two states combine (`merge`) and what they mean (`finish`)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
+from service.kernels import halves
+from service.kernels.layout import count_true
+from service.kernels.numeric import blend, working
+from service.kernels.states import Merge, State, fieldwise
+
+
+class Place(NamedTuple):
+    """Where a block lies."""
+
+    domain: Shape
+    axes: Shape  # the reduced ones
+    shape: Shape  # the block's own, before it was arranged
+    origin: Shape
+    rows_joined: int
+
+
+@dataclass(slots=True)
+class Block:
+    """Part of a tensor as [outer, reduced, inner]. Folds reduce it along axis 1."""
+
+    stored: Array  # in the tensor's own dtype
+    y: Array  # the second input of a pair op, in its working dtype
+    skip_nan: bool
+    place: Place
+    chosen: Array | None = None  # where the condition holds
+    _x: Array | None = None
+
+    @property
+    def x(self) -> Array:
+        """The values in their working dtype."""
+        if self._x is None:
+            self._x = working(self.stored)
+        return self._x
+
+    @property
+    def is_half(self) -> bool:
+        return self.stored.dtype in halves.INFINITY
+
+    @property
+    def non_zero(self) -> Array:
+        return halves.non_zero(self.stored) if self.is_half else np.asarray(self.stored != 0)
+
+    @property
+    def kept(self) -> Array | None:
+        """Which elements take part, or None if all do."""
+        if self.skip_nan:
+            self.chosen, self.skip_nan = self.among_chosen(self.x == self.x), False
+        return self.chosen
+
+    def among_chosen(self, mask: Array) -> Array:
+        return mask if self.chosen is None else mask & self.chosen
+
+    def filled(self, values: Array, filler: Any) -> Array:
+        """The values, with `filler` in place of the elements that take no part."""
+        return values if self.kept is None else blend(self.kept, values, filler)
+
+    def count(self, mask: Array | None = None) -> Array:
+        """How many elements take part, of all or of those in a mask."""
+        if (kept := self.kept) is not None:
+            return count_true(kept if mask is None else mask & kept)
+        if mask is not None:
+            return count_true(mask)
+        outer, reduced, inner = self.stored.shape
+        return np.full((outer, inner), reduced, INT64)
+
+    def any(self, mask: Array) -> Array:
+        return np.asarray(self.among_chosen(mask).any(1))
+
+    def sum(self, values: Array) -> Array:
+        """Accumulated in 64 bits of the values' own kind."""
+        wide = {"f": FLOAT64, "i": INT64, "u": UINT64}[values.dtype.kind]
+        return np.asarray(np.add.reduce(self.filled(values, 0), 1, wide))
+
+    def float_sum(self, values: Array) -> Array:
+        return np.asarray(np.add.reduce(self.filled(values, 0), 1, FLOAT64))
+
+    def position(self, index: Array) -> Array:
+        """Indices along this block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""
+        domain, axes, shape, origin, joined = self.place
+        if joined > 1:
+            row_within = np.arange(index.shape[1]) // (index.shape[1] // joined)
+            index = np.where(index < 0, -1, index * joined + row_within)
+        start, stride, runs = 0, 1, [[1, 1]]  # runs of consecutive positions, as [length, stride], innermost first
+        for axis in reversed(axes):
+            start += origin[axis] * stride
+            if math.prod(runs[-1]) == stride:
+                runs[-1][0] *= shape[axis]
+            elif shape[axis] > 1:
+                runs.append([shape[axis], stride])
+            stride *= domain[axis]
+        if start == 0 and len(runs) == 1:
+            return index
+        position, rest = start, index
+        for length, step in runs[:-1]:
+            rest, digit = np.divmod(rest, length)
+            position += digit * step
+        return np.where(index < 0, -1, position + rest * runs[-1][1])
+
+
+@dataclass(frozen=True)
+class Fold:
+    part: Callable[[Block], State]
+    merge: Merge
+    finish: Callable[..., Array] = lambda result: result
+    fields: int = 1  # arrays in a state
+    cost: int = 1  # visits for each element. A fold of cost 1 makes no temporary wider than its input.
+    ordered: bool = False  # whether it reports positions
+    # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
+    in_place: Callable[[Block], State | None] | None = None
+
+
+def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Fold:
+    """A fold whose state is its result."""
+    return Fold(lambda block: (part(block),), fieldwise(merge), cost=cost)
+
+
+def totals(*parts: Callable[[Block], Array], finish: Callable[..., Array] = lambda total: total, cost: int = 4) -> Fold:
+    """A fold whose state is a few sums."""
+    merge = fieldwise(*[np.add] * len(parts))
+    return Fold(lambda block: tuple([part(block) for part in parts]), merge, finish, len(parts), cost)
+
+
+def streamlined(fold: Fold) -> Fold:
+    """For a fold that only sums the values as they are, which NumPy does through a small buffer of its own."""
+    return replace(fold, in_place=lambda block: None if block.is_half or block.skip_nan else fold.part(block))

@@ -1,0 +1,127 @@
+"""Put a block into a shape that NumPy reduces quickly, and reduce masks in that shape.
+
+NumPy pays for each call of its inner loop, so a reduction is fast only if that loop is long. Every block becomes
+[outer, reduced, inner] with a long last axis: either `inner` is long, or it is 1 and `reduced` is long.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import INT64, Array, Shape
+from service.kernels.states import Merge, State
+
+LONG = 64
+WIDE_ROW = 1024
+TOO_SMALL_TO_MATTER = 512
+
+
+def is_fortran(x: Array) -> bool:
+    """Whether the first axis runs fastest in memory."""
+    if x.flags.c_contiguous:
+        return False
+    strides = [abs(stride) for size, stride in zip(x.shape, x.strides, strict=True) if size > 1 and stride]
+    return len(strides) > 1 and strides[0] < strides[-1]
+
+
+class Layout(NamedTuple):
+    order: Shape
+    shape: Shape
+    transposes: bool
+    result_shape: Shape
+    result_order: Shape
+    rows_joined: int  # short rows laid side by side as one long row, whose results have still to be merged
+
+    def arrange(self, block: Array) -> Array:
+        block = block.transpose(self.order)
+        return (block.copy() if self.transposes else block).reshape(self.shape)
+
+    def view(self, block: Array) -> Array | None:
+        """As `arrange`, if that takes no copy."""
+        if self.transposes or not block.flags.aligned:
+            return None
+        try:
+            return block.transpose(self.order).reshape(self.shape, copy=False)
+        except ValueError:
+            return None
+
+    def restore(self, state: State, merge: Merge) -> State:
+        """A state of [outer, inner] arrays in the block's own axes, with size 1 along the reduced ones."""
+        for _ in range(self.rows_joined.bit_length() - 1):
+            half = state[0].shape[1] // 2
+            state = merge(tuple([field[:, :half] for field in state]), tuple([field[:, half:] for field in state]))
+        return tuple([field.reshape(self.result_shape).transpose(self.result_order) for field in state])
+
+
+@lru_cache(maxsize=1024)
+def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> Layout:
+    """With `ordered`, the reduced elements stay in C order whatever their order in memory."""
+
+    def size(group: list[int]) -> int:
+        return math.prod(shape[axis] for axis in group)
+
+    stored = list(range(len(shape)))[:: -1 if fortran else 1]
+    reduced = [axis for axis in stored if axis in axes and shape[axis] > 1]
+    split = stored.index(reduced[-1]) if reduced else 0
+    outer, inner = ([axis for axis in side if axis not in reduced] for side in (stored[:split], stored[split:]))
+    if ordered:
+        reduced.sort()
+
+    inner_loop = size(inner) if size(inner) > 1 else size(reduced)
+    transposes = inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
+    joined = math.gcd(size(reduced), 1 << (WIDE_ROW // size(inner)).bit_length()) if transposes else 1
+    if size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
+        joined = 1
+    if joined > 1:
+        transposes = False
+    elif transposes and size(reduced) >= LONG:
+        outer, inner = outer + inner, []
+    elif transposes:
+        outer, inner = [], inner + outer if size(outer) > size(inner) else outer + inner
+
+    order = outer + reduced + inner
+    return Layout(
+        order=tuple(order),
+        shape=(size(outer), size(reduced) // joined, joined * size(inner)),
+        transposes=transposes,
+        result_shape=tuple(1 if axis in reduced else shape[axis] for axis in order),
+        result_order=tuple(order.index(axis) for axis in range(len(shape))),
+        rows_joined=joined,
+    )
+
+
+def count_true(mask: Array) -> Array:
+    outer, reduced, inner = mask.shape
+    if outer == inner == 1:
+        return np.array([[np.count_nonzero(mask)]], INT64)
+    if inner == 1:
+        return np.asarray(np.add.reduce(np.bitwise_count(np.packbits(mask[..., 0], axis=1)), 1, INT64, keepdims=True))
+    ones = mask.view(np.uint8)  # bytes add at full vector width, for up to 255 rows at a time
+    counts: Array = np.add.reduce(ones[:, :255], 1, np.uint8).astype(INT64)
+    for start in range(255, reduced, 255):
+        counts += np.add.reduce(ones[:, start : start + 255], 1, np.uint8)
+    return counts
+
+
+def last_true(mask: Array) -> Array:
+    """The last index along the reduced axis where the mask holds, or -1."""
+    reduced = mask.shape[1]
+    ranks = np.arange(1, reduced + 1, dtype=np.min_scalar_type(reduced))[:, None]
+    last: Array = np.maximum.reduce(mask.view(np.uint8) * ranks, 1).astype(INT64)
+    last -= 1
+    return last
+
+
+def first_true(mask: Array) -> Array:
+    """The first index along the reduced axis where the mask holds, or -1."""
+    _, reduced, inner = mask.shape
+    if inner == 1:
+        first: Array = mask.argmax(1)
+        first -= (first == 0) & ~mask[:, 0]
+        return first
+    ranks = np.arange(reduced, 0, -1, dtype=np.min_scalar_type(reduced))[:, None]
+    best = np.maximum.reduce(mask.view(np.uint8) * ranks, 1)
+    first = np.subtract(reduced, best, dtype=INT64)
+    return first if best.all() else np.where(best, first, -1)

@@ -1,0 +1,40 @@
+"""The Euclidean norm as a fold, safe from overflow and underflow in its squares."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, Array
+from service.kernels.fold import Block, Fold, single
+
+
+def squares(values: Array) -> Array:
+    return np.asarray(np.square(values, dtype=FLOAT64))
+
+
+def scaled_squares(block: Block, values: Array) -> tuple[Array, Array | None]:
+    """The sum of (values / scale)^2, and that scale: a power of two, or None where the plain sum is well in range."""
+    total = block.float_sum(squares(values))
+    if block.x.dtype != FLOAT64 or not np.any((total > 1e140) | (total < 1e-140)):
+        return total, None
+    _, exponent = np.frexp(block.filled(np.abs(values), 0).max(1))
+    scale = np.ldexp(0.5, exponent)
+    return block.float_sum(squares(values / scale[:, None])), scale
+
+
+def _norm(block: Block, values: Array) -> Array:
+    total, scale = scaled_squares(block, values)
+    return np.asarray(np.sqrt(total) if scale is None else np.sqrt(total) * scale)
+
+
+def _hypot(a: Array, b: Array) -> Array:
+    return np.where(np.isnan(a + b), np.nan, np.hypot(a, b))  # C's hypot lets an infinity hide a NaN
+
+
+def euclidean_norm(of: Callable[[Block], Array]) -> Fold:
+    return single(lambda block: _norm(block, of(block)), _hypot, cost=6)
+
+
+def over(numerator: Array, norm: Array) -> Array:
+    """A quotient that is 0 at the kink where the norm is."""
+    return np.where(norm == 0, 0, numerator / norm)
