@@ -61,7 +61,7 @@ def op_section(op: Op) -> str:
         "Arguments": ", ".join(arguments),
         "Returns": op.returns,
         "Edges": op.edges,
-        "Gradient": op.gradient.about,
+        "Gradient": op.gradient,
     }
     lines = "\n".join(f"- **{name}:** {text}" for name, text in facts.items() if text)
     example = f"```json\n{json.dumps(described.example)}\n```\n\ngives `{json.dumps(op.example.gives)}`."

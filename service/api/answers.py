@@ -32,10 +32,8 @@ async def plan(context: RequestContext, steps: int, planning: Callable[[], T]) -
 async def compute(context: RequestContext, job: Job, json_advice: str | None) -> list[Array]:
     """`json_advice` is for a reply in JSON that would be too long, and None for a binary one."""
     engine = context.state.engine
-    if job.steps == 1:
-        schedule = engine.schedule(job)
-    else:
-        schedule = await plan(context, job.steps, partial(engine.schedule, job))
+    schedule = await plan(context, len(job.steps), partial(engine.schedule, job)) if job.steps else engine.schedule(job)
+    engine.check_output(job, schedule)
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)
     with tracing.span("opserve.run", context):

@@ -13,7 +13,7 @@ from service.wire import documents
 from service.wire.compression import PIECE_BYTES, Inflater
 from service.wire.documents import Buffer, Survey
 from service.wire.formats import Format
-from service.wire.streams import ChunkReader, Reader, TensorStream
+from service.wire.streams import ByteReader, ChunkReader, TensorStream
 from service.wire.tensors import Header
 
 T = TypeVar("T")
@@ -29,25 +29,25 @@ def _known_length(context: RequestContext) -> int | None:
     return None if length is None or (b"content-encoding" in context.headers and _encoding(context)) else int(length)
 
 
-class _SocketReader(Reader):
+class _SocketReader(ByteReader):
     """An uncompressed body, read straight into place."""
 
     def __init__(self, context: RequestContext) -> None:
-        self._exchange = context
+        self._context = context
         self._seconds = context.allowed_seconds()
         self.position = 0
 
     async def fill(self, target: memoryview) -> bool:
-        incoming = self._exchange.incoming
-        filled = await incoming.fill(target, self._exchange.settings)
+        incoming = self._context.incoming
+        filled = await incoming.fill(target, self._context.settings)
         self.position += filled
         if incoming.ended:
-            self._exchange.run.clock.allow(self._seconds)
+            self._context.run.clock.allow(self._seconds)
         return filled == len(target)
 
     async def at_end(self) -> bool:
-        at_end = not await self._exchange.incoming.has_more(self._exchange.settings)
-        self._exchange.run.clock.allow(self._seconds)
+        at_end = not await self._context.incoming.has_more(self._context.settings)
+        self._context.run.clock.allow(self._seconds)
         return at_end
 
 

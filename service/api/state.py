@@ -2,8 +2,8 @@
 
 from service.core.errors import Refusal
 from service.engine.engine import Engine
+from service.engine.loops.sources import Tensor
 from service.engine.runtime.run import Run
-from service.engine.sources import Tensor
 from service.settings import Settings
 from service.storage.arrays import Slice
 from service.storage.stores.folder import DataFolder

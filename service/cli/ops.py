@@ -35,7 +35,7 @@ def _describe(op: Op) -> str:
         "inputs": f"{either(op.input_counts)} {'of ' * bool(op.input_dtypes)}{', '.join(described.inputs.dtypes)}",
         "returns": op.returns,
         "edges": op.edges,
-        "gradient": op.gradient.about,
+        "gradient": op.gradient,
         **{
             flag_for(name): f"{field.description}{' Required.' * field.is_required()}"
             for name, field in op.arguments.model_fields.items()

@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from service.cli.flags import CommandError
 from service.core.dtypes import Array, name_of
+from service.core.regions import ranges_of
 from service.core.sizes import MIB
-from service.engine.compile.tiling import consecutive_tiles
-from service.engine.sources import Source
+from service.engine.loops.sources import Source
+from service.engine.loops.tiling import consecutive_tiles
 from service.ops.op import Op
 from service.wire.formats import Format
 from service.wire.replies import raw_bytes
@@ -34,7 +35,7 @@ def _bytes(source: Source, progress: "tqdm[Any]") -> Iterator[bytes]:
     layer = layout.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if layout.chunk else 0
     size = min(max(PIECE_BYTES, layer), SLAB_BYTES) // dtype.itemsize
     for region in consecutive_tiles(shape, size, layout.fortran):
-        data = raw_bytes(source.read(region).ravel("F" if layout.fortran else "C"))
+        data = raw_bytes(source.read(ranges_of(region)).ravel("F" if layout.fortran else "C"))
         for start in range(0, len(data), PIECE_BYTES):
             piece = bytes(data[start : start + PIECE_BYTES])
             yield piece

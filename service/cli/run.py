@@ -17,7 +17,7 @@ from service.core.names import Names
 from service.core.specs import MAX_EXTENT
 from service.engine.engine import Engine
 from service.engine.jobs import Job, op_job
-from service.engine.sources import spec_of
+from service.engine.loops.sources import spec_of
 from service.kernels.numeric import working
 from service.machine import reuse_freed_memory
 from service.ops.registry import OPS, find_op

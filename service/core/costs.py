@@ -7,6 +7,7 @@ import math
 
 BLOCKING = math.inf  # for work that must never run on the event loop
 PER_ACCUMULATOR = 40_000  # Python's own time for one, however small the tensor
+PER_STEP = 20_000  # the same, for a step or a read of a block program
 PER_FINISHED_ELEMENT = 100  # of a result, at worst
 PER_PLANNED_STEP = 200_000
 PER_DECODED_VALUE = 1000

@@ -26,6 +26,8 @@ FLOAT64: DType = np.dtype(np.float64)
 
 
 class Spellings(NamedTuple):
+    """What each system calls a dtype."""
+
     name: str
     nd4j_code: int
     nd4j_name: str
@@ -94,6 +96,10 @@ DataType = Annotated[Any, PlainValidator(lambda value: native(read_dtype(value))
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 def finite_range(dtype: DType) -> tuple[Any, Any]:

@@ -58,6 +58,8 @@ class Fields:
 
 
 class Model(BaseModel):
+    """A map in a request. Its keys may be spelt in any way that `Fields` reads, and a fault in it is a `Refusal`."""
+
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, extra="forbid")
 
     other_names: ClassVar[Mapping[str, str]] = {}

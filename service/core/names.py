@@ -14,6 +14,8 @@ def simplify(name: str) -> str:
 
 
 class Names(Generic[T]):
+    """A table from names to what they mean, which also finds the nearest to a wrong one."""
+
     def __init__(self, meanings: Mapping[str, T] | Iterable[tuple[str, T]]) -> None:
         self.exact = dict(meanings)
         self._simplified: dict[str, T] = {}

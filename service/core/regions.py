@@ -2,9 +2,13 @@
 
 from typing import TypeAlias
 
+import numpy as np
+
 from service.core.dtypes import Array, Shape
 
 Region: TypeAlias = tuple[slice, ...]
+# As a region, but it may take every nth position. Each range ascends, and none is empty.
+Ranges: TypeAlias = tuple[range, ...]
 
 
 def shape_of(region: Region) -> Shape:
@@ -27,3 +31,55 @@ def moved(part: Region, whole: Region) -> Region:
 def cut(array: Array, region: Region) -> Array:
     """A view, even of a scalar, which plain indexing would turn into a number."""
     return array[region] if region else array
+
+
+def ranges_of(region: Region) -> Ranges:
+    return tuple([range(part.start, part.stop) for part in region])
+
+
+def region_of(ranges: Ranges) -> Region:
+    return tuple([slice(each.start, each[-1] + 1, each.step) for each in ranges])
+
+
+def lengths(ranges: Ranges) -> Shape:
+    return tuple(map(len, ranges))
+
+
+def along(axis: int, part: slice) -> Region:
+    """An index that cuts only this axis."""
+    return (*[slice(None)] * axis, part)
+
+
+def with_range(ranges: Ranges, axis: int, positions: range) -> Ranges:
+    return (*ranges[:axis], positions, *ranges[axis + 1 :])
+
+
+def place_in(ranges: Ranges, outer: Ranges) -> Region:
+    """Where these positions lie in an array that holds the outer ones."""
+    return tuple(
+        [
+            slice(around.index(each[0]), around.index(each[-1]) + 1, max(each.step // around.step, 1))
+            for each, around in zip(ranges, outer, strict=True)
+        ]
+    )
+
+
+def is_inside(ranges: Ranges, outer: Ranges) -> bool:
+    pairs = zip(ranges, outer, strict=True)
+    return all(all(position in around for position in (*each[:2], each[-1])) for each, around in pairs)
+
+
+def innermost_first(rank: int, fortran: bool = False) -> Shape:
+    """The axes of a tensor in C order or in Fortran's."""
+    return tuple(range(rank)[:: 1 if fortran else -1])
+
+
+def stretched(array: Array, shape: Shape) -> Array:
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def compact(array: Array) -> Array:
+    """The reverse of `stretched`: size 1 along each axis that only repeats itself."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple([slice(None if stride else 1) for stride in array.strides])]

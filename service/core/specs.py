@@ -1,6 +1,7 @@
 """A tensor's dtype and shape, which is all that planning knows of it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from service.core.dtypes import DType, Shape, name_of
@@ -12,6 +13,8 @@ MAX_EXTENT = 2**57
 
 
 class Spec(NamedTuple):
+    """A dtype and a shape."""
+
     dtype: DType
     shape: Shape
 
@@ -44,3 +47,18 @@ def padded(shape: Shape, rank: int) -> Shape:
 
 def collapsed(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    columns = [set(sizes) - {1} for sizes in zip(*(padded(shape, rank) for shape in shapes), strict=True)]
+    if any(len(sizes) > 1 for sizes in columns):
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        detail = f"Shapes {listed} do not broadcast: from the last axis on, sizes must be equal or 1."
+        raise Refusal("shape_mismatch", detail, "inputs")
+    return check_shape(tuple(min(sizes, default=1) for sizes in columns))
+
+
+def strides_of(shape: Shape) -> Shape:
+    """In elements, and in C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -20,6 +20,8 @@ Test: TypeAlias = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Mode:
+    """One of ND4J's tests of an element. `holds` takes the elements, the value and eps."""
+
     number: int | None = field(repr=False)
     name: str
     meaning: str = field(repr=False)
@@ -82,6 +84,8 @@ def _comparand(value: int | float, dtype: DType) -> Any:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A mode with its value and tolerance."""
+
     mode: Mode
     value: int | float = 0
     eps: float = DEFAULT_EPS
@@ -98,6 +102,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Junction:
+    """The `and` or the `or` of several conditions."""
+
     join: np.ufunc
     terms: tuple["Condition", ...]
 
@@ -112,6 +118,8 @@ class Junction:
 
 @dataclass(frozen=True)
 class Negation:
+    """The `not` of a condition."""
+
     term: "Condition"
 
     @property

@@ -27,6 +27,8 @@ def is_fortran(x: Array) -> bool:
 
 
 class Layout(NamedTuple):
+    """How blocks of one shape become [outer, reduced, inner], and how their states get their axes back."""
+
     order: Shape
     shape: Shape
     transposes: bool

@@ -1,11 +1,12 @@
-"""The Euclidean norm as a fold, safe from overflow and underflow in its squares."""
+"""The Euclidean norm as an accumulator, safe from overflow and underflow in its squares."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from service.core.dtypes import FLOAT64, Array
-from service.kernels.fold import Block, Fold, single
+from service.kernels.accumulator import Accumulator, single
+from service.kernels.blocks import Block
 
 
 def squares(values: Array) -> Array:
@@ -31,7 +32,7 @@ def _hypot(a: Array, b: Array) -> Array:
     return np.where(np.isnan(a + b), np.nan, np.hypot(a, b))  # C's hypot lets an infinity hide a NaN
 
 
-def euclidean_norm(of: Callable[[Block], Array]) -> Fold:
+def euclidean_norm(of: Callable[[Block], Array]) -> Accumulator:
     return single(lambda block: _norm(block, of(block)), _hypot, cost=6)
 
 

@@ -87,7 +87,7 @@ def convert(x: Array, dtype: DType) -> Array:
         return np.asarray(x != 0)
     if dtype == BFLOAT16 and x.dtype != FLOAT32:
         return _round_to_odd_float32(x).astype(dtype)
-    if is_float(dtype):
+    if is_float(dtype) or np.can_cast(x.dtype, dtype):
         return x.astype(dtype)
     low, high = finite_range(dtype)
     if x.dtype.kind != "f":
@@ -97,6 +97,14 @@ def convert(x: Array, dtype: DType) -> Array:
     beyond = x >= high + 1  # `high` itself may not be a float64, but one more is a power of two
     inside = np.where(beyond | np.isnan(x), 0, np.maximum(x, low)).astype(dtype)
     return np.where(beyond, dtype.type(high), inside)
+
+
+def as_result(x: Array, dtype: DType) -> Array:
+    """What was computed in a wider dtype, in its own: a float is rounded, and an integer wraps as a sum does."""
+    x = np.asarray(x)
+    if x.dtype == dtype:
+        return x
+    return x.astype(dtype) if dtype.kind in "iu" else convert(x, dtype)
 
 
 def _round_to_odd_float32(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""States."""
+"""What a reduction has found so far in some part of a tensor."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -18,7 +18,7 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
-from service.engine.sources import BigEndian, swap_bytes
+from service.engine.loops.sources import BigEndian, swap_bytes
 from service.kernels.numeric import canonical
 from service.storage.arrays import DiskArray
 from service.storage.formats.safetensors import Safetensors, write_header

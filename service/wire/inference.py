@@ -10,10 +10,10 @@ from service.core.dtypes import FLOAT32, SPELLINGS, Array, read_dtype
 from service.core.errors import Refusal, show
 from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.core.specs import Spec
-from service.engine.sources import BigEndian
+from service.engine.loops.sources import BigEndian
+from service.graph.leaves import given
 from service.ops.arguments import Arguments
 from service.ops.op import Op
-from service.ops.plan import Input
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.replies import json_list, raw_bytes
@@ -136,8 +136,8 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
 
 def model_metadata(op: Op) -> dict[str, Any]:
     """The protocol has no way to say "any dtype and rank", so this describes a call with the example's dtypes."""
-    inputs = [Input(spec=Spec(FLOAT32, x.shape), index=index) for index, x in enumerate(op.example.inputs)]
-    output = op.plan(op.arguments.read(op.example.arguments), inputs)
+    inputs = [given(position, Spec(FLOAT32, x.shape)) for position, x in enumerate(op.example.inputs)]
+    output = op.apply(op.arguments.read(op.example.arguments), inputs)
 
     def describe(name: str, spec: Spec) -> dict[str, Any]:
         return {"name": name, "datatype": SPELLINGS[spec.dtype].triton_name, "shape": [-1] * len(spec.shape)}
@@ -146,6 +146,6 @@ def model_metadata(op: Op) -> dict[str, Any]:
         "name": op.name,
         "versions": [VERSION],
         "platform": "opserve",
-        "inputs": [describe(f"input{x.index}", x.spec) for x in inputs],
+        "inputs": [describe(f"input{position}", x.spec) for position, x in enumerate(inputs)],
         "outputs": [describe(OUTPUT, output.spec)],
     }

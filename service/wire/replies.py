@@ -11,7 +11,7 @@ import numpy as np
 from service.core.dtypes import BFLOAT16, Array, is_float, name_of
 from service.core.errors import Refusal
 from service.core.limits import check_values
-from service.ops.plan import Node
+from service.graph.expr import Expr
 from service.wire import npy
 from service.wire.documents import Buffer
 from service.wire.formats import Format
@@ -76,7 +76,7 @@ class Encoding(NamedTuple):
     names: Sequence[str] | None = None
     bare: bool = False
 
-    def check(self, outputs: Sequence[Node]) -> None:
+    def check(self, outputs: Sequence[Expr]) -> None:
         if self.format is Format.NPY and (len(outputs) != 1 or outputs[0].dtype == BFLOAT16):
             fault = (
                 "has no code for bfloat16" if len(outputs) == 1 else f"holds one tensor, but there are {len(outputs)}"

@@ -10,7 +10,7 @@ from service.core.errors import Refusal, either, shorten, show
 from service.core.fields import Fields, is_unset
 from service.core.text import read_list, read_scalar
 from service.engine.jobs import Step
-from service.engine.sources import BigEndian, swap_bytes
+from service.engine.loops.sources import BigEndian, swap_bytes
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
 from service.ops.op import Op

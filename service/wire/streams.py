@@ -7,15 +7,17 @@ import numpy as np
 
 from service.core.dtypes import Array, Shape
 from service.core.errors import Refusal
+from service.core.regions import innermost_first
 from service.core.specs import Spec
-from service.engine.sources import BigEndian, ReadLayout, Stream
+from service.engine.loops.layouts import ReadLayout
+from service.engine.loops.sources import BigEndian, Stream
 from service.wire import npy
 from service.wire.tensors import Header
 
 _NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute."
 
 
-class Reader(ABC):
+class ByteReader(ABC):
     position: int
 
     @abstractmethod
@@ -32,7 +34,7 @@ class Reader(ABC):
         return bytes(target[: self.position - start])
 
 
-class ChunkReader(Reader):
+class ChunkReader(ByteReader):
     """Chunks of any size, as reads of an exact size."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
@@ -60,17 +62,17 @@ class ChunkReader(Reader):
 
 
 class TensorStream(Stream):
-    def __init__(self, reader: Reader, header: Header, body_bytes: int | None) -> None:
+    def __init__(self, reader: ByteReader, header: Header, body_bytes: int | None) -> None:
         self.header = header
         self.spec = header.spec
-        self.layout = ReadLayout(header.fortran, loaded=False, sequential=True)
+        self.layout = ReadLayout(innermost_first(len(self.spec.shape), header.fortran), loaded=False, sequential=True)
         self._reader = reader
         self._start = reader.position
         self._buffer = np.empty(0, np.uint8)
         self._declared_bytes = None if body_bytes is None else body_bytes - self._start
 
     @classmethod
-    async def open(cls, reader: Reader, raw: Header | None, body_bytes: int | None) -> "TensorStream":
+    async def open(cls, reader: ByteReader, raw: Header | None, body_bytes: int | None) -> "TensorStream":
         """Raw bytes if they are described, else a .npy file."""
         if raw is None:
             prefix = await reader.read(npy.PREFIX_BYTES)

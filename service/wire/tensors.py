@@ -13,7 +13,7 @@ from service.core.errors import Refusal, either, show
 from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset
 from service.core.names import simplify
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.sources import BigEndian
+from service.engine.loops.sources import BigEndian
 from service.kernels.numeric import from_numbers
 from service.wire.documents import Buffer
 from service.wire.formats import Format

@@ -8,7 +8,7 @@ from service.core import costs
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.engine.jobs import op_job
-from service.ops import reduction
+from service.kernels import folds
 from service.ops.registry import find_op
 from service.settings import Settings
 
@@ -35,9 +35,9 @@ def with_engine(scenario, **settings):
     ids=["small", "all to the pool", "large", "small but broadcast"],
 )
 def test_only_light_work_runs_on_the_event_loop(monkeypatch, op, shapes, settings, inline):
-    threads, choose_layout = set(), reduction.choose_layout
+    threads, choose_layout = set(), folds.choose_layout
     monkeypatch.setattr(
-        reduction, "choose_layout", lambda *given: threads.add(threading.current_thread()) or choose_layout(*given)
+        folds, "choose_layout", lambda *given: threads.add(threading.current_thread()) or choose_layout(*given)
     )
 
     async def scenario(engine):

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import numpy as np
 from pydantic.alias_generators import to_camel
 
-from service.engine.compile.tiling import Tuning
 from service.engine.engine import Engine
 from service.engine.jobs import gradient_job, op_job
-from service.engine.sources import BigEndian
+from service.engine.loops.sources import BigEndian
+from service.engine.loops.tuning import Tuning
 from service.ops.registry import find_op
 from service.settings import Settings
 from tests.ops.reference import Tensor

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
-from service.ops.plan import Selection
 from service.ops.registry import OPS, find_op
 from tests.ops.cases import LARGE_SHAPES, REDUCTIONS, STORAGE_LISTS, Case, cases, dtypes_of, edge_values, examples
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
@@ -40,7 +39,7 @@ def check(op, case, storages, tuning):
     assert threaded.tobytes() == cut.tobytes()
 
     (planned,) = job.outputs
-    bounded = isinstance(planned, Selection)
+    bounded = planned.op.is_selection
     assert whole.shape[bounded:] == planned.shape[bounded:]
     assert whole.shape <= planned.shape
 

@@ -6,8 +6,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from service.engine.compile.tiling import Tuning
 from service.engine.jobs import gradient_job, op_job
+from service.engine.loops.tuning import Tuning
 from service.ops.registry import OPS
 from tests.ops.cases import REDUCTIONS, dtypes_of
 from tests.ops.running import engine_for, given_to, store

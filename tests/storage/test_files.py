@@ -132,10 +132,12 @@ def test_a_file_far_larger_than_memory(watched, kind):
         x = np.lib.format.open_memmap(path, "w+", np.float32, shape)
     else:
         x = zarr.create_array(path, shape=shape, chunks=(1024, 1024), dtype="f4")
-    x[9000, 12_345] = -1
+    x[9000, 12_345], x[7000, 7000] = -1, 3
     del x
     assert execute(watched.client, "imin", {"file": path.name}) == 9000 * 2**14 + 12_345
-    refusal(post(watched.client, {"op": "trace", "inputs": [{"file": path.name}]}), 413, "exceeds_memory")
+    assert execute(watched.client, "trace", {"file": path.name}) == 3
+    copy = {"op": "cast", "inputs": [{"file": path.name, "slice": "::2"}], "datatype": "bool"}
+    refusal(post(watched.client, copy), 413, "exceeds_memory")
 
 
 def with_header(header, data=bytes(8)):

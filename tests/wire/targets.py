@@ -21,11 +21,10 @@ import pytest
 from service.api.problems import problem
 from service.api.spec.catalogue import example_request
 from service.core.errors import Refusal
+from service.core.limits import check_body
 from service.core.specs import Spec
 from service.engine.engine import Engine
 from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
-from service.ops.arguments import AxisArguments
-from service.ops.plan import Selection
 from service.ops.registry import OPS, find_op
 from service.settings import Settings
 from service.storage.arrays import Slice
@@ -47,7 +46,8 @@ ENGINE = Engine(Settings.model_construct(max_output=2**16, inline_below=MAX_VISI
 
 
 async def _results(job):
-    if (schedule := ENGINE.schedule(job)).visits >= MAX_VISITS:
+    ENGINE.check_output(job, schedule := ENGINE.schedule(job))
+    if schedule.visits >= MAX_VISITS:
         raise Refusal("deadline_exceeded", "Too long for a fuzzer.")
     run = ENGINE.open_run()
     try:
@@ -55,7 +55,7 @@ async def _results(job):
     finally:
         await run.close()
     for node, array in zip(job.outputs, arrays, strict=True):
-        assert isinstance(node, Selection) or node.spec == (array.dtype, array.shape)
+        assert node.op.is_selection or node.spec == (array.dtype, array.shape)
     return arrays
 
 
@@ -98,10 +98,20 @@ async def _in_chunks(data):
         yield data[start : start + 50]
 
 
+async def _streamed_if_possible(job):
+    (stream,) = job.tensors
+    if ENGINE.schedule(job).reduces_in_one_pass:
+        return job
+    check_body(stream.spec.nbytes, 2**20)
+    job = job._replace(tensors=[await stream.read(stream.spec.shape)])
+    await stream.finish()
+    return job
+
+
 async def _npy(data):
     stream = await TensorStream.open(ChunkReader(_in_chunks(data)), None, None)
     op = find_op("countNonZero")
-    (count,) = await _answer(op_job(op, requests.read_arguments(op, {}), [stream]))
+    (count,) = await _answer(await _streamed_if_possible(op_job(op, requests.read_arguments(op, {}), [stream])))
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # NumPy is stricter on version 3's spacing
         assert count == np.count_nonzero(np.load(io.BytesIO(data)))
 
@@ -114,8 +124,7 @@ async def _query(data):
     arguments = requests.read_arguments(op, query)
     stream = await TensorStream.open(ChunkReader(_in_chunks(CUBE.tobytes())), header, CUBE.nbytes)
     stream.check_declared_length()
-    tensor = stream if isinstance(arguments, AxisArguments) else await stream.read(stream.spec.shape)
-    await _answer(op_job(op, arguments, [tensor]))
+    await _answer(await _streamed_if_possible(op_job(op, arguments, [stream])))
 
 
 async def _condition(data):

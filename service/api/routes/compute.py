@@ -15,8 +15,7 @@ from service.api.spec import openapi
 from service.core.errors import Refusal, shorten
 from service.core.limits import check_body
 from service.engine.jobs import gradient_job, graph_job, op_job
-from service.engine.sources import Tensor
-from service.ops.arguments import AxisArguments
+from service.engine.loops.sources import Tensor
 from service.ops.registry import find_op
 from service.wire.formats import Format, request_format
 from service.wire.replies import Encoding
@@ -111,7 +110,7 @@ async def stream(op: str, context: CurrentContext) -> Reply:
 
     arriving = await bodies.tensor_stream(context, raw)
     job = op_job(found, arguments, [arriving])
-    if not isinstance(arguments, AxisArguments):
+    if not context.state.engine.schedule(job).reduces_in_one_pass:
         check_body(arriving.spec.nbytes, context.settings.max_body)
         await context.run.memory.reserve(arriving.spec.nbytes, is_body=True)
         job = job._replace(tensors=[await arriving.read(arriving.spec.shape)])

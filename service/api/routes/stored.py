@@ -18,7 +18,7 @@ from service.core.dtypes import Array, name_of
 from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.engine.jobs import copy_job
-from service.engine.sources import BigEndian, layout_of, spec_of
+from service.engine.loops.sources import BigEndian, layout_of, spec_of
 from service.storage.stores.folder import DataFolder
 from service.storage.uploads import Store, check_name
 from service.wire.formats import Format, document_format

@@ -65,7 +65,7 @@ def entry(op: Op) -> OpEntry:
         inputs=OpInputs(counts=list(op.input_counts), dtypes=list(map(name_of, op.input_dtypes))),
         returns=op.returns,
         edges=op.edges,
-        gradient=op.gradient.about,
+        gradient=op.gradient,
         arguments={key: value for key, value in schema.items() if key not in ("title", "description")},
         example=example_request(op),
     )

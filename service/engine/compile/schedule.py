@@ -1,88 +1,106 @@
-"""Order a plan's nodes into stages, and work out the most memory that they hold at once."""
+"""A schedule is a computation's stages in order, with all that admission needs to know of them."""
 
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
-import numpy as np
+from service.core.views import View
+from service.engine.compile.fusion import Fusion
+from service.engine.compile.holding import Holding
+from service.engine.compile.ordering import in_rounds
+from service.engine.compile.stages import Resources, Stage, stages_for
+from service.engine.loops.layouts import ReadLayout
+from service.engine.loops.passes import Pass
+from service.engine.loops.readers import Access
+from service.graph.expr import Expr
+from service.kernels.folds import Reducing
 
-from service.engine.compile.stage_sizes import Operand, Resources, Stage, size_stage
-from service.engine.sources import ReadLayout
-from service.ops.plan import Input, Node, Selection, Sweep, Whole, elementwise
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     stages: tuple[Stage, ...]
-    spent: tuple[tuple[Node, ...], ...]  # for each stage, the results that it is the last to read
-    outputs: tuple[Node, ...]
-    one_span: Sweep | None  # if that is all there is to do
+    spent: tuple[tuple[int, ...], ...]  # for each stage, the slots that it is the last to read
+    outputs: tuple[int, ...]  # slots
     on_disk: bool
     streamed: bool
     visits: int
     peak_bytes: int
+    largest: Expr | None  # of the values that are held at the peak
     output_bytes: int  # this and the next leave out selections, which are sized as they run
     output_values: int
 
+    @cached_property
+    def reduces_in_one_pass(self) -> bool:
+        """Whether the only input is wanted once, in the order in which it is stored, and is not kept."""
+        first, *later = self.stages
+        if not isinstance(work := first.work, Pass) or work.riders or any(0 in stage.needs for stage in later):
+            return False
+        is_plain = [(access.slot, access.route, access.is_direct) for access in work.host.program.accesses] == [
+            (0, (), True)
+        ]
+        return is_plain and all(isinstance(fold, Reducing) for fold in work.host.folds)
 
-def make_schedule(outputs: tuple[Node, ...], layouts: tuple[ReadLayout, ...], resources: Resources) -> Schedule:
-    copies: dict[Node, Node] = {}
+    def passes(self, slot: int, layout: ReadLayout) -> int:
+        """The most times that any one value of an input is fetched."""
+        changes = Counter[float]()
+        for access, times in (read for stage in self.stages for read in stage.reads if read.access.slot == slot):
+            start, stop = _extent(access, layout)
+            changes[start] += times
+            changes[stop] -= times
+        return max(accumulate(change for _, change in sorted(changes.items())), default=0)
 
-    def layout(node: Node) -> ReadLayout:
-        return layouts[node.index] if isinstance(node, Input) else ReadLayout()
 
-    def copied(node: Node) -> Node:
-        return copies.setdefault(node, elementwise(np.asarray, node.dtype, node, cost=2))
+def _extent(access: Access, layout: ReadLayout) -> tuple[float, float]:
+    """The chunks that a read may touch, along the axis that is outermost in storage."""
+    if not (access.route and isinstance(view := access.route[-1], View) and view.base):
+        return 0, math.inf
+    axis = layout.order[-1]
+    positions, side, phase = view.image(tuple(map(range, view.shape)))[axis], layout.unit[axis], layout.offsets[axis]
+    return (positions[0] + phase) // side, (positions[-1] + phase) // side + 1
 
-    def operands(node: Node) -> tuple[Node, ...]:
-        return tuple(copied(x) if isinstance(node, Whole) and not layout(x).loaded else x for x in node.inputs)
 
-    outputs = tuple(copied(node) if isinstance(node, Input) else node for node in outputs)
-    groups: dict[object, list[Node]] = {}
-    stack, seen = [(node, False) for node in reversed(outputs)], set()
-    while stack:  # depth first, so that a result is used, and freed, soon after it is made
-        node, ready = stack.pop()
-        if ready:
-            shared_pass = (node.inputs, node.domain) if isinstance(node, Sweep) and node.axes else None
-            groups.setdefault(shared_pass or node, []).append(node)
-        elif node not in seen and not isinstance(node, Input):
-            seen.add(node)
-            stack += [(node, True), *((x, False) for x in reversed(operands(node)))]
-
-    stages = [
-        size_stage(tuple(nodes), [Operand(x, layout(x)) for x in operands(nodes[0])], resources)
-        for nodes in groups.values()
-    ]
-    return _account(tuple(stages), outputs, layouts)
+def make_schedule(outputs: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources) -> Schedule:
+    fusion = Fusion(Holding(outputs, layouts, resources.spare), layouts, resources.tuning)
+    tasks = list(fusion.tasks.values())
+    stages = tuple(stage for group in in_rounds(tasks) for stage in stages_for(group, fusion.stored, resources))
+    slots = tuple(fusion.tasks[node].slot for node in outputs)
+    last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
+    spent = tuple(
+        tuple(slot for slot in stage.needs.difference(slots) if last_reader.get(slot) is stage) for stage in stages
+    )
+    peak_bytes, largest = _peak(
+        stages, spent, {task.slot: task.node for task in tasks if not task.node.op.is_selection}
+    )
+    sized = [node.spec for node in outputs if not node.op.is_selection]
+    return Schedule(
+        stages,
+        spent,
+        slots,
+        on_disk=any(layout.on_disk for layout in layouts),
+        streamed=any(layout.sequential for layout in layouts),
+        visits=sum(stage.visits for stage in stages),
+        peak_bytes=peak_bytes,
+        largest=largest,
+        output_bytes=sum(spec.nbytes for spec in sized),
+        output_values=sum(spec.size for spec in sized),
+    )
 
 
 cached_schedule = lru_cache(maxsize=512)(make_schedule)
 
 
-def _held_bytes(node: Node) -> int:
-    return 0 if isinstance(node, Input | Selection) else node.spec.nbytes
-
-
-def _account(stages: tuple[Stage, ...], outputs: tuple[Node, ...], layouts: tuple[ReadLayout, ...]) -> Schedule:
-    last_reader = {node: stage for stage in stages for node in stage.inputs}
-    spent = tuple(
-        tuple({node for node in stage.inputs if last_reader[node] is stage and node not in outputs}) for stage in stages
-    )
-    live = peak = 0
+def _peak(
+    stages: Sequence[Stage], spent: Sequence[Sequence[int]], nodes: Mapping[int, Expr]
+) -> tuple[int, Expr | None]:
+    live: dict[int, int] = {}
+    peak, largest = 0, None
     for stage, freed in zip(stages, spent, strict=True):
-        live += sum(map(_held_bytes, stage.nodes))
-        peak = max(peak, live + stage.scratch)
-        live -= sum(map(_held_bytes, freed))
-    sized = [node.spec for node in outputs if not isinstance(node, Selection)]
-    only = outputs[0] if len(outputs) == len(stages) == 1 else None
-    return Schedule(
-        stages,
-        spent,
-        outputs,
-        one_span=only if isinstance(only, Sweep) and stages[0].is_one_span else None,
-        on_disk=any(layout.on_disk for layout in layouts),
-        streamed=any(layout.sequential for layout in layouts),
-        visits=sum(stage.visits for stage in stages),
-        peak_bytes=peak,
-        output_bytes=sum(spec.nbytes for spec in sized),
-        output_values=sum(spec.size for spec in sized),
-    )
+        live |= {result.slot: result.spec.nbytes for result in stage.results if result.slot in nodes}
+        if (held := sum(live.values()) + stage.scratch) > peak:
+            peak, largest = held, nodes[max(live, key=live.__getitem__)] if live else None
+        for slot in freed:
+            del live[slot]
+    return peak, largest

@@ -11,7 +11,6 @@ import pickle
 from collections import deque
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -23,13 +22,13 @@ import numpy as np
 from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
-from service.core.regions import Region, all_of
+from service.core.regions import Region
 from service.core.sizes import MIB
-from service.engine.compile.stage_sizes import Stage
-from service.engine.execute.stages import Pass, Totals
+from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
+from service.engine.loops.passes import Folded, Pass
+from service.engine.loops.readers import Bound
+from service.engine.loops.sources import Source, read_all, spec_of
 from service.engine.runtime.run import Run
-from service.engine.sources import Source, read_region, spec_of
-from service.kernels.states import State
 
 T = TypeVar("T")
 
@@ -37,36 +36,34 @@ CONNECT_SECONDS = 2
 ANSWER_SECONDS = 5  # a scheduler that is silent for this long is lost, and so is a job that has no workers
 MOST_SPANS_IN_A_TASK = 8  # a running task cannot be stopped, so it is kept short
 STATE_IN_A_TASK = 4 * MIB
-OPERAND_IN_A_TASK = MIB  # what the workers cannot read for themselves goes with every task
 
 _LOST = (OSError, concurrent.futures.CancelledError, distributed.client.ClosedClientError)
 
 log = logging.getLogger("opserve")
 
 
-def fold_spans(packed: bytes, spans: Sequence[Region]) -> list[list[State]]:
-    work: Pass = pickle.loads(packed)
+def fold_spans(packed: bytes, spans: Sequence[Region]) -> list[Folded]:
+    work, tensors = pickle.loads(packed)
     with np.errstate(all="ignore"):
-        return [work.fold(span) for span in spans]
+        return [work.run(span, Bound(tensors, lambda: None)) for span in spans]
 
 
 def _is_shared(operand: Array | Source) -> bool:
     return isinstance(operand, Source) and operand.shared
 
 
-def _sent_bytes(work: Pass) -> int:
-    return sum(spec_of(operand).nbytes for operand in work.operands if not _is_shared(operand))
+def _operands(sweep: Sweep) -> dict[int, Array | Source]:
+    return {slot: sweep.bound.tensors[slot] for slot in sweep.stage.needs}
 
 
-def _pack(work: Pass) -> bytes:
-    """Pickled once for all its tasks, without the rest of the plan."""
+def _sent_bytes(sweep: Sweep) -> int:
+    return sum(spec_of(operand).nbytes for operand in _operands(sweep).values() if not _is_shared(operand))
 
-    def load(operand: Array | Source) -> Array:
-        return np.array(read_region(operand, all_of(spec_of(operand).shape)))
 
-    sweeps = [replace(sweep, inputs=()) for sweep in work.sweeps]
-    operands = [operand if _is_shared(operand) else load(operand) for operand in work.operands]
-    return bytes(distributed.protocol.pickle.dumps(Pass(sweeps, operands, work.tuning)))
+def _pack(sweep: Sweep) -> bytes:
+    """Pickled once for all its tasks."""
+    tensors = {slot: x if _is_shared(x) else np.array(read_all(x)) for slot, x in _operands(sweep).items()}
+    return bytes(distributed.protocol.pickle.dumps((sweep.work, tensors)))
 
 
 def _away(reason: str) -> Refusal:
@@ -74,6 +71,8 @@ def _away(reason: str) -> Refusal:
 
 
 class Cluster:
+    """The executor for a Dask cluster, and the connection to its scheduler."""
+
     def __init__(self, address: str, from_bytes: int) -> None:
         self._address = address
         self._from_bytes = from_bytes
@@ -83,20 +82,22 @@ class Cluster:
         dask_log.handlers, dask_log.propagate = [], True
         dask_log.setLevel(logging.WARNING)
 
-    def takes(self, work: Pass) -> bool:
+    def takes(self, sweep: Sweep) -> bool:
         """Whether this reduces a large file, and anything that the workers cannot read is small."""
         return (
-            all(sweep.axes for sweep in work.sweeps)
-            and any(_is_shared(x) and spec_of(x).nbytes >= self._from_bytes for x in work.operands)
-            and _sent_bytes(work) <= OPERAND_IN_A_TASK
+            isinstance(sweep.work, Pass)
+            and all(fold.axes for loop in sweep.work.loops for fold in loop.folds)
+            and any(_is_shared(x) and spec_of(x).nbytes >= self._from_bytes for x in _operands(sweep).values())
+            and _sent_bytes(sweep) <= SENT_TO_WORKERS
         )
 
-    async def fold(self, work: Pass, stage: Stage, totals: Totals, run: Run) -> None:
+    async def execute(self, sweep: Sweep, run: Run) -> list[Array]:
         client = await run.clock.wait(self._client())
         try:
-            await _fold(client, work, stage, totals, run)
+            await _fold(client, sweep, run)
         except _LOST:
             raise _away("does not answer") from None
+        return await finished(sweep, run)
 
     async def _client(self) -> Any:
         """Requests share one connection, and one attempt to make a new one."""
@@ -138,21 +139,21 @@ async def _disconnect(client: Any) -> None:
         client.status = "closed"  # or it would try again, and block, when it is collected
 
 
-async def _fold(client: Any, work: Pass, stage: Stage, totals: Totals, run: Run) -> None:
-    assert stage.spans is not None
+async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
+    stage, work, _, sink = sweep
     if not (threads := await run.clock.wait(_threads(client))):
         raise _away("has no workers")
     window = 3 * threads
-    batch = max(min(MOST_SPANS_IN_A_TASK, STATE_IN_A_TASK // max(stage.span_state, 1), stage.spans.count // window), 1)
-    in_flight_bytes = 2 * batch * stage.span_state + 8 * _sent_bytes(work)  # one task's states are fetched at a time
+    batch = max(min(MOST_SPANS_IN_A_TASK, STATE_IN_A_TASK // max(stage.span_state, 1), work.spans.count // window), 1)
+    in_flight_bytes = 2 * batch * stage.span_state + 8 * _sent_bytes(sweep)  # one task's states are fetched at a time
     await run.memory.reserve(in_flight_bytes)
-    packed = await run.threads.do(partial(_pack, work), costs.BLOCKING)
+    packed = await run.threads.do(partial(_pack, sweep), costs.BLOCKING)
 
-    def merge(spans: list[Region], states: list[list[State]]) -> None:
+    def merge(spans: list[Region], states: list[Folded]) -> None:
         for span, state in zip(spans, states, strict=True):
-            totals.add(span, state)
+            sink.add(span, state)
 
-    remaining = iter(stage.spans)
+    remaining = iter(work.spans)
     running: deque[tuple[list[Region], Any]] = deque()
     try:
         while True:
@@ -178,9 +179,9 @@ async def _threads(client: Any) -> int:
     return sum((await asyncio.wait_for(client.nthreads(), ANSWER_SECONDS)).values())
 
 
-async def _states(client: Any, task: Any) -> list[list[State]]:
+async def _states(client: Any, task: Any) -> list[Folded]:
     try:
-        states: list[list[State]] = await _while_alive(client, task)
+        states: list[Folded] = await _while_alive(client, task)
     except (Refusal, *_LOST):
         raise
     except distributed.KilledWorker:

@@ -15,14 +15,14 @@ SPARE_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Holding:
+class Account:
     total: int = 0
     body: int = 0
 
 
 @dataclass(eq=False)
 class _Claim:
-    holding: Holding
+    account: Account
     nbytes: int
     is_body: bool
     granted: asyncio.Event = field(default_factory=asyncio.Event)
@@ -37,7 +37,7 @@ class Memory:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.held = Holding()
+        self.held = Account()
         self.holders = 0  # open runs
         self._admitted: list[_Claim] = []
         self._spares: list[Array] = []
@@ -49,21 +49,21 @@ class Memory:
     def waiting(self) -> int:
         return len(self._admitted) + len(self._arriving)
 
-    def take_now(self, holding: Holding, nbytes: int, is_body: bool) -> bool:
-        if not holding.total and (self._admitted or self._arriving):
+    def take_now(self, account: Account, nbytes: int, is_body: bool) -> bool:
+        if not account.total and (self._admitted or self._arriving):
             return False
-        return self._take(holding, nbytes, is_body)
+        return self._take(account, nbytes, is_body)
 
-    async def take(self, holding: Holding, nbytes: int, is_body: bool) -> None:
+    async def take(self, account: Account, nbytes: int, is_body: bool) -> None:
         advice = "Send less at a time, or raise the setting."
         if is_body:
             setting = f"the share of one body in --memory ({show_size(self.capacity)} for each process)"
-            check_size("The body needs", holding.body + nbytes, self._lone_body, setting, "exceeds_memory", advice)
+            check_size("The body needs", account.body + nbytes, self._lone_body, setting, "exceeds_memory", advice)
         setting = "--memory for each process"
-        check_size("The request needs", holding.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
+        check_size("The request needs", account.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
 
-        claim = _Claim(holding, nbytes, is_body)
-        line = self._admitted if holding.total else self._arriving
+        claim = _Claim(account, nbytes, is_body)
+        line = self._admitted if account.total else self._arriving
         line.append(claim)
         try:
             async with asyncio.timeout(PATIENCE):
@@ -77,10 +77,10 @@ class Memory:
                 line.remove(claim)
                 self._grant()
 
-    def give(self, holding: Holding, nbytes: int, of_body: int) -> None:
-        for account in (holding, self.held):
-            account.total -= nbytes
-            account.body -= of_body
+    def give(self, account: Account, nbytes: int, of_body: int) -> None:
+        for each in (account, self.held):
+            each.total -= nbytes
+            each.body -= of_body
         if self._admitted or self._arriving:
             self._grant()
 
@@ -109,17 +109,17 @@ class Memory:
     def _lone_body(self) -> int:
         return self.capacity * 7 // 8
 
-    def _take(self, holding: Holding, nbytes: int, is_body: bool) -> bool:
+    def _take(self, account: Account, nbytes: int, is_body: bool) -> bool:
         held = self.held
         if held.total + nbytes > self.capacity:
             return False
         if is_body:
-            if held.body + nbytes > (self._lone_body if held.body == holding.body else self.capacity // 2):
+            if held.body + nbytes > (self._lone_body if held.body == account.body else self.capacity // 2):
                 return False
             held.body += nbytes
-            holding.body += nbytes
+            account.body += nbytes
         held.total += nbytes
-        holding.total += nbytes
+        account.total += nbytes
         if held.total + self._spare_bytes > self.capacity:
             self._drop_spares()
         return True
@@ -131,7 +131,7 @@ class Memory:
             pass
 
     def _try(self, claim: _Claim, line: list[_Claim]) -> bool:
-        if fits := self._take(claim.holding, claim.nbytes, claim.is_body):
+        if fits := self._take(claim.account, claim.nbytes, claim.is_body):
             line.remove(claim)
             claim.granted.set()
         return fits

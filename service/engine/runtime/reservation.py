@@ -4,7 +4,7 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.engine.runtime.clock import Clock
-from service.engine.runtime.memory import Holding, Memory
+from service.engine.runtime.memory import Account, Memory
 from service.machine import MAPPED_FROM
 
 
@@ -16,12 +16,12 @@ class Reservation:
     def __init__(self, memory: Memory, clock: Clock) -> None:
         self._memory = memory
         self._clock = clock
-        self._holding = Holding()
+        self._account = Account()
         memory.holders += 1
 
     async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
-        if not self._memory.take_now(self._holding, nbytes, is_body):
-            await self._clock.queue(self._memory.take(self._holding, nbytes, is_body))
+        if not self._memory.take_now(self._account, nbytes, is_body):
+            await self._clock.queue(self._memory.take(self._account, nbytes, is_body))
 
     def buffer(self, nbytes: int) -> memoryview:
         """Room for a body that has been reserved. Nothing may refer to it once this has closed."""
@@ -31,11 +31,11 @@ class Reservation:
         return self._buffer.data
 
     def release(self, nbytes: int) -> None:
-        self._memory.give(self._holding, nbytes, max(self._holding.body - (self._holding.total - nbytes), 0))
+        self._memory.give(self._account, nbytes, max(self._account.body - (self._account.total - nbytes), 0))
 
     def close(self) -> None:
         self._memory.holders -= 1
-        self._memory.give(self._holding, self._holding.total, self._holding.body)
+        self._memory.give(self._account, self._account.total, self._account.body)
         if self._buffer is not None:
             self._memory.keep(self._buffer)
             self._buffer = None

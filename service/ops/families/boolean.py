@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import AS_BOOL, Array
-from service.kernels.fold import Block, single
+from service.kernels.accumulator import single
+from service.kernels.blocks import Block
 from service.ops.arguments import QuestionArguments, ReductionArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction
@@ -24,7 +25,7 @@ ANY = asking(
     aliases=("reduce_any",),
     tensorflow_names=("Any",),
     arguments=QuestionArguments,
-    fold=single(lambda block: np.logical_or.reduce(_answers(block), 1), np.logical_or),
+    accumulator=single(lambda block: np.logical_or.reduce(_answers(block), 1), np.logical_or),
     empty=False,
     on_nan="NaN is non-zero.",
     example=Example([[0, 0], [0, 3]], dimensions=[1], gives=[False, True]),
@@ -36,7 +37,7 @@ ALL = asking(
     aliases=("reduce_all",),
     tensorflow_names=("All",),
     arguments=QuestionArguments,
-    fold=single(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and),
+    accumulator=single(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and),
     empty=True,
     on_nan="NaN is non-zero.",
     example=Example([1, np.nan], condition="is_finite", gives=False),
@@ -46,7 +47,7 @@ HAS_NAN = asking(
     "Whether any element is NaN.",
     op_num=4,
     arguments=ReductionArguments,
-    fold=single(lambda block: block.any(np.isnan(block.x)), np.logical_or),
+    accumulator=single(lambda block: block.any(np.isnan(block.x)), np.logical_or),
     empty=False,
     on_nan="An infinity is not NaN.",
     example=Example([1, np.nan], gives=True),
@@ -56,7 +57,7 @@ HAS_INF = asking(
     "Whether any element is an infinity.",
     op_num=5,
     arguments=ReductionArguments,
-    fold=single(lambda block: block.any(np.isinf(block.x)), np.logical_or),
+    accumulator=single(lambda block: block.any(np.isinf(block.x)), np.logical_or),
     empty=False,
     on_nan="NaN is not an infinity.",
     example=Example([1, -np.inf], gives=True),

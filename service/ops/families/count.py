@@ -1,13 +1,13 @@
 """Count elements."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from service.core.dtypes import AS_COUNT, INT64
-from service.kernels.fold import Block, single
-from service.kernels.states import State
+from service.core.dtypes import AS_COUNT
+from service.kernels.accumulator import single
+from service.kernels.blocks import Block
+from service.kernels.searches import COUNTING_NON_ZEROS
 from service.ops.arguments import ReductionArguments, SearchArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction
@@ -15,19 +15,12 @@ from service.ops.reduction import reduction
 counting = partial(reduction, family="count", arguments=ReductionArguments, returns=AS_COUNT, empty=0)
 
 
-def _count_integers(block: Block) -> State | None:
-    """NumPy counts a whole array of integers at full vector width, and floats one at a time."""
-    x = block.stored
-    is_whole = x.shape[1] == x.size and x.dtype.kind in "iu" and x.flags.c_contiguous
-    return (np.array([[np.count_nonzero(x)]], INT64),) if is_whole else None
-
-
 COUNT_NON_ZERO = counting(
     "countNonZero",
     "Count the elements that are not zero.",
     op_num=0,
     tensorflow_names=("count_nonzero",),
-    fold=replace(single(lambda block: block.count(block.non_zero), np.add), in_place=_count_integers),
+    accumulator=COUNTING_NON_ZEROS,
     on_nan="NaN is non-zero, and -0.0 is zero.",
     example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 2]),
 )
@@ -35,7 +28,7 @@ COUNT_ZERO = counting(
     "countZero",
     "Count the elements that are zero.",
     op_num=1,
-    fold=single(lambda block: block.count(~block.non_zero), np.add),
+    accumulator=single(lambda block: block.count(~block.non_zero), np.add),
     on_nan="NaN is non-zero, and -0.0 is zero.",
     example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 0]),
 )
@@ -44,7 +37,7 @@ MATCH_CONDITION = counting(
     "Count the elements that meet a condition.",
     op_num=2,
     arguments=SearchArguments,
-    fold=single(Block.count, np.add),
+    accumulator=single(Block.count, np.add),
     on_nan="A NaN meets only is_nan, not_equals and not_finite.",
     example=Example(
         [[0, 1, 2], [3, 0, 5]], dimensions=[1], condition={"mode": "greater_than", "value": 1.5}, gives=[1, 2]

@@ -8,10 +8,10 @@ from service.core.dtypes import DataType, finite_range
 from service.core.errors import Refusal, show
 from service.core.names import simplify
 from service.core.specs import Spec
-from service.kernels.numeric import as_float64, convert
+from service.graph.elementwise import cast
+from service.graph.leaves import constant
 from service.ops.arguments import Arguments
-from service.ops.op import Example, Gradient, Op
-from service.ops.plan import constant, elementwise, pullback
+from service.ops.op import Example, Op
 
 
 def _end(value: object) -> int:
@@ -40,7 +40,7 @@ MIN_MAX_DATATYPE = Op(
     arguments=LimitArguments,
     returns="datatype",
     build=lambda given: constant(finite_range(given.datatype)[given.min_or_max], Spec(given.datatype, ())),
-    gradient=Gradient("There are no inputs, so there are no outputs.", lambda *_: []),
+    gradient="There are no inputs, so there are no outputs.",
     edges="The least value of a float dtype is its most negative one.",
     example=Example(datatype="int16", minOrMax="max", gives=32767),
 )
@@ -52,11 +52,8 @@ CAST = Op(
     tensorflow_names=("Cast",),
     arguments=DatatypeArguments,
     returns="datatype",
-    build=lambda given, x: elementwise(lambda block: convert(block, given.datatype), given.datatype, x, cost=16),
-    gradient=Gradient(
-        "The output's gradient between floats, else zero.",
-        lambda _, g, x: [pullback(lambda g, _: as_float64(g), x, g, x)],
-    ),
+    build=lambda given, x: cast(x, given.datatype),
+    gradient="The output's gradient between floats, else zero.",
     edges="NaN becomes 0 as an integer and true as a bool. A float that is too large becomes an infinity.",
     example=Example([-1.5, 1.9, 300], datatype="uint8", gives=[0, 1, 255]),
 )

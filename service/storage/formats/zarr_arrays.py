@@ -1,7 +1,7 @@
 """Zarr stores, versions 2 and 3, through the zarr package."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ import zarr
 
 from service.core.dtypes import DTYPES, Array
 from service.core.errors import Refusal, shorten
+from service.core.regions import Ranges, innermost_first, region_of
 from service.core.specs import Spec, check_shape
+from service.engine.loops.layouts import ReadLayout
 from service.storage.arrays import DiskArray
 from service.storage.formats.zarr_folder import ZarrFolder
 from service.storage.stores.disk import Version, unreadable
@@ -50,13 +52,14 @@ class ZarrArray(DiskArray):
             ):
                 raise Refusal("invalid_dtype", "It uses the pickle codec, and nothing is ever unpickled.")
             self.spec = Spec(np.dtype(dtype.name), check_shape(self._array.shape))
-            self.chunk = self._array.chunks
-            if not all(self.chunk):
+            if not all(chunk := self._array.chunks):
                 raise Refusal("invalid_shape", "Its chunks are empty.")
+        order, chunk_bytes = innermost_first(len(chunk)), Spec(self.spec.dtype, chunk).nbytes
+        self.layout = ReadLayout(order, loaded=False, on_disk=True, chunk=chunk, chunk_bytes=chunk_bytes)
 
-    def read(self, ranges: Sequence[range]) -> Array:
+    def read(self, ranges: Ranges) -> Array:
         with _reading(self.name):
-            values = self._array[tuple(slice(each.start, each[-1] + 1, each.step) for each in ranges)]
+            values = self._array[region_of(ranges)]
         # The chunks of a store that has gone read as the fill value, which must not pass for an answer.
         self._version.check(self._metadata, self.name)
         return np.asarray(values, self.spec.dtype)

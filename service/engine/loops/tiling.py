@@ -1,21 +1,24 @@
 """Cutting a domain into rectangles: spans for threads and machines, and blocks for the cache."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from service.core.dtypes import Shape
-from service.core.regions import Region
+from service.core.regions import Ranges, Region, innermost_first
 
 ROUND = 1024  # long sides are multiples of this, so that short rows can be joined into long ones
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """A grid of tiles over a domain."""
+
     domain: Shape
     tile: Shape
-    fortran: bool = False
+    order: Shape  # the axes, from the one along which tiles follow each other first
     phase: Shape | None = None  # the first tile along each axis is shorter by this much
 
     @cached_property
@@ -30,24 +33,23 @@ class Tiling:
     def count(self) -> int:
         return math.prod(map(len, self._starts))
 
-    def splits(self, axes: Shape) -> bool:
-        return any(len(self._starts[axis]) > 1 for axis in axes)
+    @cached_property
+    def cut_axes(self) -> Shape:
+        return tuple(axis for axis in self.order if len(self._starts[axis]) > 1)
+
+    def count_along(self, axis: int) -> int:
+        return len(self._starts[axis])
 
     def __iter__(self) -> Iterator[Region]:
-        """In storage order, so along any axes the tile at 0 comes first. Lazy: there may be billions."""
+        """Along any axes, the tile at 0 comes first. Lazy: there may be billions."""
         region = [slice(0, size) for size in self.domain]
-        split = [axis for axis in innermost_first(self.domain, self.fortran) if len(self._starts[axis]) > 1]
         for index in range(self.count):
             rest = index
-            for axis in split:
+            for axis in self.cut_axes:
                 rest, digit = divmod(rest, len(self._starts[axis]))
                 start = self._starts[axis][digit]
                 region[axis] = slice(max(start, 0), min(start + self.tile[axis], self.domain[axis]))
             yield tuple(region)
-
-
-def innermost_first(shape: Shape, fortran: bool) -> range:
-    return range(len(shape))[:: 1 if fortran else -1]
 
 
 def results_in(tile: Shape | list[int], axes: Shape) -> int:
@@ -56,12 +58,19 @@ def results_in(tile: Shape | list[int], axes: Shape) -> int:
 
 @lru_cache(maxsize=1024)
 def tile_shape(
-    domain: Shape, axes: Shape, fortran: bool, size: int, results: int, run: int | None, unit: Shape | None = None
+    domain: Shape,
+    axes: Shape,
+    orders: tuple[Shape, ...],
+    size: int,
+    results: int,
+    run: int | None,
+    unit: Shape | None = None,
 ) -> Shape:
     """A tile of whole units, with at most `size` elements that reduce to at most `results`, if one unit allows it.
 
     It takes `run` consecutive elements, for fast reading, and then grows along the reduced axes first, which leaves
-    the least to merge. With no `run`, the whole tile is consecutive.
+    the least to merge. With no `run`, the whole tile is consecutive. Tensors that are stored in different `orders` each
+    get a run of their own, which for a matrix and a transpose makes a square.
     """
     unit = unit or (1,) * len(domain)
     tile = [max(min(extent, step), 1) for extent, step in zip(domain, unit, strict=True)]
@@ -75,36 +84,41 @@ def tile_shape(
         tile[axis] = max(tile[axis], domain[axis] if fits else most - most % step)
         return tile[axis] >= domain[axis]
 
-    order = innermost_first(domain, fortran)
-    for axis in order:
-        if not grow(axis, min(run or size, size)):
-            break
+    room = size if axes else min(size, results)
+    each = min(run or room, round(room ** (1 / len(orders))))
+    for count, order in enumerate(orders, 1):
+        for axis in order:
+            if not grow(axis, min(each**count, size)):
+                break
     if run:
-        for axis in sorted(order, key=lambda axis: axis not in axes):
+        for axis in sorted(orders[0], key=lambda axis: axis not in axes):
             grow(axis, size)
     return tuple(tile)
 
 
 def consecutive_tiles(domain: Shape, size: int, fortran: bool = False) -> Tiling:
     """Tiles of at most `size` elements, each of which is one run in storage order."""
-    return Tiling(domain, tile_shape(domain, (), fortran, size, size, None), fortran)
+    order = innermost_first(len(domain), fortran)
+    return Tiling(domain, tile_shape(domain, (), (order,), size, size, None), order)
 
 
-@dataclass(frozen=True, eq=False)
-class Tuning:
-    """Sizes that change how work is cut, and never a result beyond rounding. None depends on the thread count."""
+def slabs(positions: range, side: int, phase: int) -> Iterator[range]:
+    """The positions, cut wherever one tile of this side and phase ends."""
+    while positions:
+        room = side - (positions[0] + phase) % side
+        count = -(-room // positions.step)
+        yield positions[:count]
+        positions = positions[count:]
 
-    block_scratch: int = 15 * 2**20  # bytes of temporaries for one block, at worst
-    block_results: int = 2**16
-    span: int = 2**22  # elements, which is what one turn on a thread takes
-    span_visits: int = 2**25
-    span_state: int = 2**21  # bytes
-    stream_span: int = 2**21  # bytes
-    disk_span: int = 2**24  # bytes
-    disk_piece: int = 2**21  # bytes
-    memory_run: int = 2**12  # elements
-    disk_run: int = 2**16
 
-    def block_size(self, scratch_per_element: int) -> int:
-        """A power of two, so that blocks tile the usual shapes evenly."""
-        return 1 << max((self.block_scratch // scratch_per_element).bit_length() - 1, 0)
+def parts_of(ranges: Ranges, grid: Tiling, count: int, fixed: Shape) -> Iterator[Ranges]:
+    """The ranges, cut along a grid into parts of at most `count` of its tiles, and just one along the `fixed` axes."""
+    cuts: list[Iterable[range]] = [()] * len(ranges)
+    for axis in grid.order:
+        positions, side, phase = ranges[axis], grid.tile[axis], grid.phase[axis] if grid.phase else 0
+        touched = min((positions[-1] + phase) // side - (positions[0] + phase) // side + 1, len(positions))
+        taken = 1 if axis in fixed else min(count, touched)
+        stride = positions.step if side == 1 else 1
+        cuts[axis] = [positions] if taken == touched else slabs(positions, side * taken * stride, phase)
+        count //= taken
+    return itertools.product(*cuts)

@@ -1,17 +1,15 @@
-"""A fold says how one block is reduced (`part`), how two states combine (`merge`) and what they mean (`finish`)."""
+"""A block of a tensor as an accumulator sees it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
+from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape, is_half
 from service.kernels import halves
 from service.kernels.layout import count_true
 from service.kernels.numeric import blend, working
-from service.kernels.states import Merge, State, fieldwise
 
 
 class Place(NamedTuple):
@@ -26,7 +24,7 @@ class Place(NamedTuple):
 
 @dataclass(slots=True)
 class Block:
-    """Part of a tensor as [outer, reduced, inner]. Folds reduce it along axis 1."""
+    """Part of a tensor as [outer, reduced, inner]. Accumulators reduce it along axis 1."""
 
     stored: Array  # in the tensor's own dtype
     y: Array  # the second input of a pair op, in its working dtype
@@ -44,7 +42,7 @@ class Block:
 
     @property
     def is_half(self) -> bool:
-        return self.stored.dtype in halves.INFINITY
+        return is_half(self.stored.dtype)
 
     @property
     def non_zero(self) -> Array:
@@ -105,31 +103,3 @@ class Block:
             rest, digit = np.divmod(rest, length)
             position += digit * step
         return np.where(index < 0, -1, position + rest * runs[-1][1])
-
-
-@dataclass(frozen=True)
-class Fold:
-    part: Callable[[Block], State]
-    merge: Merge
-    finish: Callable[..., Array] = lambda result: result
-    fields: int = 1  # arrays in a state
-    cost: int = 1  # visits for each element. A fold of cost 1 makes no temporary wider than its input.
-    ordered: bool = False  # whether it reports positions
-    # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
-    in_place: Callable[[Block], State | None] | None = None
-
-
-def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Fold:
-    """A fold whose state is its result."""
-    return Fold(lambda block: (part(block),), fieldwise(merge), cost=cost)
-
-
-def totals(*parts: Callable[[Block], Array], finish: Callable[..., Array] = lambda total: total, cost: int = 4) -> Fold:
-    """A fold whose state is a few sums."""
-    merge = fieldwise(*[np.add] * len(parts))
-    return Fold(lambda block: tuple([part(block) for part in parts]), merge, finish, len(parts), cost)
-
-
-def streamlined(fold: Fold) -> Fold:
-    """For a fold that only sums the values as they are, which NumPy does through a small buffer of its own."""
-    return replace(fold, in_place=lambda block: None if block.is_half or block.skip_nan else fold.part(block))

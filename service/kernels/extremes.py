@@ -1,18 +1,19 @@
-"""Folds that pick a least or greatest element: its value, its position, or how many share it."""
+"""Accumulators that pick a least or greatest element: its value, its position, or how many share it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, least
 from service.kernels import halves
-from service.kernels.fold import Block, Fold
+from service.kernels.accumulator import Accumulator
+from service.kernels.blocks import Block
 from service.kernels.layout import count_true, first_true
 from service.kernels.numeric import blend, magnitude, working
 from service.kernels.states import State, fieldwise
-from service.ops.reduction import Slope, slope
 
 # What a part of a tensor offered to choose from. Parts merge by taking the greater.
 NOTHING, ONLY_NANS, NUMBERS = np.arange(3, dtype=np.uint8)
@@ -33,6 +34,8 @@ def _unless_skipped(block: Block, best: Array) -> Array | None:
 
 @dataclass(frozen=True)
 class Extreme:
+    """One kind of extreme, with an accumulator for each thing that can be asked about it."""
+
     pick: np.ufunc
     beats: np.ufunc
     search: Callable[[Array, int], Array]
@@ -85,8 +88,8 @@ class Extreme:
         winners = _same(values, best[:, None]) if _has_nan(best) else values == best[:, None]
         return best, winners if candidates is None else winners & candidates
 
-    @property
-    def value(self) -> Fold:
+    @cached_property
+    def value(self) -> Accumulator:
         def in_place(block: Block) -> State | None:
             best = None if block.chosen is not None else self._plain_best(block.stored)
             return None if best is None else (best, np.full(best.shape, NUMBERS))
@@ -107,10 +110,10 @@ class Extreme:
                 return best
             return best + 0 if offered.min() == NUMBERS else np.where(offered == ONLY_NANS, np.nan, best + 0)
 
-        return Fold(part, fieldwise(self.pick, np.maximum), finish, fields=2, in_place=in_place)
+        return Accumulator(part, fieldwise(self.pick, np.maximum), finish, ("best", "offered"), in_place=in_place)
 
-    @property
-    def position(self) -> Fold:
+    @cached_property
+    def position(self) -> Accumulator:
         def search_rows(block: Block) -> State | None:
             if block.chosen is not None or block.stored.shape[2] > 1:
                 return None
@@ -142,10 +145,12 @@ class Extreme:
                 b_wins = self.beats(b, a) | (sooner & (b == a))
             return best, blend(b_wins, at_b, at_a)
 
-        return Fold(part, merge, lambda _, position: position, fields=2, ordered=True, in_place=in_place)
+        return Accumulator(
+            part, merge, lambda _, position: position, ("best", "position"), ordered=True, in_place=in_place
+        )
 
-    @property
-    def gradient(self) -> Slope:
+    @cached_property
+    def ties(self) -> Accumulator:
         def part(block: Block) -> State:
             best, winners = self._winners(block)
             return best, count_true(winners)
@@ -155,16 +160,14 @@ class Extreme:
             best = self.pick(a, b)
             return best, ties_a * _same(a, best) + ties_b * _same(b, best)
 
-        def share(x: Array, best: Array, ties: Array) -> Array:
-            return np.where(_same(self._values(x), best), (np.sign(x) if self.absolute else 1) / ties, 0)
+        return Accumulator(part, merge, state=("best", "ties"))
 
-        about = "The elements that tie for the extreme share it equally" + ", each by its sign" * self.absolute
-        return slope(about + ".", share, fold=Fold(part, merge, fields=2))
+    def share(self, x: Array, best: Array, ties: Array) -> Array:
+        """The extreme's slope by each element."""
+        return np.where(_same(self._values(x), best), (np.sign(x) if self.absolute else 1) / ties, 0)
 
 
 LEAST = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest)
 GREATEST = Extreme(np.maximum, np.greater, np.ndarray.argmax, least)
 LEAST_ABS = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest, absolute=True)
 GREATEST_ABS = Extreme(np.maximum, np.greater, np.ndarray.argmax, least, absolute=True)
-
-ON_NAN = "NaNs are skipped, unless there is nothing else or skipNan is false: then the result is NaN. A zero is +0.0."

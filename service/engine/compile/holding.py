@@ -1,0 +1,128 @@
+"""Which values are held whole. All others are computed inside the loops that read them, as often as those need."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import Shape
+from service.core.reshapes import Route, extended, repeats
+from service.core.views import broadcasting
+from service.engine.loops.layouts import ReadLayout
+from service.graph.expr import Expr, in_order_of_need, joint_shape
+from service.graph.forms import Assembled, Constant, Form, Given, Placed, Rearranged, Reduction, Selection, Whole
+
+MOST_RECOMPUTED = 32  # times over, for one value
+MOST_NESTED = 12  # readers inside readers
+MANY_USES = 2**15  # in a whole graph, after which planning has to get cheaper
+
+
+class Use(NamedTuple):
+    """One place where a value would be computed."""
+
+    round: int  # how many reductions in a row have to be done before it
+    inside: tuple[Hashable, ...]  # the readers that it is nested in
+    route: Route
+    is_scattered: bool = False  # whether its parts are read in no order, and some of them often
+
+
+def lowered(node: Expr) -> Form:
+    if node.spec.size or node.op.is_selection:
+        return node.op.lower(node)
+    return Constant(np.zeros((), node.dtype))
+
+
+def domain_of(node: Expr, form: Form) -> Shape:
+    """What the loop that makes a node runs over."""
+    return joint_shape(node.inputs) if isinstance(form, Reduction | Selection) else node.shape
+
+
+def whole_inputs(node: Expr, form: Form) -> Sequence[Expr]:
+    return node.inputs if isinstance(form, Whole) else node.inputs[:1] if isinstance(form, Selection) else ()
+
+
+def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
+    """From whatever reads a node by this route, on to one of its inputs."""
+    if isinstance(form, Rearranged):
+        return extended(route, form.step)
+    if isinstance(form, Placed | Assembled):
+        return ()
+    domain = domain_of(node, form)
+    return route if x.shape == domain else extended(route, broadcasting(x.shape, domain))
+
+
+class Holding:
+    """Walks from the outputs to the inputs, and notes for each node every route by which it is wanted."""
+
+    def __init__(self, outputs: Sequence[Expr], layouts: Sequence[ReadLayout], spare: int) -> None:
+        """`spare` is how many bytes may be held only to save reading something again."""
+        self.forms: dict[Expr, Form] = {}
+        self.nodes = in_order_of_need(outputs, self._lower)
+        self.held: set[Expr] = set()  # the nodes that get a task of their own
+        self.read_back: set[Expr] = set()  # those of them that other nodes read from memory
+        self.uses: defaultdict[Expr, dict[Use, None]] = defaultdict(dict)
+        self._spare, self._use_count = spare, 0
+        self._rounds: dict[Expr, int] = {}
+        self._from_disk: set[Expr] = set()
+        for node in self.nodes:
+            self._survey(node, layouts)
+
+        wanted_whole = set(outputs)
+        for node in reversed(self.nodes):
+            form = self.forms[node]
+            if self._is_read_back(node, form, node in wanted_whole):
+                self.read_back.add(node)
+            if node in self.read_back or node in wanted_whole:
+                self.held.add(node)
+            wanted_whole.update(x for x in whole_inputs(node, form) if not self._is_array(x, layouts))
+            if not isinstance(form, Whole | Constant):
+                self._pass_on(node, form)
+
+    def computed_for(self, node: Expr) -> list[Use]:
+        own = [Use(self._rounds[node], (), ())] if node in self.held else []
+        return own if node in self.read_back else [*own, *self.uses[node]]
+
+    def _lower(self, node: Expr) -> Sequence[Expr]:
+        form = self.forms[node] = lowered(node)
+        return () if isinstance(form, Constant) else node.inputs
+
+    def _is_array(self, node: Expr, layouts: Sequence[ReadLayout]) -> bool:
+        return isinstance(form := self.forms[node], Given) and layouts[form.position].loaded
+
+    def _survey(self, node: Expr, layouts: Sequence[ReadLayout]) -> None:
+        form = self.forms[node]
+        inputs = () if isinstance(form, Constant) else node.inputs
+        after = [self._rounds[x] + isinstance(self.forms[x], Reduction | Whole) for x in inputs]
+        self._rounds[node] = max(after, default=0)
+        is_file = isinstance(form, Given) and layouts[form.position].on_disk
+        if is_file or not (isinstance(form, Reduction | Whole) or self._from_disk.isdisjoint(inputs)):
+            self._from_disk.add(node)
+
+    def _is_read_back(self, node: Expr, form: Form, is_held: bool) -> bool:
+        uses, size = self.uses[node], node.spec.size
+        if isinstance(form, Reduction | Selection | Whole | Constant):
+            return not isinstance(form, Constant)
+        if is_held and any(use.round > self._rounds[node] for use in uses):
+            return True
+        is_reread = any(use.is_scattered or repeats(use.route) for use in uses)
+        if is_reread and node in self._from_disk and node.spec.nbytes <= self._spare:
+            self._spare -= node.spec.nbytes
+            return True
+        self._use_count += len(uses)
+        computed = sum(min(math.prod(use.route[0].shape), size) if use.route else size for use in uses)
+        return not isinstance(form, Given) and (
+            computed > MOST_RECOMPUTED * size
+            or (len(uses) > 2 and self._use_count > MANY_USES)
+            or any(len(use.inside) + len(use.route) > MOST_NESTED for use in uses)
+        )
+
+    def _pass_on(self, node: Expr, form: Form) -> None:
+        for use in self.computed_for(node):
+            for position, x in enumerate(node.inputs):
+                inner = use._replace(route=route_to(x, node, form, use.route))
+                if isinstance(form, Placed | Assembled):
+                    is_scattered = isinstance(form, Assembled) and bool(form.views[position].repeated_axes)
+                    inner = Use(use.round, (*use.inside, *use.route, (node, position)), (), is_scattered)
+                self.uses[x][inner] = None

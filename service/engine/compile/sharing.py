@@ -1,0 +1,136 @@
+"""Let loops over different domains share one pass, if they see the same tensors through different views or reshapes.
+
+The largest loop is the host, and its domain is cut into spans. Another rides along if all that it wants of some tensor
+lies in what the host reads of it.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from service.core.reshapes import Reshape, Route, extended, in_simple_steps, repeats
+from service.core.views import View, everything
+from service.engine.compile.programs import program_for, value_read_by
+from service.engine.loops.passes import Loop, Rider, Share
+from service.engine.loops.readers import Access, Stored
+from service.engine.loops.reshaping import rerouted
+from service.engine.loops.tuning import Tuning
+
+
+class Sighting(NamedTuple):
+    """A route to a stored tensor, parted into the view that is nearest to the tensor and whatever comes after it."""
+
+    outer: Route
+    view: View
+
+
+def _sighting(access: Access, stored: Stored) -> Sighting:
+    route = access.route
+    if route and isinstance(route[-1], View):
+        return Sighting(route[:-1], route[-1])
+    return Sighting(route, everything(stored.spec.shape))
+
+
+def _can_share(access: Access) -> bool:
+    return access.is_direct and not repeats(access.route)
+
+
+class Party:
+    """The loops of one pass."""
+
+    def __init__(self, host: Loop, stored: Mapping[int, Stored]) -> None:
+        self.host = host
+        self.riders: list[Rider] = []
+        self.stored = stored
+        self._offers: dict[int, Share] = {}  # by slot: what the pass reads, or could at no more cost than a rider has
+        self._takers = Counter[int]()
+        self._others: list[Access] = []
+        self.strays: list[Access] = []  # what riders read for themselves, each value once
+        # A reshaped read of the host's own would cut across what is shared.
+        self._barred = {each.slot for each in host.program.accesses if _sighting(each, stored[each.slot]).outer}
+        for access in host.program.accesses:
+            view = _sighting(access, stored[access.slot]).view
+            share = Share(access.slot, view, access.placement)
+            is_offer = _can_share(access) and access.slot not in self._barred and not view.diagonal_axes
+            if is_offer and self._offers.setdefault(access.slot, share) == share:
+                self._takers[access.slot] += 1
+            else:
+                self._others.append(access)
+
+    @property
+    def shares(self) -> tuple[Share, ...]:
+        return tuple(share for slot, share in self._offers.items() if self._takers[slot] > 1)
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Every read that the pass makes along with its spans, in the host's axes."""
+        return [*map(self._access, self._offers.values()), *self._others]
+
+    def _access(self, share: Share) -> Access:
+        layout = self.stored[share.slot].layout.through(share.view)
+        return Access(share.slot, layout.placed_at(share.placement) if share.placement else layout, (share.view,))
+
+    def admit(self, loop: Loop) -> bool:
+        accesses = [access for access in loop.program.accesses if _can_share(access) and not access.placement]
+        for lead in accesses:
+            if offer := self._offers.get(lead.slot):
+                outer, view = _sighting(lead, self.stored[lead.slot])
+                is_simple = sum(isinstance(step, Reshape) for step in outer) <= 1
+                if is_simple and (inside := view.within(offer.view)):
+                    rider = Rider(loop, offer, tuple(in_simple_steps((*outer, view))))
+                    return self._admit(rider, accesses, outer, inside)
+        return False
+
+    def _admit(self, rider: Rider, shareable: Sequence[Access], outer: Route, inside: View) -> bool:
+        """`inside` is what the rider sees of the share that it follows."""
+        offers, taken, strays = dict(self._offers), [], []
+        back, placement = inside.inverse(), rider.share.placement
+        for access in rider.loop.program.accesses:
+            own_outer, view = _sighting(access, self.stored[access.slot])
+            is_in_step = access in shareable and own_outer == outer and access.slot not in self._barred
+            if is_in_step and back and not view.diagonal_axes:
+                offers.setdefault(access.slot, Share(access.slot, back.of(view), placement))
+            offer = offers.get(access.slot)
+            if is_in_step and offer and offer.placement == placement and view.within(offer.view) == inside:
+                taken.append(access.slot)
+            elif access.layout.reads_once and not (own_outer and access.layout.on_disk):
+                strays.append(access)
+            else:
+                return False
+        # A tensor that is new to the pass counts twice, so that it is read by the span and not in the rider's parts.
+        self._takers.update([*taken, *(slot for slot in offers if slot not in self._offers)])
+        self._offers = offers
+        self.strays += strays
+        self.riders.append(rider)
+        return True
+
+
+def parties(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning: Tuning) -> Iterator[Party]:
+    waiting = sorted([*_idle_hosts(loops, stored, tuning), *loops], key=lambda loop: -math.prod(loop.domain))
+    while waiting:
+        party = Party(waiting.pop(0), stored)
+        # One rider may bring the tensor that another is waiting for.
+        while len(left := [loop for loop in waiting if not (loop.folds and party.admit(loop))]) < len(waiting):
+            waiting = left
+        if party.host.folds or party.riders:
+            yield party
+
+
+def _idle_hosts(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning: Tuning) -> Iterator[Loop]:
+    """Loops that only read, for when no loop sees a tensor plainly, but together they want all of it."""
+    wanted: defaultdict[tuple[int, View], list[tuple[Access, Loop]]] = defaultdict(list)
+    for loop in loops:
+        for access in loop.program.accesses:
+            if _can_share(access) and not access.placement:
+                outer, view = _sighting(access, stored[access.slot])
+                wanted[access.slot, view if outer else everything(view.base)].append((access, loop))
+    for (slot, view), users in wanted.items():
+        reader = rerouted(stored[slot], extended((), view), tuning.cover)
+        touched = sum(access.layout.touched_bytes(loop.domain) for access, loop in users)
+        is_awkward = any(each.layout.on_disk and (each.layout.repeated or each.layout.rereads > 1) for each, _ in users)
+        is_read_plainly = any(access.route == reader.accesses[0].route for access, _ in users)
+        is_shared = len({loop for _, loop in users}) > 1
+        is_all_wanted = touched >= min(reader.layout.touched_bytes(view.shape), reader.spec.nbytes)
+        if (is_shared or is_awkward) and is_all_wanted and not (is_read_plainly or view.diagonal_axes):
+            yield Loop(view.shape, program_for([value_read_by(reader)]), (), (), tuning)

@@ -1,0 +1,159 @@
+"""Turn a round of tasks into stages, each with the memory and the work that it needs."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core import costs
+from service.core.dtypes import Array
+from service.core.specs import Spec
+from service.engine.compile.fusion import Task
+from service.engine.compile.ordering import connected
+from service.engine.compile.programs import Value, program_for
+from service.engine.compile.sharing import Party, parties
+from service.engine.compile.spans import MOST_PARTS, cut_up, decoding_bytes, parts_in, span_bytes, state_bytes
+from service.engine.loops.passes import Loop, Pass, Picking
+from service.engine.loops.readers import Access, Stored
+from service.engine.loops.tiling import Tiling, consecutive_tiles
+from service.engine.loops.tuning import Tuning
+from service.graph.forms import Reduction, Selection, Whole
+from service.kernels.folds import Fold, Keeping
+
+
+class Resources(NamedTuple):
+    """What a schedule may count on."""
+
+    tuning: Tuning
+    threads: int
+    memory: int
+    spare: int  # bytes that may be held only to save reading something again
+
+    def lanes(self, spans: Tiling, bytes_each: int) -> int:
+        return max(min(self.threads, spans.count, self.memory // 4 // max(bytes_each, 1)), 1)
+
+
+class Result(NamedTuple):
+    """A value that a stage leaves in a slot. From a pass, it is one function of one fold's state."""
+
+    slot: int
+    spec: Spec
+    loop: int = 0
+    fold: int = 0
+    finish: Callable[..., Array] = np.asarray
+    is_cut: bool = False  # whether several spans have a part in one of its elements
+
+
+class Read(NamedTuple):
+    """How often a stage may fetch one value by this way."""
+
+    access: Access
+    times: int
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One step of a schedule."""
+
+    work: Pass | Picking | Whole
+    results: tuple[Result, ...]
+    needs: frozenset[int]  # slots
+    reads: tuple[Read, ...]
+    visits: int
+    scratch: int  # bytes, for all its lanes
+    whole_inputs: tuple[int, ...] = ()  # slots
+    lanes: int = 1  # spans that may be in work at once
+    span_state: int = 0  # bytes
+
+
+def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: Resources) -> Iterator[Stage]:
+    folding = [task for task in tasks if not isinstance(task.form, Whole | Selection)]
+    groups = connected(folding, lambda task: [(task.domain, access) for access in task.main_accesses])
+    members = {_loop(group, resources.tuning): group for group in groups}
+    for party in parties(list(members), stored, resources.tuning):
+        work = cut_up(party, resources.memory // 2)
+        if party.riders and not _rides_well(work, party, resources):
+            for alone in (Party(loop, stored) for loop in work.loops if loop.folds):
+                yield _pass_stage(cut_up(alone, resources.memory // 2), alone, members, resources)
+        else:
+            yield _pass_stage(work, party, members, resources)
+    for task in tasks:
+        if isinstance(task.form, Whole):
+            yield _whole_stage(task, task.form, stored)
+        elif isinstance(task.form, Selection):
+            yield _picking_stage(task, task.form, resources)
+
+
+def _fold_of(task: Task) -> tuple[Fold, tuple[Value, ...]]:
+    return task.form.fold if isinstance(task.form, Reduction) else Keeping(task.node.spec), task.operands
+
+
+def _folds_of(tasks: Iterable[Task]) -> dict[tuple[Fold, tuple[Value, ...]], int]:
+    """Numbered. Tasks that differ only in how they finish have one."""
+    return {fold: index for index, fold in enumerate(dict.fromkeys(map(_fold_of, tasks)))}
+
+
+def _loop(tasks: Sequence[Task], tuning: Tuning) -> Loop:
+    folds = _folds_of(tasks)
+    outputs = {value: index for index, value in enumerate(dict.fromkeys(x for _, own in folds for x in own))}
+    operands = tuple(tuple(outputs[x] for x in own) for _, own in folds)
+    return Loop(tasks[0].domain, program_for(list(outputs)), tuple(fold for fold, _ in folds), operands, tuning)
+
+
+def _rides_well(work: Pass, party: Party, resources: Resources) -> bool:
+    is_in_crumbs = any(part.rectangles > MOST_PARTS for part in parts_in(work))
+    return not is_in_crumbs and span_bytes(work, party) <= resources.memory * 3 // 4
+
+
+def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]], resources: Resources) -> Stage:
+    results, needs, visits, unfinished = [], set[int](), 0.0, 0
+    for index, (loop, part) in enumerate(zip(work.loops, parts_in(work), strict=True)):
+        tasks, program = members.get(loop, ()), loop.program
+        numbers = _folds_of(tasks)
+        for task in tasks:
+            fold, number = _fold_of(task)[0], numbers[_fold_of(task)]
+            finish = task.form.finish if isinstance(task.form, Reduction) else np.asarray
+            is_cut = not part.cut_axes.isdisjoint(fold.axes)
+            results.append(Result(task.slot, task.node.spec, index, number, finish, is_cut))
+            unfinished += is_cut * task.node.spec.size * (fold.state_bytes + 1)
+            visits += costs.PER_ACCUMULATOR * part.rectangles + fold.state_bytes * task.node.spec.size // 4
+        visits += (program.cost + sum(fold.cost for fold in loop.folds)) * math.prod(loop.domain)
+        visits += costs.PER_STEP * part.rectangles * (len(program.instructions) + len(program.accesses))
+        needs.update(access.slot for access in program.accesses)
+
+    reads = [Read(access, access.layout.times_read(work.spans)) for access in party.accesses]
+    reads += [Read(access, 1) for access in party.strays]
+    each = span_bytes(work, party)
+    lanes = 1 if any(read.access.layout.sequential for read in reads) else resources.lanes(work.spans, each)
+    scratch = each * lanes + unfinished
+    return Stage(
+        work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), lanes, state_bytes(work)
+    )
+
+
+def _whole_stage(task: Task, form: Whole, stored: Mapping[int, Stored]) -> Stage:
+    reads = tuple(Read(stored[slot].accesses[0], 1) for slot in task.whole_inputs if slot in stored)
+    visits, results = costs.PER_ACCUMULATOR + int(form.cost), (Result(task.slot, task.node.spec),)
+    return Stage(form, results, task.needs, reads, visits, form.scratch, task.whole_inputs)
+
+
+def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
+    """Rows come in C order, which may cut across chunks. Spans then grow, so that chunks are decoded less often."""
+    domain, tuning, program = task.domain, resources.tuning, program_for(task.operands)
+    layouts = [access.layout for access in program.accesses]
+    per_element = program.scratch + 16 + 24 * len(domain)  # three copies of the coordinates
+    block = tuning.block_size(per_element)
+    row_bytes = Spec(task.node.dtype, task.node.shape[1:]).nbytes
+    layer = max((layout.chunk[0] * math.prod(domain[1:]) for layout in layouts if layout.chunk), default=0)
+    spans = consecutive_tiles(
+        domain, max(block, min(layer, resources.memory // 4 // (row_bytes + 8 * len(layouts) + 1)))
+    )
+    size = math.prod(spans.tile)
+    each = min(block, size) * per_element + size * row_bytes + program.reading_bytes(size)
+    each += decoding_bytes(layouts, spans.tile, tuning)
+    lanes, visits = resources.lanes(spans, each), costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain))
+    reads = tuple(Read(access, access.layout.times_read(spans)) for access in program.accesses)
+    work, results = Picking(form.pick, program, spans, block), (Result(task.slot, task.node.spec),)
+    return Stage(work, results, task.needs, reads, visits, each * lanes, task.whole_inputs, lanes)

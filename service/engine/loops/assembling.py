@@ -1,0 +1,77 @@
+"""The reader for a primitive that decides for itself which parts of its inputs to read."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import Array
+from service.core.regions import Ranges, compact, lengths, place_in, stretched, with_range
+from service.core.specs import Spec
+from service.engine.loops.readers import Bound, Reader
+from service.engine.loops.tiling import Tiling, parts_of
+from service.graph.forms import Assembled
+
+_INDEX_SCRATCH = 48  # bytes for each index: its slab, its place in their order, and its coordinates
+
+
+class Assembling(Reader):
+    def __init__(self, form: Assembled, spec: Spec, inputs: Sequence[Reader], cover: int) -> None:
+        self._form, self._inputs, self._cover, self.spec = form, inputs, cover, spec
+        self.cost = form.cost + sum(x.cost for x in inputs)
+        self.accesses = ()
+        for x, view in zip(inputs, form.views, strict=True):
+            grid = _grid(x)
+            self.accesses += x.indirect_accesses(lambda layout: layout.read_in(grid).through(view))  # noqa: B023
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        return self._form.read(ranges, *(_Input(x, bound, self._cover) for x in self._inputs))
+
+    def scratch(self, size: int) -> int:
+        own = self._form.scratch + 2 * self.spec.dtype.itemsize + _INDEX_SCRATCH + 8 * len(self.spec.shape)
+        return size * own + sum(x.scratch(max(size, self._cover, math.prod(x.layout.unit))) for x in self._inputs)
+
+
+def _grid(reader: Reader) -> Tiling:
+    layout = reader.layout
+    return Tiling(reader.spec.shape, layout.unit, layout.order, layout.offsets)
+
+
+class _Input(NamedTuple):
+    reader: Reader
+    bound: Bound
+    cover: int
+
+    def read(self, ranges: Ranges) -> Array:
+        return self.reader.read(ranges, self.bound)
+
+    def take(self, ranges: Ranges, axis: int, indices: Array) -> Array:
+        if self.reader.is_free:
+            return np.take_along_axis(
+                self.read(with_range(ranges, axis, range(self.reader.spec.shape[axis]))), indices, axis
+            )
+        ranges, grid = with_range(ranges, axis, range(1)), _grid(self.reader)
+        result = np.empty(np.broadcast_shapes(lengths(ranges), indices.shape), self.reader.spec.dtype)
+        for part in parts_of(ranges, grid, max(result.size // math.prod(grid.tile), 1), fixed=(axis,)):
+            place = tuple(slice(None) if each == axis else at for each, at in enumerate(place_in(part, ranges)))
+            self._take_in_slabs(result[place], part, axis, compact(stretched(indices, result.shape)[place]))
+        return result
+
+    def _take_in_slabs(self, target: Array, ranges: Ranges, axis: int, indices: Array) -> None:
+        """Indices that lie near each other are served by one read."""
+        layout = self.reader.layout
+        thickness = layout.unit[axis] * max(self.cover // (math.prod(lengths(ranges)) * layout.unit[axis]), 1)
+        indices = stretched(indices, (*indices.shape[:axis], target.shape[axis], *indices.shape[axis + 1 :]))
+        flat = indices.ravel()
+        slab = (flat + layout.offsets[axis]) // thickness
+        order = np.argsort(slab)
+        for members in np.split(order, np.flatnonzero(np.diff(slab[order])) + 1):
+            wanted = flat[members]
+            low, high = int(wanted.min()), int(wanted.max())
+            values = self.read(with_range(ranges, axis, range(low, high + 1)))
+            coordinates = enumerate(np.unravel_index(members, indices.shape))
+            places: list[Any] = [
+                at if each == axis or indices.shape[each] > 1 else slice(None) for each, at in coordinates
+            ]
+            target[tuple(places)] = values[(*places[:axis], wanted - low, *places[axis + 1 :])]

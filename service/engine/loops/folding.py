@@ -1,0 +1,88 @@
+"""Folding a region tile by tile, and merging the tiles' states."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from service.core.dtypes import Array, Shape
+from service.core.regions import Region, all_of, cut, innermost_first, moved, origin_of
+from service.core.specs import collapsed
+from service.engine.loops.tiling import Tiling, tile_shape
+from service.engine.loops.tuning import Tuning
+from service.kernels.folds import Fold
+from service.kernels.layout import is_fortran
+from service.kernels.numeric import canonical
+from service.kernels.states import State
+
+
+def result_region(region: Region, axes: Shape) -> Region:
+    return tuple([slice(0, 1) if axis in axes else part for axis, part in enumerate(region)])
+
+
+class Partial:
+    """The merged states of the regions of a domain, which must be added in a tiling's order."""
+
+    def __init__(self, fold: Fold, domain: Shape) -> None:
+        self._fold = fold
+        self._shape = collapsed(domain, fold.axes)
+        self.state: State = ()
+
+    def add(self, region: Region, state: State) -> None:
+        if state[0].shape == self._shape:
+            self.state = self._fold.merge(self.state, state) if self.state else state
+            return
+        target = result_region(region, self._fold.axes)
+        if any(region[axis].start for axis in self._fold.axes):
+            state = self._fold.merge(tuple([field[target] for field in self.state]), state)
+        self._write(target, state)
+
+    def _write(self, target: Region, state: State) -> None:
+        self.state = self.state or tuple([np.empty(self._shape, field.dtype) for field in state])
+        for field, value in zip(self.state, state, strict=True):
+            field[target] = value
+
+
+class Unordered(Partial):
+    """For regions that come in any order, and need not line up."""
+
+    def __init__(self, fold: Fold, domain: Shape) -> None:
+        super().__init__(fold, domain)
+        self._seen = np.zeros(self._shape, bool)
+
+    def add(self, region: Region, state: State) -> None:
+        target = result_region(region, self._fold.axes)
+        if (seen := self._seen[target]).any():
+            merged = self._fold.merge(tuple([field[target] for field in self.state]), state)
+            state = merged if seen.all() else tuple([np.where(seen, *pair) for pair in zip(merged, state, strict=True)])
+        self._write(target, state)
+        self._seen[target] = True
+
+
+def fold_tiles(
+    folds: Sequence[Fold], tiles: Tiling, fold_tile: Callable[[Region], list[State]], check: Callable[[], None]
+) -> list[State]:
+    """The state of each fold over all the tiles. `check` is called between them, and raises to stop the work."""
+    if tiles.tile == tiles.domain:
+        return fold_tile(all_of(tiles.domain))
+    partials = [Partial(fold, tiles.domain) for fold in folds]
+    for tile in tiles:
+        check()
+        for so_far, state in zip(partials, fold_tile(tile), strict=True):
+            so_far.add(tile, state)
+    return [so_far.state for so_far in partials]
+
+
+def fold_arrays(
+    fold: Fold, arrays: Sequence[Array], region: Region, tuning: Tuning, check: Callable[[], None]
+) -> State:
+    """The state of a region whose values are at hand: all at once if that takes no scratch, else in blocks."""
+    first, size = arrays[0], tuning.block_size(fold.scratch)
+    if state := fold.in_place(first, origin_of(region)):
+        return state
+
+    def fold_block(block: Region) -> list[State]:
+        return [fold.part([canonical(cut(array, block)) for array in arrays], origin_of(moved(block, region)))]
+
+    order = innermost_first(first.ndim, is_fortran(first))
+    tile = tile_shape(first.shape, fold.axes, (order,), size, tuning.block_results, tuning.memory_run)
+    return fold_tiles([fold], Tiling(first.shape, tile, order), fold_block, check)[0]

@@ -1,0 +1,173 @@
+"""How a tensor is stored, as far as that decides how to cut it up, and how it looks after a view or a reshape."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from service.core.dtypes import Shape
+from service.core.regions import innermost_first
+from service.core.reshapes import Regrouping
+from service.core.specs import collapsed
+from service.core.views import View, everything
+from service.engine.loops.tiling import Tiling
+
+PAGE = 4096  # what the system reads for even one byte
+MOST_DECODED = 2**25  # bytes of chunks that a strided view takes as one, so as to decode none of them twice
+
+
+class ReadLayout(NamedTuple):
+    """How a tensor is best cut up for reading."""
+
+    order: Shape  # the axes, from the one that runs fastest
+    loaded: bool = True  # whether it is an array already
+    on_disk: bool = False
+    sequential: bool = False  # whether it can be read only once, from first byte to last
+    contiguous: bool = False  # whether it is one run in C order, and so can be read in any shape
+    chunk: Shape | None = None  # the least that can be read, if more than an element
+    phase: Shape | None = None  # how far into its chunk the first element lies
+    chunk_bytes: int = 1  # what reading a chunk, or an element, really touches
+    repeated: Shape = ()  # axes along which every tile reads the same values again
+    rereads: int = 1  # how often a value may be read even by one tile
+
+    @property
+    def fortran(self) -> bool:
+        return len(self.order) > 1 and self.order.index(0) < self.order.index(len(self.order) - 1)
+
+    @property
+    def unit(self) -> Shape:
+        return self.chunk or (1,) * len(self.order)
+
+    @property
+    def offsets(self) -> Shape:
+        return self.phase or (0,) * len(self.order)
+
+    @property
+    def reads_once(self) -> bool:
+        """Whether no value is fetched twice, however it is cut up."""
+        return not self.on_disk or not (self.chunk or self.repeated or self.rereads > 1)
+
+    def touched_bytes(self, shape: Shape) -> int:
+        return math.prod(-(-size // side) for size, side in zip(shape, self.unit, strict=True)) * self.chunk_bytes
+
+    def times_read(self, tiles: Tiling) -> int:
+        """The most times that a stored value is fetched, if each tile is read by itself."""
+        times = self.rereads
+        for axis in tiles.cut_axes:
+            side, tile, count = self.unit[axis], tiles.tile[axis], tiles.count_along(axis)
+            if axis in self.repeated:
+                times *= count
+            elif tile % side or ((tiles.phase[axis] if tiles.phase else 0) - self.offsets[axis]) % side:
+                times *= min(-(-(side - 1) // tile) + 1, count)
+        return times if self.on_disk else 1
+
+    def read_in(self, tiles: Tiling) -> "ReadLayout":
+        """For a reader that cuts whatever it is asked for along these tiles."""
+        return self._replace(rereads=self.times_read(tiles))
+
+    def through(self, view: View) -> "ReadLayout":
+        if view == everything(view.base):
+            return self
+        axes = [pick.axis for pick in view.picks]
+        seen = self._moved(axes, len(view.shape))
+        seen = seen._replace(repeated=tuple(sorted({*seen.repeated, *view.repeated_axes})))
+        if self.chunk:
+            return self._chunks_through(view, seen)
+        return seen._replace(chunk_bytes=self._bytes_through(view)) if self.on_disk else seen
+
+    def placed_at(self, view: View) -> "ReadLayout":
+        """The reverse of `through`: for a larger tensor, of which this one is that view."""
+        followed = {pick.axis: axis for axis, pick in enumerate(view.picks)}
+        seen = self._moved([followed.get(axis) for axis in range(len(view.shape))], len(view.base))
+        chunk, phase, repeated = list(seen.unit), list(seen.offsets), set(seen.repeated)
+        for axis, (start, step, own) in enumerate(view.picks):
+            if own is None or (self.unit[own] == 1 and own not in self.repeated):
+                continue
+            if own in self.repeated or own in view.diagonal_axes or step != 1:
+                repeated.add(axis)
+            else:
+                chunk[axis], phase[axis] = self.unit[own], (self.offsets[own] - start) % self.unit[own]
+        seen = seen._replace(repeated=tuple(sorted(repeated)))
+        return seen._replace(chunk=tuple(chunk), phase=tuple(phase)) if self.chunk else seen
+
+    def regrouped(self, step: Regrouping) -> "ReadLayout":
+        """It is read in many small rectangles, which take in the gaps between what a tile needs."""
+        old, new, rank = step.old_axes, step.new_axes, len(step.shape)
+        lines = Tiling(step.base, collapsed(step.base, tuple(old)), self.order)
+
+        def moved(axes: Shape) -> Shape:
+            groups = (
+                new[::-1] if axis in old else [axis if axis < old.start else axis + len(new) - len(old)]
+                for axis in axes
+            )
+            return tuple(dict.fromkeys(itertools.chain(*groups)))
+
+        def spliced(sizes: Shape | None, middle: int) -> Shape | None:
+            return sizes and (*sizes[: old.start], *[middle] * len(new), *sizes[old.stop :])
+
+        return self._replace(
+            order=moved(self.order),
+            contiguous=False,
+            chunk=spliced(self.chunk, 1),
+            phase=spliced(self.phase, 0),
+            chunk_bytes=max(self.chunk_bytes // math.prod(self.unit[old.start : old.stop]), 1),
+            repeated=tuple(axis for axis in range(rank) if axis in new[1:] or axis in moved(self.repeated)),
+            rereads=self.times_read(lines),
+        )
+
+    def _moved(self, axes: Sequence[int | None], rank: int) -> "ReadLayout":
+        """With each axis at a new place, or dropped, and no chunks. New axes are the outermost."""
+        kept = [axis for old in self.order if (axis := axes[old]) is not None]
+        repeated = tuple(axis for old in self.repeated if (axis := axes[old]) is not None)
+        order = tuple(dict.fromkeys((*kept, *innermost_first(rank))))
+        return self._replace(order=order, contiguous=False, chunk=None, phase=None, repeated=repeated)
+
+    def _chunks_through(self, view: View, seen: "ReadLayout") -> "ReadLayout":
+        chunk, phase, chunk_bytes, rereads = list(seen.unit), list(seen.offsets), self.chunk_bytes, self.rereads
+        for (start, step, axis), size, offset in zip(view.picks, self.unit, self.offsets, strict=True):
+            if axis is None or abs(step) >= size:
+                continue
+            into_chunk, step = (start + offset if step > 0 else -1 - start - offset) % size, abs(step)
+            # A step that does not divide the chunk size meets the chunks' edges alike only every few chunks.
+            period = step // math.gcd(size, step)
+            if period == 1 or chunk_bytes * period <= MOST_DECODED:
+                side, chunk_bytes = size * period // step, chunk_bytes * period
+            else:
+                side, rereads = size // step, 2 * rereads
+            own = side, (into_chunk - size) // step % side
+            if chunk[axis] > 1 and own != (chunk[axis], phase[axis]):  # a diagonal that misses the chunks' corners
+                rereads *= 2
+            chunk[axis], phase[axis] = max(own, (chunk[axis], phase[axis]))
+        return seen._replace(chunk=tuple(chunk), phase=tuple(phase), chunk_bytes=chunk_bytes, rereads=rereads)
+
+    def _bytes_through(self, view: View) -> int:
+        """Short, scattered runs cost a page each."""
+        run = 1
+        for base_axis in self.order:
+            _, step, axis = view.picks[base_axis]
+            length = 1 if axis is None or abs(step) != 1 or axis in view.diagonal_axes else view.shape[axis]
+            run *= max(length, 1)
+            if length < view.base[base_axis]:
+                break
+        shown = max(math.prod(collapsed(view.shape, view.repeated_axes)), 1)
+        return max(self.chunk_bytes, min(self.chunk_bytes * math.prod(view.base) // shown, PAGE // run))
+
+
+@cache
+def in_memory(rank: int, fortran: bool = False, contiguous: bool = True) -> ReadLayout:
+    return ReadLayout(innermost_first(rank, fortran), contiguous=contiguous)
+
+
+def dearest(layouts: Iterable[ReadLayout], rank: int) -> ReadLayout:
+    """The one that tiles should follow."""
+    return max(layouts, key=lambda each: (not each.repeated, each.on_disk, each.chunk_bytes), default=in_memory(rank))
+
+
+def orders_of(layouts: Iterable[ReadLayout], shape: Shape) -> tuple[Shape, ...]:
+    """An order for each axis that runs fastest in one of the tensors. Those on disk count for more."""
+    found: dict[int | None, Shape] = {}
+    full = [layout for layout in layouts if not layout.repeated]
+    for layout in [layout for layout in full if layout.on_disk] or full:
+        found.setdefault(next((axis for axis in layout.order if shape[axis] > 1), None), layout.order)
+    return tuple(found.values()) or (innermost_first(len(shape)),)

@@ -1,0 +1,143 @@
+"""A loop reads, runs a block program and folds. A pass runs one loop, or several that share what they read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from service.core.dtypes import Array, Shape
+from service.core.regions import Ranges, Region, cut, moved, origin_of, ranges_of, shape_of
+from service.core.reshapes import Regrouping, preimages
+from service.core.views import View
+from service.engine.loops.folding import fold_arrays, fold_tiles
+from service.engine.loops.layouts import orders_of
+from service.engine.loops.program import Program
+from service.engine.loops.readers import Bound
+from service.engine.loops.sources import Source, Window
+from service.engine.loops.tiling import Tiling, consecutive_tiles, tile_shape
+from service.engine.loops.tuning import Tuning
+from service.kernels.folds import Fold
+from service.kernels.numeric import canonical
+from service.kernels.states import State
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Everything that is computed over one domain from the same reads."""
+
+    domain: Shape
+    program: Program
+    folds: tuple[Fold, ...]
+    operands: tuple[tuple[int, ...], ...]  # for each fold, which of the program's outputs it takes
+    tuning: Tuning
+
+    @cached_property
+    def axes(self) -> Shape:
+        """The reduced ones. If no direction suits all the folds, tiles take the one that reads best."""
+        choices = {fold.axes for fold in self.folds}
+        return choices.pop() if len(choices) == 1 else tuple(range(len(self.domain)))
+
+    @cached_property
+    def block(self) -> int:
+        """How many elements the program takes at a time."""
+        scratch = self.program.scratch + max((fold.scratch for fold in self.folds), default=1)
+        return min(self.tuning.block_size(scratch), self.tuning.fused_block)
+
+    @cached_property
+    def _orders(self) -> tuple[Shape, ...]:
+        return orders_of((access.layout for access in self.program.accesses), self.domain)
+
+    def fold(self, region: Region, bound: Bound) -> list[State]:
+        """The state of each fold over a region, which is read all at once."""
+        arrays, tuning = self.program.read(ranges_of(region), bound), self.tuning
+
+        def fold_block(block: Region) -> list[State]:
+            values = self.program.run([cut(array, block) for array in arrays], shape_of(block))
+            place, pairs = moved(block, region), zip(self.folds, self.operands, strict=True)
+            return [fold_arrays(fold, [values[i] for i in own], place, tuning, bound.check) for fold, own in pairs]
+
+        tile = shape = shape_of(region)
+        if self.program.instructions:
+            tile = tile_shape(shape, self.axes, self._orders, self.block, self.block, tuning.memory_run)
+        return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
+
+
+class Share(NamedTuple):
+    """The part of a stored tensor that goes with each span of a pass, and is read once for all its loops."""
+
+    slot: int
+    view: View
+    placement: View | None = None  # where the view lies in the pass's domain, if it is not all of that
+
+    def part(self, span: Region) -> Ranges | None:
+        ranges = self.placement.preimage(ranges_of(span)) if self.placement else ranges_of(span)
+        return None if ranges is None else self.view.image(ranges)
+
+
+class Rider(NamedTuple):
+    """A loop over another domain than its pass's. With each span, it does whatever lies in one share."""
+
+    loop: Loop
+    share: Share
+    steps: tuple[View | Regrouping, ...]  # from the stored tensor out to the loop's domain
+
+
+# What one span adds to the results: for each loop, some regions of its domain with the state of each fold.
+Folded: TypeAlias = list[list[tuple[Region, list[State]]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One sweep over stored tensors, span by span."""
+
+    host: Loop  # the loop whose domain the spans cut up
+    spans: Tiling
+    piece: Shape  # how much of a span is read at once. A piece of a flat file is folded while it is in the cache.
+    shares: tuple[Share, ...] = ()
+    riders: tuple[Rider, ...] = ()
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return self.host, *(rider.loop for rider in self.riders)
+
+    def run(self, span: Region, bound: Bound) -> Folded:
+        if self.shares:
+            bound = self._with_shares(span, bound)
+        shape = shape_of(span)
+        pieces = Tiling(shape, tuple(map(min, self.piece, shape)), self.spans.order)
+        states = fold_tiles(
+            self.host.folds, pieces, lambda piece: self.host.fold(moved(piece, span), bound), bound.check
+        )
+        return [[(span, states)], *(list(self._ride(rider, span, bound)) for rider in self.riders)]
+
+    def _with_shares(self, span: Region, bound: Bound) -> Bound:
+        tensors = dict(bound.tensors)
+        for share in self.shares:
+            if isinstance(source := tensors[share.slot], Source) and (ranges := share.part(span)) is not None:
+                tensors[share.slot] = Window(source, ranges, source.read(ranges))
+        return bound._replace(tensors=tensors)
+
+    def _ride(self, rider: Rider, span: Region, bound: Bound) -> Iterator[tuple[Region, list[State]]]:
+        if (shared := rider.share.part(span)) is not None:
+            for ranges in preimages(rider.steps, shared):
+                bound.check()
+                region = tuple([slice(each.start, each.start + len(each)) for each in ranges])
+                yield region, rider.loop.fold(region, bound)
+
+
+@dataclass(frozen=True, eq=False)
+class Picking:
+    """A pass that picks rows out of its blocks, in C order."""
+
+    pick: Callable[..., Array]
+    program: Program
+    spans: Tiling
+    block: int
+
+    def run(self, span: Region, bound: Bound) -> list[Array]:
+        arrays, picked = self.program.read(ranges_of(span), bound), []
+        for block in consecutive_tiles(shape_of(span), self.block):
+            bound.check()
+            values = self.program.run([cut(array, block) for array in arrays], shape_of(block))
+            picked.append(self.pick(origin_of(moved(block, span)), *map(canonical, values)))
+        return picked

@@ -1,0 +1,75 @@
+"""Block programs: the elementwise steps between a loop's reads and what it does with each block."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import Array, Shape
+from service.core.regions import Ranges, compact, cut, lengths, shape_of, stretched
+from service.core.specs import Spec
+from service.engine.loops.readers import Access, Bound, Reader
+from service.engine.loops.tiling import consecutive_tiles
+from service.engine.loops.tuning import Tuning
+from service.kernels.numeric import canonical
+
+
+class Instruction(NamedTuple):
+    """A function of some registers. Its result goes in the next free one."""
+
+    function: Callable[..., Array]
+    inputs: tuple[int, ...]
+    spent: tuple[int, ...]  # the registers that nothing reads after it
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The registers hold a block from each reader, then the constants, then the result of each instruction."""
+
+    readers: tuple[Reader, ...]
+    constants: tuple[Array, ...]
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+    cost: float  # for each element
+    scratch: int  # bytes for each element of a block
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(access for reader in self.readers for access in reader.accesses)
+
+    def read(self, ranges: Ranges, bound: Bound) -> list[Array]:
+        return [reader.read(ranges, bound) for reader in self.readers]
+
+    def reading_bytes(self, size: int) -> int:
+        return sum(reader.scratch(size) for reader in self.readers)
+
+    def run(self, blocks: Sequence[Array], shape: Shape) -> list[Array]:
+        """With no instructions, the blocks pass as they are stored, and may be of any size."""
+        registers: list[Any] = [canonical(compact(block)) for block in blocks] if self.instructions else list(blocks)
+        registers += self.constants
+        for function, inputs, spent in self.instructions:
+            registers.append(function(*[registers[index] for index in inputs]))
+            for index in spent:
+                registers[index] = None
+        return [stretched(registers[index], shape) for index in self.outputs]
+
+
+class Computed(Reader):
+    """A program's only output, for a reader that wants parts of it."""
+
+    def __init__(self, program: Program, spec: Spec, tuning: Tuning) -> None:
+        self._program, self._block = program, min(tuning.block_size(program.scratch), tuning.fused_block)
+        self.spec, self.cost, self.accesses = spec, program.cost + 1, program.accesses
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        arrays, result = self._program.read(ranges, bound), np.empty(lengths(ranges), self.spec.dtype)
+        for block in consecutive_tiles(result.shape, self._block):
+            bound.check()
+            (result[block],) = self._program.run([cut(array, block) for array in arrays], shape_of(block))
+        return result
+
+    def scratch(self, size: int) -> int:
+        own = size * self.spec.dtype.itemsize + min(size, self._block) * self._program.scratch
+        return own + self._program.reading_bytes(size)

@@ -1,0 +1,160 @@
+"""Readers give any part of a rearranged tensor from parts of the stored ones. They know those only by slot."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.core import costs
+from service.core.dtypes import Array
+from service.core.regions import Ranges, cut, lengths, place_in, stretched
+from service.core.reshapes import Reshape, Route, joined
+from service.core.specs import Spec, collapsed
+from service.core.views import View, broadcasting
+from service.engine.loops.layouts import ReadLayout, dearest
+from service.engine.loops.sources import read_part
+from service.engine.loops.tiling import Tiling, parts_of
+
+
+class Bound(NamedTuple):
+    """What a loop is run with."""
+
+    tensors: Mapping[int, Any]  # by slot: first a request's own, then the results that are held
+    check: Callable[[], None]  # raises, to stop the work
+
+
+class Access(NamedTuple):
+    """One way in which a reader gets at a stored tensor."""
+
+    slot: int
+    layout: ReadLayout  # in the reader's own axes
+    route: Route = ()  # from the reader to the tensor, as far as that is a matter of views and reshapes
+    is_direct: bool = True  # whether it is
+    placement: View | None = None  # for a part of a concatenation, where the route starts
+
+
+class Reader(ABC):
+    spec: Spec
+    accesses: tuple[Access, ...]
+    cost: float = 0  # for each element
+    is_free = False  # whether what it gives is a view of an array
+
+    @abstractmethod
+    def read(self, ranges: Ranges, bound: Bound) -> Array: ...
+
+    @abstractmethod
+    def scratch(self, size: int) -> int:
+        """The most bytes that a read of this many elements holds, its result included."""
+
+    @property
+    def layout(self) -> ReadLayout:
+        return dearest((access.layout for access in self.accesses), len(self.spec.shape))
+
+    def indirect_accesses(self, change: Callable[[ReadLayout], ReadLayout]) -> tuple[Access, ...]:
+        return tuple(each._replace(layout=change(each.layout), is_direct=False) for each in self.accesses)
+
+    def accesses_after(self, step: View | Reshape, change: Callable[[ReadLayout], ReadLayout]) -> tuple[Access, ...]:
+        def after(access: Access) -> Access:
+            access = access._replace(layout=change(access.layout))
+            if access.placement is None and access.is_direct:
+                return access._replace(route=joined((), (step, *access.route)))
+            if access.placement and isinstance(step, View) and (back := step.inverse()):
+                return access._replace(placement=access.placement.of(back))
+            return access._replace(is_direct=False)
+
+        return tuple(map(after, self.accesses))
+
+
+class Stored(Reader):
+    """The tensor in a slot, as it is."""
+
+    def __init__(self, slot: int, spec: Spec, layout: ReadLayout) -> None:
+        self.slot, self.spec, self.is_free = slot, spec, layout.loaded
+        self.accesses = (Access(slot, layout),)
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        if not self.is_free:
+            bound.check()
+        return read_part(bound.tensors[self.slot], ranges)
+
+    def scratch(self, size: int) -> int:
+        return 0 if self.is_free else min(size, self.spec.size) * self.spec.dtype.itemsize
+
+
+class Viewed(Reader):
+    """A slice, a transpose or a broadcast of another reader, or a diagonal of an array."""
+
+    def __init__(self, base: Reader, view: View) -> None:
+        self._base, self._view = base, view
+        self.spec, self.cost, self.is_free = Spec(base.spec.dtype, view.shape), base.cost, base.is_free
+        self.accesses = base.accesses_after(view, lambda layout: layout.through(view))
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        return stretched(self._view.arrange(self._base.read(self._view.image(ranges), bound)), lengths(ranges))
+
+    def scratch(self, size: int) -> int:
+        return self._base.scratch(size)
+
+
+class Diagonal(Reader):
+    """A diagonal of what is not in memory. It is read as a row of small squares, or of chunks."""
+
+    SIDE = 16
+
+    def __init__(self, base: Reader, view: View) -> None:
+        self._base, self._view, self.spec = base, view, Spec(base.spec.dtype, view.shape)
+        layout = base.layout.through(view)
+        unit, last = list(layout.unit), view.diagonal_axes[-1]
+        unit[last] = unit[last] if layout.chunk else self.SIDE
+        self._squares = Tiling(view.shape, tuple(unit), layout.order, layout.offsets)
+        corner = tuple(range(min(side, size)) for side, size in zip(unit, view.shape, strict=True))
+        self._square_size = math.prod(lengths(view.image(corner)))
+        self.cost = (1 + base.cost) * self._square_size / math.prod(lengths(corner)) + costs.PER_STEP / unit[last]
+        self.accesses = base.accesses_after(view, lambda layout: layout.through(view).read_in(self._squares))
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        view, result = self._view, np.empty(lengths(ranges), self.spec.dtype)
+        squares_at_once = max(result.size // self._square_size, 1)
+        for part in parts_of(ranges, self._squares, squares_at_once, fixed=view.diagonal_axes):
+            result[place_in(part, ranges)] = view.arrange(self._base.read(view.image(part), bound))
+        return result
+
+    def scratch(self, size: int) -> int:
+        return size * self.spec.dtype.itemsize + self._base.scratch(max(size, self._square_size))
+
+
+def viewed(base: Reader, view: View) -> Reader:
+    if base.is_free or not view.diagonal_axes:
+        return Viewed(base, view)
+    once = view._replace(shape=collapsed(view.shape, view.repeated_axes))
+    return Viewed(Diagonal(base, once), broadcasting(once.shape, view.shape))
+
+
+class Placing(Reader):
+    """Zeros, with each of several readers written to its own view of them."""
+
+    def __init__(self, parts: Sequence[Reader], views: Sequence[View]) -> None:
+        self.spec = Spec(parts[0].spec.dtype, views[0].base)
+        self._parts = [(part, view) for part, view in zip(parts, views, strict=True) if part.spec.size]
+        self.cost = 1 + sum(part.cost * part.spec.size for part in parts) / self.spec.size
+        self.accesses = tuple(
+            access._replace(
+                layout=access.layout.placed_at(view), placement=access.placement.of(view) if access.placement else view
+            )
+            for part, view in self._parts
+            for access in part.accesses
+        )
+
+    def read(self, ranges: Ranges, bound: Bound) -> Array:
+        result = np.zeros(lengths(ranges), self.spec.dtype)
+        for part, view in self._parts:
+            if (own := view.preimage(ranges)) is not None:
+                target = view.arrange(cut(result, place_in(view.image(own), ranges)))
+                target.flags.writeable = True  # NumPy locks the diagonals that it gives
+                target[...] = part.read(own, bound)
+        return result
+
+    def scratch(self, size: int) -> int:
+        return size * self.spec.dtype.itemsize + max((part.scratch(size) for part, _ in self._parts), default=0)

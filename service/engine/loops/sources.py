@@ -1,0 +1,103 @@
+"""Where a tensor's values come from: memory, somewhere that is read by region, or a stream."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from service.core.dtypes import Array, Shape
+from service.core.regions import Ranges, cut, is_inside, place_in, region_of
+from service.core.specs import Spec
+from service.engine.loops.layouts import ReadLayout, in_memory
+from service.kernels.layout import is_fortran
+
+
+class Source(ABC):
+    """A tensor that is not an array, but gives any part of itself as one."""
+
+    spec: Spec
+    layout: ReadLayout
+    shared = False  # whether other machines can read it too
+
+    @abstractmethod
+    def read(self, ranges: Ranges) -> Array:
+        """Safe to call from several threads at once."""
+
+    def reshape(self, shape: Shape) -> "Array | Source":
+        """Asked only of a source whose layout is contiguous."""
+        raise NotImplementedError
+
+
+class Stream(ABC):
+    """A tensor that arrives once, in storage order."""
+
+    spec: Spec
+    layout: ReadLayout
+
+    @abstractmethod
+    async def read(self, shape: Shape) -> "Array | Source":
+        """The next elements. They are valid until the next call."""
+
+    @abstractmethod
+    async def finish(self) -> None:
+        """Refuse if anything is left over."""
+
+
+Tensor: TypeAlias = Array | Source | Stream
+
+
+def swap_bytes(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}").byteswap().view(array.dtype)
+
+
+@dataclass
+class BigEndian(Source):
+    """Bytes that are swapped a region at a time, so that no copy of the whole is made."""
+
+    unswapped: Array
+
+    def __post_init__(self) -> None:
+        self.spec = spec_of(self.unswapped)
+        self.layout = layout_of(self.unswapped)._replace(loaded=False)
+
+    def read(self, ranges: Ranges) -> Array:
+        return swap_bytes(read_part(self.unswapped, ranges))
+
+    def reshape(self, shape: Shape) -> "BigEndian":
+        return BigEndian(self.unswapped.reshape(shape))
+
+
+@dataclass
+class Window(Source):
+    """A tensor of which one part has been read already, for all the loops that want some of it."""
+
+    whole: Any
+    ranges: Ranges
+    values: Array
+
+    def read(self, ranges: Ranges) -> Array:
+        if is_inside(ranges, self.ranges):
+            return cut(self.values, place_in(ranges, self.ranges))
+        return read_part(self.whole, ranges)
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    return Spec(tensor.dtype, tensor.shape) if isinstance(tensor, np.ndarray) else tensor.spec
+
+
+def layout_of(tensor: Tensor) -> ReadLayout:
+    if not isinstance(tensor, np.ndarray):
+        return tensor.layout
+    return in_memory(tensor.ndim) if tensor.flags.c_contiguous else in_memory(tensor.ndim, is_fortran(tensor), False)
+
+
+def read_part(tensor: Array | Source, ranges: Ranges) -> Array:
+    return cut(tensor, region_of(ranges)) if isinstance(tensor, np.ndarray) else tensor.read(ranges)
+
+
+def read_all(tensor: Array | Source) -> Array:
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    dtype, shape = tensor.spec
+    return np.empty(shape, dtype) if 0 in shape else tensor.read(tuple(map(range, shape)))

@@ -1,0 +1,1 @@
+"""A computation as data: expressions, the primitives that they are made of, and their gradients."""

@@ -1,0 +1,90 @@
+"""Primitives that work element by element. Each rounds its result to its own dtype, fused or not."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from service.core.dtypes import BOOL, FLOAT64, Array, DType, is_half
+from service.core.specs import Spec
+from service.graph.expr import Expr, Primitive, joint_shape
+from service.graph.forms import Elementwise
+from service.graph.leaves import constant
+from service.graph.rearranging import unbroadcast
+from service.graph.slopes import Slope, times_slope
+from service.kernels.conditions import Condition
+from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.numeric import as_result, blend, convert, working
+
+
+def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: float = 1) -> Primitive:
+    """A NumPy function of inputs that broadcast, with a slope by each, in x and y. Its argument is its result's dtype.
+
+    At a cost of 1, the function makes no temporary. Without slopes, its gradient is zero.
+    """
+
+    def lower(node: Expr) -> Elementwise:
+        dtype, width = node.dtype, max(x.dtype.itemsize for x in (node, *node.inputs))
+        if any(is_half(x.dtype) for x in node.inputs):
+            # float32 has over twice the digits of a 16-bit float, so rounding twice is as exact as rounding once.
+            return Elementwise(
+                lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_SCRATCH
+            )
+        scratch = 0 if cost == 1 else WIDE_SCRATCH
+        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch)
+
+    def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
+        if not slopes:
+            return None
+        product = times_slope(g, slopes[position], dict(zip("xy", node.inputs, strict=False)))
+        return unbroadcast(product, node.inputs[position].shape)
+
+    return Primitive(name, lambda dtype, *inputs: Spec(dtype, joint_shape(inputs)), lower, vjp)
+
+
+def _lower_cast(node: Expr) -> Elementwise:
+    dtype, source = node.dtype, node.inputs[0].dtype
+    is_plain = np.can_cast(source, dtype) and not (is_half(source) or is_half(dtype))
+    return Elementwise(lambda x: convert(x, dtype), *((1, 0) if is_plain else (16, WIDE_SCRATCH)))
+
+
+CAST = Primitive("cast", lambda dtype, x: Spec(dtype, x.shape), _lower_cast, lambda _node, g, _position: g)
+
+
+def cast(x: Expr, dtype: DType) -> Expr:
+    return x if x.dtype == dtype else CAST(dtype, x)
+
+
+def _select_vjp(node: Expr, g: Expr, position: int) -> Expr:
+    mask, zero = node.inputs[0], constant(0, Spec(FLOAT64, ()))
+    passed = select(mask, g, zero) if position == 1 else select(mask, zero, g)
+    return unbroadcast(passed, node.inputs[position].shape)
+
+
+_SELECT = Primitive(
+    "select",
+    lambda _, mask, x, y: Spec(x.dtype, joint_shape((mask, x, y))),
+    lambda node: Elementwise(blend, 4, 2 * node.dtype.itemsize),
+    _select_vjp,
+)
+
+
+def select(mask: Expr, x: Expr, y: Expr) -> Expr:
+    """x where the mask of bools holds, else y, which has x's dtype."""
+    return _SELECT(None, mask, x, y)
+
+
+def _lower_meets(node: Expr) -> Elementwise:
+    condition, cost = node.arguments, 1 + node.arguments.cost
+    if len(node.inputs) == 2:
+        holds, eps = condition.mode.holds, condition.eps
+        return Elementwise(lambda x, y: holds(working(x), working(y), eps), cost, WIDE_SCRATCH)
+    test = condition.on(node.inputs[0].dtype)
+    return Elementwise(lambda x: test(working(x)), cost, WIDE_SCRATCH)
+
+
+_MEETS = Primitive("meets", lambda _, *inputs: Spec(BOOL, joint_shape(inputs)), _lower_meets)
+
+
+def meets(condition: Condition, x: Expr, *value: Expr) -> Expr:
+    """Whether each element meets the condition. A second tensor takes the place of a single mode's value."""
+    return _MEETS(condition, x, *value)

@@ -1,0 +1,84 @@
+"""The few forms that a primitive can be lowered to. They are all that the engine knows how to run."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
+
+from service.core.dtypes import Array
+from service.core.regions import Ranges
+from service.core.reshapes import Reshape
+from service.core.views import View
+from service.kernels.folds import Reducing
+
+
+class Given(NamedTuple):
+    """The tensor at this position among a request's."""
+
+    position: int
+
+
+class Constant(NamedTuple):
+    """One value, everywhere."""
+
+    value: Array
+
+
+class Elementwise(NamedTuple):
+    """A function of one block of each input. The blocks broadcast, and the result has the node's dtype."""
+
+    function: Callable[..., Array]
+    cost: float
+    scratch: int  # bytes of temporaries for each element
+
+
+class Rearranged(NamedTuple):
+    """The only input's elements, in other places."""
+
+    step: View | Reshape
+
+
+class Placed(NamedTuple):
+    """Zeros, with each input written in turn to its own view of them."""
+
+    views: tuple[View, ...]
+
+
+class Readable(Protocol):
+    """An input, for a function that decides for itself which parts of it to read."""
+
+    def read(self, ranges: Ranges) -> Array: ...
+
+    def take(self, ranges: Ranges, axis: int, indices: Array) -> Array:
+        """As `np.take_along_axis`, within these ranges of the other axes. No index is negative or too large."""
+
+
+class Assembled(NamedTuple):
+    """Any part of the result can be made from parts of the inputs."""
+
+    read: Callable[..., Array]  # (ranges, *readables)
+    views: tuple[View, ...] = ()  # which axes of the result each input follows. It is read again along the others.
+    cost: float = 1
+    scratch: int = 0  # bytes for each element of the part
+
+
+class Reduction(NamedTuple):
+    """A fold over the inputs' broadcast shape, and the function of its state that is wanted."""
+
+    fold: Reducing
+    finish: Callable[..., Array]
+
+
+class Selection(NamedTuple):
+    """Rows picked from blocks in C order. The first input counts them, and the node's shape is only an upper bound."""
+
+    pick: Callable[..., Array]  # (origin, *blocks of the other inputs)
+
+
+class Whole(NamedTuple):
+    """The last resort: a function of inputs that are held whole."""
+
+    function: Callable[..., Array]
+    cost: float
+    scratch: int = 0  # bytes
+
+
+Form: TypeAlias = Given | Constant | Elementwise | Rearranged | Placed | Assembled | Reduction | Selection | Whole

@@ -1,0 +1,104 @@
+"""Primitives that reduce axes. Each is an accumulator, and a slope in the fields of its state."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, DType, Shape
+from service.core.specs import Spec, collapsed
+from service.graph.elementwise import meets, select
+from service.graph.expr import Expr, Primitive, joint_shape
+from service.graph.forms import Constant, Form, Reduction
+from service.graph.leaves import constant
+from service.graph.rearranging import broadcast, reshape, unbroadcast
+from service.graph.slopes import Slope, times_slope
+from service.kernels.accumulator import Accumulator
+from service.kernels.conditions import MODES, Comparison, Condition, Negation
+from service.kernels.folds import Reducing
+
+# An accumulator, or a function that gives one for an op's own arguments.
+AccumulatorRule: TypeAlias = Accumulator | Callable[[Any], Accumulator]
+
+_IS_NUMBER = Negation(Comparison(next(mode for mode in MODES if mode.name == "is_nan")))
+
+
+class Scope(NamedTuple):
+    """A reduction's arguments: what it runs over, and what it gives."""
+
+    axes: Shape
+    dtype: DType
+    keep_dims: bool = False
+    condition: Condition | None = None
+    skip_nan: bool = False
+    given: Hashable = None  # for an accumulator or a slope that depends on more
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """A reduction's slope by each input. It may ask for x, y, `given`, and any field of the state."""
+
+    about: str
+    slopes: tuple[Slope, ...]
+    accumulator: AccumulatorRule | None = None  # what gives the state, if not the reduction's own
+    negated: bool = False
+
+
+def reducer(name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative | None = None) -> Primitive:
+    """`empty` is the result where there are no elements, or a function of the result's dtype that gives it."""
+
+    def lower(node: Expr) -> Form:
+        if 0 in joint_shape(node.inputs):
+            return Constant(np.array(empty(node.dtype) if callable(empty) else empty, node.dtype))
+        accumulator = _resolve(rule, node.arguments)
+        return Reduction(_fold(accumulator, node.arguments, node.inputs), accumulator.finish)
+
+    def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
+        return _vjp(derivative, derivative.accumulator or rule, node, g, position) if derivative else None
+
+    return Primitive(name, _infer, lower, vjp)
+
+
+def _infer(scope: Scope, *inputs: Expr) -> Spec:
+    domain = joint_shape(inputs)
+    kept = tuple(size for axis, size in enumerate(domain) if axis not in scope.axes)
+    return Spec(scope.dtype, collapsed(domain, scope.axes) if scope.keep_dims else kept)
+
+
+def _resolve(rule: AccumulatorRule, scope: Scope) -> Accumulator:
+    return rule if isinstance(rule, Accumulator) else rule(scope.given)
+
+
+def _fold(accumulator: Accumulator, scope: Scope, inputs: Sequence[Expr]) -> Reducing:
+    return Reducing(
+        accumulator, Spec(inputs[0].dtype, joint_shape(inputs)), scope.axes, scope.condition, scope.skip_nan
+    )
+
+
+def _lower_state(node: Expr) -> Reduction:
+    rule, scope, index = node.arguments
+    return Reduction(_fold(_resolve(rule, scope), scope, node.inputs), lambda *state: state[index])
+
+
+_STATE = Primitive("state", lambda arguments, *inputs: _infer(arguments[1], *inputs), _lower_state)
+
+
+def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, position: int) -> Expr:
+    scope, inputs, domain = node.arguments, node.inputs, joint_shape(node.inputs)
+    as_state = scope._replace(dtype=FLOAT64, keep_dims=True)
+    fields = enumerate(_resolve(rule, scope).state)
+    values = {name: _STATE((rule, as_state, index), *inputs) for index, name in fields}
+    values |= zip("xy", inputs, strict=False)
+
+    g = reshape(g, collapsed(domain, scope.axes))
+    if derivative.negated:
+        g = times_slope(g, _minus_one, {})
+    product = times_slope(g, derivative.slopes[position], values, given=scope.given)
+    for condition in filter(None, (scope.condition, scope.skip_nan and _IS_NUMBER)):
+        product = select(meets(condition, inputs[0]), product, constant(0, Spec(FLOAT64, ())))
+    return unbroadcast(broadcast(product, domain), inputs[position].shape)
+
+
+def _minus_one() -> int:
+    return -1

@@ -1,0 +1,45 @@
+"""The record that says how to reduce a tensor a block at a time, and the simplest ways to fill it in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from service.core.dtypes import Array
+from service.kernels.blocks import Block
+from service.kernels.states import Merge, State, fieldwise
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """Two that differ only in `finish` are equal, so that a variance and a deviation do their work once."""
+
+    part: Callable[[Block], State]  # the state of one block
+    merge: Merge  # the state of two parts together. They may come in either order.
+    finish: Callable[..., Array] = field(default=lambda result: result, compare=False)  # takes the state's fields
+    state: tuple[str, ...] = ("result",)  # the names of those, by which a gradient asks for them
+    cost: int = 1  # for each element. At a cost of 1, `part` makes no temporary wider than its input.
+    ordered: bool = False  # whether it reports positions
+    # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
+    in_place: Callable[[Block], State | None] | None = None
+
+
+def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Accumulator:
+    """An accumulator whose state is its result."""
+    return Accumulator(lambda block: (part(block),), fieldwise(merge), cost=cost)
+
+
+def sums(
+    *, finish: Callable[..., Array] = lambda total: total, cost: int = 4, **parts: Callable[[Block], Array]
+) -> Accumulator:
+    """An accumulator whose state is a few sums, given by name."""
+    merge = fieldwise(*[np.add] * len(parts))
+    return Accumulator(lambda block: tuple([part(block) for part in parts.values()]), merge, finish, tuple(parts), cost)
+
+
+def streamlined(summing: Accumulator) -> Accumulator:
+    """For one that only sums the values as they are, which NumPy does through a small buffer of its own."""
+    return replace(summing, in_place=lambda block: None if block.is_half or block.skip_nan else summing.part(block))
+
+
+SUMMING = streamlined(sums(total=lambda block: block.sum(block.x)))

@@ -1,0 +1,117 @@
+"""What a loop does with each block: reduce it by an accumulator, or keep it as it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeAlias
+
+from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
+from service.core.specs import Spec
+from service.kernels import halves
+from service.kernels.accumulator import Accumulator
+from service.kernels.blocks import Block, Place
+from service.kernels.conditions import Condition
+from service.kernels.layout import choose_layout, is_fortran
+from service.kernels.numeric import working
+from service.kernels.states import Merge, State
+
+WIDE_SCRATCH = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
+
+
+@dataclass(frozen=True)
+class Reducing:
+    """An accumulator, set to work on some axes of a tensor. States keep every axis, with size 1 along the reduced."""
+
+    accumulator: Accumulator
+    spec: Spec  # of the first input, broadcast against any other
+    axes: Shape
+    condition: Condition | None = None
+    skip_nan: bool = False
+    _test: Callable[[Block], Array] | None = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_test", self.condition and _block_test(self.condition, self.spec))
+
+    @property
+    def merge(self) -> Merge:
+        return self.accumulator.merge
+
+    def part(self, blocks: Sequence[Array], origin: Shape) -> State:
+        accumulator, first = self.accumulator, blocks[0]
+        layout = choose_layout(first.shape, self.axes, is_fortran(first), accumulator.ordered)
+        x = layout.arrange(first)
+        y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
+        block = Block(x, y, self.skip_nan, Place(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined))
+        if self._test:
+            block.chosen = self._test(block)
+        return layout.restore(accumulator.part(block), accumulator.merge)
+
+    def in_place(self, values: Array, origin: Shape) -> State | None:
+        """`part` for any amount of the only input, if that needs no scratch."""
+        accumulator = self.accumulator
+        if accumulator.in_place is None or self.condition or values.dtype == BOOL:
+            return None
+        layout = choose_layout(values.shape, self.axes, is_fortran(values), accumulator.ordered)
+        if (x := layout.view(values)) is None:
+            return None
+        place = Place(self.spec.shape, self.axes, values.shape, origin, layout.rows_joined)
+        state = accumulator.in_place(Block(x, x, self.skip_nan, place))
+        return state and layout.restore(state, accumulator.merge)
+
+    @property
+    def state_bytes(self) -> int:
+        return 8 * len(self.accumulator.state)
+
+    @property
+    def cost(self) -> float:
+        widening = is_half(self.spec.dtype)
+        if self.condition:
+            return self.accumulator.cost + self.condition.cost + widening
+        if self.accumulator.cost == 1:  # it runs at the speed of memory, so the width is what counts
+            return self._width / FLOAT32.itemsize + widening
+        return self.accumulator.cost + widening
+
+    @property
+    def scratch(self) -> int:
+        """Bytes for each element of a block."""
+        accumulator = self.accumulator
+        if (accumulator.cost > 1 and not accumulator.in_place) or (self.condition and self.condition.cost > 1):
+            return WIDE_SCRATCH
+        makes_only_masks = accumulator.cost == 1 and len(accumulator.state) == 1  # as counts and questions do
+        copies, masks = 3 if makes_only_masks else 5, 3
+        return copies * self._width + masks
+
+    @property
+    def _width(self) -> int:
+        return FLOAT32.itemsize if is_half(self.spec.dtype) else self.spec.dtype.itemsize
+
+
+def _block_test(condition: Condition, spec: Spec) -> Callable[[Block], Array]:
+    on_values = condition.on(spec.dtype)
+    on_bits = halves.tabulate(on_values, spec) if condition.cost <= 8 else None  # planning must stay quick
+    return (lambda block: on_bits(block.stored)) if on_bits else lambda block: on_values(block.x)
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """A reduction over no axes: the state of a block is its values."""
+
+    spec: Spec
+    axes: ClassVar[Shape] = ()
+    cost: ClassVar = 1
+    scratch: ClassVar = 1
+
+    def part(self, blocks: Sequence[Array], origin: Shape) -> State:
+        return (blocks[0],)
+
+    def in_place(self, values: Array, origin: Shape) -> State | None:
+        return None if values.dtype == BOOL else (values,)  # a bool's byte has to be made 0 or 1
+
+    def merge(self, earlier: State, later: State) -> State:
+        raise AssertionError("no two blocks have a result in common")
+
+    @property
+    def state_bytes(self) -> int:
+        return self.spec.dtype.itemsize
+
+
+Fold: TypeAlias = Reducing | Keeping
