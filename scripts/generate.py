@@ -19,10 +19,9 @@ from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.cli.flags import flag_for
 from service.core.dtypes import BFLOAT16, DTYPES, SPELLINGS
-from service.core.errors import either
 from service.kernels.conditions import MODES
 from service.ops.op import Op
-from service.ops.registry import FAMILIES, OPS
+from service.ops.registry import ARGUMENT_FIELDS, FAMILIES, OPS, meanings_of, name_some
 from service.settings import Settings, shown_default
 
 ROOT = Path(__file__).parent.parent
@@ -57,7 +56,7 @@ def op_section(op: Op) -> str:
     ]
     facts = {
         "Names": "; ".join(f"{system} {name}" for system, name in names.items() if name),
-        "Inputs": f"{either(op.input_counts)}, of {dtypes}" if dtypes else "none",
+        "Inputs": f"{op.how_many}, of {dtypes}" if dtypes else "none",
         "Arguments": ", ".join(arguments),
         "Returns": op.returns,
         "Edges": op.edges,
@@ -82,15 +81,9 @@ def op_index() -> str:
 
 
 def argument_table() -> str:
-    meanings: dict[tuple[object, object], list[str]] = {}
-    for op in OPS:
-        for field in op.arguments.model_fields.values():
-            meanings.setdefault((field.alias, field.description), []).append(op.name)
-    rows = [
-        (code(name), ", ".join(ops) if len(ops) < 6 else f"{len(ops)} ops", about)
-        for (name, about), ops in meanings.items()
-    ]
-    return table(["Argument", "Of", "Meaning"], sorted(rows, key=lambda row: row[0]))
+    names = sorted(ARGUMENT_FIELDS.names)
+    rows = [(code(name), name_some(ops), about) for name in names for about, ops in meanings_of(name).items()]
+    return table(["Argument", "Of", "Meaning"], rows)
 
 
 def metric_table() -> str:

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,7 +8,13 @@ from tests.servers import running_server
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+# Run it with --hypothesis-profile thorough.
+settings.register_profile(
+    "thorough", settings.get_profile("seeded"), max_examples=1000, derandomize=False, print_blob=True
+)
 settings.load_profile("seeded")
+
+MOST_UNCHECKED = 0.25
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +34,28 @@ def server(tmp_path_factory, data_folder):
 @pytest.fixture
 def client(server):
     return server.client
+
+
+class Tally:
+    """How many of a law's cases told us something. One that is refused, empty or too ill-conditioned does not."""
+
+    def __init__(self):
+        self.cases = self.unchecked = 0
+
+    def note(self, *, checked):
+        self.cases += 1
+        self.unchecked += not checked
+
+
+@pytest.fixture(scope="module")
+def tallies():
+    """One for each law, over all of its parameters. A handful of cases, as under -k, says nothing about the share."""
+    found = defaultdict(Tally)
+    yield found
+    shares = {law: each.unchecked / each.cases for law, each in found.items() if each.cases >= 50}
+    assert not {law: share for law, share in shares.items() if share > MOST_UNCHECKED}, "too many cases went unchecked"
+
+
+@pytest.fixture
+def tally(tallies, request):
+    return tallies[request.node.originalname]

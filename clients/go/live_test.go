@@ -237,6 +237,14 @@ func TestGraph(t *testing.T) {
 	equal(t, must(live(t).Graph(ctx, graph)), want)
 }
 
+func TestEvaluate(t *testing.T) {
+	inputs := map[string]Input{"x": matrix}
+	equal(t, must(live(t).Evaluate(ctx, "sum(x != 0, dimensions=[0]) * 2", inputs)), NewTensor([]int64{2, 2, 4}))
+	equal(t, must(live(t).Evaluate(ctx, "2 + 3", nil)), Scalar[int64](5))
+	_, err := live(t).Evaluate(ctx, "x.sum()", inputs)
+	equal(t, refusal(t, err).Code, "invalid_expression")
+}
+
 func TestErrorHasTheProblemsFields(t *testing.T) {
 	_, err := live(t).Execute(ctx, "imin", Args{"dimensions": 7}, matrix)
 	refused := refusal(t, err)

@@ -37,6 +37,11 @@ type Step struct {
 	Args   Args
 }
 
+// Expression returns a [Step] that is written as text, such as "max(abs(a - b))".
+func Expression(name, text string) Step {
+	return Step{Name: name, Args: Args{"expression": text}}
+}
+
 // An Op is an entry of the catalogue.
 type Op struct {
 	Name            string
@@ -93,6 +98,13 @@ func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, err
 	}
 	request := Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
 	return compute[map[string]Tensor](ctx, c, "graph", request)
+}
+
+// Evaluate works out an expression such as "max(abs(a - b))", whose names are the keys of inputs.
+func (c *Client) Evaluate(ctx context.Context, expression string, inputs map[string]Input) (Tensor, error) {
+	step := Expression("the expression", expression)
+	outputs, err := c.Graph(ctx, Graph{Inputs: inputs, Steps: []Step{step}})
+	return outputs[step.Name], err
 }
 
 // Ops returns the catalogue.

@@ -9,6 +9,7 @@ from service.api.reply import Reply
 from service.api.telemetry import tracing
 from service.core import costs
 from service.core.dtypes import Array
+from service.engine.compile.schedule import Schedule
 from service.engine.jobs import Job
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format
@@ -29,10 +30,17 @@ async def plan(context: RequestContext, steps: int, planning: Callable[[], T]) -
     return await context.run.threads.do(planning, steps * costs.PER_PLANNED_STEP)
 
 
+async def scheduled(context: RequestContext, job: Job) -> Schedule:
+    engine = context.state.engine
+    if not job.steps and job.recurs:
+        return engine.schedule(job)
+    return await plan(context, len(job.steps) + len(job.tensors), partial(engine.schedule, job))
+
+
 async def compute(context: RequestContext, job: Job, json_advice: str | None) -> list[Array]:
     """`json_advice` is for a reply in JSON that would be too long, and None for a binary one."""
     engine = context.state.engine
-    schedule = await plan(context, len(job.steps), partial(engine.schedule, job)) if job.steps else engine.schedule(job)
+    schedule = await scheduled(context, job)
     engine.check_output(job, schedule)
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)

@@ -2,8 +2,10 @@
 
 from service.core.errors import Refusal
 from service.engine.engine import Engine
-from service.engine.loops.sources import Tensor
+from service.engine.jobs import Input
+from service.engine.loops.sources import Source
 from service.engine.runtime.run import Run
+from service.graph.leaves import Bare
 from service.settings import Settings
 from service.storage.arrays import Slice
 from service.storage.stores.folder import DataFolder
@@ -36,10 +38,11 @@ class AppState:
             raise Refusal("files_off", "Files are off. Start the server with --data DIR.")
         return self._data
 
-    async def resolve(self, operand: Operand, field: str, run: Run) -> Tensor:
-        """A reference is opened now, so the request finishes on this version of it whatever happens to its name."""
-        if not isinstance(operand, Reference):
-            return operand
+    async def resolve(self, operand: Operand | Bare, field: str, run: Run) -> Input:
+        return await self.open(operand, field, run) if isinstance(operand, Reference) else operand
+
+    async def open(self, operand: Reference, field: str, run: Run) -> Source:
+        """It is opened now, so the request finishes on this version of it whatever happens to its name."""
         try:
             folder = self.store if operand.kind == "ref" else self.data
             array = await run.hold(folder.open(operand.name))

@@ -4,23 +4,24 @@ import os
 import sys
 from importlib.metadata import version
 
-from service.cli import ops, run, serve
+from service.cli import evaluate, ops, run, serve
 from service.cli.flags import CommandError, Parser, flag_for
 from service.core.errors import Refusal
-from service.wire.requests import ARGUMENT_FIELDS
+from service.ops.registry import ARGUMENT_FIELDS
 
 
 def main() -> None:
     parser = Parser(prog="opserve", description="Tensor ops over HTTP, and from the shell.")
     parser.add_argument("--version", action="version", version=f"opserve {version('opserve')}")
-    commands = parser.add_subparsers(required=True, metavar="{serve,run,ops}")
-    for name, module in (("serve", serve), ("run", run), ("ops", ops)):
+    commands = parser.add_subparsers(required=True, metavar="{serve,run,eval,ops}")
+    for name, module in (("serve", serve), ("run", run), ("eval", evaluate), ("ops", ops)):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(handle=module.handle, command=command)
         module.add_arguments(command)
 
-    words = sys.argv[1:]
-    parsed, unknown = parser.parse_known_args(run.normalise(words) if words[:1] == ["run"] else words)
+    first, words = sys.argv[1:2], sys.argv[2:]
+    normalise = {"run": run.normalise, "eval": evaluate.normalise}.get("".join(first), list)
+    parsed, unknown = parser.parse_known_args(first + normalise(words))
     options = vars(parsed)
     command = options.pop("command")
     if unknown:

@@ -5,7 +5,6 @@ import json
 
 from service.api.spec.catalogue import entry
 from service.cli.flags import flag_for
-from service.core.errors import either
 from service.ops.op import Op
 from service.ops.registry import OPS, find_op
 
@@ -32,7 +31,7 @@ def _describe(op: Op) -> str:
     rows = {
         "also called": ", ".join(other_names),
         "family": op.family + (f", opNum {op.op_num}" if op.op_num is not None else ""),
-        "inputs": f"{either(op.input_counts)} {'of ' * bool(op.input_dtypes)}{', '.join(described.inputs.dtypes)}",
+        "inputs": f"{op.how_many} {'of ' * bool(op.input_dtypes)}{', '.join(described.inputs.dtypes)}",
         "returns": op.returns,
         "edges": op.edges,
         "gradient": op.gradient,

@@ -1,8 +1,8 @@
 """Send files to a server: one as a stream, and several in one msgpack body."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import httpx
 import msgpack
@@ -15,6 +15,8 @@ from service.core.regions import ranges_of
 from service.core.sizes import MIB
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
+from service.graph.leaves import Bare
+from service.ops.graphs import ExpressionStep
 from service.ops.op import Op
 from service.wire.formats import Format
 from service.wire.replies import raw_bytes
@@ -42,34 +44,53 @@ def _bytes(source: Source, progress: "tqdm[Any]") -> Iterator[bytes]:
             progress.update(len(piece))
 
 
-def run(
-    url: str, api_key: str | None, op: Op, text: list[tuple[str, str]], given: dict[str, Any], sources: Sequence[Source]
-) -> Array:
-    """`text` and `given` are the same arguments, as text for a query and as values for a body."""
-    headers = {"accept": Format.MSGPACK.value} | ({"authorization": f"Bearer {api_key}"} if api_key else {})
-    total = sum(source.spec.nbytes for source in sources)
-    try:
-        with (
-            httpx.Client(
-                base_url=url if "://" in url else f"http://{url}",
-                headers=headers,
-                timeout=httpx.Timeout(None, connect=10),
-            ) as client,
-            tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None) as progress,
-        ):
-            if len(sources) == 1:
-                query = httpx.QueryParams([*text, *((key, str(value)) for key, value in _layout(sources[0]).items())])
-                body, length = _bytes(sources[0], progress), {"content-length": str(total)}
-                reply = client.post(f"/v1/ops/{op.name}", params=query, content=body, headers=length)
-            else:
-                inputs = [_layout(source) | {"data": b"".join(_bytes(source, progress))} for source in sources]
-                packed = msgpack.packb({"op": op.name, "inputs": inputs, **given})
-                reply = client.post("/v1/execute", content=packed, headers={"content-type": Format.MSGPACK.value})
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise CommandError(f"The request to {url} failed: {error}") from None
+def _inline(x: Source | Bare, progress: "tqdm[Any]") -> Any:
+    return x.array.item() if isinstance(x, Bare) else _layout(x) | {"data": b"".join(_bytes(x, progress))}
 
-    kind = reply.headers.get("content-type", "")
-    if kind != Format.MSGPACK.value:
-        detail = reply.json()["detail"] if kind == "application/problem+json" else "Is it an opserve server?"
-        raise CommandError(f"{url} answered {reply.status_code}. {detail}")
-    return np.asarray(read_tensor(msgpack.unpackb(reply.content)["outputs"][0], Format.MSGPACK))
+
+def _packed(body: dict[str, Any]) -> dict[str, Any]:
+    return {"content": msgpack.packb(body), "headers": {"content-type": Format.MSGPACK.value}}
+
+
+class Server(NamedTuple):
+    """The server at --url."""
+
+    url: str
+    api_key: str | None
+
+    def run(self, op: Op, text: list[tuple[str, str]], given: dict[str, Any], inputs: Sequence[Source | Bare]) -> Array:
+        """`text` and `given` are the same arguments, as text for a query and as values for a body."""
+        with _progress(inputs) as progress:
+            if len(inputs) == 1 and isinstance(source := inputs[0], Source):
+                query = httpx.QueryParams([*text, *((key, str(value)) for key, value in _layout(source).items())])
+                body, length = _bytes(source, progress), {"content-length": str(source.spec.nbytes)}
+                return self._post(f"/v1/ops/{op.name}", 0, params=query, content=body, headers=length)
+            call = {"op": op.name, "inputs": [_inline(x, progress) for x in inputs], **given}
+            return self._post("/v1/execute", 0, **_packed(call))
+
+    def evaluate(self, step: ExpressionStep, inputs: Mapping[str, Source | Bare]) -> Array:
+        with _progress(inputs.values()) as progress:
+            tensors = {name: _inline(x, progress) for name, x in inputs.items()}
+            graph = {"inputs": tensors, "steps": [{"name": step.name, "expression": step.text}]}
+            return self._post("/v1/graph", step.name, **_packed(graph))
+
+    def _post(self, path: str, output: int | str, **request: Any) -> Array:
+        url, key = self
+        headers = {"accept": Format.MSGPACK.value} | ({"authorization": f"Bearer {key}"} if key else {})
+        base_url, timeout = url if "://" in url else f"http://{url}", httpx.Timeout(None, connect=10)
+        try:
+            with httpx.Client(base_url=base_url, headers=headers, timeout=timeout) as client:
+                reply = client.post(path, **request)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise CommandError(f"The request to {url} failed: {error}") from None
+
+        kind = reply.headers.get("content-type", "")
+        if kind != Format.MSGPACK.value:
+            detail = reply.json()["detail"] if kind == "application/problem+json" else "Is it an opserve server?"
+            raise CommandError(f"{url} answered {reply.status_code}. {detail}")
+        return np.asarray(read_tensor(msgpack.unpackb(reply.content)["outputs"][output], Format.MSGPACK))
+
+
+def _progress(inputs: Iterable[Source | Bare]) -> "tqdm[Any]":
+    total = sum(x.spec.nbytes for x in inputs if isinstance(x, Source))
+    return tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None)

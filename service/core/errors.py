@@ -1,6 +1,7 @@
 """The one exception that reaches a user, and the words used to describe a bad value."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 LONGEST_QUOTE = 80
 
@@ -49,3 +50,11 @@ def show(value: object) -> str:
 def either(choices: Iterable[object]) -> str:
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+@contextmanager
+def at_field(field: str, context: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.within(field, context) from None

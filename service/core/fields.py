@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
@@ -15,11 +16,11 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 NonFinite = Literal["NaN", "Infinity", "-Infinity"]
 
 # What other libraries call our fields: too far from ours in spelling for a fuzzy match.
-_FOREIGN_FIELDS = Names(
-    dict.fromkeys(("axis", "axes", "dim", "dims"), "dimensions")
-    | dict.fromkeys(("ddof", "correction", "unbiased"), "biasCorrected")
-    | dict.fromkeys(("tensor", "tensors", "x"), "inputs")
-    | {"where": "condition", "k": "offset", "values": "data", "threshold": "value", "dtype": "datatype"}
+_FOREIGN_FIELDS = Names[tuple[str, ...]](
+    dict.fromkeys(("axis", "axes", "dim", "dims"), ("dimensions", "permutation"))
+    | dict.fromkeys(("ddof", "correction", "unbiased"), ("biasCorrected",))
+    | dict.fromkeys(("tensor", "tensors", "x"), ("inputs",))
+    | {"where": ("condition",), "k": ("offset",), "values": ("data",), "threshold": ("value",), "dtype": ("datatype",)}
 )
 
 
@@ -46,14 +47,20 @@ class Fields:
                 present[name] = value
         return present
 
+    def meaning(self, key: str) -> str | None:
+        return self._meanings.get(key)
+
+    def nearest(self, key: str) -> str | None:
+        foreign = [name for name in _FOREIGN_FIELDS.get(key) or () if name in self.names]
+        return next(iter(foreign or self._meanings.nearest(key, 1, cutoff=0)), None)
+
     def _meaning(self, key: str | bytes) -> str:
         text = key if isinstance(key, str) else key.decode(errors="replace")
-        if name := self._meanings.get(text):
+        if name := self.meaning(text):
             return name
-        nearest = _FOREIGN_FIELDS.get(text)
-        if nearest not in self.names:
-            nearest = next(iter(self._meanings.nearest(text, 1, cutoff=0)), None)
-        hint = f"The nearest valid one is {nearest}." if nearest else "No fields are taken here."
+        hint = (
+            f"The nearest valid one is {nearest}." if (nearest := self.nearest(text)) else "No fields are taken here."
+        )
         raise Refusal("unknown_field", f"There is no field {show(text)}. {hint}", shorten(text))
 
 
@@ -68,6 +75,18 @@ class Model(BaseModel):
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         cls.fields = Fields((field.alias or name for name, field in cls.model_fields.items()), cls.other_names)
+
+    @classmethod
+    @cache
+    def json_types(cls) -> dict[str, set[str]]:
+        """The kinds of JSON value that each field takes, which decide how it is written as text."""
+
+        def types(schema: dict[str, Any]) -> set[str]:
+            return (
+                set[str]().union(*map(types, schema["anyOf"])) if "anyOf" in schema else {schema.get("type", "object")}
+            )
+
+        return {name: types(schema) - {"null"} for name, schema in cls.model_json_schema()["properties"].items()}
 
     @classmethod
     def read(cls, raw: object) -> Self:

@@ -24,6 +24,7 @@ from service.engine.loops.tuning import Tuning, tuning_within
 from service.engine.runtime.memory import Memory
 from service.engine.runtime.pool import Pool
 from service.engine.runtime.run import Run
+from service.graph.expr import BadValues
 from service.graph.forms import Whole
 from service.settings import Settings
 
@@ -40,20 +41,20 @@ class Engine:
         self.memory = Memory(memory := settings.memory_each)
         self.pool = Pool(settings.threads_each, settings.max_queue)
         spare = min(memory // 4, executors.SENT_TO_WORKERS) if settings.scheduler else memory // 4
-        self._resources = Resources(tuning or tuning_within(memory), self.pool.threads, memory, spare)
+        self.resources = Resources(tuning or tuning_within(memory), self.pool.threads, memory, spare)
 
     def open_run(self) -> Run:
         return Run(self.memory, self.pool, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
         make = cached_schedule if job.recurs else make_schedule
-        return make(job.outputs, tuple(map(layout_of, job.tensors)), self._resources)
+        return make(job.outputs, tuple(map(layout_of, job.tensors)), self.resources)
 
     def check_output(self, job: Job, schedule: Schedule) -> None:
         try:
             check_output(schedule.output_bytes, self.settings.max_output)
         except Refusal as refusal:
-            raise job.blame(max(job.outputs, key=lambda node: node.spec.nbytes), refusal) from None
+            raise job.too_large(max(job.outputs, key=lambda node: node.spec.nbytes), refusal) from None
 
     async def execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
         """The results stay reserved until the run closes."""
@@ -61,8 +62,15 @@ class Engine:
             # A stream's memory is held at its client's pace, as a body's is.
             await run.memory.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         except Refusal as refusal:
-            raise job.blame(schedule.largest, refusal) if refusal.code == "exceeds_memory" else refusal from None
-        results = await _Execution(self, schedule, run).stages(job.tensors)
+            raise job.too_large(schedule.largest, refusal) if refusal.code == "exceeds_memory" else refusal from None
+        try:
+            if only := schedule.lone_function:
+                inputs = [job.tensors[slot] for slot in schedule.stages[0].whole_inputs]
+                results = [await run.threads.do(partial(only, *inputs), schedule.visits)]
+            else:
+                results = await _Execution(self, schedule, run).stages(job.tensors)
+        except BadValues as refusal:
+            raise job.in_its_step(refusal) from None
         run.memory.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
         return results
 

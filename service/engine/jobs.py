@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from service.core.errors import Refusal, show
 from service.core.specs import Spec
 from service.engine.loops.sources import Tensor, spec_of
-from service.graph.expr import Expr, in_order_of_need
+from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
-from service.graph.leaves import given
+from service.graph.leaves import Bare, bare_number, given
 from service.ops.arguments import Arguments
+from service.ops.graphs import GraphBuilder, Step
 from service.ops.op import Op
+
+SMALL_PLAN = 32  # nodes. Larger schedules are not kept, so that the memory for them stays small.
+
+Input: TypeAlias = Tensor | Bare
 
 
 class Job(NamedTuple):
@@ -22,71 +27,60 @@ class Job(NamedTuple):
     )
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
 
-    def blame(self, node: Expr | None, refusal: Refusal) -> Refusal:
+    def too_large(self, node: Expr | None, refusal: Refusal) -> Refusal:
         """A refusal for size, as the fault of the step whose value would have to be held."""
         if node is None or node not in self.steps:
             return refusal
         index, name = self.steps[node]
         return refusal.within(f"steps[{index}]", f"Step {show(name)} has to hold {node.spec} whole. ")
 
-
-class Step(NamedTuple):
-    """One op of a graph, on inputs that are given by name."""
-
-    name: str
-    op: Op
-    arguments: Arguments
-    inputs: Sequence[str]
+    def in_its_step(self, refusal: BadValues) -> Refusal:
+        if refusal.node not in self.steps:
+            return refusal
+        index, name = self.steps[refusal.node]
+        return Refusal(refusal.code, f"Step {show(name)}: {refusal.detail}", f"steps[{index}]")
 
 
-def _inputs(specs: Iterable[Spec]) -> list[Expr]:
-    return [given(position, spec) for position, spec in enumerate(specs)]
+def _signature(inputs: Iterable[Input]) -> tuple[Spec | Bare, ...]:
+    return tuple([x if isinstance(x, Bare) else spec_of(x) for x in inputs])
+
+
+def _tensors(inputs: Iterable[Input]) -> list[Tensor]:
+    return [x.array if isinstance(x, Bare) else x for x in inputs]
+
+
+def _leaves(signature: Iterable[Spec | Bare]) -> list[Expr]:
+    return [bare_number(x, at) if isinstance(x, Bare) else given(at, x) for at, x in enumerate(signature)]
 
 
 @lru_cache(maxsize=512)
-def _plan(op: Op, arguments: Arguments, specs: tuple[Spec, ...]) -> tuple[Expr, ...]:
-    return (op.apply(arguments, _inputs(specs)),)
+def _plan(op: Op, arguments: Arguments, signature: tuple[Spec | Bare, ...]) -> tuple[Expr, ...]:
+    return (op.apply(arguments, _leaves(signature)),)
 
 
-def op_job(op: Op, arguments: Arguments, tensors: Sequence[Tensor]) -> Job:
-    return Job(_plan(op, arguments, tuple(map(spec_of, tensors))), tensors, recurs=True)
+def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
+    return Job(_plan(op, arguments, _signature(inputs)), _tensors(inputs), recurs=len(inputs) <= SMALL_PLAN)
 
 
-def gradient_job(op: Op, arguments: Arguments, tensors: Sequence[Tensor], output_gradient: Tensor | None) -> Job:
-    every = [*tensors] if output_gradient is None else [*tensors, output_gradient]
-    inputs = _inputs(map(spec_of, every))
-    g = None if output_gradient is None else inputs.pop()
-    return Job(tuple(gradients(op.apply(arguments, inputs), inputs, g)), every, recurs=True)
+def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_gradient: Input | None) -> Job:
+    every = [*inputs] if output_gradient is None else [*inputs, output_gradient]
+    leaves = _leaves(_signature(every))
+    g = None if output_gradient is None else leaves.pop()
+    return Job(
+        tuple(gradients(op.apply(arguments, leaves), leaves, g)), _tensors(every), recurs=len(every) <= SMALL_PLAN
+    )
 
 
 def copy_job(tensor: Tensor) -> Job:
-    return Job(tuple(_inputs([spec_of(tensor)])), [tensor])
+    return Job((given(0, spec_of(tensor)),), [tensor])
 
 
-def graph_job(tensors: Mapping[str, Tensor], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    nodes = dict(zip(tensors, _inputs(map(spec_of, tensors.values())), strict=True))
-    makers: dict[Expr, tuple[int, str]] = {}
+def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
+    graph = GraphBuilder(dict(zip(inputs, _leaves(_signature(inputs.values())), strict=True)))
     for index, step in enumerate(steps):
-        try:
-            if step.name in nodes:
-                raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
-            operands = [_operand(nodes, name, position) for position, name in enumerate(step.inputs)]
-            nodes[step.name] = step.op.apply(step.arguments, operands)
-        except Refusal as refusal:
-            raise refusal.within(f"steps[{index}]", f"Step {show(step.name)}: ") from None
-        for node in in_order_of_need([nodes[step.name]], lambda node: () if node in makers else node.inputs):
-            makers.setdefault(node, (index, step.name))
+        graph.add(index, step)
     for index, name in enumerate(outputs):
-        if name not in nodes:
+        if name not in graph.named:
             raise Refusal("invalid_graph", f"The output {show(name)} is no step or input.", f"outputs[{index}]")
-    return Job(tuple(nodes[name] for name in outputs), list(tensors.values()), steps=makers)
-
-
-def _operand(nodes: Mapping[str, Expr], name: str, position: int) -> Expr:
-    if name not in nodes:
-        detail = f"{show(name)} is not an input or an earlier step."
-    elif nodes[name].op.is_selection:
-        detail = f"The shape of {show(name)} depends on the data, so it can be an output but not a step's input."
-    else:
-        return nodes[name]
-    raise Refusal("invalid_graph", detail, f"inputs[{position}]")
+    nodes = tuple(graph.named[name] for name in outputs)
+    return Job(nodes, _tensors(inputs.values()), len(graph.makers) <= SMALL_PLAN, graph.makers)

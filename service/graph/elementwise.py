@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from service.core.dtypes import BOOL, FLOAT64, Array, DType, is_half
+from service.core.dtypes import BFLOAT16, BOOL, FLOAT64, Array, DType, is_float, is_half
 from service.core.specs import Spec
 from service.graph.expr import Expr, Primitive, joint_shape
-from service.graph.forms import Elementwise
-from service.graph.leaves import constant
+from service.graph.forms import Constant, Elementwise
+from service.graph.leaves import NUMBER, constant, value_of
 from service.graph.rearranging import unbroadcast
 from service.graph.slopes import Slope, times_slope
 from service.kernels.conditions import Condition
@@ -17,9 +17,9 @@ from service.kernels.numeric import as_result, blend, convert, working
 
 
 def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: float = 1) -> Primitive:
-    """A NumPy function of inputs that broadcast, with a slope by each, in x and y. Its argument is its result's dtype.
+    """A function of inputs that broadcast, with a slope by each, in x, y and z. Its argument is the result's dtype.
 
-    At a cost of 1, the function makes no temporary. Without slopes, its gradient is zero.
+    At a cost of 1 the function makes no temporary, and at 2 it makes two. Without slopes, its gradient is zero.
     """
 
     def lower(node: Expr) -> Elementwise:
@@ -29,22 +29,26 @@ def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: flo
             return Elementwise(
                 lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_SCRATCH
             )
-        scratch = 0 if cost == 1 else WIDE_SCRATCH
+        scratch = 0 if cost == 1 else 2 * width if cost == 2 else WIDE_SCRATCH
         return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         if not slopes:
             return None
-        product = times_slope(g, slopes[position], dict(zip("xy", node.inputs, strict=False)))
+        product = times_slope(g, slopes[position], dict(zip("xyz", node.inputs, strict=False)))
         return unbroadcast(product, node.inputs[position].shape)
 
     return Primitive(name, lambda dtype, *inputs: Spec(dtype, joint_shape(inputs)), lower, vjp)
 
 
-def _lower_cast(node: Expr) -> Elementwise:
-    dtype, source = node.dtype, node.inputs[0].dtype
-    is_plain = np.can_cast(source, dtype) and not (is_half(source) or is_half(dtype))
-    return Elementwise(lambda x: convert(x, dtype), *((1, 0) if is_plain else (16, WIDE_SCRATCH)))
+def _lower_cast(node: Expr) -> Elementwise | Constant:
+    dtype, (x,) = node.dtype, node.inputs
+    if x.op is NUMBER:
+        with np.errstate(all="ignore"):
+            return Constant(np.asarray(convert(value_of(x), dtype)))
+    is_plain = np.can_cast(x.dtype, dtype) and not (is_half(x.dtype) or is_half(dtype))
+    cost, scratch = (1, 0) if is_plain else (8, 16) if is_float(dtype) and dtype != BFLOAT16 else (16, WIDE_SCRATCH)
+    return Elementwise(lambda block: convert(block, dtype), cost, scratch)
 
 
 CAST = Primitive("cast", lambda dtype, x: Spec(dtype, x.shape), _lower_cast, lambda _node, g, _position: g)

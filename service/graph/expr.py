@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from service.core.dtypes import DType, Shape
+from service.core.errors import Refusal
 from service.core.specs import Spec, broadcast_shape, check_shape
 from service.graph.forms import Form
 
@@ -81,3 +82,11 @@ def in_order_of_need(roots: Iterable[T], needs: Callable[[T], Sequence[T]]) -> l
             seen.add(node)
             stack += [(node, True), *((each, False) for each in reversed(needs(node)))]
     return order
+
+
+class BadValues(Refusal):
+    """A refusal that comes only as the values are read, with the node that found it."""
+
+    def __init__(self, node: Expr, detail: str, field: str) -> None:
+        super().__init__("invalid_data", detail, field)
+        self.node = node

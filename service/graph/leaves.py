@@ -1,10 +1,10 @@
 """The expressions that read no others."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import INT64
+from service.core.dtypes import BOOL, FLOAT64, INT64, UINT64, Array, DType, greatest, least
 from service.core.specs import Spec
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Constant, Given
@@ -38,3 +38,34 @@ _POSITIONS = Primitive("positions", lambda size: Spec(INT64, (size,)), _lower_po
 def positions(size: int) -> Expr:
     """0, 1, 2 and so on."""
     return _POSITIONS(size)
+
+
+class Bare(NamedTuple):
+    """A number that stands for an input. Make one with `bare`."""
+
+    dtype: DType  # what it has where there is no tensor for it to follow
+    data: bytes
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.data, self.dtype).reshape(())
+
+
+def bare(value: bool | int | float) -> Bare:
+    dtype = BOOL if isinstance(value, bool) else FLOAT64
+    if type(value) is int:
+        dtype = next((each for each in (INT64, UINT64) if least(each) <= value <= greatest(each)), FLOAT64)
+    return Bare(dtype, np.array(value, dtype).tobytes())
+
+
+NUMBER = Primitive("number", lambda arguments: Spec(arguments[0].dtype, ()), lambda node: Constant(value_of(node)))
+
+
+def bare_number(value: Bare, position: int | None = None) -> Expr:
+    """With a position among a request's inputs, it has a gradient of its own even if another has its value."""
+    return NUMBER((value, position))
+
+
+def value_of(node: Expr) -> Array:
+    value: Bare = node.arguments[0]
+    return value.array

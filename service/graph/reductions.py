@@ -84,12 +84,15 @@ def _lower_state(node: Expr) -> Reduction:
 _STATE = Primitive("state", lambda arguments, *inputs: _infer(arguments[1], *inputs), _lower_state)
 
 
+def state_of(rule: AccumulatorRule, scope: Scope, inputs: Sequence[Expr]) -> dict[str, Expr]:
+    """Each field of a reduction's state, in float64 and with every axis kept. These have no gradient."""
+    as_state = scope._replace(dtype=FLOAT64, keep_dims=True)
+    return {name: _STATE((rule, as_state, index), *inputs) for index, name in enumerate(_resolve(rule, scope).state)}
+
+
 def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, position: int) -> Expr:
     scope, inputs, domain = node.arguments, node.inputs, joint_shape(node.inputs)
-    as_state = scope._replace(dtype=FLOAT64, keep_dims=True)
-    fields = enumerate(_resolve(rule, scope).state)
-    values = {name: _STATE((rule, as_state, index), *inputs) for index, name in fields}
-    values |= zip("xy", inputs, strict=False)
+    values = state_of(rule, scope, inputs) | dict(zip("xy", inputs, strict=False))
 
     g = reshape(g, collapsed(domain, scope.axes))
     if derivative.negated:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape, is_half
+from service.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, Array, Shape, is_half
 from service.kernels import halves
 from service.kernels.layout import count_true
 from service.kernels.numeric import blend, working
@@ -76,11 +76,16 @@ class Block:
 
     def sum(self, values: Array) -> Array:
         """Accumulated in 64 bits of the values' own kind."""
-        wide = {"f": FLOAT64, "i": INT64, "u": UINT64}[values.dtype.kind]
-        return np.asarray(np.add.reduce(self.filled(values, 0), 1, wide))
+        if values.dtype.kind == "f":
+            return self.float_sum(values)
+        return np.asarray(np.add.reduce(self.filled(values, 0), 1, INT64 if values.dtype.kind == "i" else UINT64))
 
     def float_sum(self, values: Array) -> Array:
-        return np.asarray(np.add.reduce(self.filled(values, 0), 1, FLOAT64))
+        values = self.filled(values, 0)
+        if values.dtype == FLOAT32 and values.shape[2] == 1 and values.size > 4096:
+            # A third faster, as it does not add in pairs. With 29 bits to spare, that is not needed.
+            return np.asarray(np.einsum("ijk->ik", values, dtype=FLOAT64))
+        return np.asarray(np.add.reduce(values, 1, FLOAT64))
 
     def position(self, index: Array) -> Array:
         """Indices along this block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""

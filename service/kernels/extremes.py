@@ -162,6 +162,11 @@ class Extreme:
 
         return Accumulator(part, merge, state=("best", "ties"))
 
+    def share_of_pair(self, x: Array, y: Array) -> Array:
+        """The slope by x of the extreme of x and y."""
+        best = self.pick(x, y)
+        return np.asarray(_same(x, best) / (1 + _same(x, y)))
+
     def share(self, x: Array, best: Array, ties: Array) -> Array:
         """The extreme's slope by each element."""
         return np.where(_same(self._values(x), best), (np.sign(x) if self.absolute else 1) / ties, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, TypeAlias
 
 from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
@@ -70,7 +71,7 @@ class Reducing:
             return self._width / FLOAT32.itemsize + widening
         return self.accumulator.cost + widening
 
-    @property
+    @cached_property
     def scratch(self) -> int:
         """Bytes for each element of a block."""
         accumulator = self.accumulator

@@ -66,6 +66,9 @@ def distance(x: Array, y: Array) -> Array:
     """abs(x - y): exact and unsigned for integers, in float64 for floats."""
     if x.dtype.kind == "f":
         return np.asarray(np.abs(np.subtract(x, y, dtype=FLOAT64)))
+    if x.dtype != y.dtype:  # an int64 and a uint64 can be further apart than a uint64 holds, and then it saturates
+        a, b = magnitude(x), magnitude(y)
+        return np.where((x < 0) | (y < 0), a + np.minimum(b, ~a), distance(a, b))
     return np.asarray(np.maximum(x, y) - np.minimum(x, y)).view(unsigned(x.dtype))
 
 

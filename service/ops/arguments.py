@@ -1,6 +1,7 @@
 """The arguments that several families share."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PlainValidator
 
@@ -36,21 +37,51 @@ def _tolerance(value: object) -> float:
 Tolerance = Annotated[float, PlainValidator(_tolerance, json_schema_input_type=Annotated[float, Field(ge=0)])]
 
 
+Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int] | int)]
+
+
+def counted_from_start(axes: Sequence[int], rank: int, of: str, field: str = "dimensions") -> Shape:
+    """Negative axes count from the end. `of` says what has this rank."""
+    for axis in axes:
+        if not -rank <= axis < rank:
+            choices = f"Use {-rank} to {rank - 1}." if rank else "It has none."
+            raise Refusal("invalid_axis", f"Axis {show(axis)} is out of range for {of}. {choices}", field)
+    return tuple(axis % rank for axis in axes)
+
+
 class AxisArguments(Arguments):
-    dimensions: Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int] | int)] = Field(
+    dimensions: Axes = Field(
         (), description="The axes to reduce. Negative ones count from the end. Absent or empty: all of them."
     )
     keep_dims: Flag = Field(False, description="Keep the reduced axes, with size 1.")
 
     def axes(self, shape: Shape) -> Shape:
-        """The reduced axes, in ascending order."""
-        rank = max(len(shape), 1)  # a scalar accepts axis 0
-        for axis in self.dimensions:
-            if not -rank <= axis < rank:
-                detail = f"Axis {show(axis)} is out of range for shape {list(shape)}. Use {-rank} to {rank - 1}."
-                raise Refusal("invalid_axis", detail, "dimensions")
-        chosen = {axis % rank for axis in self.dimensions}
+        """The reduced axes, in ascending order. A scalar accepts axis 0."""
+        chosen = counted_from_start(self.dimensions, max(len(shape), 1), f"shape {list(shape)}")
         return tuple(axis for axis in range(len(shape)) if axis in chosen or not chosen)
+
+
+class OneAxisArguments(Arguments):
+    dimensions: Axes = Field((), description="The one axis to work along. It may be left out for a vector.")
+
+    default_axis: ClassVar[int | None] = None
+
+    def axis(self, rank: int) -> int:
+        if not self.dimensions and self.default_axis is None and rank > 1:
+            detail = f"A tensor of rank {rank} needs dimensions, the one axis to work along, such as [-1] for the last."
+            raise Refusal("missing_field", detail, "dimensions")
+        axes = set(counted_from_start(self.dimensions or [self.default_axis or 0], rank, f"rank {rank}"))
+        if len(axes) > 1:
+            raise Refusal(
+                "invalid_axis", f"This op works along one axis, but dimensions has {len(axes)}.", "dimensions"
+            )
+        return axes.pop()
+
+
+class FirstAxisArguments(OneAxisArguments):
+    dimensions: Axes = Field((), description="The one axis to work along. Absent: 0.")
+
+    default_axis: ClassVar[int | None] = 0
 
 
 class ReductionArguments(AxisArguments):

@@ -1,6 +1,6 @@
 """The record that declares an op. Validation, the catalogue, OpenAPI and the reference derive from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -8,7 +8,10 @@ import numpy as np
 
 from service.core.dtypes import DTYPES, Array, DType, name_of
 from service.core.errors import Refusal, either
+from service.core.fields import is_unset
+from service.graph.elementwise import CAST
 from service.graph.expr import Expr
+from service.graph.leaves import NUMBER
 from service.ops.arguments import Arguments
 
 
@@ -51,23 +54,35 @@ class Op:
     onnx_name: str | None = None
     tensorflow_names: tuple[str, ...] = ()
 
+    @property
+    def how_many(self) -> str:
+        counts = self.input_counts
+        return f"{counts[0]} to {counts[-1]}" if isinstance(counts, range) else either(counts)
+
+    def read_arguments(self, present: Mapping[str, Any]) -> Arguments:
+        """Those of other ops may be there too, if they are unset."""
+        own = self.arguments.fields.names
+        for name, value in present.items():
+            if name not in own and not is_unset(value):
+                raise Refusal("unexpected_argument", f"{self.name} does not take {name}. {self.argument_list}", name)
+        return self.arguments.check({name: value for name, value in present.items() if name in own})
+
+    @property
+    def argument_list(self) -> str:
+        own = self.arguments.fields.names
+        return f"Its arguments are {', '.join(own)}." if own else "It takes no arguments."
+
     def __call__(self, *inputs: Expr, **arguments: Any) -> Expr:
         """For one op to be written in others."""
         return self.apply(self.arguments.read(arguments), inputs)
 
     def apply(self, given: Arguments, inputs: Sequence[Expr]) -> Expr:
         if len(inputs) not in self.input_counts:
-            expected = either(self.input_counts) + (" input" if self.input_counts == (1,) else " inputs")
+            expected = self.how_many + (" input" if self.input_counts == (1,) else " inputs")
             raise Refusal("wrong_input_count", f"{self.name} takes {expected}, but got {len(inputs)}.", "inputs")
         for index, x in enumerate(inputs):
             if x.dtype not in self.input_dtypes:
                 detail = f"{self.name} takes {either(map(name_of, self.input_dtypes))}, but got {name_of(x.dtype)}."
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
-        return self.build(given, *inputs)
-
-
-def shared_dtype(x: Expr, y: Expr) -> DType:
-    if x.dtype != y.dtype:
-        detail = f"The inputs are {name_of(x.dtype)} and {name_of(y.dtype)}, but must have one dtype."
-        raise Refusal("dtype_mismatch", f"{detail} Convert one with the op cast.", "inputs")
-    return x.dtype
+        result = self.build(given, *inputs)
+        return CAST(result.dtype, result) if result.op is NUMBER else result  # a result has a dtype of its own

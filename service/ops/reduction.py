@@ -1,5 +1,6 @@
 """What the declarations of all reductions share: axes, keepDims, condition, skipNan and the result's dtype."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,7 +12,8 @@ from service.graph.reductions import AccumulatorRule, Derivative, Scope, reducer
 from service.graph.slopes import Slope
 from service.kernels.extremes import Extreme
 from service.ops.arguments import AxisArguments
-from service.ops.op import Example, Identity, Op, shared_dtype
+from service.ops.op import Example, Identity, Op
+from service.ops.promotion import promote
 
 _IN_WORDS = {
     least: "its dtype's least value (-inf for floats)",
@@ -44,6 +46,7 @@ def reduction(
     gradient: Derivative | None = None,
     on_nan: str = "A NaN makes the result NaN, unless skipNan is set.",
     inputs: int = 1,
+    meeting: Callable[..., Sequence[Expr]] = promote,
     needs_elements: bool = False,
     **identity: Unpack[Identity],
 ) -> Op:
@@ -51,13 +54,14 @@ def reduction(
     primitive = reducer(name, accumulator, empty, gradient)
 
     def build(given: AxisArguments, *tensors: Expr) -> Expr:
-        dtype, domain = shared_dtype(tensors[0], tensors[-1]), joint_shape(tensors)
+        operands = meeting(*tensors)
+        dtype, domain = operands[0].dtype, joint_shape(tensors)
         axes = given.axes(domain)
         if needs_elements and any(domain[axis] == 0 for axis in axes):
             detail = f"{name} has nothing to choose from: shape {list(domain)} is empty along a reduced axis."
             raise Refusal("empty_reduction", detail, "inputs[0].shape")
         condition, skip_nan = getattr(given, "condition", None), getattr(given, "skip_nan", False) and is_float(dtype)
-        return primitive(Scope(axes, returns.of(dtype), given.keep_dims, condition, skip_nan, given), *tensors)
+        return primitive(Scope(axes, returns.of(dtype), given.keep_dims, condition, skip_nan, given), *operands)
 
     edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
     return Op(

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, SkipValidation, StrictStr
 
-from service.core.dtypes import FLOAT32, SPELLINGS, Array, read_dtype
-from service.core.errors import Refusal, show
+from service.core.dtypes import SPELLINGS, Array, read_dtype
+from service.core.errors import Refusal, at_field, show
 from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.core.specs import Spec
-from service.engine.loops.sources import BigEndian
+from service.engine.loops.sources import BigEndian, spec_of
 from service.graph.leaves import given
 from service.ops.arguments import Arguments
 from service.ops.op import Op
+from service.ops.registry import ARGUMENT_FIELDS
 from service.wire.documents import Buffer
 from service.wire.formats import Format
+from service.wire.queries import read_text_fields
 from service.wire.replies import json_list, raw_bytes
-from service.wire.requests import ARGUMENT_FIELDS, MAX_GRAPH, at_field, read_arguments, read_text_fields
+from service.wire.requests import MAX_GRAPH, read_arguments
 from service.wire.tensors import TensorLayout, read_data
 
 OUTPUT = "output"
@@ -122,7 +124,7 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
     with at_field("parameters"):
         wants_binary = flag(parameters.pop("binary_data_output", False))
         microseconds = integer(parameters.pop("timeout", 0))
-        arguments = read_arguments(op, read_text_fields(parameters.items(), ARGUMENT_FIELDS))
+        arguments = read_arguments(op, read_text_fields(parameters.items(), ARGUMENT_FIELDS, op.arguments))
     for entry in request.outputs:
         with at_field("outputs[0]"):
             wanted = InferenceOutputRequest.read(entry)
@@ -136,7 +138,7 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
 
 def model_metadata(op: Op) -> dict[str, Any]:
     """The protocol has no way to say "any dtype and rank", so this describes a call with the example's dtypes."""
-    inputs = [given(position, Spec(FLOAT32, x.shape)) for position, x in enumerate(op.example.inputs)]
+    inputs = [given(position, spec_of(x)) for position, x in enumerate(op.example.inputs)]
     output = op.apply(op.arguments.read(op.example.arguments), inputs)
 
     def describe(name: str, spec: Spec) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -109,3 +109,23 @@ class Encoding(NamedTuple):
                 pieces.append(packer.pack(self.names[index]))
             pieces += _msgpack_tensor(array, self.numpy_layout)
         return pieces
+
+
+def explanation(outputs: Mapping[str, Expr], passes: Mapping[str, int], memory: int) -> dict[str, Any]:
+    """A length that depends on the data is -1, and counts toward the memory at its greatest."""
+
+    def described(node: Expr) -> dict[str, Any]:
+        return {"dtype": name_of(node.dtype), "shape": [-1, *node.shape[1:]] if node.op.is_selection else node.shape}
+
+    rows = sum(node.spec.nbytes for node in outputs.values() if node.op.is_selection)
+    return {
+        "outputs": {name: described(node) for name, node in outputs.items()},
+        "passes": passes,
+        "memory": memory + rows,
+    }
+
+
+def write_document(document: Any, format: Format) -> bytes:
+    if format is Format.NPY:
+        raise Refusal("not_acceptable", f"This reply is no tensor. Send Accept: {Format.JSON.value}.")
+    return json.dumps(document, separators=(",", ":")).encode() if format is Format.JSON else msgpack.packb(document)

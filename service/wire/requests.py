@@ -1,63 +1,55 @@
-"""A decoded body, or a query, as a validated call or graph."""
+"""A decoded body as a validated call or graph."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.errors import Refusal, either, shorten, show
-from service.core.fields import Fields, is_unset
-from service.core.text import read_list, read_scalar
-from service.engine.jobs import Step
+from service.core.errors import Refusal, at_field, shorten, show
+from service.core.fields import NON_FINITE, Fields, is_unset, number
 from service.engine.loops.sources import BigEndian, swap_bytes
+from service.graph.leaves import Bare, bare
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
+from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.ops.op import Op
-from service.ops.registry import OPS, find_op
+from service.ops.registry import ARGUMENT_FIELDS, find_op
 from service.wire.formats import Format
-from service.wire.tensors import Header, Operand, TensorLayout, is_numpy_layout, read_tensor
+from service.wire.tensors import Operand, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
-MAX_AXES = 1024  # in a tensor of dimensions or a list as text, where repeats are allowed
+MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed
 
-ARGUMENT_NAMES = list(dict.fromkeys(name for op in OPS for name in op.arguments.fields.names))
-_CALL = Fields(("op", "inputs", *ARGUMENT_NAMES, "outputGradient"))
-_STEP = Fields(("name", "op", "inputs", *ARGUMENT_NAMES))
+_CALL = Fields(("op", "inputs", *ARGUMENT_FIELDS.names, "outputGradient"))
+_STEP = Fields(("name", "op", "expression", "inputs", *ARGUMENT_FIELDS.names))
 _GRAPH = Fields(("inputs", "steps", "outputs"))
-ARGUMENT_FIELDS = Fields(ARGUMENT_NAMES)
-QUERY_FIELDS = Fields((*ARGUMENT_NAMES, *TensorLayout.fields.names))
-_LISTS = ("dimensions", "shape")
 
 
 class Call(NamedTuple):
     op: Op
     arguments: Arguments
-    inputs: list[Operand]
-    output_gradient: Operand | None = None
+    inputs: list[Operand | Bare]
+    output_gradient: Operand | Bare | None = None
     numpy_layout: bool = False
 
 
 class Graph(NamedTuple):
-    inputs: dict[str, Operand]
+    inputs: dict[str, Operand | Bare]
     steps: list[Step]
     outputs: list[str]
     numpy_layout: bool
 
 
-@contextmanager
-def at_field(field: str, context: str = "") -> Iterator[None]:
+def _tensor(raw: object, format: Format, field: str) -> Operand | Bare:
     try:
-        yield
-    except Refusal as refusal:
-        raise refusal.within(field, context) from None
-
-
-def _tensor(raw: object, format: Format, field: str) -> Operand:
-    try:
+        if isinstance(raw, int | float) or (isinstance(raw, str) and raw in NON_FINITE):
+            return _bare(raw)
         return read_tensor(raw, format)
     except Refusal as refusal:
         raise refusal.within(field) from None
+
+
+def _bare(raw: object) -> Bare:
+    return bare(raw if isinstance(raw, bool) else number(raw))
 
 
 def _list(present: dict[str, Any], name: str, of: str) -> list[Any]:
@@ -106,17 +98,10 @@ def read_arguments(op: Op, present: dict[str, Any], format: Format = Format.JSON
 
 
 def _arguments(op: Op, present: dict[str, Any], format: Format) -> Arguments:
-    own, given = op.arguments.fields.names, {}
-    for name, value in present.items():
-        if name in own:
-            given[name] = value
-        elif not is_unset(value):
-            takes = f"Its arguments are {', '.join(own)}." if own else "It takes no arguments."
-            raise Refusal("unexpected_argument", f"{op.name} does not take {name}. {takes}", name)
-    if isinstance(given.get("dimensions"), dict):
+    if isinstance(present.get("dimensions"), dict) and "dimensions" in op.arguments.fields.names:
         with at_field("dimensions"):
-            given["dimensions"] = _axes(read_tensor(given["dimensions"], format))
-    return op.arguments.check(given)
+            present = present | {"dimensions": _axes(read_tensor(present["dimensions"], format))}
+    return op.read_arguments(present)
 
 
 def _axes(tensor: Operand) -> list[int]:
@@ -145,7 +130,7 @@ def read_graph(raw: object, format: Format) -> Graph:
     if not isinstance(tensors, dict) or len(tensors) > MAX_GRAPH:
         raise Refusal("invalid_graph", f"inputs must be a map from names to at most {MAX_GRAPH} tensors.", "inputs")
     numpy_layout = any(map(is_numpy_layout, tensors.values()))
-    inputs: dict[str, Operand] = {}
+    inputs: dict[str, Operand | Bare] = {}
     for key, tensor in tensors.items():
         name = key if isinstance(key, str) else key.decode(errors="replace")
         field = f"inputs.{shorten(name)}"
@@ -174,34 +159,27 @@ def _step(raw: object, index: int, format: Format) -> Step:
     label = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
     with at_field(f"steps[{index}]", f"Step {show(label) if isinstance(label, str) else index}: "):
         present = _STEP.read(raw)
-        name, op, inputs = _name(present.pop("name", None), "name"), _op(present), _names(present, "inputs")
-        return Step(name, op, read_arguments(op, present, format), inputs)
+        name = _name(present.pop("name", None), "name")
+        if "expression" in present:
+            return ExpressionStep(name, _expression(present))
+        if "op" not in present:
+            raise Refusal("missing_field", "A step needs an op such as countNonZero, or an expression.", "op")
+        op = find_step_op(present.pop("op"))
+        inputs = [_step_input(each, f"inputs[{at}]") for at, each in enumerate(_list(present, "inputs", "names"))]
+        return OpStep(name, op, read_arguments(op, present, format), inputs)
 
 
-def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields) -> dict[str, Any]:
-    """Fields in their text forms. Repeats of a list add up, and a value that is not text passes as it is."""
-    present: dict[str, Any] = {}
-    for key, text in pairs:
-        for name, value in fields.read({key: text}).items():
-            if name in present and name not in _LISTS:
-                raise Refusal("duplicate_field", f"{name} is given twice. Only {either(_LISTS)} may repeat.", name)
-            with at_field(name):
-                if name in _LISTS:
-                    present.setdefault(name, []).extend(_items(value))
-                else:
-                    present[name] = read_scalar(value) if isinstance(value, str) and name != "condition" else value
-    return present
+def _step_input(raw: object, field: str) -> str | Bare:
+    if not isinstance(raw, int | float):
+        return _name(raw, field)
+    with at_field(field):
+        return _bare(raw)
 
 
-def _items(value: Any) -> list[Any]:
-    if not isinstance(value, str):
-        return value if isinstance(value, list) else [value]
-    if (count := value.count(",") + 1) > MAX_AXES:  # --max-values sees text as one value
-        raise Refusal("invalid_field", f"A list as text has at most {MAX_AXES} items, but this has {count}.")
-    return read_list(value)
-
-
-def take_raw_header(present: dict[str, Any]) -> Header | None:
-    """Remove the fields that describe raw bytes from a query's. With none of them, the body is a .npy file."""
-    layout = {name: present.pop(name) for name in TensorLayout.fields.names if name in present}
-    return TensorLayout.check(layout).header() if layout else None
+def _expression(present: dict[str, Any]) -> str:
+    if not isinstance(text := present.pop("expression"), str):
+        raise Refusal("invalid_field", f"expression must be text, but is {show(text)}.", "expression")
+    for name, value in present.items():
+        if not is_unset(value):
+            raise Refusal("invalid_field", f"A step with an expression has no {name}: write it all in the text.", name)
+    return text

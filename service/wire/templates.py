@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.dtypes import DType, Shape
+from service.graph.leaves import Bare
 from service.wire.documents import Buffer
 from service.wire.requests import Call
 from service.wire.tensors import Operand
@@ -34,7 +35,9 @@ class Templates:
                 if body[place] != expected:
                     break
             else:
-                inputs: list[Operand] = [np.ndarray(shape, dtype, body, at, step) for shape, dtype, at, step in tensors]
+                inputs: list[Operand | Bare] = [
+                    np.ndarray(shape, dtype, body, at, step) for shape, dtype, at, step in tensors
+                ]
                 return Call(call.op, call.arguments, inputs, None, call.numpy_layout)
         return None
 

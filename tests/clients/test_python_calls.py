@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from opserve_client import AsyncClient, Client, File, OpserveError, Ref, Step
+from opserve_client import AsyncClient, Client, Expression, File, OpserveError, Ref, Step
 
 CLIENTS = Path(__file__).parents[2] / "clients"
 VECTORS = json.loads((CLIENTS / "vectors.json").read_text())["cases"]
@@ -116,6 +116,21 @@ def test_listings_follow_their_pages(opserve, data_folder):
     assert [each["name"] for each in files] == [f"py #1?/{name}.npy" for name in names]
     assert opserve.describe_file(files[0]["name"]) == files[0]
     assert opserve.tensors("py-nothing") == []
+
+
+def test_evaluate(opserve, data_folder):
+    np.save(data_folder / "py-evaluate.npy", X)
+    inputs = {"a": File("py-evaluate.npy"), "b": X[::-1], "half": 0.5}
+    found = opserve.evaluate("max(abs(a - b), dimensions=[0]) * half", inputs)
+    assert (found.dtype, found.tolist()) == (X.dtype, (abs(X - X[::-1]).max(0) / 2).tolist())
+    assert opserve.evaluate("2 + 3") == 5
+    steps = [Step("twice", "multiply", "x", np.int8(2)), Expression("total", "sum(twice)")]
+    assert opserve.graph({"x": X}, steps)["total"] == 2 * X.sum()
+
+
+def test_a_python_number_follows_the_tensor_and_a_numpy_one_does_not(opserve):
+    assert opserve.execute("multiply", X, 0.5).dtype == np.float32
+    assert opserve.execute("multiply", X, np.float64(0.5)).dtype == np.float64
 
 
 def test_graph(opserve, data_folder):

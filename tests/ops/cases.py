@@ -12,12 +12,14 @@ from service.ops.registry import OPS
 from tests.ops.reference import Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, MODES, NAN, convert, limits
 from tests.ops.running import STORAGES
+from tests.ops.shape_cases import FITS, indices
 
-REDUCTIONS = [op for op in OPS if "dimensions" in op.arguments.model_fields]
+REDUCTIONS = [op for op in OPS if "keep_dims" in op.arguments.model_fields]
 
 SMALL_SHAPES = st.lists(st.sampled_from([3, 2, 1, 2, 3, 4, 5, 1, 3, 2, 4, 0]), max_size=4).map(tuple)
 # Between them, these reach each arrangement of a block, rows past 255 and the fast widening of float16.
 LARGE_SHAPES = [(4200,), (300, 3), (3, 300), (260, 64), (64, 66), (9, 8, 9), (2, 70, 5), (20, 3, 20), (3, 2, 2, 65)]
+BARE_NUMBERS = [2, 0.1, -1, True, 0, -0.0, 127, 300, 1e300, 2**63, -(2**40), 2**53 + 1, NAN, INF]
 TOLERANCES = st.sampled_from([1e-5, 0, 0.1, 0.5, 1, 1.5, 200, 2**63, 1e300, INF])
 
 
@@ -85,8 +87,8 @@ def conditions(draw, values, depth=2):
 
 @st.composite
 def _broadcasting(draw, shape):
-    if draw(st.integers(0, 2)) < 2:
-        return shape
+    if (kind := draw(st.integers(0, 3))) != 2:
+        return () if kind == 3 else shape
     return tuple(size if draw(st.booleans()) else 1 for size in shape[draw(st.integers(0, len(shape))) :])
 
 
@@ -103,12 +105,39 @@ def _input_shapes(draw, op, shape):
     return [shape, (*shape[:-2], min(shape[-2:]))][: op.input_counts[0]]
 
 
+def _of_another_kind(draw, x, filling):
+    """Now and then an input has a dtype of its own, or is a bare number."""
+    kind = draw(st.sampled_from(["same", "same", "other", "other", "bare"]))
+    if kind == "same":
+        return x
+    if kind == "other" or x.shape:
+        dtype = draw(st.sampled_from(DTYPES))
+        return Tensor(dtype, x.shape, draw(filling(dtype))(len(x.values)))
+    value = draw(st.sampled_from(BARE_NUMBERS))
+    dtype = "bool" if value is True else "float64" if type(value) is float else "int64" if value < 2**63 else "uint64"
+    return Tensor(dtype, (), [+value], is_bare=True)
+
+
+def _fitted_case(draw, op, x, fill, filling, mixed):
+    rng = random.Random(draw(st.integers(0, 2**16)))
+    arguments, shapes, index_below = FITS[op.name](rng, x.shape)
+    if index_below is not None:
+        dtype, values = indices(rng, shapes[0], index_below)
+        return Case([x, Tensor(dtype, shapes[0], values)], arguments)
+    others = [Tensor(x.dtype, shape, fill(math.prod(shape))) for shape in shapes]
+    return Case([x, *(_of_another_kind(draw, y, filling) if mixed else y for y in others)], arguments)
+
+
 @st.composite
-def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers):
-    input_shapes = _input_shapes(draw, op, draw(shapes))
-    fill = draw(filling(dtype))
+def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
+    shape, fill = draw(shapes), draw(filling(dtype))
+    if op.name in FITS:
+        shape = shape or (() if op.family == "shape" or op.name == "stack" else (3,))
+        return _fitted_case(draw, op, Tensor(dtype, shape, fill(math.prod(shape))), fill, filling, mixed)
+    input_shapes = _input_shapes(draw, op, shape)
     inputs = [Tensor(dtype, shape, fill(math.prod(shape))) for shape in input_shapes]
-    if len(inputs) == 3:
+    inputs[1:] = [_of_another_kind(draw, y, filling) if mixed else y for y in inputs[1:]]
+    if op.name == "where" and len(inputs) == 3:
         own = draw(st.sampled_from(DTYPES))
         inputs[0] = Tensor(own, inputs[0].shape, draw(filling(own))(len(inputs[0].values)))
 

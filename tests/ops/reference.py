@@ -3,43 +3,22 @@
 import itertools
 import math
 import operator
-from typing import NamedTuple
 
 from tests.ops import reference_arithmetic as precise
-from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, limits, nearest, predicate, wrap
-
-
-class Tensor(NamedTuple):
-    dtype: str
-    shape: tuple
-    values: list  # in C order; a result of float arithmetic holds precise.Near
-
-    def cells(self):
-        return dict(zip(places(self.shape), self.values, strict=True))
-
-
-class RefusedError(Exception):
-    """The service must answer 422."""
-
-
-def places(shape):
-    return itertools.product(*map(range, shape))
-
-
-def tabulate(dtype, shape, value_at):
-    return Tensor(dtype, tuple(shape), [value_at(*place) for place in places(shape)])
-
-
-def broadcast(*tensors):
-    rank = max(len(x.shape) for x in tensors)
-    padded = [(1,) * (rank - len(x.shape)) + x.shape for x in tensors]
-    shape = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True))
-
-    def stretched(x, own):
-        cells = x._replace(shape=own).cells()
-        return tabulate(x.dtype, shape, lambda *place: cells[tuple(map(operator.mod, place, own))])
-
-    return [x if x.shape == shape else stretched(x, own) for x, own in zip(tensors, padded, strict=True)]
+from tests.ops.reference_elementwise import ELEMENTWISE
+from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, limits, predicate, wrap
+from tests.ops.reference_shapes import SHAPES
+from tests.ops.reference_tensors import (
+    RefusedError,
+    Tensor,
+    broadcast,
+    comparable,
+    each,
+    places,
+    promote,
+    promoted_dtype,
+    tabulate,
+)
 
 
 def reduced_axes(shape, dimensions):
@@ -146,9 +125,9 @@ def statistic(finish):
     return run
 
 
-def pair(reduce, returns=float_of):
+def pair(reduce, returns=float_of, meeting=promote):
     def run(x, y, **axes):
-        x, y = broadcast(x, y)
+        x, y = broadcast(*meeting(x, y))
         dtype, both = returns(x.dtype), x._replace(values=list(zip(x.values, y.values, strict=True)))
         return over_axes(both, dtype, lambda group: reduce([a for a, _ in group], [b for _, b in group], dtype), **axes)
 
@@ -165,16 +144,14 @@ def jaccard(xs, ys, _):
 
 
 def equals_with_eps(x, y, eps=1e-5, **axes):
-    count = pair(lambda xs, ys, _: sum(map(precise.apart, xs, ys, itertools.repeat(eps))), lambda _: "int64")
+    count = pair(
+        lambda xs, ys, _: sum(map(precise.apart, xs, ys, itertools.repeat(eps))), lambda _: "int64", comparable
+    )
     return count(x, y, **axes)
 
 
-def each(dtype, function, *tensors):
-    tensors = broadcast(*tensors)
-    return Tensor(dtype, tensors[0].shape, list(map(function, *(x.values for x in tensors))))
-
-
 def mask(x, *c, condition):
+    x, *c = comparable(x, *c)
     meets = predicate(condition, x.dtype)
     return each("bool", lambda *values: int(meets(*values)), x, *c)
 
@@ -182,18 +159,18 @@ def mask(x, *c, condition):
 def cas(x, y=None, *, condition, set=None):
     if y is None:
         return where(mask(x, condition=condition), Tensor(x.dtype, (), [convert(set, x.dtype)]), x)
-    return where(mask(y, condition=condition), y, x)
+    return where(mask(comparable(x, y)[1], condition=condition), y, x)
 
 
 def choose(x, *c, condition):
-    chosen, x = broadcast(mask(x, *c, condition=condition), x)
+    chosen, x = broadcast(mask(x, *c, condition=condition), promote(x, *c)[0])
     values = list(itertools.compress(x.values, chosen.values))
     return Tensor(x.dtype, (len(values),), values)
 
 
 def where(test, x=None, y=None):
     if x is not None:
-        return each(x.dtype, lambda t, a, b: a if t != 0 else b, test, x, y)
+        return each(promoted_dtype(x, y), lambda t, a, b: a if t != 0 else b, test, *promote(x, y))
     found = [place for place, value in test.cells().items() if value != 0]
     return Tensor("int64", (len(found), len(test.shape)), [index for place in found for index in place])
 
@@ -210,6 +187,7 @@ def matrix_diag(x):
 
 
 def matrix_set_diag(x, new):
+    x, new = promote(x, new)
     cells, given = x.cells(), new.cells()
     return tabulate(x.dtype, x.shape, lambda *at: given[at[:-1]] if at[-1] == at[-2] else cells[at])
 
@@ -218,7 +196,7 @@ def matrix_band_part(x, min_lower, max_upper):
     def kept(row, column):
         return (min_lower < 0 or row - column <= min_lower) and (max_upper < 0 or column - row <= max_upper)
 
-    return x._replace(values=[value if kept(*at[-2:]) else 0 for at, value in x.cells().items()])
+    return Tensor(x.dtype, x.shape, [value if kept(*at[-2:]) else 0 for at, value in x.cells().items()])
 
 
 def diag(x):
@@ -237,9 +215,14 @@ def min_max_datatype(datatype, min_or_max):
     return Tensor(datatype, (), [limits(datatype)[min_or_max in (1, "max")]])
 
 
-def arithmetic(combine):
-    # float64 has more than twice the bits of the narrower floats, so rounding twice is the same as rounding once.
-    return lambda x, y: each(x.dtype, lambda a, b: nearest(combine(a, b), x.dtype), x, y)
+def matmul(x, y):
+    rows = x if len(x.shape) > 1 else x._replace(shape=(1, *x.shape))
+    columns = y if len(y.shape) > 1 else y._replace(shape=(*y.shape, 1))
+    rows = rows._replace(shape=(*rows.shape, 1))
+    columns = columns._replace(shape=(*columns.shape[:-2], 1, *columns.shape[-2:]))
+    cells = REFERENCE["dot"](rows, columns, dimensions=[-2])
+    *batch, m, n = cells.shape
+    return cells._replace(shape=(*batch, *[m][: len(x.shape) - 1], *[n][: len(y.shape) - 1]))
 
 
 REFERENCE = {
@@ -281,11 +264,11 @@ REFERENCE = {
     "cosinedistance": pair(lambda xs, ys, _: precise.one_minus(precise.cosine(xs, ys))),
     "dot": pair(lambda xs, ys, dtype: add_up(map(precise.times, xs, ys), dtype), sum_of),
     "jaccarddistance": pair(jaccard),
-    "hammingdistance": pair(lambda xs, ys, _: precise.mean(map(int, map(operator.ne, xs, ys)))),
+    "hammingdistance": pair(lambda xs, ys, _: precise.mean(map(int, map(operator.ne, xs, ys))), meeting=comparable),
     "equals_with_eps": equals_with_eps,
     "match_condition_transform": mask,
     "cas": cas,
-    "car": lambda x, y, condition: where(mask(x, condition=condition), y, x),
+    "car": lambda x, y, condition: where(mask(comparable(x, y)[0], condition=condition), y, x),
     "choose": choose,
     "where": where,
     "matrix_diag_part": diagonal,
@@ -298,8 +281,7 @@ REFERENCE = {
     "trace": lambda x: reduction(sum_of, add_up)(diagonal(x), dimensions=[-1]),
     "min_max_datatype": min_max_datatype,
     "cast": lambda x, datatype: each(datatype, lambda value: convert(value, datatype), x),
-    "add": arithmetic(operator.add),
-    "subtract": arithmetic(operator.sub),
-    "multiply": arithmetic(operator.mul),
-    "divide": arithmetic(precise.quotient),
+    "mmul": matmul,
+    **ELEMENTWISE,
+    **SHAPES,
 }

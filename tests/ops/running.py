@@ -11,6 +11,7 @@ from service.engine.engine import Engine
 from service.engine.jobs import gradient_job, op_job
 from service.engine.loops.sources import BigEndian
 from service.engine.loops.tuning import Tuning
+from service.graph.leaves import Bare, bare
 from service.ops.registry import find_op
 from service.settings import Settings
 from tests.ops.reference import Tensor
@@ -23,7 +24,9 @@ STORAGES = ("C", "F", "unaligned", "unaligned F", "big-endian", "big-endian F", 
 
 def cut_into(block, span, run=2):
     """A tuning whose widest blocks have about `block` elements, and whose spans have `span`."""
-    return Tuning(block_scratch=64 * block, block_results=block, span=span, span_state=16 * span, memory_run=run)
+    return Tuning(
+        block_scratch=64 * block, block_results=block, span=span, span_state=16 * span, memory_run=run, cover=block
+    )
 
 
 @contextmanager
@@ -80,6 +83,8 @@ def gradients(name, *inputs, g=None, tuning=USUAL, **arguments):
 def to_array(tensor):
     """With the odd bit patterns too: every other NaN signals, and a true is any byte but 0."""
     array = np.array(tensor.values, tensor.dtype)
+    if tensor.is_bare:
+        return bare(array.item())
     bits = array.view(f"u{array.itemsize}")
     if tensor.dtype == "bool":
         bits *= np.resize(np.array([2, 1, 255, 128], np.uint8), bits.shape)
@@ -99,6 +104,8 @@ def to_tensor(array):
 
 
 def store(array, storage):
+    if isinstance(array, Bare):
+        return array
     order, bits = "F" if storage.endswith("F") else "C", array.view(f"u{array.itemsize}")
     if storage == "strided":
         return np.stack([bits, ~bits], -1).view(array.dtype)[..., 0]
@@ -122,8 +129,10 @@ def _agrees(got, expected, dtype):
     return got == expected and math.copysign(1, got) == math.copysign(1, expected)
 
 
-def assert_agrees(result, expected):
+def assert_agrees(result, expected, tally=None):
     got = to_tensor(result)
+    if tally:
+        tally.note(checked=not any(isinstance(value, Near) and value.error == math.inf for value in expected.values))
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     pairs = enumerate(zip(got.values, expected.values, strict=True))
     wrong = [(index, a, b) for index, (a, b) in pairs if not _agrees(a, b, got.dtype)]

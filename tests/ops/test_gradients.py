@@ -48,16 +48,20 @@ def numbers(tensor):
 @every_op
 @examples(15)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TUNINGS, weighted=st.sampled_from([True, True, False]))
-def test_the_gradient_is_the_central_difference_of_the_reference(op, data, storages, tuning, weighted):
-    inputs, arguments = data.draw(cases(op, "float64", SHAPES, smooth_fillers))
+def test_the_gradient_is_the_central_difference_of_the_reference(op, data, storages, tuning, weighted, tally):
+    inputs, arguments = data.draw(cases(op, "float64", SHAPES, smooth_fillers, mixed=False))
     if "condition" in arguments:
         arguments["condition"] = off_the_values(arguments["condition"])
     if arguments.get("datatype") in FLOATS:
         arguments["datatype"] = "float64"  # a narrower one would round the step away
     output = REFERENCE[op.name](*inputs, **arguments)
     weights = [math.cos(i) + 0.3 if weighted else 1 for i in range(len(output.values))]
-    if "entropy" in op.name:
-        assume(not any(map(math.isnan, numbers(output))))  # a negative element has no logarithm
+    # A negative element has no logarithm, square root or power.
+    is_defined = not (op.name in ("sqrt", "log", "pow") or "entropy" in op.name) or not any(
+        map(math.isnan, numbers(output))
+    )
+    tally.note(checked=is_defined)
+    assume(is_defined)
 
     def nudged(which, position, step):
         x = inputs[which]
@@ -83,18 +87,20 @@ def test_the_gradient_is_the_central_difference_of_the_reference(op, data, stora
 @every_op
 @examples(8)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TUNINGS, g_dtype=st.sampled_from([None, *FLOATS]))
-def test_any_input_gets_a_gradient_of_its_own_shape_and_dtype(op, data, storages, tuning, g_dtype):
+def test_any_input_gets_a_gradient_of_its_own_shape_and_dtype(op, data, storages, tuning, g_dtype, tally):
     """Empty tensors, NaNs and integers too. What is not a float on both sides has a gradient of zero."""
     dtype = data.draw(st.sampled_from(dtypes_of(op)[-6:][::-1]))
     inputs, arguments = data.draw(cases(op, dtype))
     try:
         output = REFERENCE[op.name](*inputs, **arguments)
     except RefusedError:
+        tally.note(checked=False)
         return
+    tally.note(checked=True)
     g = g_dtype and store(np.ones(output.shape, g_dtype), storages[-1])
     arrays, given_arguments = list(map(to_array, inputs)), given_to(op, arguments)
     results = run_job(gradient_job(op, given_arguments, list(map(store, arrays, storages)), g), tuning)
-    assert [(x.dtype, x.shape) for x in results] == [(x.dtype, x.shape) for x in arrays]
+    assert [(x.dtype, x.shape) for x in results] == [(x.dtype, x.shape) for x in inputs]
     by_default = run_job(gradient_job(op, given_arguments, list(map(store, arrays, storages)), None), tuning)
     for result, default in zip(map(to_tensor, results), map(to_tensor, by_default), strict=True):
         assert result.values == pytest.approx(default.values, nan_ok=True)
@@ -138,6 +144,15 @@ WORKED = {
     "a scalar": ("reduce_sqnorm", [3], {"dimensions": [0]}, [6]),
     "an empty tensor": ("max", [[[], []]], {"dimensions": [1]}, [[[], []]]),
     "a NaN that is not chosen": ("where", [[1, 0], [1, NAN], 5], {}, [[0, 0], [1, 0], 1]),
+    "a tied maximum": ("maximum", [[1, 2, 3], 2], {}, [[0, 0.5, 1], 1.5]),
+    "a NaN is the minimum": ("minimum", [[NAN, 1], [0, NAN]], {}, [[1, 0], [0, 1]]),
+    "the ends of a clip": ("clip", [[-2, -1, 0, 1, 2], -1, 1], {}, [[0, 0.5, 1, 0.5, 0], 1.5, 1.5]),
+    "the kink of abs": ("abs", [[-2, 0, 3]], {}, [[-1, 0, 1]]),
+    "steps": ("round", [[0.5, 1.2]], {}, [[0, 0]]),
+    "a step of floormod": ("floormod", [[6, 7], 3], {}, [[0, 1], -2]),
+    "powers of zero": ("pow", [[0, 0], [2, 0]], {}, [[0, 0], [0, 0]]),
+    "a sigmoid far out": ("sigmoid", [[-6e4, 0, 6e4]], {}, [[0, 0.25, 0]]),
+    "a log_softmax with -inf": ("log_softmax", [[0, -INF]], {}, [[-1, 1]]),
     "a value that is set": ("cas", [[1, NAN]], {"condition": "is_nan", "set": 0}, [[1, 0]]),
 }
 
@@ -164,6 +179,11 @@ def test_a_softmax_of_large_values_sums_to_one(value):
 def test_a_product_that_underflows_still_has_its_gradient():
     (result,) = gradients("prod", [2.0**-600, 2.0**-600, 4.0])
     assert result.tolist() == [2.0**-598, 2.0**-598, 0]
+
+
+@pytest.mark.parametrize(("name", "x"), [("sqrt", 0.0), ("log", 0.0), ("exp", INF), ("square", INF), ("sin", INF)])
+def test_no_output_gradient_gives_none_even_beside_an_infinity(name, x):
+    assert gradients(name, [x], g=[0.0])[0].tolist() == [0]
 
 
 @pytest.mark.parametrize("g", [NAN, INF])

@@ -17,13 +17,14 @@ from tests.ops.reference_numbers import DTYPES, NAN
 from tests.ops.running import USUAL, assert_agrees, cut_into, execute, given_to, run_job, store, to_array, to_tensor
 
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+ADD_AN_AXIS = ("matrix_diag", "expand_dims", "stack", "mmul")  # and so refuse the greatest rank
 TINY_TUNINGS = st.builds(cut_into, st.sampled_from([1, 2, 4]), st.sampled_from([7, 3, 1, 20, 1000]), st.integers(1, 4))
 MIDDLING_TUNINGS = st.builds(
     cut_into, st.sampled_from([1024, 128]), st.sampled_from([3000, 700]), st.sampled_from([8, 128])
 )
 
 
-def check(op, case, storages, tuning):
+def check(op, case, storages, tuning, tally):
     """The reference's answer however the inputs are stored and cut, and the same bits on any number of threads."""
     arguments, arrays = given_to(op, case.arguments), [to_array(x) for x in case.inputs]
     try:
@@ -31,10 +32,11 @@ def check(op, case, storages, tuning):
     except RefusedError:
         with pytest.raises(Refusal):
             op_job(op, arguments, arrays)
+        tally.note(checked=False)
         return
     job = op_job(op, arguments, list(map(store, arrays, storages)))
     (whole,), (cut,), (threaded,) = run_job(job), run_job(job, tuning), run_job(job, tuning, threads=3)
-    assert_agrees(whole, expected)
+    assert_agrees(whole, expected, tally)
     assert_agrees(cut, expected)
     assert threaded.tobytes() == cut.tobytes()
 
@@ -51,25 +53,24 @@ def test_the_registry_and_the_reference_have_the_same_ops():
 @pytest.mark.parametrize(("name", "dtype"), [(op.name, dtype) for op in OPS for dtype in dtypes_of(op)])
 @examples(5)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
-def test_small_tensors_give_the_reference(name, dtype, data, storages, tuning):
+def test_small_tensors_give_the_reference(name, dtype, data, storages, tuning, tally):
     op = find_op(name)
-    check(op, data.draw(cases(op, dtype)), storages, tuning)
+    check(op, data.draw(cases(op, dtype)), storages, tuning, tally)
 
 
 @every_op
 @examples(5)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=MIDDLING_TUNINGS)
-def test_large_tensors_give_the_reference(op, data, storages, tuning):
+def test_large_tensors_give_the_reference(op, data, storages, tuning, tally):
     dtype = data.draw(st.sampled_from(dtypes_of(op)[::-1]))
-    check(op, data.draw(cases(op, dtype, st.sampled_from(LARGE_SHAPES))), storages, tuning)
+    check(op, data.draw(cases(op, dtype, st.sampled_from(LARGE_SHAPES))), storages, tuning, tally)
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op.name != "matrix_diag"], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in OPS if op.name not in ADD_AN_AXIS], ids=lambda op: op.name)
 @examples(2)
 @given(data=st.data(), storages=STORAGE_LISTS)
-def test_the_greatest_rank_gives_the_reference(op, data, storages):
-    """matrix_diag adds an axis, so it refuses this rank."""
-    check(op, data.draw(cases(op, "float32", st.just((2, *[1] * 29, 3, 2)))), storages, cut_into(2, 5))
+def test_the_greatest_rank_gives_the_reference(op, data, storages, tally):
+    check(op, data.draw(cases(op, "float32", st.just((2, *[1] * 29, 3, 2)))), storages, cut_into(2, 5), tally)
 
 
 @pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)
@@ -89,7 +90,7 @@ def test_every_arrangement_of_a_block_gives_the_reference(name, shape):
 
 @pytest.mark.parametrize("op", REDUCTIONS, ids=lambda op: op.name)
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "float32", "float64"])
-def test_every_pair_of_edge_values_reduces_to_the_reference(op, dtype):
+def test_every_pair_of_edge_values_reduces_to_the_reference(op, dtype, tally):
     values = edge_values(dtype)
     x = Tensor(dtype, (len(values) ** 2, 2), [v for pair in itertools.product(values, repeat=2) for v in pair])
     inputs = [x, x._replace(values=x.values[::-1])][: op.input_counts[0]]
@@ -99,7 +100,7 @@ def test_every_pair_of_edge_values_reduces_to_the_reference(op, dtype):
         arguments["condition"] = {"mode": "greater_than"}
     for flags in [{"skip_nan": True}, {"skip_nan": False}] if "skip_nan" in fields and "float" in dtype else [{}]:
         # In Fortran order each column is a block of its own, so that the two values meet in a merge.
-        check(op, Case(inputs, arguments | flags), "FF", cut_into(len(values) ** 2, len(values) ** 2, run=2**12))
+        check(op, Case(inputs, arguments | flags), "FF", cut_into(len(values) ** 2, len(values) ** 2, run=2**12), tally)
 
 
 @pytest.mark.parametrize(

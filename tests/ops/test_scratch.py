@@ -1,20 +1,18 @@
 """Admission trusts a schedule's `peak_bytes`, so no job may allocate more."""
 
 import math
-import tracemalloc
+import random
 
 import numpy as np
 import pytest
 
 from service.engine.jobs import gradient_job, op_job
-from service.engine.loops.tuning import Tuning
 from service.ops.registry import OPS
 from tests.ops.cases import REDUCTIONS, dtypes_of
-from tests.ops.running import engine_for, given_to, store
+from tests.ops.running import given_to, store
+from tests.ops.shape_cases import FITS
+from tests.ops.tracing import SLACK, allocated_and_promised
 
-# The usual proportions at an eighth of the size, so that a small tensor is several blocks.
-TUNING = Tuning(block_scratch=6 * 2**17, block_results=2**12, span=2**19, span_state=2**18)
-SLACK = 96 * 2**10  # NumPy's casting buffer, and Python's own objects
 REQUIRED = {"condition": "greater_than:0", "min_lower": 1, "max_upper": 2, "datatype": "bfloat16", "min_or_max": 0}
 NESTED = {"or": ["is_nan", {"and": ["epsilon_not_equals:1", {"not": "abs_less_than:0.1"}]}]}
 
@@ -25,6 +23,13 @@ def tensor(dtype, shape):
 
 
 def call(op, dtype, shape, storage, **wanted):
+    if op.name in FITS:
+        rng = random.Random(sum(shape))
+        arguments, others, below = FITS[op.name](rng, shape)
+        inputs = [tensor(dtype, each) for each in (shape, *others)]
+        if below is not None:
+            inputs[1] = np.random.default_rng(0).integers(-below, below, others[0])
+        return given_to(op, arguments), [store(x, storage) for x in inputs]
     count, fields = op.input_counts[-1], op.arguments.model_fields
     shapes = {"diag": [(400,)], "matrix_diag": [(2000, 8)], "diag_part": [(400, 400)]}.get(op.name, [shape] * count)
     if op.name == "matrix_set_diag":
@@ -34,19 +39,6 @@ def call(op, dtype, shape, storage, **wanted):
     if count == 2 and op.family == "mask":
         arguments["condition"] = "epsilon_equals"
     return given_to(op, arguments), [store(tensor(dtype, shape), storage) for shape in shapes]
-
-
-def allocated_and_promised(job):
-    with engine_for(TUNING) as (engine, run):
-        schedule = engine.schedule(job)
-        tracemalloc.start()
-        try:
-            results = run(job)
-            _, peak = tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
-    reserved_later = sum(x.nbytes for x in results) - schedule.output_bytes  # a selection's rows
-    return peak, schedule.peak_bytes + reserved_later
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)

@@ -8,7 +8,7 @@ import msgpack
 from service.core.dtypes import SPELLINGS
 from service.kernels.conditions import MODES
 from service.ops.registry import OPS
-from service.wire.requests import QUERY_FIELDS
+from service.wire.queries import QUERY_FIELDS
 
 FIELDS = [*QUERY_FIELDS.names, "inputs", "data", "outputGradient", "ref", "nd", "mode", "value", "and", "not"]
 DTYPE_NAMES = [row.name for row in SPELLINGS.values()]

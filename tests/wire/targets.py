@@ -34,9 +34,10 @@ from service.storage.stores.disk import File
 from service.wire import documents, inference, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
+from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
 from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
-from service.wire.tensors import Reference
+from service.wire.tensors import Reference, TensorLayout
 from tests import calls
 from tests.calls import npy
 
@@ -119,8 +120,8 @@ async def _npy(data):
 async def _query(data):
     name, _, text = data.decode("latin-1").partition("?")
     op = find_op(name, in_path=True)
-    query = requests.read_text_fields(parse_qsl(text, keep_blank_values=True), requests.QUERY_FIELDS)
-    header = requests.take_raw_header(query)
+    query = read_text_fields(parse_qsl(text, keep_blank_values=True), QUERY_FIELDS, op.arguments, TensorLayout)
+    header = take_raw_header(query)
     arguments = requests.read_arguments(op, query)
     stream = await TensorStream.open(ChunkReader(_in_chunks(CUBE.tobytes())), header, CUBE.nbytes)
     stream.check_declared_length()

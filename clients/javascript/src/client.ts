@@ -2,7 +2,7 @@ import { decode, encode } from "@msgpack/msgpack";
 
 import { type DType, fromBytes, type Tensor, toBytes } from "./tensor.js";
 import { type CallOptions, type ClientOptions, Transport } from "./transport.js";
-import type { Arguments, Description, Graph, Input, ListOptions, Op } from "./types.js";
+import type { Arguments, Description, Graph, Input, ListOptions, Op, Operand } from "./types.js";
 
 const MSGPACK = "application/vnd.msgpack";
 
@@ -47,7 +47,7 @@ export class Client {
   }
 
   /** Run any op in the catalogue. */
-  async execute(op: string, inputs: readonly Input[], args?: Arguments, options?: CallOptions): Promise<Tensor> {
+  async execute(op: string, inputs: readonly Operand[], args?: Arguments, options?: CallOptions): Promise<Tensor> {
     const [output] = await this.#post<[WireTensor]>("execute", { ...args, op, inputs }, options);
     return fromWire(output);
   }
@@ -55,7 +55,7 @@ export class Client {
   /** The gradient for each input. `outputGradient` is ones by default. */
   async gradient(
     op: string,
-    inputs: readonly Input[],
+    inputs: readonly Operand[],
     args?: Arguments & { outputGradient?: Input },
     options?: CallOptions,
   ): Promise<Tensor[]> {
@@ -66,6 +66,12 @@ export class Client {
   async graph<Output extends string>(graph: Graph<Output>, options?: CallOptions): Promise<Record<Output, Tensor>> {
     const outputs = await this.#post<Record<string, WireTensor>>("graph", graph, options);
     return mapValues(outputs, fromWire) as Record<Output, Tensor>;
+  }
+
+  /** Work out an expression such as `max(abs(a - b))`, whose names are the keys of `inputs`. */
+  async evaluate(expression: string, inputs?: Graph["inputs"], options?: CallOptions): Promise<Tensor> {
+    const name = "the expression";
+    return (await this.graph({ inputs, steps: [{ name, expression }], outputs: [name] }, options))[name];
   }
 
   /** The catalogue. */

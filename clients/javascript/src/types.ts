@@ -4,6 +4,9 @@ import type { CallOptions } from "./transport.js";
 /** Inline values, an upload, or an array under the server's --data. A slice is NumPy's, such as `0:10,:,5`. */
 export type Input = Tensor | { ref: string; slice?: string } | { file: string; slice?: string };
 
+/** An input, or a bare number, which follows the dtype of the tensors beside it. */
+export type Operand = Input | number | bigint | boolean;
+
 export type Condition =
   | string
   | { mode: string | number; value?: number | bigint; eps?: number }
@@ -22,13 +25,19 @@ export interface Arguments {
 export interface Step extends Arguments {
   name: string;
   op: string;
-  /** Names of the graph's inputs and of earlier steps. */
-  inputs?: readonly string[];
+  /** Names of the graph's inputs and of earlier steps, or bare numbers. */
+  inputs?: readonly (string | number | bigint | boolean)[];
+}
+
+/** A step that is written as text, such as `max(abs(a - b))`. */
+export interface ExpressionStep {
+  name: string;
+  expression: string;
 }
 
 export interface Graph<Output extends string = string> {
-  inputs?: Readonly<Record<string, Input>>;
-  steps: readonly Step[];
+  inputs?: Readonly<Record<string, Operand>>;
+  steps: readonly (Step | ExpressionStep)[];
   /** By default, every step. */
   outputs?: readonly Output[];
 }

@@ -117,6 +117,16 @@ test("a graph", async () => {
   assert.deepEqual(await client.graph({ inputs, steps, outputs: ["fullest"] }), { fullest: int64(2) });
 });
 
+test("an expression", async () => {
+  assert.deepEqual(await client.evaluate("sum(x != 0, dimensions=[0]) * n", { x: matrix, n: 2n }), int64(2, 2, 4));
+  await assert.rejects(client.evaluate("x.sum()", { x: matrix }), { code: "invalid_expression" });
+});
+
+test("a bare number follows the tensor", async () => {
+  const half = await client.execute("multiply", [tensor(Float32Array.of(1, 3)), 0.5]);
+  assert.deepEqual(half, tensor(Float32Array.of(0.5, 1.5)));
+});
+
 test("an error has the problem's fields", async () => {
   const error = await client.execute("imin", [matrix], { dimensions: [7] }).catch((thrown) => thrown);
   assert.ok(error instanceof OpserveError);

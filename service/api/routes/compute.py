@@ -7,27 +7,22 @@ from typing import Any, TypeVar, cast
 from fastapi import APIRouter
 
 from service.api import bodies
-from service.api.answers import accepted, answer, plan
+from service.api.answers import accepted, answer, plan, scheduled
 from service.api.context import CurrentContext, RequestContext
 from service.api.gateway import DirectRoute
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.core.errors import Refusal, shorten
 from service.core.limits import check_body
-from service.engine.jobs import gradient_job, graph_job, op_job
-from service.engine.loops.sources import Tensor
+from service.engine.jobs import Input, Job, gradient_job, graph_job, op_job
+from service.engine.loops.sources import layout_of
+from service.ops.graphs import ExpressionStep
 from service.ops.registry import find_op
 from service.wire.formats import Format, request_format
-from service.wire.replies import Encoding
-from service.wire.requests import (
-    QUERY_FIELDS,
-    Call,
-    read_arguments,
-    read_call,
-    read_graph,
-    read_text_fields,
-    take_raw_header,
-)
+from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
+from service.wire.replies import Encoding, explanation, write_document
+from service.wire.requests import Call, Graph, read_arguments, read_call, read_graph
+from service.wire.tensors import TensorLayout
 
 T = TypeVar("T")
 
@@ -47,7 +42,7 @@ async def _document(context: RequestContext, read: Callable[[Any, Format], T]) -
     return request, accepted(context, format)
 
 
-async def _tensors(context: RequestContext, call: Call) -> list[Tensor]:
+async def _tensors(context: RequestContext, call: Call) -> list[Input]:
     context.op = call.op.name
     resolve, run = context.state.resolve, context.run
     return [await resolve(operand, f"inputs[{index}]", run) for index, operand in enumerate(call.inputs)]
@@ -59,7 +54,7 @@ async def execute(context: CurrentContext) -> Reply:
     format, templates = _format(context), context.state.templates
     body = await bodies.whole(context)
     if format is Format.MSGPACK and (call := templates.match(body)):
-        context.op, tensors = call.op.name, cast("list[Tensor]", call.inputs)
+        context.op, tensors = call.op.name, cast("list[Input]", call.inputs)
     else:
         call = await bodies.decoded(context, body, format, partial(read_call, format=format))
         tensors = await _tensors(context, call)
@@ -79,17 +74,38 @@ async def gradient(context: CurrentContext) -> Reply:
     return await answer(context, job, Encoding(format, call.numpy_layout))
 
 
-@router.post("/graph", **openapi.GRAPH)
-async def graph(context: CurrentContext) -> Reply:
-    """Run named steps over named tensors. Reductions of the same tensor share one pass over it."""
-    context.op = "graph"
+async def _graph_job(context: RequestContext) -> tuple[Graph, Job, Format]:
     request, format = await _document(context, read_graph)
-    tensors = {
+    inputs = {
         name: await context.state.resolve(operand, f"inputs.{shorten(name)}", context.run)
         for name, operand in request.inputs.items()
     }
-    job = await plan(context, len(request.steps), partial(graph_job, tensors, request.steps, request.outputs))
+    # An op takes at least two characters.
+    ops = sum(len(step.text) // 2 if isinstance(step, ExpressionStep) else 1 for step in request.steps)
+    return request, await plan(context, ops, partial(graph_job, inputs, request.steps, request.outputs)), format
+
+
+@router.post("/graph", **openapi.GRAPH)
+async def graph(context: CurrentContext) -> Reply:
+    """Run named steps over named tensors. A step is an op or an expression, and steps are fused into few passes."""
+    context.op = "graph"
+    request, job, format = await _graph_job(context)
     return await answer(context, job, Encoding(format, request.numpy_layout, request.outputs))
+
+
+@router.post("/explain", **openapi.EXPLAIN)
+async def explain(context: CurrentContext) -> Reply:
+    """What a graph would give and what it would take. No stored values are read, and nothing is run."""
+    context.op = "explain"
+    request, job, format = await _graph_job(context)
+    schedule = await scheduled(context, job)
+    passes = await plan(context, len(job.steps), partial(schedule.passes, list(map(layout_of, job.tensors))))
+    found = explanation(
+        dict(zip(request.outputs, job.outputs, strict=True)),
+        dict(zip(request.inputs, passes, strict=True)),
+        schedule.peak_bytes,
+    )
+    return Reply([write_document(found, format)], format.value)
 
 
 @router.post("/ops/{op}", **openapi.STREAM)
@@ -100,7 +116,7 @@ async def stream(op: str, context: CurrentContext) -> Reply:
     """
     found = find_op(op, in_path=True)
     context.op = found.name
-    query = read_text_fields(context.query_pairs(), QUERY_FIELDS)
+    query = read_text_fields(context.query_pairs(), QUERY_FIELDS, found.arguments, TensorLayout)
     raw = take_raw_header(query)
     arguments = read_arguments(found, query)
     encoding = Encoding(accepted(context, Format.JSON))

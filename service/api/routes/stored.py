@@ -22,8 +22,8 @@ from service.engine.loops.sources import BigEndian, layout_of, spec_of
 from service.storage.stores.folder import DataFolder
 from service.storage.uploads import Store, check_name
 from service.wire.formats import Format, document_format
+from service.wire.queries import read_text_fields, take_raw_header
 from service.wire.replies import Encoding
-from service.wire.requests import read_text_fields, take_raw_header
 from service.wire.streams import TensorStream
 from service.wire.tensors import Reference, TensorLayout, read_tensor
 
@@ -73,7 +73,7 @@ async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[
     """The tensor in the body, whether it is in F order, and its elements in that order."""
     format = document_format(context.header(b"content-type"))
     if format is None:
-        raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields))
+        raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields, TensorLayout))
         stream = await bodies.tensor_stream(context, raw)
         await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
         return stream.spec, stream.header.fortran, _stream_pieces(stream)
@@ -116,7 +116,7 @@ async def download_tensor(name: str, context: CurrentContext) -> Reply:
     if b"%2f" in context.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
         name += "/data"
     context.run.clock.allow(context.allowed_seconds())
-    tensor = await context.state.resolve(Reference("ref", name, context.query(SliceQuery).slice), "", context.run)
+    tensor = await context.state.open(Reference("ref", name, context.query(SliceQuery).slice), "", context.run)
     return await answer(context, copy_job(tensor), Encoding(accepted(context, Format.JSON), bare=True))
 
 

@@ -84,13 +84,13 @@ def _tensors(schema: str) -> dict[str, Any]:
 
 
 def _query(fields: dict[str, Schema]) -> list[dict[str, Any]]:
-    text_forms = {"dimensions": "Axes with commas between them, such as 0,2.", "shape": "Sizes, such as 2,3."}
-    text_forms["condition"] = "mode[:value[:eps]], or a condition's JSON."
-    return [
-        {"name": name, "in": "query", "description": text_forms.get(name, schema.get("description", ""))}
-        | {"schema": TEXT if name in text_forms or "anyOf" in schema else schema}
-        for name, schema in fields.items()
-    ]
+    def parameter(schema: Schema) -> dict[str, Any]:
+        choices, about = schema.get("anyOf", [schema]), schema.get("description", "")
+        if any(choice.get("type") == "array" for choice in choices):
+            return {"description": f"{about} Write a list with commas, such as 0,2.", "schema": TEXT}
+        return {"description": about, "schema": TEXT if len(choices) > 1 else schema}
+
+    return [{"name": name, "in": "query", **parameter(schema)} for name, schema in fields.items()]
 
 
 def _route(responses: Responses, content: dict[str, Any] | None = None, parameters: list[Any] | None = None) -> Route:
@@ -125,6 +125,8 @@ _GRAPH = {
         {"name": "emptiest", "op": "imin", "inputs": ["filled"]},
     ],
 }
+_EXPRESSION = {"inputs": {"x": _SCORES}, "steps": [{"name": "spread", "expression": "max(abs(x - mean(x)))"}]}
+_GRAPHS = {"emptiest row": {"value": _GRAPH}, "an expression": {"value": _EXPRESSION}}
 _INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [1, 0, 2]}]}
 _BINARY = {NPY: {"schema": BYTES}, "application/octet-stream": {"schema": BYTES}}
 
@@ -139,7 +141,14 @@ _HEADER_LENGTH = {
 MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
 EXECUTE = _computing("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _computing("Outputs", _documents("GradientRequest", _EXAMPLES))
-GRAPH = _computing("NamedOutputs", _documents("GraphRequest", {"emptiest row": {"value": _GRAPH}}))
+GRAPH = _computing("NamedOutputs", _documents("GraphRequest", _GRAPHS))
+EXPLAIN = _route(
+    {
+        200: {"description": "OK", "content": {kind: {"schema": ref("Explanation")} for kind in (JSON, MSGPACK)}},
+        **errors(*_WITH_BODY, 406),
+    },
+    _documents("GraphRequest", _GRAPHS),
+)
 STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(TensorLayout))
 UPLOAD = _route(
     {200: _json("Description", "Replaced"), 201: _json("Description", "Created"), **errors(*_WITH_BODY, 507)},

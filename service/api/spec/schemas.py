@@ -10,7 +10,8 @@ from service.api.problems import CODES
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
-from service.ops.registry import OPS
+from service.graph.syntax import MAX_LENGTH
+from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.requests import MAX_GRAPH
 from service.wire.tensors import TensorLayout
@@ -20,6 +21,7 @@ Schema = dict[str, Any]
 TEXT: Schema = {"type": "string"}
 SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}, "maxItems": MAX_RANK}
 BYTES: Schema = {"type": "string", "format": "binary"}
+_COUNT: Schema = {"type": "integer", "format": "int64"}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
 
 
@@ -43,6 +45,10 @@ def ref(name: str) -> Schema:
 
 def array(items: Schema, **more: Any) -> Schema:
     return {"type": "array", "items": items, **more}
+
+
+def named(values: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": values}
 
 
 def record(required: dict[str, Schema], optional: dict[str, Schema] | None = None, **more: Any) -> Schema:
@@ -86,24 +92,24 @@ def _refined(model: type[Model], **types: Schema) -> Schema:
 
 
 def argument_properties() -> dict[str, Schema]:
-    """Every op's arguments in one struct, which is what typed clients want."""
-    merged: dict[str, Schema] = {}
-    for op in OPS:
-        merged = merged | properties(op.arguments) | merged
-    merged["condition"] = merged["condition"] | {"description": "A condition's map, or text such as greater_than:0.5."}
-    merged["skipNan"] = merged["skipNan"] | {
-        "description": "Leave NaNs out. Absent: true only for ops that pick an extreme."
-    }
+    """Every op's arguments in one struct, which is what typed clients want. The catalogue has each op's own."""
+    merged = {}
+    for name in ARGUMENT_FIELDS.names:
+        own = [properties(op.arguments)[name] for op in OPS if name in op.arguments.fields.names]
+        choices = [choice for schema in own for choice in schema.get("anyOf", [schema])]
+        types = [{key: value for key, value in choice.items() if key != "description"} for choice in choices]
+        distinct = [each for index, each in enumerate(types) if each not in types[:index]]
+        merged[name] = _plain({"anyOf": distinct, "description": describe_argument(name)})
     return merged
 
 
 def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]:
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
-    operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference")]}
+    operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference"), ref("Element")]}
     output = ref(f"OutputTensor{suffix}")
     layout = _refined(TensorLayout, shape=SHAPE)["properties"]
     closed: Schema = {"additionalProperties": False}
-    call = {"inputs": array(operand, maxItems=3), **argument_properties()}
+    call = {"inputs": array(operand, maxItems=MAX_GRAPH), **argument_properties()}
     schemas = {
         "Tensor": record({"dtype": layout.pop("dtype")}, {**layout, "data": data_in}, **closed),
         "OutputTensor": record({"dtype": ref("DType"), "shape": SHAPE, "data": data_out}, **closed),
@@ -112,19 +118,19 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
         "GraphRequest": record(
             {"steps": array(ref("Step"), minItems=1, maxItems=MAX_GRAPH)},
             {
-                "inputs": {"type": "object", "additionalProperties": operand, "maxProperties": MAX_GRAPH},
+                "inputs": named(operand) | {"maxProperties": MAX_GRAPH},
                 "outputs": array(TEXT, maxItems=MAX_GRAPH, description="Absent: every step."),
             },
             **closed,
         ),
         "Outputs": record({"outputs": array(output)}),
-        "NamedOutputs": record({"outputs": {"type": "object", "additionalProperties": output}}),
+        "NamedOutputs": record({"outputs": named(output)}),
     }
     return {name + suffix: schema for name, schema in schemas.items()}
 
 
 def _inference(listed: Schema) -> dict[str, Schema]:
-    typed = {"name": TEXT, "datatype": TEXT, "shape": array({"type": "integer", "format": "int64"})}
+    typed = {"name": TEXT, "datatype": TEXT, "shape": array(_COUNT)}
     parameters = {"type": "object", "additionalProperties": {"anyOf": [TEXT, *_SCALARS]}}
     output = record(typed, {"data": array(ref("Element")), "parameters": parameters})
     return {
@@ -164,8 +170,13 @@ def components() -> dict[str, Schema]:
         "UploadReference": record({"ref": TEXT}, sliced, additionalProperties=False),
         "FileReference": record({"file": TEXT}, sliced, additionalProperties=False),
         "Step": record(
-            {"name": TEXT, "op": ref("OpName")},
-            {"inputs": array(TEXT), **argument_properties()},
+            {"name": TEXT},
+            {
+                "op": ref("OpName"),
+                "inputs": array({"anyOf": [TEXT, *_SCALARS]}, description="Names, or bare numbers."),
+                "expression": TEXT | {"maxLength": MAX_LENGTH, "description": "In place of op, inputs and arguments."},
+                **argument_properties(),
+            },
             additionalProperties=False,
         ),
         **_bodies("", {"anyOf": [*listed, base64]}, array(ref("Element"), description="Flat, in C order.")),
@@ -177,6 +188,15 @@ def components() -> dict[str, Schema]:
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
                 "attributes": {"type": "object"},
             },
+        ),
+        "Explanation": record(
+            {
+                "outputs": named(
+                    record({"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")})
+                ),
+                "passes": named(_COUNT) | {"description": "The most times that each input is read."},
+                "memory": _COUNT | {"description": "The most bytes that the work would hold."},
+            }
         ),
         "TensorList": record({"tensors": array(ref("Description"))}, more),
         "FileList": record({"files": array(ref("Description"))}, more),

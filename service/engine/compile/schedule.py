@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
+from service.core.dtypes import Array
 from service.core.views import View
 from service.engine.compile.fusion import Fusion
 from service.engine.compile.holding import Holding
@@ -16,6 +17,7 @@ from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.passes import Pass
 from service.engine.loops.readers import Access
 from service.graph.expr import Expr
+from service.graph.forms import Whole
 from service.kernels.folds import Reducing
 
 
@@ -33,6 +35,12 @@ class Schedule:
     output_values: int
 
     @cached_property
+    def lone_function(self) -> Callable[..., Array] | None:
+        """If one call is all that there is to do."""
+        work = self.stages[0].work if len(self.stages) == len(self.outputs) == 1 else None
+        return work.function if isinstance(work, Whole) else None
+
+    @cached_property
     def reduces_in_one_pass(self) -> bool:
         """Whether the only input is wanted once, in the order in which it is stored, and is not kept."""
         first, *later = self.stages
@@ -43,14 +51,14 @@ class Schedule:
         ]
         return is_plain and all(isinstance(fold, Reducing) for fold in work.host.folds)
 
-    def passes(self, slot: int, layout: ReadLayout) -> int:
-        """The most times that any one value of an input is fetched."""
-        changes = Counter[float]()
-        for access, times in (read for stage in self.stages for read in stage.reads if read.access.slot == slot):
-            start, stop = _extent(access, layout)
-            changes[start] += times
-            changes[stop] -= times
-        return max(accumulate(change for _, change in sorted(changes.items())), default=0)
+    def passes(self, layouts: Sequence[ReadLayout]) -> list[int]:
+        """For each input, the most times that any one of its values is fetched."""
+        changes = [Counter[float]() for _ in layouts]
+        for access, times in (read for stage in self.stages for read in stage.reads if read.access.slot < len(layouts)):
+            start, stop = _extent(access, layouts[access.slot])
+            changes[access.slot][start] += times
+            changes[access.slot][stop] -= times
+        return [max(accumulate(each[place] for place in sorted(each)), default=0) for each in changes]
 
 
 def _extent(access: Access, layout: ReadLayout) -> tuple[float, float]:

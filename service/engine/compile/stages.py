@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,14 @@ from service.engine.compile.ordering import connected
 from service.engine.compile.programs import Value, program_for
 from service.engine.compile.sharing import Party, parties
 from service.engine.compile.spans import MOST_PARTS, cut_up, decoding_bytes, parts_in, span_bytes, state_bytes
+from service.engine.loops.folding import reduce_at_once
+from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
 from service.engine.loops.readers import Access, Stored
 from service.engine.loops.tiling import Tiling, consecutive_tiles
 from service.engine.loops.tuning import Tuning
 from service.graph.forms import Reduction, Selection, Whole
-from service.kernels.folds import Fold, Keeping
+from service.kernels.folds import Fold, Keeping, Reducing
 
 
 class Resources(NamedTuple):
@@ -78,10 +80,10 @@ def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: R
             for alone in (Party(loop, stored) for loop in work.loops if loop.folds):
                 yield _pass_stage(cut_up(alone, resources.memory // 2), alone, members, resources)
         else:
-            yield _pass_stage(work, party, members, resources)
+            yield _simplified(_pass_stage(work, party, members, resources), work)
     for task in tasks:
         if isinstance(task.form, Whole):
-            yield _whole_stage(task, task.form, stored)
+            yield _whole_stage(task, task.form)
         elif isinstance(task.form, Selection):
             yield _picking_stage(task, task.form, resources)
 
@@ -133,8 +135,22 @@ def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]]
     )
 
 
-def _whole_stage(task: Task, form: Whole, stored: Mapping[int, Stored]) -> Stage:
-    reads = tuple(Read(stored[slot].accesses[0], 1) for slot in task.whole_inputs if slot in stored)
+def _simplified(stage: Stage, work: Pass) -> Stage:
+    """One small reduction of arrays as they are needs no loop, whose bookkeeping would take most of its time."""
+    loop, program, (result, *others) = work.host, work.host.program, stage.results
+    if others or work.riders or work.spans.count > 1 or result.spec.size > loop.tuning.block_results:
+        return stage
+    slots = [reader.slot for reader in program.readers if isinstance(reader, Stored) and reader.is_free]
+    is_plain = len(slots) == len(program.readers) and not (program.instructions or program.constants)
+    if not (is_plain and isinstance(fold := loop.folds[0], Reducing)):
+        return stage
+    function = reduce_at_once(fold, result.finish, result.spec, loop.tuning)
+    inputs = tuple(slots[program.outputs[index]] for index in loop.operands[0])
+    return replace(stage, work=Whole(function, stage.visits), whole_inputs=inputs)
+
+
+def _whole_stage(task: Task, form: Whole) -> Stage:
+    reads = tuple(Read(Access(slot, in_memory(0)), 1) for slot in task.whole_inputs)
     visits, results = costs.PER_ACCUMULATOR + int(form.cost), (Result(task.slot, task.node.spec),)
     return Stage(form, results, task.needs, reads, visits, form.scratch, task.whole_inputs)
 

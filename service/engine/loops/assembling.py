@@ -54,7 +54,9 @@ class _Input(NamedTuple):
         ranges, grid = with_range(ranges, axis, range(1)), _grid(self.reader)
         result = np.empty(np.broadcast_shapes(lengths(ranges), indices.shape), self.reader.spec.dtype)
         for part in parts_of(ranges, grid, max(result.size // math.prod(grid.tile), 1), fixed=(axis,)):
-            place = tuple(slice(None) if each == axis else at for each, at in enumerate(place_in(part, ranges)))
+            # Along an axis where the tensor is broadcast, a part serves every index.
+            parts = zip(place_in(part, ranges), ranges, strict=True)
+            place = tuple(at if len(positions) > 1 else slice(None) for at, positions in parts)
             self._take_in_slabs(result[place], part, axis, compact(stretched(indices, result.shape)[place]))
         return result
 
@@ -70,6 +72,7 @@ class _Input(NamedTuple):
             wanted = flat[members]
             low, high = int(wanted.min()), int(wanted.max())
             values = self.read(with_range(ranges, axis, range(low, high + 1)))
+            values = stretched(values, (*target.shape[:axis], high + 1 - low, *target.shape[axis + 1 :]))
             coordinates = enumerate(np.unravel_index(members, indices.shape))
             places: list[Any] = [
                 at if each == axis or indices.shape[each] > 1 else slice(None) for each, at in coordinates

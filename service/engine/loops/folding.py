@@ -6,12 +6,12 @@ import numpy as np
 
 from service.core.dtypes import Array, Shape
 from service.core.regions import Region, all_of, cut, innermost_first, moved, origin_of
-from service.core.specs import collapsed
+from service.core.specs import Spec, collapsed
 from service.engine.loops.tiling import Tiling, tile_shape
 from service.engine.loops.tuning import Tuning
-from service.kernels.folds import Fold
+from service.kernels.folds import Fold, Reducing
 from service.kernels.layout import is_fortran
-from service.kernels.numeric import canonical
+from service.kernels.numeric import as_result, canonical
 from service.kernels.states import State
 
 
@@ -79,6 +79,8 @@ def fold_arrays(
     first, size = arrays[0], tuning.block_size(fold.scratch)
     if state := fold.in_place(first, origin_of(region)):
         return state
+    if first.size <= min(size, tuning.block_results) or (first.size <= size and len(fold.axes) == first.ndim):
+        return fold.part(list(map(canonical, arrays)), origin_of(region))
 
     def fold_block(block: Region) -> list[State]:
         return [fold.part([canonical(cut(array, block)) for array in arrays], origin_of(moved(block, region)))]
@@ -86,3 +88,18 @@ def fold_arrays(
     order = innermost_first(first.ndim, is_fortran(first))
     tile = tile_shape(first.shape, fold.axes, (order,), size, tuning.block_results, tuning.memory_run)
     return fold_tiles([fold], Tiling(first.shape, tile, order), fold_block, check)[0]
+
+
+def reduce_at_once(fold: Reducing, finish: Callable[..., Array], result: Spec, tuning: Tuning) -> Callable[..., Array]:
+    """One reduction of arrays that make a single span, as a plain function. Most small calls are no more than that."""
+    region, origin = all_of(fold.spec.shape), (0,) * len(fold.spec.shape)
+    is_one_block = fold.spec.size <= tuning.block_size(fold.scratch) // 2
+
+    def reduce(*arrays: Array) -> Array:
+        if is_one_block:
+            state = fold.part(list(map(canonical, arrays)), origin)
+        else:
+            state = fold_arrays(fold, arrays, region, tuning, lambda: None)
+        return as_result(finish(*state), result.dtype).copy().reshape(result.shape)
+
+    return reduce

@@ -1,6 +1,6 @@
 """A loop reads, runs a block program and folds. A pass runs one loop, or several that share what they read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -49,17 +49,19 @@ class Loop:
 
     def fold(self, region: Region, bound: Bound) -> list[State]:
         """The state of each fold over a region, which is read all at once."""
-        arrays, tuning = self.program.read(ranges_of(region), bound), self.tuning
+        arrays, shape = self.program.read(ranges_of(region), bound), shape_of(region)
+        if not self.program.instructions:  # each fold can take blocks of the size that suits it
+            return self._fold_block(arrays, region, bound)
 
         def fold_block(block: Region) -> list[State]:
-            values = self.program.run([cut(array, block) for array in arrays], shape_of(block))
-            place, pairs = moved(block, region), zip(self.folds, self.operands, strict=True)
-            return [fold_arrays(fold, [values[i] for i in own], place, tuning, bound.check) for fold, own in pairs]
+            return self._fold_block([cut(array, block) for array in arrays], moved(block, region), bound)
 
-        tile = shape = shape_of(region)
-        if self.program.instructions:
-            tile = tile_shape(shape, self.axes, self._orders, self.block, self.block, tuning.memory_run)
+        tile = tile_shape(shape, self.axes, self._orders, self.block, self.block, self.tuning.memory_run)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
+
+    def _fold_block(self, blocks: Sequence[Array], region: Region, bound: Bound) -> list[State]:
+        values, pairs = self.program.run(blocks, shape_of(region)), zip(self.folds, self.operands, strict=True)
+        return [fold_arrays(fold, [values[i] for i in own], region, self.tuning, bound.check) for fold, own in pairs]
 
 
 class Share(NamedTuple):
@@ -103,12 +105,13 @@ class Pass:
     def run(self, span: Region, bound: Bound) -> Folded:
         if self.shares:
             bound = self._with_shares(span, bound)
-        shape = shape_of(span)
-        pieces = Tiling(shape, tuple(map(min, self.piece, shape)), self.spans.order)
-        states = fold_tiles(
-            self.host.folds, pieces, lambda piece: self.host.fold(moved(piece, span), bound), bound.check
-        )
-        return [[(span, states)], *(list(self._ride(rider, span, bound)) for rider in self.riders)]
+        return [[(span, self._fold(span, bound))], *[list(self._ride(rider, span, bound)) for rider in self.riders]]
+
+    def _fold(self, span: Region, bound: Bound) -> list[State]:
+        if self.piece == self.spans.tile:
+            return self.host.fold(span, bound)
+        pieces = Tiling(shape_of(span), tuple(map(min, self.piece, shape_of(span))), self.spans.order)
+        return fold_tiles(self.host.folds, pieces, lambda piece: self.host.fold(moved(piece, span), bound), bound.check)
 
     def _with_shares(self, span: Region, bound: Bound) -> Bound:
         tensors = dict(bound.tensors)

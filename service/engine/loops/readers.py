@@ -34,6 +34,15 @@ class Access(NamedTuple):
     is_direct: bool = True  # whether it is
     placement: View | None = None  # for a part of a concatenation, where the route starts
 
+    def indirect(self, layout: ReadLayout) -> "Access":
+        return Access(self.slot, layout, self.route, is_direct=False)
+
+    def placed_at(self, view: View) -> "Access":
+        if not self.is_direct:
+            return self.indirect(self.layout.placed_at(view))
+        placement = self.placement.of(view) if self.placement else view
+        return self._replace(layout=self.layout.placed_at(view), placement=placement)
+
 
 class Reader(ABC):
     spec: Spec
@@ -53,7 +62,7 @@ class Reader(ABC):
         return dearest((access.layout for access in self.accesses), len(self.spec.shape))
 
     def indirect_accesses(self, change: Callable[[ReadLayout], ReadLayout]) -> tuple[Access, ...]:
-        return tuple(each._replace(layout=change(each.layout), is_direct=False) for each in self.accesses)
+        return tuple(each.indirect(change(each.layout)) for each in self.accesses)
 
     def accesses_after(self, step: View | Reshape, change: Callable[[ReadLayout], ReadLayout]) -> tuple[Access, ...]:
         def after(access: Access) -> Access:
@@ -62,7 +71,7 @@ class Reader(ABC):
                 return access._replace(route=joined((), (step, *access.route)))
             if access.placement and isinstance(step, View) and (back := step.inverse()):
                 return access._replace(placement=access.placement.of(back))
-            return access._replace(is_direct=False)
+            return access.indirect(access.layout)
 
         return tuple(map(after, self.accesses))
 
@@ -139,13 +148,7 @@ class Placing(Reader):
         self.spec = Spec(parts[0].spec.dtype, views[0].base)
         self._parts = [(part, view) for part, view in zip(parts, views, strict=True) if part.spec.size]
         self.cost = 1 + sum(part.cost * part.spec.size for part in parts) / self.spec.size
-        self.accesses = tuple(
-            access._replace(
-                layout=access.layout.placed_at(view), placement=access.placement.of(view) if access.placement else view
-            )
-            for part, view in self._parts
-            for access in part.accesses
-        )
+        self.accesses = tuple(access.placed_at(view) for part, view in self._parts for access in part.accesses)
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         result = np.zeros(lengths(ranges), self.spec.dtype)

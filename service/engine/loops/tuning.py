@@ -13,7 +13,7 @@ class Tuning:
 
     block_scratch: int = 15 * 2**20  # bytes of temporaries for one block, at worst
     block_results: int = 2**16
-    fused_block: int = 2**17  # elements, so few that what one step writes is still in the cache for the next
+    fused_block: int = 2**18  # elements, so few that what one step writes is still in the cache for the next
     cover: int = 2**16  # elements that cost about as much to read and drop as one more read does
     span: int = 2**22  # elements, which is what one turn on a thread takes
     span_visits: int = 2**25

@@ -1,72 +1,180 @@
-"""Arithmetic on two float tensors that broadcast, so that a graph can centre, scale and take ratios."""
+"""Arithmetic on tensors that broadcast."""
 
-from typing import Unpack
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from service.core.dtypes import FLOATS
+from service.core.dtypes import INT64, is_float
 from service.graph.elementwise import formula
-from service.graph.slopes import Slope
-from service.ops.op import Example, Identity, Op, shared_dtype
+from service.graph.expr import Expr
+from service.graph.leaves import NUMBER, value_of
+from service.graph.reductions import Derivative
+from service.kernels import elementwise as kernels
+from service.kernels.extremes import GREATEST, LEAST, Extreme
+from service.ops.arguments import Arguments
+from service.ops.elementwise import elementwise
+from service.ops.families import transform
+from service.ops.op import Example, Op
+from service.ops.promotion import DIVIDED, IN_FLOATS, PROMOTED, SIGNED, WIDENED, promote
+from service.ops.reduction import slope
+
+arithmetic = partial(elementwise, family="arithmetic")
+
+_BY_ZERO = "Empty tensors give empty results. An integer divided by 0 gives 0, and floats follow NumPy."
+_NAN_WINS = "Empty tensors give empty results. A NaN wins, and 0.0 is greater than -0.0."
 
 
-def binary(
-    ufunc: np.ufunc,
-    summary: str,
-    slopes: tuple[Slope, Slope],
-    about: str,
-    example: Example,
-    **identity: Unpack[Identity],
-) -> Op:
-    primitive = formula(ufunc.__name__, ufunc, *slopes)
-    return Op(
-        ufunc.__name__,
-        summary,
-        family="arithmetic",
-        input_counts=(2,),
-        input_dtypes=FLOATS,
-        returns="the inputs' dtype",
-        build=lambda _, x, y: primitive(shared_dtype(x, y), x, y),
-        gradient=about,
-        edges="Empty tensors give empty results. NaNs, infinities and division by zero follow IEEE 754.",
-        example=example,
-        **identity,
+def _extreme_slopes(extreme: Extreme) -> Derivative:
+    return slope(
+        "1 for the one that is picked, and a half each on a tie.",
+        extreme.share_of_pair,
+        lambda x, y: extreme.share_of_pair(y, x),
     )
 
 
-ADD = binary(
-    np.add,
+ADD = arithmetic(
+    "add",
     "x + y.",
-    (lambda: 1, lambda: 1),
-    "1 for each input.",
-    Example([1, 2], 10, gives=[11, 12]),
+    np.add,
     onnx_name="Add",
     tensorflow_names=("Add", "AddV2"),
+    typing=WIDENED,
+    gradient=slope("1 for each input.", lambda: 1, lambda: 1),
+    example=Example([1, 2], 10, gives=[11, 12]),
 )
-SUBTRACT = binary(
-    np.subtract,
+SUBTRACT = arithmetic(
+    "subtract",
     "x - y.",
-    (lambda: 1, lambda: -1),
-    "1 for x, and -1 for y.",
-    Example([3, 5], 1, gives=[2, 4]),
+    np.subtract,
     onnx_name="Sub",
     tensorflow_names=("Sub",),
+    typing=SIGNED,
+    gradient=slope("1 for x, and -1 for y.", lambda: 1, lambda: -1),
+    example=Example([3, 5], 1, gives=[2, 4]),
 )
-MULTIPLY = binary(
-    np.multiply,
+MULTIPLY = arithmetic(
+    "multiply",
     "x times y.",
-    (lambda y: y, lambda x: x),
-    "y for x, and x for y.",
-    Example([1, 2], [3, 4], gives=[3, 8]),
+    np.multiply,
     onnx_name="Mul",
     tensorflow_names=("Mul",),
+    typing=WIDENED,
+    gradient=slope("y for x, and x for y.", lambda y: y, lambda x: x),
+    example=Example([1, 2], [3, 4], gives=[3, 8]),
 )
-DIVIDE = binary(
-    np.divide,
+DIVIDE = arithmetic(
+    "divide",
     "x / y.",
-    (lambda y: 1 / y, lambda x, y: -x / y / y),
-    "1 / y for x, and -x / y^2 for y.",
-    Example([3, 8], 2, gives=[1.5, 4]),
+    np.divide,
     onnx_name="Div",
     tensorflow_names=("RealDiv",),
+    typing=IN_FLOATS,
+    gradient=slope("1 / y for x, and -x / y^2 for y.", lambda y: 1 / y, lambda x, y: -x / y / y),
+    example=Example([3, 8], 2, gives=[1.5, 4]),
+)
+FLOOR_DIVIDE = arithmetic(
+    "floordiv",
+    "x / y, rounded down.",
+    kernels.floor_divide,
+    aliases=("floor_divide",),
+    tensorflow_names=("FloorDiv",),
+    typing=DIVIDED,
+    cost=32,
+    edges=_BY_ZERO,
+    example=Example([7, -7], 2, gives=[3, -4]),
+)
+FLOOR_MOD = arithmetic(
+    "floormod",
+    "What is left of x after floordiv. It has the sign of y.",
+    kernels.floor_mod,
+    onnx_name="Mod",
+    tensorflow_names=("FloorMod",),
+    typing=DIVIDED,
+    cost=32,
+    edges=_BY_ZERO,
+    gradient=slope(
+        "1 for x, -floordiv(x, y) for y, and 0 at the steps where y divides x.",
+        lambda x, y: np.mod(x, y) != 0,
+        lambda x, y: np.where(np.mod(x, y) == 0, 0, -np.floor_divide(x, y)),
+    ),
+    example=Example([7, -7], 3, gives=[1, 2]),
+)
+_POWER = arithmetic(
+    "pow",
+    "x to the power of y.",
+    np.float_power,
+    aliases=("power",),
+    onnx_name="Pow",
+    tensorflow_names=("Pow",),
+    typing=IN_FLOATS,
+    cost=64,
+    gradient=slope(
+        "y x^(y - 1) for x, and x^y ln x for y. The first is 0 where y is, and the second where x is.",
+        lambda x, y: np.where(y == 0, 0, y * np.float_power(x, y - 1)),
+        lambda x, y: np.where(x == 0, 0, np.float_power(x, y) * np.log(x)),
+    ),
+    example=Example([2, 9], [3, 0.5], gives=[8, 3]),
+)
+
+
+def _power(given: Arguments, x: Expr, y: Expr) -> Expr:
+    """x ** 2 is common, and a product is many times as fast."""
+    is_written_two = y.op is NUMBER and y.dtype == INT64 and value_of(y) == 2
+    return transform.SQUARE(IN_FLOATS.of(x, y)[1][0]) if is_written_two else _POWER.build(given, x, y)
+
+
+POWER = replace(_POWER, build=_power)
+MAXIMUM = arithmetic(
+    "maximum",
+    "The greater of x and y.",
+    kernels.maximum,
+    tensorflow_names=("Maximum",),
+    typing=PROMOTED,
+    cost=2,
+    edges=_NAN_WINS,
+    gradient=_extreme_slopes(GREATEST),
+    example=Example([1, 5], 3, gives=[3, 5]),
+)
+MINIMUM = arithmetic(
+    "minimum",
+    "The lesser of x and y.",
+    kernels.minimum,
+    tensorflow_names=("Minimum",),
+    typing=PROMOTED,
+    cost=2,
+    edges=_NAN_WINS,
+    gradient=_extreme_slopes(LEAST),
+    example=Example([1, 5], 3, gives=[1, 3]),
+)
+_BETWEEN_NUMBERS = formula(
+    "clip",
+    kernels.clip,
+    lambda x, y, z: GREATEST.share_of_pair(x, y) * LEAST.share_of_pair(np.maximum(x, y), z),
+    lambda x, y, z: GREATEST.share_of_pair(y, x) * LEAST.share_of_pair(np.maximum(x, y), z),
+    lambda x, y, z: LEAST.share_of_pair(z, np.maximum(x, y)),
+    cost=2,
+)
+
+
+def _clip(_: Arguments, x: Expr, low: Expr, high: Expr) -> Expr:
+    """The usual case is one step, which is twice as fast as two."""
+    if is_float(x.dtype) and x.op is not NUMBER and low.op is high.op is NUMBER:
+        return _BETWEEN_NUMBERS(x.dtype, *promote(x, low, high))
+    return MINIMUM(MAXIMUM(x, low), high)
+
+
+CLIP = Op(
+    "clipbyvalue",
+    "Keep x between low and high, the other two inputs: minimum(maximum(x, low), high).",
+    family="arithmetic",
+    aliases=("clip",),
+    onnx_name="Clip",
+    tensorflow_names=("ClipByValue",),
+    input_counts=(3,),
+    returns=PROMOTED.about,
+    build=_clip,
+    gradient="1 for the input that is picked, and a half each on a tie.",
+    edges=_NAN_WINS,
+    example=Example([-5, 1, 9], 0, 2, gives=[0, 1, 2]),
 )

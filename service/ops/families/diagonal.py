@@ -16,7 +16,8 @@ from service.graph.leaves import constant, positions
 from service.graph.rearranging import place, rearrange, reshape
 from service.ops.arguments import Arguments
 from service.ops.families import same
-from service.ops.op import Example, Op, shared_dtype
+from service.ops.op import Example, Op
+from service.ops.promotion import PROMOTED, promote
 
 rearranging = partial(Op, family="diagonal", returns="the input's dtype")
 
@@ -47,11 +48,10 @@ def _matrix_diag(_: Arguments, x: Expr) -> Expr:
 
 
 def _set_diagonal(_: Arguments, x: Expr, values: Expr) -> Expr:
-    shared_dtype(x, values)
     if values.shape != (expected := _diagonals(x).shape):
         detail = f"The diagonals of shape {list(x.shape)} have shape {list(expected)}, but got {list(values.shape)}."
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
-    return place([x, values], [everything(x.shape), _diagonals(x)])
+    return place(promote(x, values), [everything(x.shape), _diagonals(x)])
 
 
 _SHIFT = formula("shift", np.subtract)
@@ -120,6 +120,7 @@ MATRIX_SET_DIAG = rearranging(
     "The first input, with its main diagonals replaced by the second.",
     tensorflow_names=("MatrixSetDiag",),
     input_counts=(2,),
+    returns=PROMOTED.about,
     build=_set_diagonal,
     gradient="The output's gradient goes to the second input on the diagonal, and to the first elsewhere.",
     example=Example([[1, 2], [3, 4]], [8, 9], gives=[[8, 2], [3, 9]]),

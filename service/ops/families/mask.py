@@ -17,7 +17,8 @@ from service.kernels.conditions import Comparison
 from service.kernels.numeric import from_numbers
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import ConditionField
-from service.ops.op import Example, Op, shared_dtype
+from service.ops.op import Example, Op
+from service.ops.promotion import PROMOTED, comparable, promote
 
 
 class MaskArguments(Arguments):
@@ -37,25 +38,21 @@ masking = partial(
 
 
 def _mask(given: MaskArguments, x: Expr, *value: Expr) -> Expr:
-    if value:
-        shared_dtype(x, *value)
-        if not isinstance(given.condition, Comparison):
-            detail = "A second input takes the place of the value, so the condition must be a single mode."
-            raise Refusal("invalid_condition", detail, "condition")
-    return meets(given.condition, x, *value)
+    if value and not isinstance(given.condition, Comparison):
+        detail = "A second input takes the place of the value, so the condition must be a single mode."
+        raise Refusal("invalid_condition", detail, "condition")
+    return meets(given.condition, *comparable(x, *value))
 
 
 def _compare_and_replace(given: MaskArguments, x: Expr, y: Expr) -> Expr:
-    shared_dtype(x, y)
-    return select(meets(given.condition, x), y, x)
+    return select(meets(given.condition, comparable(x, y)[0]), *promote(y, x))
 
 
 def _compare_and_set(given: SetArguments, x: Expr, y: Expr | None = None) -> Expr:
     if y is not None:
         if given.set:
             raise Refusal("invalid_field", "cas takes either set or a second input, not both.", "set")
-        shared_dtype(x, y)
-        return select(meets(given.condition, y), y, x)
+        return select(meets(given.condition, comparable(x, y)[1]), *promote(y, x))
     if given.set is None:
         raise Refusal("missing_field", "cas with one input needs set, the number to put in.", "set")
     try:
@@ -68,8 +65,7 @@ def _compare_and_set(given: SetArguments, x: Expr, y: Expr | None = None) -> Exp
 def _where(_: Arguments, test: Expr, *choices: Expr) -> Expr:
     if not choices:
         return coordinates(cast(test, BOOL))
-    shared_dtype(*choices)
-    return select(cast(test, BOOL), *choices)
+    return select(cast(test, BOOL), *promote(*choices))
 
 
 _PASSES_THROUGH = "The output's gradient goes to the input that each element came from."
@@ -87,7 +83,7 @@ CAS = masking(
     "Compare and set. One input: the number set where x meets the condition, else x. Two: y where y meets it, else x.",
     input_counts=(1, 2),
     arguments=SetArguments,
-    returns="the input's dtype",
+    returns=PROMOTED.about,
     build=_compare_and_set,
     gradient=_PASSES_THROUGH,
     example=Example([1, np.nan, 3], condition="is_nan", set=0, gives=[1, 0, 3]),
@@ -96,7 +92,7 @@ CAR = masking(
     "car",
     "Compare and replace: y where x meets the condition, else x.",
     input_counts=(2,),
-    returns="the inputs' dtype",
+    returns=PROMOTED.about,
     build=_compare_and_replace,
     gradient=_PASSES_THROUGH,
     example=Example([1, -2, 3], [10, 20, 30], condition="less_than:0", gives=[1, 20, 3]),
@@ -105,8 +101,8 @@ CHOOSE = masking(
     "choose",
     "The elements that meet a condition, as a vector in C order. A second input takes the place of its value.",
     input_counts=(1, 2),
-    returns="the input's dtype",
-    build=lambda given, *inputs: choose(_mask(given, *inputs), inputs[0]),
+    returns=PROMOTED.about,
+    build=lambda given, *inputs: choose(_mask(given, *inputs), promote(*inputs)[0]),
     gradient=_PASSES_THROUGH,
     example=Example([[1, 5], [7, 2]], condition="greater_than:4", gives=[5, 7]),
 )
@@ -117,7 +113,7 @@ WHERE = masking(
     tensorflow_names=("Where", "SelectV2"),
     input_counts=(1, 3),
     arguments=Arguments,
-    returns="int64 for one input, else the dtype of the last two",
+    returns="int64 for one input, else the promoted dtype of the last two",
     build=_where,
     gradient=_PASSES_THROUGH,
     edges="An empty tensor has no coordinates. NaN is non-zero.",

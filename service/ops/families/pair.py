@@ -15,6 +15,7 @@ from service.kernels.numeric import distance
 from service.kernels.pairs import COSINE, cosine, cosine_by_x, cosine_by_y, count_apart, dot_product, jaccard_slope
 from service.ops.arguments import AxisArguments, Tolerance
 from service.ops.op import Example
+from service.ops.promotion import comparable
 from service.ops.reduction import reduction, slope
 
 pairing = partial(
@@ -79,6 +80,7 @@ EQUALS_WITH_EPS = pairing(
     "equals_with_eps",
     "Count the pairs that are further apart than eps, both absolutely and relative to the larger.",
     op_num=4,
+    meeting=comparable,
     arguments=ToleranceArguments,
     returns=AS_COUNT,
     accumulator=lambda given: sums(total=partial(count_apart, given.eps), cost=16),
@@ -117,6 +119,7 @@ HAMMING_DISTANCE = pairing(
     "hammingdistance",
     "The fraction of pairs that are unequal.",
     op_num=7,
+    meeting=comparable,
     accumulator=sums(total=lambda block: block.count(block.x != block.y), n=Block.count, finish=np.divide, cost=2),
     empty=np.nan,
     on_nan="A NaN is unequal to everything.",

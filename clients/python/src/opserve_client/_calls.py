@@ -8,7 +8,7 @@ import httpx
 import msgpack
 from numpy.typing import ArrayLike
 
-from opserve_client._values import Array, Description, Operand, Slice, Step
+from opserve_client._values import Array, Description, Expression, Operand, Slice, Step
 from opserve_client._wire import MSGPACK, Body, array_of, bare, document, plain, query, segment, slice_text, tensor
 
 T = TypeVar("T")
@@ -45,6 +45,12 @@ def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Descrip
             return found
 
 
+def _step(step: Step | Expression) -> dict[str, Any]:
+    if isinstance(step, Expression):
+        return {"name": step.name, "expression": step.text}
+    return dict(name=step.name, op=step.op, inputs=plain(step.inputs), **plain(step.arguments))
+
+
 def execute(op: str, /, *inputs: Operand, **arguments: Any) -> Call[Array]:
     """Run an op. An argument that is None is left out, so the op's default applies."""
     body = document(dict(op=op, inputs=list(map(tensor, inputs)), **plain(arguments)))
@@ -73,13 +79,19 @@ def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -
 
 
 def graph(
-    inputs: Mapping[str, Operand], steps: Sequence[Step], outputs: Sequence[str] | None = None
+    inputs: Mapping[str, Operand], steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
 ) -> Call[dict[str, Array]]:
     """Run several steps in one request. Returns the steps named in `outputs`, or else all of them."""
     tensors = {name: tensor(value) for name, value in inputs.items()}
-    maps = [dict(name=step.name, op=step.op, inputs=step.inputs, **plain(step.arguments)) for step in steps]
+    maps = list(map(_step, steps))
     reply = yield from _msgpack("POST", "graph", document({"inputs": tensors, "steps": maps, "outputs": outputs}))
     return {name: array_of(output) for name, output in reply["outputs"].items()}
+
+
+def evaluate(expression: str, inputs: Mapping[str, Operand] | None = None) -> Call[Array]:
+    """Work out an expression such as "max(abs(a - b))". Its names are the keys of `inputs`."""
+    outputs = yield from graph(inputs or {}, [Expression("the expression", expression)])
+    return outputs["the expression"]
 
 
 def ops() -> Call[list[dict[str, Any]]]:

@@ -32,15 +32,23 @@ Operand: TypeAlias = ArrayLike | Ref | File
 
 @dataclass(init=False)
 class Step:
-    """One op in a graph. Its inputs name the graph's inputs, or earlier steps."""
+    """One op in a graph. Its inputs are numbers, or the names of the graph's inputs and of earlier steps."""
 
     name: str
     op: str
-    inputs: tuple[str, ...]
+    inputs: tuple[str | float, ...]
     arguments: dict[str, Any]
 
-    def __init__(self, name: str, op: str, /, *inputs: str, **arguments: Any) -> None:
+    def __init__(self, name: str, op: str, /, *inputs: str | float, **arguments: Any) -> None:
         self.name, self.op, self.inputs, self.arguments = name, op, inputs, arguments
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A step of a graph that is written as text, such as "max(abs(a - b))"."""
+
+    name: str
+    text: str
 
 
 class Description(TypedDict):

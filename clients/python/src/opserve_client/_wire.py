@@ -62,7 +62,9 @@ def _layout(array: Array) -> dict[str, Any]:
     return {"dtype": array.dtype.name, "shape": array.shape, "order": order, "byteOrder": byte_order}
 
 
-def tensor(value: Operand) -> dict[str, Any]:
+def tensor(value: Operand) -> object:
+    if type(value) in (bool, float) or (type(value) is int and -(2**63) <= value < 2**64):
+        return value  # a bare number, which follows the dtype of the tensors beside it
     if isinstance(value, Ref | File):
         return {"ref" if isinstance(value, Ref) else "file": value.name, "slice": slice_text(value.slice)}
     array = _array(value)

@@ -112,6 +112,12 @@ public final class Client {
         return tensors;
     }
 
+    /** Works out an expression such as {@code max(abs(a - b))}, whose names are the keys of the inputs. */
+    public Tensor evaluate(String expression, Map<String, ? extends Input> inputs) {
+        var step = Step.expression("the expression", expression);
+        return graph(inputs, List.of(step)).get(step.name());
+    }
+
     /** The catalogue. */
     public List<Op> ops() {
         return get("ops", new TypeReference<Catalogue>() {}).ops;

@@ -8,4 +8,9 @@ public record Step(String name, String op, Map<String, ?> arguments, List<String
     public Step(String name, String op, Map<String, ?> arguments, String... inputs) {
         this(name, op, arguments, List.of(inputs));
     }
+
+    /** A step that is written as text, such as {@code max(abs(a - b))}. */
+    public static Step expression(String name, String text) {
+        return new Step(name, "", Map.of("expression", text));
+    }
 }

@@ -178,6 +178,14 @@ class LiveTest {
     }
 
     @Test
+    void evaluate() {
+        var inputs = Map.of("x", MATRIX);
+        assertEquals(int64(2, 2, 4), CLIENT.evaluate("sum(x != 0, dimensions=[0]) * 2", inputs));
+        var e = assertThrows(OpserveException.class, () -> CLIENT.evaluate("x.sum()", inputs));
+        assertEquals("invalid_expression", e.code());
+    }
+
+    @Test
     void anErrorHasTheProblemsFields() {
         var e = assertThrows(OpserveException.class, () -> CLIENT.execute("imin", Map.of("dimensions", 7), MATRIX));
         assertEquals("422 invalid_axis at dimensions: " + e.detail(), e.getMessage());

@@ -1,0 +1,83 @@
+"""Primitives that pick elements by the values of another tensor."""
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.regions import Ranges, lengths, stretched
+from service.core.specs import Spec, broadcast_shape, collapsed
+from service.core.views import broadcasting, following
+from service.graph.elementwise import cast, formula
+from service.graph.expr import BadValues, Expr, Primitive
+from service.graph.forms import Assembled, Constant, Form, Readable, Reduction, Whole
+from service.kernels.conditions import MODES, Comparison, Junction
+from service.kernels.folds import Reducing
+from service.kernels.searches import FINDING_FIRST
+
+_BELOW, _AT_LEAST = (
+    next(mode for mode in MODES if mode.name == name) for name in ("less_than", "greater_than_or_equal")
+)
+
+
+def _lower_check(node: Expr) -> Form:
+    """A reduction of its own, so that the first bad index is found however little of the result is wanted."""
+    size, (indices,) = node.arguments, node.inputs
+    if not indices.spec.size:
+        return Constant(np.zeros((), INT64))
+
+    def finish(first: Array) -> Array:
+        if (position := int(first.max())) >= 0:
+            choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
+            detail = f"The index at flat position {position} is out of range for an axis of size {size}. {choices}"
+            raise BadValues(node, detail, "inputs[1]")
+        return np.full_like(first, size)
+
+    outside = Junction(np.logical_or, (Comparison(_BELOW, -size), Comparison(_AT_LEAST, size)))
+    return Reduction(Reducing(FINDING_FIRST, indices.spec, tuple(range(len(indices.shape))), outside), finish)
+
+
+_SIZE_IF_ALL_FIT = Primitive("check indices", lambda *_: Spec(INT64, ()), _lower_check)
+_FROM_THE_START = formula("wrap indices", lambda indices, size: indices + size * (indices < 0), cost=2)
+
+
+def checked(indices: Expr, size: int) -> Expr:
+    """Integer indices into an axis of this size, as int64 and counted from its start."""
+    return _FROM_THE_START(INT64, cast(indices, INT64), _SIZE_IF_ALL_FIT(size, indices))
+
+
+def _infer_take(axis: int, x: Expr, indices: Expr) -> Spec:
+    return Spec(x.dtype, broadcast_shape([collapsed(x.shape, (axis,)), indices.shape]))
+
+
+def _lower_take(node: Expr) -> Assembled:
+    axis, (x, indices) = node.arguments, node.inputs
+    x_view = following(
+        x.shape, node.shape, (None if each == axis or size == 1 else each for each, size in enumerate(x.shape))
+    )
+    index_view = broadcasting(indices.shape, node.shape)
+
+    def read(ranges: Ranges, x: Readable, indices: Readable) -> Array:
+        return stretched(x.take(x_view.image(ranges), axis, indices.read(index_view.image(ranges))), lengths(ranges))
+
+    return Assembled(read, (x_view, index_view), cost=16)
+
+
+def _lower_put(node: Expr) -> Whole:
+    (axis, shape), size = node.arguments, node.inputs[0].spec.size
+
+    def add_up(g: Array, indices: Array) -> Array:
+        sums, places = np.zeros(shape, FLOAT64), np.indices(collapsed(shape, (axis,)), sparse=True)
+        np.add.at(sums, (*places[:axis], indices, *places[axis + 1 :]), g)
+        return sums
+
+    return Whole(add_up, cost=64 * size + node.spec.size, scratch=8 * sum(shape))
+
+
+_PUT = Primitive("add at indices", lambda arguments, *_: Spec(FLOAT64, arguments[1]), _lower_put)
+_TAKE = Primitive(
+    "take", _infer_take, _lower_take, lambda node, g, _: _PUT((node.arguments, node.inputs[0].shape), g, node.inputs[1])
+)
+
+
+def take(x: Expr, indices: Expr, axis: int) -> Expr:
+    """As `np.take_along_axis`, for indices that have been checked."""
+    return _TAKE(axis, x, indices)

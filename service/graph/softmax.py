@@ -1,0 +1,63 @@
+"""Softmax and its logarithm: one pass for each line's sum of exponentials, and one more for the elements."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, Array, DType, Shape
+from service.core.specs import Spec
+from service.graph.elementwise import formula
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Elementwise
+from service.graph.rearranging import total
+from service.graph.reductions import Scope, state_of
+from service.graph.slopes import times_slope
+from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.logarithms import LOG_OF_EXPONENTIALS
+from service.kernels.numeric import as_float64, as_result
+
+
+def _shifted(x: Array, top: Array, total: Array) -> Array:
+    """A line whose greatest element is infinite has no softmax."""
+    return np.where(np.isinf(total), np.nan, as_float64(x) - top)
+
+
+def _softmax(x: Array, top: Array, total: Array) -> Array:
+    return np.asarray(np.exp(_shifted(x, top, total)) / total)
+
+
+def _log_softmax(x: Array, top: Array, total: Array) -> Array:
+    return np.asarray(_shifted(x, top, total) - np.log(total))
+
+
+_LESS = formula("less a part", np.subtract, lambda: 1, lambda: -1)
+
+
+def _softmax_vjp(g: Expr, axes: Shape, values: Mapping[str, Expr]) -> Expr:
+    return times_slope(_LESS(FLOAT64, g, total(times_slope(g, _softmax, values), axes)), _softmax, values)
+
+
+def _log_softmax_vjp(g: Expr, axes: Shape, values: Mapping[str, Expr]) -> Expr:
+    return _LESS(FLOAT64, g, times_slope(total(g, axes), _softmax, values))
+
+
+def _along_an_axis(
+    function: Callable[..., Array], backward: Callable[[Expr, Shape, Mapping[str, Expr]], Expr]
+) -> Callable[[Expr, Shape, DType], Expr]:
+    def lower(node: Expr) -> Elementwise:
+        dtype = node.dtype
+        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), 24, WIDE_SCRATCH)
+
+    def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
+        """All of it goes straight to x, and none by way of the sums."""
+        values = dict(zip(("x", "top", "total"), node.inputs, strict=True))
+        return None if position else backward(g, node.arguments[0], values)
+
+    primitive = Primitive(function.__name__, lambda arguments, x, *_: Spec(arguments[1], x.shape), lower, vjp)
+    return lambda x, axes, dtype: primitive(
+        (axes, dtype), x, *state_of(LOG_OF_EXPONENTIALS, Scope(axes, dtype), [x]).values()
+    )
+
+
+softmax = _along_an_axis(_softmax, _softmax_vjp)
+log_softmax = _along_an_axis(_log_softmax, _log_softmax_vjp)

@@ -1,0 +1,247 @@
+"""An expression's text as a tree of calls. The syntax is Python's, but the text is only parsed, and never run."""
+
+import ast
+import math
+import re
+import sys
+import warnings
+from typing import Any, NamedTuple, TypeAlias
+
+from service.core.errors import Refusal, shorten, show
+from service.core.text import unique_keys
+from service.graph.leaves import Bare, bare
+
+MAX_LENGTH = 4096
+MAX_DEPTH = 64
+
+_FILE = "<expression>"
+_STRING = re.compile(r""" "(?:[^"\\]|\\.)*"? | '(?:[^'\\]|\\.)*'? """, re.VERBOSE)
+_WORDS = {"nan": math.nan, "inf": math.inf}
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "floormod",
+    ast.Pow: "pow",
+    ast.MatMult: "mmul",
+    ast.USub: "neg",
+    ast.Eq: "equals",
+    ast.NotEq: "not_equals",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.BitAnd: "boolean_and",
+    ast.BitOr: "boolean_or",
+    ast.Invert: "boolean_not",
+}
+_FOR_BOOLS = (ast.BitAnd, ast.BitOr, ast.Invert)
+_FORMS = "An expression has names, numbers, calls such as sum(x, dimensions=[0]), operators and slices."
+_MENDS: dict[type[ast.AST], str] = {
+    ast.And: "Use & for and, with each comparison in brackets: (a > 0) & (b > 0).",
+    ast.Or: "Use | for or, with each comparison in brackets: (a > 0) | (b > 0).",
+    ast.Not: "Use ~ for not, as in ~(a > 0).",
+    ast.UAdd: "Leave the + out.",
+    ast.BitXor: "Use ** for a power, and != for an exclusive or.",
+    ast.IfExp: "Use where(test, x, y).",
+    ast.Compare: "Compare one pair at a time, each in brackets: (a < b) & (b < c).",
+    **dict.fromkeys(
+        (ast.List, ast.Tuple, ast.Dict),
+        "An input is a name or a number. Give several one by one, as in concat(a, b), and name an argument, as in "
+        "sum(x, dimensions=[0]) and reshape(x, newShape=[2, 3]).",
+    ),
+}
+
+# Python warns of such things as "1if", on stderr. Filters are global, so this one is set once.
+warnings.filterwarnings("ignore", module=_FILE)
+
+
+class Spot(NamedTuple):
+    """A part of an expression's text."""
+
+    start: int  # in characters
+    text: str
+
+    def __str__(self) -> str:
+        return f"At character {self.start + 1}, in {show(self.text)}: " if self.text else "At the end: "
+
+    def invalid(self, mend: str) -> Refusal:
+        return Refusal("invalid_expression", f"{self}{mend}", "expression")
+
+
+class Named(NamedTuple):
+    """An input or an earlier step, or else nan or inf."""
+
+    spot: Spot
+    value: Bare | None = None
+
+
+class Written(NamedTuple):
+    """A number or a bool."""
+
+    spot: Spot
+    value: Bare
+
+
+class Applied(NamedTuple):
+    """A call, an operator or a slice."""
+
+    spot: Spot
+    op: str
+    inputs: tuple["Term", ...]
+    arguments: tuple[tuple[Spot, str, Any], ...] = ()
+    takes_only_bools: bool = False
+
+
+Term: TypeAlias = Named | Written | Applied
+
+
+def parse(text: str) -> Term:
+    if len(text) > MAX_LENGTH:
+        detail = f"An expression has at most {MAX_LENGTH} characters, but this has {len(text)}. Split it into steps."
+        raise Refusal("invalid_expression", detail, "expression")
+    source = _Source(re.sub(r"\s", " ", text))
+    return source.term(source.tree(), 0)
+
+
+class _Source:
+    def __init__(self, text: str) -> None:
+        self._text = text.lstrip()
+        self._indent = len(text) - len(self._text)
+        self._bytes = self._text.encode(errors="replace")
+
+    def tree(self) -> ast.expr:
+        self._check_characters()
+        try:
+            return ast.parse(self._text, _FILE, "eval").body
+        except SyntaxError as error:
+            fault = error.msg.rstrip(".?")
+            raise self._from((error.offset or len(self._text) + 1) - 1).invalid(
+                f"This does not parse ({shorten(fault)}). {_FORMS}"
+            ) from None
+        except (RecursionError, MemoryError):
+            raise _too_deep(self._from(0)) from None
+
+    def _check_characters(self) -> None:
+        """Python would drop all that follows a #, and is slow to refuse some deep nests of brackets."""
+        outside_strings, depth = _STRING.sub(lambda found: " " * len(found[0]), self._text), 0
+        for at, (character, outside) in enumerate(zip(self._text, outside_strings, strict=True)):
+            if outside == "#" or not character.isprintable():
+                raise self._from(at).invalid(f"An expression cannot have the character {show(character)}. Take it out.")
+            if (depth := depth + (outside in "([{") - (outside in ")]}")) > MAX_DEPTH:
+                raise _too_deep(self._from(at))
+
+    def _from(self, at: int) -> Spot:
+        return Spot(self._indent + at, self._text[at:])
+
+    def _spot(self, node: ast.expr | ast.keyword) -> Spot:
+        """Python counts bytes. Names are taken from here too, because it respells some characters in them."""
+        before, own = self._bytes[: node.col_offset], self._bytes[node.col_offset : node.end_col_offset]
+        return Spot(self._indent + len(before.decode()), own.decode())
+
+    def term(self, node: ast.expr, depth: int) -> Term:
+        spot = self._spot(node)
+        if isinstance(node, ast.Name):
+            return Named(spot, bare(_WORDS[spot.text]) if spot.text in _WORDS else None)
+        if (value := self._number(node)) is not None:
+            return Written(spot, bare(value))
+        if depth == MAX_DEPTH:
+            raise _too_deep(spot)
+
+        def terms(*nodes: ast.expr) -> tuple[Term, ...]:
+            return tuple(self.term(each, depth + 1) for each in nodes)
+
+        match node:
+            case ast.Call(ast.Name() as name, inputs, keywords):
+                return Applied(spot, self._spot(name).text, terms(*inputs), tuple(map(self._argument, keywords)))
+            case ast.Subscript(x, index):
+                return Applied(spot, "strided_slice", terms(x), ((spot, "index", self._index(index)),))
+            case ast.BinOp(x, op, y) | ast.Compare(x, [op], [y]) if type(op) in _OPERATORS:
+                return Applied(spot, _OPERATORS[type(op)], terms(x, y), (), isinstance(op, _FOR_BOOLS))
+            case ast.UnaryOp(sign, x) if type(sign) in _OPERATORS:
+                return Applied(spot, _OPERATORS[type(sign)], terms(x), (), isinstance(sign, _FOR_BOOLS))
+        raise spot.invalid(self._mend(node))
+
+    def _mend(self, node: ast.expr) -> str:
+        match node:
+            case ast.Call(ast.Attribute(ast.Name("np" | "numpy" | "math" | "torch" | "tf" | "jnp"), name)):
+                return f"Leave out the module, as in {shorten(name)}(x)."
+            case ast.Attribute(ast.Name("np" | "numpy" | "math"), name):
+                return "Write a number, nan or inf."
+            case ast.Call(ast.Attribute(_, "astype")):
+                return "There are no methods. Use cast(x, datatype='float32')."
+            case ast.Attribute(_, "shape" | "size" | "ndim" | "dtype"):
+                return "There are no attributes. Write the number itself."
+            case ast.Call(ast.Attribute(x, name)) | ast.Attribute(x, name):
+                call = f"{'transpose' if name == 'T' else name}({self._spot(x).text})"
+                return f"There are no methods or attributes. Call an op, as in {shorten(call)}."
+            case ast.BinOp(op=kind) | ast.UnaryOp(op=kind) | ast.BoolOp(op=kind):
+                return _MENDS.get(type(kind), _FORMS)
+        return _MENDS.get(type(node), _FORMS)
+
+    def _number(self, node: ast.expr) -> bool | int | float | None:
+        match node:
+            case ast.Constant(int() | float() as value):
+                return self._in_range(value, node)
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)) if type(value) is not bool:
+                return self._in_range(-value, node)
+            case ast.UnaryOp(ast.USub(), ast.Name("inf")):
+                return -math.inf
+        return None
+
+    def _in_range(self, value: int | float, node: ast.expr) -> int | float:
+        if abs(value) > sys.float_info.max:
+            raise self._spot(node).invalid("This is beyond float64's range. Write an infinity as inf.")
+        return value
+
+    def _argument(self, keyword: ast.keyword) -> tuple[Spot, str, Any]:
+        if keyword.arg is None:
+            raise self._spot(keyword).invalid("Write each argument as name=value.")
+        return self._spot(keyword), keyword.arg, self._literal(keyword.value)
+
+    def _literal(self, node: ast.expr | None) -> Any:
+        match node:
+            case ast.Constant(str() | None as value):
+                return value
+            case ast.Name(word) if word in _WORDS:
+                return _WORDS[word]
+            case ast.List(items) | ast.Tuple(items):
+                return list(map(self._literal, items))
+            case ast.Dict(keys, values) if None not in keys:
+                return unique_keys(zip(map(self._literal, keys), map(self._literal, values), strict=True))
+        assert node is not None
+        if (number := self._number(node)) is None:
+            mend = (
+                "An argument is a number, True, False, text in quotes, or a list or a map of those. It is not computed."
+            )
+            raise self._spot(node).invalid(mend)
+        return number
+
+    def _index(self, node: ast.expr) -> str:
+        """As the text that strided_slice takes."""
+
+        def item(part: ast.expr) -> str:
+            match part:
+                case ast.Slice(start, stop, step):
+                    return ":".join(
+                        "" if each is None or item(each) == "None" else whole(each) for each in (start, stop, step)
+                    )
+                case ast.Constant(value) if value is None or value is ...:
+                    return "None" if value is None else "..."
+            return whole(part)
+
+        def whole(part: ast.expr) -> str:
+            if type(value := self._number(part)) is not int:
+                mend = (
+                    "An index is an integer, start:stop:step, ... or None. To pick by a list or a tensor of indices, "
+                )
+                raise self._spot(part).invalid(mend + "use gather(x, indices), and by a mask, choose or where.")
+            return str(value)
+
+        return ",".join(map(item, node.elts if isinstance(node, ast.Tuple) else [node])) or "..."
+
+
+def _too_deep(spot: Spot) -> Refusal:
+    return spot.invalid(f"An expression has at most {MAX_DEPTH} levels, and each operator is one. Split it into steps.")

@@ -1,0 +1,38 @@
+"""What the declarations of all elementwise ops share."""
+
+from collections.abc import Callable
+from typing import Unpack
+
+from service.core.dtypes import Array
+from service.graph.elementwise import formula
+from service.graph.expr import Expr
+from service.graph.reductions import Derivative
+from service.ops.arguments import Arguments
+from service.ops.op import Example, Identity, Op
+from service.ops.promotion import Typing
+
+ON_FLOATS = "Empty tensors give empty results. NaNs, infinities and division by zero follow IEEE 754."
+
+
+def elementwise(
+    name: str,
+    summary: str,
+    function: Callable[..., Array],
+    *,
+    family: str,
+    typing: Typing,
+    example: Example,
+    gradient: Derivative | None = None,
+    edges: str = ON_FLOATS,
+    cost: int = 1,
+    **identity: Unpack[Identity],
+) -> Op:
+    """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
+    primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost)
+
+    def build(_: Arguments, *inputs: Expr) -> Expr:
+        dtype, operands = typing.of(*inputs)
+        return primitive(dtype, *operands)
+
+    about, counts = gradient.about if gradient else Op.gradient, (len(example.inputs),)
+    return Op(name, summary, family, typing.about, build, example, about, input_counts=counts, edges=edges, **identity)

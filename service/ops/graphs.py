@@ -1,0 +1,151 @@
+"""A graph's steps, as expressions. A step is one op on named inputs, or the text of an expression."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from service.core.dtypes import BOOL
+from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
+from service.core.fields import NON_FINITE
+from service.core.names import simplify
+from service.core.text import unique_keys
+from service.graph.expr import Expr, in_order_of_need, walk
+from service.graph.gradients import gradients
+from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
+from service.graph.syntax import Applied, Named, Term, Written, parse
+from service.ops.arguments import Arguments
+from service.ops.families import shape
+from service.ops.op import Example, Op
+from service.ops.registry import ARGUMENT_FIELDS, find_op
+
+MAX_OPS = 4096
+MAX_NODES = 2**16  # primitives. A gradient counts all that it goes back through.
+
+_ELEMENTWISE_TWINS = {"reduce_max": "maximum", "reduce_min": "minimum"}
+
+
+def _grad(_: Arguments, y: Expr, x: Expr) -> Expr:
+    if x.op is not INPUT and x.op is not NUMBER:
+        raise Refusal("invalid_graph", "In grad(y, x), x must be one of the graph's inputs.", "inputs[1]")
+    return gradients(y, [x])[0]
+
+
+# It needs a whole graph, so it is not among the ops that can be called by themselves.
+GRAD = Op("grad", "The gradient of sum(y) by x.", "graph", "x's dtype", _grad, Example(gives=None), input_counts=(2,))
+
+
+def find_step_op(name: object) -> Op:
+    return GRAD if isinstance(name, str) and simplify(name) == GRAD.name else find_op(name)
+
+
+class OpStep(NamedTuple):
+    name: str
+    op: Op
+    arguments: Arguments
+    inputs: Sequence[str | Bare]
+
+
+class ExpressionStep(NamedTuple):
+    name: str
+    text: str
+
+
+Step: TypeAlias = OpStep | ExpressionStep
+
+
+class GraphBuilder:
+    """The named values of a graph so far."""
+
+    def __init__(self, inputs: Mapping[str, Expr]) -> None:
+        self.named = dict(inputs)
+        self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
+        self._ops = self._walked = 0
+
+    def add(self, index: int, step: Step) -> None:
+        try:
+            if step.name in self.named:
+                raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
+            if isinstance(step, ExpressionStep):
+                result = self._translate(parse(step.text))
+                result = shape.IDENTITY(result) if result.op is NUMBER else result
+            else:
+                inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
+                result = self._apply(step.op, step.arguments, inputs)
+        except Refusal as refusal:
+            raise refusal.within(f"steps[{index}]", f"Step {show(step.name)}: ") from None
+        self.named[step.name] = result
+        for node in in_order_of_need([result], lambda node: () if node in self.makers else node.inputs):
+            self.makers.setdefault(node, (index, step.name))
+
+    def _input(self, given: str | Bare, position: int) -> Expr:
+        if isinstance(given, Bare):
+            return bare_number(given)
+        if given in self.named:
+            return self.named[given]
+        if given in NON_FINITE:
+            return bare_number(bare(NON_FINITE[given]))
+        raise Refusal("invalid_graph", f"{show(given)} is not an input or an earlier step.", f"inputs[{position}]")
+
+    def _apply(self, op: Op, arguments: Arguments, inputs: Sequence[Expr]) -> Expr:
+        for position, x in enumerate(inputs):
+            if x.op.is_selection:
+                detail = "This input's shape depends on the data, so it can be an output but not the input of an op."
+                raise Refusal("invalid_graph", detail, f"inputs[{position}]")
+        self._ops += 1
+        self._walked += len(walk(inputs)) if op is GRAD else len(inputs)
+        if self._ops > MAX_OPS:
+            raise Refusal("invalid_expression", f"A graph has at most {MAX_OPS} ops. Send it in parts.")
+        if self._walked + len(self.makers) > MAX_NODES:
+            raise Refusal(
+                "invalid_graph", f"With its gradients, this graph has over {MAX_NODES} parts. Send it in parts."
+            )
+        return op.apply(arguments, inputs)
+
+    def _translate(self, term: Term) -> Expr:
+        if isinstance(term, Applied):
+            return self._call(term)
+        if isinstance(term, Named) and term.spot.text in self.named:
+            return self.named[term.spot.text]
+        if term.value is None:
+            nearest = difflib.get_close_matches(
+                term.spot.text[:LONGEST_QUOTE], [*self.named, "True", "False", "nan", "inf"], 1
+            )
+            hint = f"Did you mean {nearest[0]}?" if nearest else "Give it as an input."
+            raise term.spot.invalid(f"This is not an input or an earlier step. {hint}")
+        return bare_number(term.value)
+
+    def _call(self, call: Applied) -> Expr:
+        try:
+            op = find_step_op(call.op)
+        except Refusal as refusal:
+            raise call.spot.invalid(refusal.detail) from None
+        _check_form(call, op)
+        inputs = [self._translate(term) for term in call.inputs]
+        if call.takes_only_bools and any(x.dtype != BOOL for x in inputs):
+            mend = "&, | and ~ take only bools, and bind tighter than comparisons do. Write (a > 0) & (b > 0)"
+            raise call.spot.invalid(f"{mend}, or {op.name}(...) to take non-zero as true.")
+        try:
+            present = ARGUMENT_FIELDS.read(unique_keys((name, value) for _, name, value in call.arguments))
+            return self._apply(op, op.read_arguments(present), inputs)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, f"{call.spot}{refusal.detail}", "expression") from None
+
+
+def _check_form(call: Applied, op: Op) -> None:
+    """For the habits that people bring from NumPy and from Python."""
+    for spot, name, _ in call.arguments:
+        if not ARGUMENT_FIELDS.meaning(name):
+            nearest = op.arguments.fields.nearest(name)
+            raise spot.invalid(
+                f"{op.name} has no argument {show(name)}. "
+                + (f"Use {nearest}=. " if nearest else "")
+                + op.argument_list
+            )
+    extra = call.inputs[max(op.input_counts) :]
+    mends = []
+    if extra and op.name in _ELEMENTWISE_TWINS:
+        mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")
+    if extra and isinstance(extra[0], Written) and (names := op.arguments.fields.names):
+        mends.append(f"Arguments are named, as in {call.op}(x, {names[0]}={shorten(extra[0].spot.text)}).")
+    if mends:
+        raise call.spot.invalid(" ".join([f"{op.name} cannot take {len(call.inputs)} inputs.", *mends]))

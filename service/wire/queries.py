@@ -1,0 +1,50 @@
+"""Fields in their text forms, as queries, flags and inference parameters have them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from service.core.errors import Refusal, at_field
+from service.core.fields import Fields, Model
+from service.core.text import read_list, read_scalar
+from service.ops.registry import ARGUMENT_FIELDS
+from service.wire.tensors import Header, TensorLayout
+
+MAX_ITEMS = 1024
+
+QUERY_FIELDS = Fields((*ARGUMENT_FIELDS.names, *TensorLayout.fields.names))
+
+
+def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields, *models: type[Model]) -> dict[str, Any]:
+    """The models say what each field takes. Repeats of a list add up, and a value that is not text passes as it is."""
+    present: dict[str, Any] = {}
+    for key, text in pairs:
+        for name, value in fields.read({key: text}).items():
+            types = next((model.json_types()[name] for model in models if name in model.fields.names), None)
+            with at_field(name):
+                if types is None:  # another op's, which matters only if it is set
+                    present[name] = present.get(name) or (value not in ("[]", "()") and _scalar(value))
+                elif "array" in types:
+                    present.setdefault(name, []).extend(_items(value))
+                elif name in present:
+                    raise Refusal("duplicate_field", f"{name} is given twice. Only a list may come in parts.")
+                else:
+                    present[name] = value if types <= {"string", "object"} else _scalar(value)
+    return present
+
+
+def _scalar(value: Any) -> Any:
+    return read_scalar(value) if isinstance(value, str) else value
+
+
+def _items(value: Any) -> list[Any]:
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    if (count := value.count(",") + 1) > MAX_ITEMS:  # --max-values sees text as one value
+        raise Refusal("invalid_field", f"A list as text has at most {MAX_ITEMS} items, but this has {count}.")
+    return read_list(value)
+
+
+def take_raw_header(present: dict[str, Any]) -> Header | None:
+    """Remove the fields that describe raw bytes from a query's. With none of them, the body is a .npy file."""
+    layout = {name: present.pop(name) for name in TensorLayout.fields.names if name in present}
+    return TensorLayout.check(layout).header() if layout else None

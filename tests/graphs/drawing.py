@@ -1,0 +1,169 @@
+"""Seeded random graphs, and inputs that are stored as files are and count how often they are read."""
+
+import math
+import random
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.errors import Refusal
+from service.core.regions import innermost_first, region_of
+from service.engine.jobs import graph_job
+from service.engine.loops.layouts import ReadLayout
+from service.engine.loops.sources import Source, spec_of
+from service.graph.leaves import bare
+from service.ops.arguments import SearchArguments
+from service.ops.graphs import OpStep
+from service.ops.registry import OPS, find_op
+from tests.ops.cases import REDUCTIONS
+from tests.ops.reference_numbers import FLOATS
+from tests.ops.running import STORAGES, given_to, store
+from tests.ops.shape_cases import FITS
+
+# These add floats up, so that their last bits depend on how a tensor is cut.
+ACCUMULATING = {op.name for op in REDUCTIONS} | {"softmax", "log_softmax", "mmul", "trace"}
+_MOVES = ["reshape", "permute", "strided_slice"] * 3 + ["concat", "stack", "broadcast_to", "gather", "take_along_axis"]
+_MOVES += ["expand_dims", "squeeze", "diagonal", "matrix_set_diag", "matrix_diag", "matrix_band_part"]
+_ELEMENTWISE = [op.name for op in OPS if op.family in ("arithmetic", "transform", "comparison")] + ["cast", "where"] * 2
+_REDUCTIONS = [op.name for op in REDUCTIONS if op.arguments is not SearchArguments] + ["trace", "mmul"]
+EVERY_KIND = _MOVES, _ELEMENTWISE + ["add", "subtract", "multiply"] * 4, _REDUCTIONS
+
+
+class DrawnStep(NamedTuple):
+    name: str
+    op: str
+    inputs: list
+    arguments: dict
+
+    def planned(self):
+        op, inputs = find_op(self.op), [each if isinstance(each, str) else bare(each) for each in self.inputs]
+        return OpStep(self.name, op, given_to(op, self.arguments), inputs)
+
+
+class Drawing:
+    """A graph that grows by one valid step at a time. Later steps mostly read the latest values."""
+
+    def __init__(self, seed, sizes, dtypes, kinds=EVERY_KIND, steps=10):
+        self.rng, self._dtypes, self._noise = random.Random(seed), dtypes, np.random.default_rng(seed)
+        self.inputs, self.steps, self.specs = {}, [], {}
+        shape = tuple(self.rng.choices(sizes, k=self.rng.choice([2, 2, 3] if max(sizes) < 100 else [2])))
+        self._most = 4 * math.prod(shape)
+        self._new_input(shape)
+        for _ in range(self.rng.randint(2, steps)):
+            while not self._try(self.rng.choice(self.rng.choices(kinds, [4, 4, 2])[0])):
+                pass
+
+    def __repr__(self):
+        inputs = [f"{name}: {spec_of(x)}" for name, x in self.inputs.items()]
+        return "\n".join(
+            [*inputs, *(f"{name} = {op}{inputs} {arguments}" for name, op, inputs, arguments in self.steps)]
+        )
+
+    def _new_input(self, shape, values=None):
+        name, dtype = f"x{len(self.inputs)}", self.rng.choice(self._dtypes)
+        if values is None:
+            values = self._noise.uniform(-2, 2, shape) if dtype in FLOATS else self._noise.integers(0, 5, shape)
+            values = np.array(values, dtype)
+        self.inputs[name], self.specs[name] = values, spec_of(values)
+        return name
+
+    def _value(self, fits, shape):
+        """Some value so far whose shape fits, or else a new input."""
+        names = [name for name, spec in self.specs.items() if fits(spec.shape)]
+        return self.rng.choice(names) if names and self.rng.random() < 0.75 else self._new_input(shape)
+
+    def _call(self, op, shape):
+        """The other inputs, and the arguments."""
+        rng = self.rng
+        if op.name in FITS:
+            arguments, shapes, below = FITS[op.name](rng, shape)
+            if below is not None:
+                return [self._new_input(None, self._noise.integers(-below, below, shapes[0]))], arguments
+            return [self._value(each.__eq__, each) for each in shapes], arguments
+        if op.name == "matrix_set_diag":
+            diagonals = (*shape[:-2], min(shape[-2:], default=1))
+            return [self._value(diagonals.__eq__, diagonals)], {}
+
+        def operand():
+            if rng.random() < 0.2:
+                return rng.choice([0.5, 2, -1.5])
+            own = rng.choice([shape, shape, shape[1:], (*shape[:-1], 1)])
+            return self._value(lambda other: broadcasts(other, shape), own)
+
+        choices = {
+            "dimensions": [axis for axis in range(len(shape)) if rng.random() < 0.5],
+            "keep_dims": rng.random() < 0.5,
+            "datatype": rng.choice(self._dtypes),
+            **{name: rng.randint(-1, 1) for name in ("offset", "min_lower", "max_upper")},
+        }
+        arguments = {name: choices[name] for name in op.arguments.model_fields if name in choices}
+        return [operand() for _ in range(op.input_counts[-1] - 1)], arguments
+
+    def _try(self, name):
+        op, before = find_op(name), dict(self.inputs)
+        first = self.rng.choices(
+            list(self.specs), [1 + spec.size**0.3 * at for at, spec in enumerate(self.specs.values())]
+        )[0]
+        others, arguments = self._call(op, self.specs[first].shape)
+        step = DrawnStep(f"s{len(self.steps)}", name, [first, *others], arguments)
+        with suppress(Refusal):
+            (node,) = graph_job(self.inputs, [each.planned() for each in (*self.steps, step)], [step.name]).outputs
+            if 0 < node.spec.size <= self._most:
+                self.steps.append(step)
+                self.specs[step.name] = node.spec
+                return True
+        self.specs = {name: spec for name, spec in self.specs.items() if name in before or name not in self.inputs}
+        self.inputs = before
+        return False
+
+    def ends(self):
+        """The steps that nothing reads."""
+        read = {name for step in self.steps for name in step.inputs}
+        return [step.name for step in self.steps if step.name not in read]
+
+    def job(self, inputs, outputs, more=()):
+        return graph_job(inputs, [*(step.planned() for step in self.steps), *more], outputs)
+
+    def stored(self):
+        """The inputs, each in memory in some way, or as a flat or a chunked file."""
+
+        def one(x):
+            kind = self.rng.choice(["memory", "flat", "chunked"])
+            if kind == "memory":
+                return store(x, self.rng.choice(STORAGES))
+            chunk = tuple(self.rng.randint(size // 4 + 1, size + 1) for size in x.shape) if kind == "chunked" else None
+            return Counted(x, chunk, fortran=kind == "flat" and self.rng.random() < 0.3)
+
+        return {name: one(x) for name, x in self.inputs.items()}
+
+
+def broadcasts(shape, to):
+    return len(shape) <= len(to) and all(own in (1, size) for own, size in zip(shape[::-1], to[::-1], strict=False))
+
+
+class Counted(Source):
+    """`reads` has, for each chunk or element, how often it was fetched."""
+
+    def __init__(self, values, chunk=None, fortran=False, reads=None):
+        self.spec, self._values = spec_of(values), values
+        self._unit = chunk or (1,) * values.ndim
+        grid = [-(-size // side) for size, side in zip(values.shape, self._unit, strict=True)]
+        self.reads = np.zeros(grid, np.int32) if reads is None else reads.reshape(grid)
+        order, chunk_bytes = innermost_first(values.ndim, fortran), math.prod(self._unit) * values.itemsize
+        self.layout = ReadLayout(
+            order, loaded=False, on_disk=True, contiguous=not (chunk or fortran), chunk=chunk, chunk_bytes=chunk_bytes
+        )
+
+    def read(self, ranges):
+        assert all(0 <= each[0] <= each[-1] < size for each, size in zip(ranges, self.spec.shape, strict=True))
+        if self.layout.chunk:
+            self.reads[
+                np.ix_(*(sorted({at // side for at in each}) for each, side in zip(ranges, self._unit, strict=True)))
+            ] += 1
+        else:
+            self.reads[region_of(ranges)] += 1
+        return np.array(self._values[region_of(ranges)], order="F" if self.layout.fortran else "C")
+
+    def reshape(self, shape):
+        return Counted(self._values.reshape(shape), reads=self.reads)

@@ -1,0 +1,92 @@
+"""Tensors as lists of Python numbers, for the reference ops: broadcasting, and how dtypes meet."""
+
+import itertools
+import operator
+from functools import reduce
+from typing import NamedTuple
+
+from tests.ops.reference_numbers import FLOATS, INTEGERS, convert, limits
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    shape: tuple
+    values: list  # in C order; a result of float arithmetic holds precise.Near
+    is_bare: bool = False
+
+    def cells(self):
+        return dict(zip(places(self.shape), self.values, strict=True))
+
+
+class RefusedError(Exception):
+    """The service must answer 422."""
+
+
+def places(shape):
+    return itertools.product(*map(range, shape))
+
+
+def tabulate(dtype, shape, value_at):
+    return Tensor(dtype, tuple(shape), [value_at(*place) for place in places(shape)])
+
+
+def broadcast(*tensors):
+    rank = max(len(x.shape) for x in tensors)
+    padded = [(1,) * (rank - len(x.shape)) + x.shape for x in tensors]
+    shape = tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True))
+
+    if any(size not in (1, full) for own in padded for size, full in zip(own, shape, strict=True)):
+        raise RefusedError
+
+    def stretched(x, own):
+        cells = x._replace(shape=own).cells()
+        return tabulate(x.dtype, shape, lambda *place: cells[tuple(map(operator.mod, place, own))])
+
+    return [x if x.shape == shape else stretched(x, own) for x, own in zip(tensors, padded, strict=True)]
+
+
+def each(dtype, function, *tensors):
+    tensors = broadcast(*tensors)
+    return Tensor(dtype, tensors[0].shape, list(map(function, *(x.values for x in tensors))))
+
+
+def _joint(a, b):
+    """The least dtype that holds all values of two others, or else float64."""
+    if a == b or "bool" in (a, b):
+        return b if a == "bool" else a
+    if a in INTEGERS and b in INTEGERS:
+        low, high = min(INTEGERS[a][0], INTEGERS[b][0]), max(INTEGERS[a][1], INTEGERS[b][1])
+        fitting = [name for name, (least, greatest) in INTEGERS.items() if least <= low and high <= greatest]
+        return min(fitting, key=lambda name: INTEGERS[name][1], default="float64")
+    digits = max(FLOATS[each][0] if each in FLOATS else INTEGERS[each][1].bit_length() for each in (a, b))
+    return next((name for name in ("float16", "float32") if digits <= FLOATS[name][0]), "float64")
+
+
+def promoted_dtype(*tensors):
+    dtypes = {x.dtype for x in tensors if not x.is_bare} or {x.dtype for x in tensors}
+    if len(dtypes) > 1:
+        dtypes = {"float32" if name == "bfloat16" else name for name in dtypes}
+    dtype = reduce(_joint, sorted(dtypes, key=lambda name: name not in FLOATS))
+    for number in (x for x in tensors if x.is_bare):
+        if dtype in FLOATS:
+            break
+        if number.dtype == "float64" or dtype == "bool" or not limits(dtype)[0] <= number.values[0] <= limits(dtype)[1]:
+            dtype = _joint(dtype, number.dtype)
+    return dtype
+
+
+def converted(x, dtype):
+    return Tensor(dtype, x.shape, x.values if x.dtype == dtype else [convert(value, dtype) for value in x.values])
+
+
+def promote(*tensors):
+    return [converted(x, promoted_dtype(*tensors)) for x in tensors]
+
+
+def are_integers(*tensors):
+    return all(x.dtype in INTEGERS for x in tensors)
+
+
+def comparable(*tensors):
+    """Python compares integers exactly as they are."""
+    return [x._replace(is_bare=False) for x in tensors] if are_integers(*tensors) else promote(*tensors)
