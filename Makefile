@@ -30,7 +30,7 @@ loadtest: .venv/.dev  ## Overload servers on loopback. See docs/operations.md.
 
 PIN := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 pin:  ## Write requirements/ from pyproject.toml. Needs uv.
-	$(PIN) --all-extras --group test --group lint -o requirements/dev.txt
+	$(PIN) --all-extras --group test --group bench --group lint -o requirements/dev.txt
 	$(PIN) --all-extras --constraint requirements/dev.txt -o requirements/extras.txt
 	$(PIN) --constraint requirements/dev.txt -o requirements/serve.txt
 

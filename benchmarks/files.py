@@ -32,8 +32,9 @@ IN_DASK: dict[str, Callable[[da.Array, int], da.Array]] = {
 STATISTICS = ("countNonZero", "min", "max", "mean", "std")
 
 
-def _generated(side: int) -> Path:
+def generated(options: Options) -> Path:
     """The same square of float32 as x.npy and as x.zarr (zstd), with two decimals as an instrument would give."""
+    side = math.isqrt(options.size(4 * GIB) // 4)
     folder = CACHE / f"arrays-{side}"
     if not folder.exists():
         draft = folder.with_suffix(".draft")
@@ -50,7 +51,7 @@ def _generated(side: int) -> Path:
     return folder
 
 
-def _into_page_cache(path: Path) -> None:
+def into_page_cache(path: Path) -> None:
     for file in filter(Path.is_file, (path, *path.rglob("*"))):
         with file.open("rb") as stream:
             while stream.read(MIB):
@@ -71,7 +72,7 @@ def _in_dask(path: Path, op: str, axis: int) -> np.ndarray:
     return IN_DASK[op](_open_in_dask(path), axis).compute(scheduler="threads", num_workers=usable_cpus())
 
 
-def _served(server: Server, file: str, op: str, axis: int | None = None) -> np.ndarray:
+def served(server: Server, file: str, op: str, axis: int | None = None) -> np.ndarray:
     return calls.execute(server.client, op, {"file": file}, dimensions=axis)
 
 
@@ -82,19 +83,19 @@ def _as_graph(server: Server) -> list[np.ndarray]:
 
 
 def _one_by_one(server: Server) -> list[np.ndarray]:
-    return [_served(server, "x.zarr", op) for op in STATISTICS]
+    return [served(server, "x.zarr", op) for op in STATISTICS]
 
 
 def _against_dask(path: Path, options: Options, rounds: int) -> Findings:
     cases = {f"{path.suffix} {op} axis {axis}": (op, axis) for op, axis in product(IN_DASK, (0, 1))}
     if not (cases := {case: work for case, work in cases.items() if options.wants(case)}):
         return Findings([], {})
-    _into_page_cache(path)
+    into_page_cache(path)
     raw = {}
     with running_server("--data", path.parent) as server, anonymous_memory(server.process.pid, 0.02) as samples:
         calls.execute(server.client, "max", {"file": path.name, "slice": "0,0"})  # its imports are not the file's cost
         for case, work in cases.items():
-            ours, theirs = partial(timed, _served, server, path.name, *work), partial(timed, _in_dask, path, *work)
+            ours, theirs = partial(timed, served, server, path.name, *work), partial(timed, _in_dask, path, *work)
             raw[case] = race(case, {"opserve": ours, "dask": theirs}, rounds)
     ratios = {case: median_ratio(seconds["dask"], seconds["opserve"]) for case, seconds in raw.items()}
     rows = [(case, median(raw[case]["opserve"]), median(raw[case]["dask"]), ratio) for case, ratio in ratios.items()]
@@ -109,7 +110,7 @@ def _against_dask(path: Path, options: Options, rounds: int) -> Findings:
 
 
 def _graph(folder: Path, rounds: int) -> Findings:
-    _into_page_cache(folder / "x.zarr")
+    into_page_cache(folder / "x.zarr")
     with running_server("--data", folder) as server:
         ways = {"one graph": partial(timed, _as_graph, server), "five requests": partial(timed, _one_by_one, server)}
         seconds = race("the graph", ways, rounds)
@@ -120,7 +121,7 @@ def _graph(folder: Path, rounds: int) -> Findings:
 
 
 def measure(options: Options) -> Findings:
-    folder = _generated(math.isqrt(options.size(4 * GIB) // 4))
+    folder = generated(options)
     rounds = math.ceil(options.rounds / 3)  # each turn on the Zarr store takes seconds
     # The first pass over the .npy is several times as slow as any other, so its median needs all the rounds.
     found = [

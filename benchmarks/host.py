@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,8 @@ def on_core(core: int, *command: object) -> list[str]:
     return ["taskset", "--cpu-list", str(core), *map(str, command)]
 
 
-def server_on_one_core() -> AbstractContextManager[Server]:
-    return running_server(command=on_core(SERVER_CORE, sys.executable, "-m", "service"))
+def server_on_one_core(**options: Any) -> AbstractContextManager[Server]:
+    return running_server(command=on_core(SERVER_CORE, sys.executable, "-m", "service"), **options)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +11,7 @@ import uvloop
 
 from benchmarks.rig import Timed
 from service.engine.engine import Engine
-from service.engine.jobs import op_job
+from service.engine.jobs import Job, op_job
 from service.ops.registry import find_op
 from service.settings import Settings
 from service.wire.requests import read_arguments
@@ -24,14 +25,13 @@ def arguments_for(op: str, axis: int | None) -> dict[str, Any]:
 
 
 @contextmanager
-def local_engine(**settings: Any) -> Iterator[Callable[[str, np.ndarray, int | None], Timed]]:
+def local_jobs(**settings: Any) -> Iterator[Callable[[Callable[[], Job]], Timed]]:
+    """Times the making of a job with one output, and its running."""
     engine = Engine(Settings(**settings))
 
-    async def run(name: str, x: np.ndarray, axis: int | None) -> Timed:
-        op = find_op(name)
-        arguments = read_arguments(op, arguments_for(name, axis))
+    async def work(make_job: Callable[[], Job]) -> Timed:
         started = perf_counter()
-        job, run = op_job(op, arguments, [x]), engine.open_run()
+        job, run = make_job(), engine.open_run()
         try:
             (result,) = await engine.execute(job, engine.schedule(job), run)
         finally:
@@ -40,7 +40,17 @@ def local_engine(**settings: Any) -> Iterator[Callable[[str, np.ndarray, int | N
 
     loop = uvloop.new_event_loop()
     try:
-        yield lambda *call: loop.run_until_complete(run(*call))
+        yield lambda make_job: loop.run_until_complete(work(make_job))
     finally:
         loop.run_until_complete(engine.close())
         loop.close()
+
+
+@contextmanager
+def local_engine(**settings: Any) -> Iterator[Callable[[str, np.ndarray, int | None], Timed]]:
+    def reduce(name: str, x: np.ndarray, axis: int | None) -> Timed:
+        op = find_op(name)
+        return run(partial(op_job, op, read_arguments(op, arguments_for(name, axis)), [x]))
+
+    with local_jobs(**settings) as run:
+        yield reduce

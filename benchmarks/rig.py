@@ -67,12 +67,14 @@ def take_turns(contenders: Mapping[str, Callable[[], T]], rounds: int) -> dict[s
     return found
 
 
-def race(case: str, contenders: Mapping[str, Callable[[], Timed]], rounds: int) -> dict[str, list[float]]:
+def race(
+    case: str, contenders: Mapping[str, Callable[[], Timed]], rounds: int, tolerance: float = 2e-7
+) -> dict[str, list[float]]:
     """Seconds for each turn of contenders that must all give the same answer."""
     turns = take_turns(contenders, rounds)
     first, *others = (turn.answer for each in turns.values() for turn in each)
     for other in others:
-        check_answer(case, first, other)
+        check_answer(case, first, other, tolerance)
     return {name: [turn.seconds for turn in each] for name, each in turns.items()}
 
 
@@ -80,8 +82,8 @@ def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
     return median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
-def check_answer(case: str, got: Any, expected: Any) -> None:
-    """Integers exactly, and floats to float32's rounding."""
+def check_answer(case: str, got: Any, expected: Any, tolerance: float = 2e-7) -> None:
+    """Integers exactly, and floats by default to float32's rounding."""
     got, expected = np.asarray(got), np.asarray(expected)
     if got.shape == expected.shape and got.tobytes() == expected.tobytes():
         return
@@ -89,7 +91,7 @@ def check_answer(case: str, got: Any, expected: Any) -> None:
     if got.shape != expected.shape or not (
         np.array_equal(got, expected)
         if exact
-        else np.allclose(got.astype(float), expected.astype(float), rtol=2e-7, atol=1e-9)
+        else np.allclose(got.astype(float), expected.astype(float), rtol=tolerance, atol=1e-9)
     ):
         raise SystemExit(f"Wrong answer for {case}: {got!r} is not {expected!r}")
 

@@ -47,16 +47,24 @@ def _stream_call(x: np.ndarray) -> Call:
     return Call("/v1/ops/countNonZero", {}, body.getvalue(), lambda reply: calls.outputs(reply)[0], np.count_nonzero(x))
 
 
+def _values(case: Case, options: Options) -> np.ndarray:
+    return sample(min(case.nbytes, options.size(256 * MIB)) // 4)
+
+
+def our_calls(case: Case, options: Options) -> dict[str, Call]:
+    x = _values(case, options)
+    # Blank text is an absent field, and makes the call too long for the server to remember.
+    unfamiliar = {UNFAMILIAR: execute_call(x, condition=" " * MOST_FRAME_BYTES)} if case.nbytes == KIB else {}
+    return {EXECUTE: execute_call(x), STREAM: _stream_call(x), **unfamiliar}
+
+
 def _rates(case: Case, options: Options) -> Rates:
-    x = sample(min(case.nbytes, options.size(256 * MIB)) // 4)
+    x = _values(case, options)
     # Batching pays only where the hand-off between a peer's processes outweighs the bytes.
     peers = (*PEERS, *(BATCHING_PEERS if case.nbytes == KIB else ()), DISCARD)
     with ExitStack() as stack:
         ours = stack.enter_context(server_on_one_core()).url
-        plans = {EXECUTE: (ours, execute_call(x)), STREAM: (ours, _stream_call(x))}
-        if case.nbytes == KIB:
-            # Blank text is an absent field, and makes the call too long for the server to remember.
-            plans[UNFAMILIAR] = (ours, execute_call(x, condition=" " * MOST_FRAME_BYTES))
+        plans = {name: (ours, call) for name, call in our_calls(case, options).items()}
         plans |= {peer.name: (stack.enter_context(running_peer(peer)), peer.call(x)) for peer in peers}
         loads = {name: stack.enter_context(prepared_load(*plan, case.connections)) for name, plan in plans.items()}
         turns = {name: partial(load.run, options.seconds(case.seconds)) for name, load in loads.items()}

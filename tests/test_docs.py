@@ -18,7 +18,7 @@ def blocks(page, language, server):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/cli.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/cli.md", "docs/expressions.md"])
 def test_shell_examples(page, server, tmp_path):
     # A command goes on over indented lines, and what follows is its output.
     examples = re.findall(

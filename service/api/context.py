@@ -27,6 +27,8 @@ _PROCESS_ID, _serial = os.urandom(8).hex().encode(), itertools.count()
 
 
 class RequestContext:
+    """What a route has of its request: the headers, the body, the run, and the way to reply."""
+
     op = ""
     status = 0  # until a response has begun
     sent_bytes = 0

@@ -45,6 +45,8 @@ def refuse(context: RequestContext, refusal: Refusal) -> Response:
 
 
 class Gateway:
+    """The ASGI app around FastAPI: it checks the key, gives each request its run, and records it."""
+
     def __init__(self, app: ASGIApp, state: AppState) -> None:
         self._app = app
         self._state = state

@@ -12,6 +12,8 @@ RETRY_AFTER_SECONDS = 1
 
 
 class Kind(NamedTuple):
+    """What an error code stands for."""
+
     status: int
     meaning: str
 

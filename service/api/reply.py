@@ -12,6 +12,8 @@ SLICE_BYTES = 2**18
 
 
 class Reply(Response):
+    """A response in pieces, so that a large result is sent without being copied."""
+
     def __init__(
         self, pieces: Sequence[Buffer], media_type: str, status: int = 200, headers: Iterable[tuple[bytes, bytes]] = ()
     ) -> None:

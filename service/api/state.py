@@ -15,6 +15,8 @@ from service.wire.tensors import Operand, Reference
 
 
 class AppState:
+    """The settings, the engine and the folders, which all requests share."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = Engine(settings)

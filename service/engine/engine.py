@@ -86,6 +86,8 @@ class Engine:
 
 
 class _Execution:
+    """One job's way through its stages."""
+
     def __init__(self, engine: Engine, schedule: Schedule, run: Run) -> None:
         self._engine, self._schedule, self._run = engine, schedule, run
         self._inline = run.threads.is_light(schedule.visits) and not schedule.on_disk

@@ -20,6 +20,8 @@ Input: TypeAlias = Tensor | Bare
 
 
 class Job(NamedTuple):
+    """What is wanted, and the tensors for the slots that its inputs name."""
+
     outputs: tuple[Expr, ...]
     tensors: Sequence[Tensor]
     recurs: bool = (

@@ -107,6 +107,8 @@ def parse(text: str) -> Term:
 
 
 class _Source:
+    """One expression's text, and the way from Python's tree of it to ours."""
+
     def __init__(self, text: str) -> None:
         self._text = text.lstrip()
         self._indent = len(text) - len(self._text)

@@ -39,6 +39,8 @@ def find_step_op(name: object) -> Op:
 
 
 class OpStep(NamedTuple):
+    """A step that is one op, on names and bare numbers."""
+
     name: str
     op: Op
     arguments: Arguments
@@ -46,6 +48,8 @@ class OpStep(NamedTuple):
 
 
 class ExpressionStep(NamedTuple):
+    """A step that is written as text."""
+
     name: str
     text: str
 

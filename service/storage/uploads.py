@@ -18,7 +18,7 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
-from service.engine.loops.sources import BigEndian, swap_bytes
+from service.engine.loops.sources import Source, read_all
 from service.kernels.numeric import canonical
 from service.storage.arrays import DiskArray
 from service.storage.formats.safetensors import Safetensors, write_header
@@ -60,6 +60,8 @@ def _room_on_disk() -> Iterator[None]:
 
 
 class Store:
+    """The folder that --store names."""
+
     def __init__(self, folder: Path, quota: int) -> None:
         self._folder = folder
         self._quota = quota
@@ -149,14 +151,14 @@ class Store:
 
 
 class Upload:
+    """An upload that is being written, and is not visible until it is committed."""
+
     def __init__(self, store: Store, file: BinaryIO, incoming: Path, target: Path) -> None:
         self._store, self._file, self._incoming, self._target = store, file, incoming, target
 
-    def write(self, values: Array | BigEndian) -> None:
+    def write(self, values: Array | Source) -> None:
         """The next elements, as a vector."""
-        self.write_bytes(
-            raw_bytes(canonical(swap_bytes(values.unswapped) if isinstance(values, BigEndian) else values))
-        )
+        self.write_bytes(raw_bytes(canonical(read_all(values))))
 
     def write_bytes(self, data: memoryview) -> None:
         with _room_on_disk():

@@ -13,6 +13,8 @@ _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15}
 
 
 class Inflater:
+    """Decompresses a body a bounded piece at a time."""
+
     def __init__(self, encoding: str) -> None:
         if encoding not in _WINDOW_BITS:
             raise Refusal("unsupported_encoding", f"Content-Encoding is {show(encoding)}, but must be gzip or deflate.")

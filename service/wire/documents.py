@@ -27,6 +27,8 @@ _ADVICE = "Send tensor data as raw bytes: bin in msgpack, or base64 text in JSON
 
 @dataclass(slots=True)
 class Survey:
+    """What decoding a body would take, found without decoding it."""
+
     values: int
     nbytes: int  # to decode it
     cost: int

@@ -8,6 +8,8 @@ from service.core.errors import Refusal, either, show
 
 
 class Format(Enum):
+    """The media types of bodies and replies."""
+
     JSON = "application/json"
     MSGPACK = "application/vnd.msgpack"
     NPY = "application/x-npy"

@@ -10,7 +10,7 @@ from service.core.dtypes import SPELLINGS, Array, read_dtype
 from service.core.errors import Refusal, at_field, show
 from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.core.specs import Spec
-from service.engine.loops.sources import BigEndian, spec_of
+from service.engine.loops.sources import Source, spec_of
 from service.graph.leaves import given
 from service.ops.arguments import Arguments
 from service.ops.op import Op
@@ -59,9 +59,11 @@ class _OutputParameters(Model):
 
 
 class Inference(NamedTuple):
+    """A validated request to /v2, and how to answer it."""
+
     op: Op
     arguments: Arguments
-    inputs: list[Array | BigEndian]
+    inputs: list[Array | Source]
     id: str | None
     binary: bool
     timeout: float | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.errors import Refusal, at_field, shorten, show
 from service.core.fields import NON_FINITE, Fields, is_unset, number
-from service.engine.loops.sources import BigEndian, swap_bytes
+from service.engine.loops.sources import read_all, spec_of
 from service.graph.leaves import Bare, bare
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
@@ -14,7 +14,7 @@ from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS, find_op
 from service.wire.formats import Format
-from service.wire.tensors import Operand, is_numpy_layout, read_tensor
+from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
 MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed
@@ -25,6 +25,8 @@ _GRAPH = Fields(("inputs", "steps", "outputs"))
 
 
 class Call(NamedTuple):
+    """A validated request for one op."""
+
     op: Op
     arguments: Arguments
     inputs: list[Operand | Bare]
@@ -33,6 +35,8 @@ class Call(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A validated request for several steps."""
+
     inputs: dict[str, Operand | Bare]
     steps: list[Step]
     outputs: list[str]
@@ -105,10 +109,9 @@ def _arguments(op: Op, present: dict[str, Any], format: Format) -> Arguments:
 
 
 def _axes(tensor: Operand) -> list[int]:
-    array = tensor.unswapped if isinstance(tensor, BigEndian) else tensor
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or array.size > MAX_AXES:
+    if isinstance(tensor, Reference) or spec_of(tensor).dtype.kind not in "iu" or spec_of(tensor).size > MAX_AXES:
         raise Refusal("invalid_field", f"A tensor of dimensions must be inline, with at most {MAX_AXES} integers.")
-    axes: list[int] = (array if array is tensor else swap_bytes(array)).ravel().tolist()
+    axes: list[int] = read_all(tensor).ravel().tolist()
     return axes
 
 

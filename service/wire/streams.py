@@ -10,7 +10,7 @@ from service.core.errors import Refusal
 from service.core.regions import innermost_first
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
-from service.engine.loops.sources import BigEndian, Stream
+from service.engine.loops.sources import Source, Stream
 from service.wire import npy
 from service.wire.tensors import Header
 
@@ -18,6 +18,8 @@ _NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack g
 
 
 class ByteReader(ABC):
+    """A body's bytes, in reads of an exact size."""
+
     position: int
 
     @abstractmethod
@@ -62,6 +64,8 @@ class ChunkReader(ByteReader):
 
 
 class TensorStream(Stream):
+    """A .npy file or raw bytes that are still arriving."""
+
     def __init__(self, reader: ByteReader, header: Header, body_bytes: int | None) -> None:
         self.header = header
         self.spec = header.spec
@@ -83,7 +87,7 @@ class TensorStream(Stream):
         if self._declared_bytes not in (None, self.spec.nbytes):
             raise self._wrong_length(str(self._declared_bytes))
 
-    async def read(self, shape: Shape) -> Array | BigEndian:
+    async def read(self, shape: Shape) -> Array | Source:
         nbytes = Spec(self.spec.dtype, shape).nbytes
         if len(self._buffer) < nbytes:
             self._buffer = np.empty(nbytes, np.uint8)

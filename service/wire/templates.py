@@ -26,6 +26,8 @@ class _Template(NamedTuple):
 
 
 class Templates:
+    """The msgpack calls that were validated lately, by the length of their bodies."""
+
     def __init__(self) -> None:
         self._by_length: dict[int, list[_Template]] = {}
 

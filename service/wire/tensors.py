@@ -13,7 +13,7 @@ from service.core.errors import Refusal, either, show
 from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset
 from service.core.names import simplify
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.loops.sources import BigEndian
+from service.engine.loops.sources import BigEndian, Source
 from service.kernels.numeric import from_numbers
 from service.wire.documents import Buffer
 from service.wire.formats import Format
@@ -27,7 +27,7 @@ class Reference(NamedTuple):
     slice: str | None
 
 
-Operand: TypeAlias = Array | BigEndian | Reference
+Operand: TypeAlias = Array | Source | Reference
 
 
 def _shape(value: object) -> Shape:
@@ -53,12 +53,14 @@ class Header(NamedTuple):
     fortran: bool = False
     big_endian: bool = False
 
-    def view(self, data: Buffer, shape: Shape) -> Array | BigEndian:
+    def view(self, data: Buffer, shape: Shape) -> Array | Source:
         array: Array = np.ndarray(shape, self.spec.dtype, data, order="F" if self.fortran else "C")
         return BigEndian(array) if self.big_endian and array.itemsize > 1 else array
 
 
 class TensorLayout(Model):
+    """How the bytes or numbers of a tensor are to be read."""
+
     dtype: SkipValidation[str | int] = Field(
         description="A name such as float32, a NumPy code such as <f4, or ND4J's name or code."
     )
@@ -134,7 +136,7 @@ def _reference(present: dict[str, Any]) -> Reference:
     return Reference(given[0], present[given[0]], present.get("slice"))
 
 
-def read_data(layout: TensorLayout, data: object, format: Format) -> Array | BigEndian:
+def read_data(layout: TensorLayout, data: object, format: Format) -> Array | Source:
     header = layout.header()
     try:
         if data is None:  # Go writes an empty slice as nil

@@ -42,7 +42,7 @@ def nested_not(depth):
         ({"inputs": X}, "invalid_field", "inputs", ["list", "a map"]),
         ({"inputs": []}, "wrong_input_count", "inputs", ["1 input", "got 0"]),
         ({"inputs": [[SECRET]]}, "invalid_field", "inputs[0]", ["dtype, shape and data", "a list"]),
-        ({"inputs": [X, SECRET]}, "invalid_field", "inputs[1]", ["a number"]),
+        ({"inputs": [X, [SECRET]]}, "invalid_field", "inputs[1]", ["a list"]),
         ({"dimensions": [2]}, "invalid_axis", "dimensions", ["Axis 2", "-2 to 1"]),
         ({"dimensions": [True]}, "invalid_field", "dimensions", ["integer", "true"]),
         ({"dimensions": "1"}, "invalid_field", "dimensions", ["integer", "'1'"]),
@@ -193,4 +193,4 @@ def test_the_codes_in_the_source_are_those_in_the_table():
             if isinstance(call, ast.Call) and (name := ast.unparse(call.func)) in code_positions:
                 for code in call.args[code_positions[name] :][:1]:
                     used |= {node.value for node in ast.walk(code) if isinstance(node, ast.Constant)}
-    assert used == set(CODES)
+    assert used == set(CODES) - {"dtype_mismatch"}  # programs may still name this one

@@ -62,7 +62,7 @@ def test_npy_is_for_one_output(client):
         (step("bad", "imin", "x", "x"), "wrong_input_count", "inputs"),
         (step("bad", "imin", "x", dimensions=[2]), "invalid_axis", "dimensions"),
         (step("bad", "imin", "x", axis=0), "unknown_field", "axis"),
-        (step("bad", "dot", "x", "count"), "dtype_mismatch", "inputs"),
+        (step("bad", "mmul", "x", "count"), "shape_mismatch", "inputs"),
         (step("bad", "reduce_sum", "picked"), "invalid_graph", "inputs[0]"),
         (step("count", "imin", "x"), "invalid_graph", "name"),
         (step("x", "imin", "x"), "invalid_graph", "name"),
@@ -136,6 +136,18 @@ def test_ten_reductions_of_a_file_read_it_once(watched, name, axes):
     for each in steps:
         alone = execute(watched.client, each["op"], {"file": name}, dimensions=each["dimensions"])
         np.testing.assert_allclose(found[each["name"]], alone, rtol=1e-6)
+
+
+def test_fused_questions_of_files_larger_than_memory(watched):
+    for name, place in ("wide.npy", (4000, 5000)), ("tall.npy", (5000, 4000)):
+        np.lib.format.open_memmap(watched.data / name, "w+", np.float32, (6000, 6000))[place] = 3  # 137 MiB, of holes
+    texts = {"max(abs(a - b))": 3, "max(abs(a - transpose(b)))": 0, "sum(square(a - mean(a)))": pytest.approx(9)}
+    steps = [{"name": text, "expression": text} for text in texts]
+    body = {"inputs": {"a": {"file": "wide.npy"}, "b": {"file": "tall.npy"}}, "steps": steps}
+    with watched.reads() as reads:
+        assert post(watched.client, body, "/v1/explain").is_success
+    assert sum(read.nbytes for read in reads) < 4096, "explaining reads only the headers"
+    assert outputs(post(watched.client, body, "/v1/graph")) == texts
 
 
 def test_intermediates_are_freed_and_the_graph_is_admitted_as_a_whole(watched):

@@ -95,7 +95,7 @@ def test_the_index_lists_every_op(call):
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_each_op_answers_as_under_v1_and_as_its_metadata_says(call, client, op):
-    inputs, arguments = [x.astype(np.float32) for x in op.example.inputs], op.example.arguments
+    inputs, arguments = op.example.inputs, op.example.arguments
     parameters = {name: json.dumps(x) if isinstance(x, dict | list) else x for name, x in arguments.items()}
     y = infer(call, op.name, *inputs, parameters=parameters)
     assert_array_equal(y, execute(client, op.name, *inputs, **arguments), strict=True)

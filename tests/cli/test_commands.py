@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import termios
@@ -138,3 +139,34 @@ def test_help(opserve, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         opserve(command, "--help")
     assert f"usage: opserve {command}" in capsys.readouterr().out
+
+
+def test_eval(opserve, where, files):
+    def result(*words):
+        return json.loads(opserve("eval", *words, *where, "--json"))["outputs"][0]
+
+    assert result("max(abs(a - 2 * b))", "a=x.npy", "b=z.zarr/tas") == {"dtype": "float32", "shape": [], "data": [18]}
+    assert result("-sum(x)*k", "--slice", "-1,0", "x=fortran.npy", "k=-0.5")["data"] == [X[-1, 0].sum() / 2]
+    assert opserve("eval", "7 // 2", *where) == "int64[]\n3\n"
+    opserve("eval", "transpose(x)", "-o", "turned.npy", "x=m.safetensors/a/b", *where)
+    assert np.array_equal(np.load(files / "turned.npy"), X.T)
+
+
+def test_run_takes_a_number_for_a_file(opserve, where):
+    assert opserve("run", "multiply", "x.npy", "-0.5", "--slice", "0,0,0", *where) == "float32[]\n2.5\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["x.sum()", "x=x.npy"], "opserve: At character 1, in 'x.sum()'"),
+        (["x", "x.npy"], "is not NAME=FILE"),
+        (["x", "x=x.npy", "x=x.npy"], "given twice"),
+        (["x", "x=absent.npy"], "no array"),
+        (["gather(x, 9)", "x=x.npy"], "out of range"),
+    ],
+)
+def test_eval_fails_in_one_line(opserve, where, words, message):
+    with pytest.raises(SystemExit, match=re.escape(message)) as stop:
+        opserve("eval", *words, *where)
+    assert "\n" not in str(stop.value)

@@ -171,6 +171,19 @@ def test_a_graph_and_its_first_ties(dask, front, x):
     assert (dask.executed() > executed).all()
 
 
+def test_a_fused_question_of_two_files_in_two_passes(dask, front, client):
+    texts = ["max(abs(a[:4000] - transpose(b[:4000])))", "sum(square(a - mean(a)), dimensions=[0])", "max(b[::2])"]
+    body = {
+        "inputs": {"a": {"file": "x.npy"}, "b": {"file": "x.zarr"}},
+        "steps": [{"name": text, "expression": text} for text in texts],
+    }
+    executed = dask.executed()
+    found, expected = (outputs(post(each, body, "/v1/graph")) for each in (front.client, client))
+    assert (dask.executed() > executed).all()
+    for text in texts:
+        assert_same(found[text], expected[text])
+
+
 def test_a_small_second_operand_goes_to_the_workers(dask, front, client, x):
     upload(front.client, "probe", x[5])
     expected = execute(client, "euclidean", {"file": "x.npy"}, x[5], dimensions=[1])

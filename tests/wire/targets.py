@@ -25,6 +25,8 @@ from service.core.limits import check_body
 from service.core.specs import Spec
 from service.engine.engine import Engine
 from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
+from service.graph.leaves import bare
+from service.ops.graphs import ExpressionStep
 from service.ops.registry import OPS, find_op
 from service.settings import Settings
 from service.storage.arrays import Slice
@@ -41,7 +43,7 @@ from service.wire.tensors import Reference, TensorLayout
 from tests import calls
 from tests.calls import npy
 
-MAX_VISITS = 10**6
+MAX_VISITS = 4 * 10**6
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 ENGINE = Engine(Settings.model_construct(max_output=2**16, inline_below=MAX_VISITS))
 
@@ -133,6 +135,11 @@ async def _condition(data):
     await _answer(op_job(op, requests.read_arguments(op, {"condition": data.decode(errors="replace")}), [CUBE]))
 
 
+async def _expression(data):
+    inputs = {"a": CUBE, "b": CUBE[0].astype(np.int8), "i": np.array([1, -2]), "k": bare(2)}
+    await _answer(graph_job(inputs, [ExpressionStep("y", data.decode(errors="replace"))], ["y"]))
+
+
 async def _inference(data):
     text, _, binary = data.partition(b"\n")
     asked = inference.read_inference(_decoded(text, Format.JSON), memoryview(binary), find_op("max"))
@@ -180,6 +187,7 @@ _LISTED = {"dtype": "float32", "shape": [2, 2], "data": [[1, "NaN"], [0, -2.5]]}
 _NESTED = {"and": [{"mode": 0, "value": 1, "eps": 2}, {"not": "is_nan"}, {"or": ["less_than:3", "is_finite"]}]}
 _BODIES = [
     *map(example_request, OPS),
+    {"op": "multiply", "inputs": [_LISTED, 0.5]},
     {"op": "max", "inputs": [_LISTED], "condition": _NESTED, "dimensions": {"dtype": "int32", "data": [0]}},
     {"op": "sum", "inputs": [{"ref": "x", "slice": ":"}], "outputGradient": {"dtype": "float64", "data": 2}},
     {
@@ -187,14 +195,23 @@ _BODIES = [
         "steps": [
             {"name": "a", "op": "countNonZero", "inputs": ["x"], "dimensions": [1], "keepDims": True},
             {"name": "b", "op": "imin", "inputs": ["a"]},
+            {"name": "c", "op": "clip", "inputs": ["x", -1, "Infinity"]},
+            {"name": "d", "expression": "grad(c * b, x)"},
         ],
-        "outputs": ["b", "x"],
+        "outputs": ["b", "x", "d"],
     },
 ]
 _RAW_BODIES = [
     *({**example_request(op), "inputs": [calls.tensor(x, "F") for x in op.example.inputs]} for op in OPS),
     {"op": "imax", "inputs": [calls.tensor(np.ones(1024, "f4")) | {"byteOrder": "big"}]},
     {"op": "min", "inputs": [{b"nd": True, b"type": ">i2", b"kind": b"", b"shape": [2], b"data": b"abcd"}]},
+]
+_EXPRESSIONS = [
+    "max(abs(a - b), dimensions=[1], keepDims=True) ** k // 3 % 2",
+    "where((a > 0.5) & ~(b == -inf) | False, a[..., ::-1], -nan)[0, None, 1:]",
+    "sum(a, condition={'and': ['is_finite', {'mode': 3, 'value': 1e-3}]}) / (a @ transpose(b))",
+    "grad(softmax(gather(a, i), dimensions=-1) * concat(a[:1], a[1:]), a)",
+    "trace(reshape(cast(stack(b, b * 0x10), datatype='bf16'), newShape=(-1, 2, 2)))",
 ]
 _QUERY = {"dtype": "<f4", "shape": "2,3,4", "order": "F"}
 _INPUT = {"name": "x", "datatype": "FP32", "shape": [2, 3, 4]}
@@ -218,6 +235,7 @@ TARGETS = {
         ],
     ),
     "condition": Target(_condition, [b"epsilon_equals:2:1e-3", b"3:-inf", b"is_nan", json.dumps(_NESTED).encode()]),
+    "expression": Target(_expression, [text.encode() for text in _EXPRESSIONS]),
     "inference": Target(
         _inference,
         [

@@ -1,6 +1,5 @@
 """Uploads, and the arrays under --data."""
 
-import json
 from collections.abc import AsyncIterator
 from functools import partial
 from itertools import islice
@@ -16,14 +15,16 @@ from service.api.spec import openapi
 from service.api.spec.schemas import NoQuery, Page, SliceQuery
 from service.core.dtypes import Array, name_of
 from service.core.errors import Refusal
+from service.core.regions import ranges_of
 from service.core.specs import Spec
 from service.engine.jobs import copy_job
-from service.engine.loops.sources import BigEndian, layout_of, spec_of
+from service.engine.loops.sources import Source, layout_of, read_part, spec_of
+from service.engine.loops.tiling import consecutive_tiles
 from service.storage.stores.folder import DataFolder
 from service.storage.uploads import Store, check_name
 from service.wire.formats import Format, document_format
 from service.wire.queries import read_text_fields, take_raw_header
-from service.wire.replies import Encoding
+from service.wire.replies import Encoding, write_document
 from service.wire.streams import TensorStream
 from service.wire.tensors import Reference, TensorLayout, read_tensor
 
@@ -33,7 +34,7 @@ router = APIRouter(prefix="/v1", tags=["uploads and files"])
 
 
 def _json(value: Any, status: int = 200) -> Reply:
-    return Reply([json.dumps(value, separators=(",", ":")).encode()], Format.JSON.value, status)
+    return Reply([write_document(value, Format.JSON)], Format.JSON.value, status)
 
 
 async def _listing(context: RequestContext, key: str, folder: Store | DataFolder) -> Reply:
@@ -50,18 +51,17 @@ async def _description(context: RequestContext, folder: Store | DataFolder, name
     return _json((await context.run.hold(folder.open(name))).describe())
 
 
-async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | BigEndian]:
+async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
     step = PIECE_BYTES // stream.spec.dtype.itemsize
     for start in range(0, stream.spec.size, step):
         yield await stream.read((min(step, stream.spec.size - start),))
     await stream.finish()
 
 
-async def _held_pieces(tensor: Array | BigEndian) -> AsyncIterator[Array | BigEndian]:
-    array = tensor.unswapped if isinstance(tensor, BigEndian) else tensor
-    flat, step = array.ravel("K"), PIECE_BYTES // array.itemsize
-    for start in range(0, flat.size, step):
-        yield flat[start : start + step] if array is tensor else BigEndian(flat[start : start + step])
+async def _held_pieces(tensor: Array | Source) -> AsyncIterator[Array | Source]:
+    (dtype, shape), fortran = spec_of(tensor), layout_of(tensor).fortran
+    for region in consecutive_tiles(shape, PIECE_BYTES // dtype.itemsize, fortran):
+        yield read_part(tensor, ranges_of(region)).ravel("F" if fortran else "C")
 
 
 def _buffer_bytes(spec: Spec) -> int:
@@ -69,7 +69,7 @@ def _buffer_bytes(spec: Spec) -> int:
     return 3 * min(spec.nbytes, PIECE_BYTES)
 
 
-async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | BigEndian]]:
+async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | Source]]:
     """The tensor in the body, whether it is in F order, and its elements in that order."""
     format = document_format(context.header(b"content-type"))
     if format is None:

@@ -30,6 +30,8 @@ class NoQuery(Model):
 
 
 class Page(Model):
+    """The query of a listing."""
+
     after: str = Field("", description="List only the names after this one: the `next` of the page before.")
     prefix: str = Field("", description="List only the names that start with this.")
     limit: int = Field(1000, ge=1, le=10_000, description="The most entries in a page.")

@@ -29,6 +29,8 @@ def patience(nbytes: int, waited: float, stalled: float, settings: Settings) -> 
 
 
 class RequestBody:
+    """A request's bytes, as they arrive from its connection."""
+
     nbytes = 0
     ended = False
     _unread: bytes | bytearray = b""

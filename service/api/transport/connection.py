@@ -51,6 +51,8 @@ class _Direct(asyncio.BufferedProtocol):
 
 
 class Connection(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, with limits on slow clients and with bodies read straight into place."""
+
     def __init__(
         self, *arguments: Any, idle_timeout: float, on_refusal: Callable[[Refusal], None], **options: Any
     ) -> None:

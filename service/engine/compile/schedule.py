@@ -23,6 +23,8 @@ from service.kernels.folds import Reducing
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
+    """How one job is to be run, and what that takes."""
+
     stages: tuple[Stage, ...]
     spent: tuple[tuple[int, ...], ...]  # for each stage, the slots that it is the last to read
     outputs: tuple[int, ...]  # slots

@@ -18,6 +18,8 @@ from service.kernels.states import State
 
 
 class Sink(Protocol):
+    """What an executor hands each span to."""
+
     def add(self, span: Region, found: Any) -> None: ...
 
     def results(self) -> list[Array]: ...

@@ -17,6 +17,8 @@ _INDEX_SCRATCH = 48  # bytes for each index: its slab, its place in their order,
 
 
 class Assembling(Reader):
+    """Runs an `Assembled` form's function on the readers of its inputs."""
+
     def __init__(self, form: Assembled, spec: Spec, inputs: Sequence[Reader], cover: int) -> None:
         self._form, self._inputs, self._cover, self.spec = form, inputs, cover, spec
         self.cost = form.cost + sum(x.cost for x in inputs)
@@ -39,6 +41,8 @@ def _grid(reader: Reader) -> Tiling:
 
 
 class _Input(NamedTuple):
+    """A reader as a `Readable`."""
+
     reader: Reader
     bound: Bound
     cover: int

@@ -45,6 +45,8 @@ class Access(NamedTuple):
 
 
 class Reader(ABC):
+    """A tensor that is never there as a whole. It holds no values, so a schedule can be kept and sent."""
+
     spec: Spec
     accesses: tuple[Access, ...]
     cost: float = 0  # for each element

@@ -16,6 +16,8 @@ SPARE_SECONDS = 1.0
 
 @dataclass(slots=True)
 class Account:
+    """The bytes that a request holds, or that all of them do, and how many of those are bodies."""
+
     total: int = 0
     body: int = 0
 

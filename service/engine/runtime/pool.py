@@ -15,6 +15,8 @@ DISK_THREADS = 8
 
 
 class Pool:
+    """Threads for computing, a few more for the disk, and a limit on how many requests may wait for them."""
+
     def __init__(self, threads: int, max_queue: int) -> None:
         self.threads = threads
         self.requests = 0  # that hold a place: running, or waiting for a thread

@@ -9,6 +9,8 @@ Item = TypeVar("Item")
 
 
 class Relay(Generic[Item, T]):
+    """One run of items, shared by the threads that call `step`."""
+
     def __init__(self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None]) -> None:
         self.is_over = False  # all items have been taken, or one has failed
         self._items = enumerate(items)

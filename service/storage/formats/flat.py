@@ -11,6 +11,7 @@ from service.core.specs import Spec, strides_of
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.sources import swap_bytes
 from service.storage.arrays import DiskArray
+from service.storage.formats.format import FileFormat
 from service.storage.stores.disk import File, unreadable
 from service.wire import npy
 from service.wire.replies import raw_bytes
@@ -80,3 +81,10 @@ def open_npy(file: File) -> FlatArray:
     except Refusal as refusal:
         raise unreadable(file.name, refusal.detail) from None
     return FlatArray(file.name, file, length, header)
+
+
+NPY = FileFormat(
+    "a/b.npy",
+    lambda found: found.name.endswith(".npy") and not found.path.is_dir(),
+    lambda found, member, files: None if member else open_npy(files.enter_context(File(found.path, found.name))),
+)

@@ -1,6 +1,7 @@
 """The safetensors header. (The library of that name maps files and cannot write a tensor as it arrives.)"""
 
 import json
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from service.core.dtypes import SPELLINGS
 from service.core.errors import Refusal, show
 from service.core.specs import Spec, check_shape
 from service.storage.formats.flat import FlatArray
+from service.storage.formats.format import FileFormat, Found
 from service.storage.stores.disk import File, unreadable
 from service.wire.tensors import Header
 
@@ -38,6 +40,8 @@ def _parse(text: bytes) -> tuple[dict[str, str], dict[str, _Entry]]:
 
 
 class Safetensors:
+    """A safetensors file whose header has been read."""
+
     def __init__(self, file: File) -> None:
         self._file = file
         length = int.from_bytes(file.read(0, 8), "little")
@@ -69,3 +73,21 @@ def write_header(key: str, spec: Spec, metadata: dict[str, str]) -> bytes:
     text = json.dumps({METADATA: metadata, key: entry}, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # so that the data is aligned
     return len(text).to_bytes(8, "little") + text
+
+
+def _open(found: Found, member: str, files: ExitStack) -> FlatArray | None:
+    stored = Safetensors(files.enter_context(File(found.path, found.name)))
+    return stored.open(member, f"{found.name}/{member}") if member in stored.entries else None
+
+
+def _members(found: Found) -> list[str]:
+    with File(found.path, found.name) as file:
+        return sorted(Safetensors(file).entries)
+
+
+SAFETENSORS = FileFormat(
+    "model.safetensors/<tensor name>",
+    lambda found: found.name.endswith(".safetensors") and not found.path.is_dir(),
+    _open,
+    _members,
+)

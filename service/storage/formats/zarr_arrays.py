@@ -38,6 +38,8 @@ def _strict(value: Any) -> Any:
 
 
 class ZarrArray(DiskArray):
+    """One array of a Zarr store."""
+
     def __init__(self, metadata: Path, name: str, bound: Path) -> None:
         """`metadata` is the array's zarr.json or .zarray."""
         self.name = name

@@ -29,6 +29,8 @@ def _bounds(request: ByteRequest | None, size: int) -> tuple[int, int]:
 
 
 class ZarrFolder(Store):
+    """A folder as a read-only store for the zarr package, with our own checks on each read."""
+
     supports_writes = supports_deletes = supports_listing = False
 
     def __init__(self, path: Path, name: str, bound: Path) -> None:

@@ -1,0 +1,84 @@
+"""Which questions share a pass. The reads are counted, and so is what the schedule says of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from service.engine.jobs import graph_job
+from service.engine.loops.sources import layout_of
+from service.ops.graphs import ExpressionStep
+from tests.graphs.drawing import Counted
+from tests.ops.running import cut_into, engine_for, run_job
+
+TUNING = replace(cut_into(256, 1500, run=8), fused_block=256, disk_span=6000, disk_piece=2000, disk_run=32)
+STORAGES = {"C": {}, "F": {"fortran": True}, "chunks": {"chunk": (10, 10)}}
+NUMPY = {name: getattr(np, name) for name in ("abs", "square", "exp", "trace", "transpose")} | {
+    "reshape": lambda x, **given: x.reshape(given["newShape"]),
+    "concat": lambda *parts: np.concatenate(parts),
+    "stack": lambda *parts: np.stack(parts),
+    **{
+        name: lambda x, dimensions=None, name=name: getattr(np, name)(x, dimensions)
+        for name in ("sum", "mean", "max", "min", "argmax")
+    },
+}
+A, B = np.random.default_rng(0).normal(size=(2, 60, 60))
+ROW = A[7].copy()
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize(
+    ("texts", "passes"),
+    [
+        ("max(abs(a - b))", {"a": 1, "b": 1}),
+        ("max(a - transpose(b))", {"a": 1, "b": 1}),
+        ("sum(square(a - mean(a)))", {"a": 2}),
+        ("trace(a)", {"a": 1}),
+        ("sum(a * row, dimensions=1)", {"a": 1, "row": 1}),
+        ("max(abs(a - b)); sum(square(a)); min(exp(b), dimensions=0); a + b", {"a": 1, "b": 1}),
+        ("sum(a); argmax(transpose(a)); max(a[5:30:2, ::-1], dimensions=0); trace(a)", {"a": 1}),
+        ("max(a - transpose(b)); sum(b, dimensions=1); min(a[3])", {"a": 1, "b": 1}),
+        ("argmax(reshape(a, newShape=[-1, 8]), dimensions=1)", {"a": 1}),
+        ("sum(reshape(a - b, newShape=[9, -1]), dimensions=0); max(reshape(b, newShape=[-1]))", {"a": 1, "b": 1}),
+        ("sum(a[:40]); max(a[20:])", {"a": 1}),
+        ("sum(a[:10]); max(a[50:])", {"a": 1}),
+        ("sum(a[10:40]); max(transpose(a[20:30]), dimensions=0)", {"a": 1}),
+        ("max(concat(a, abs(b)), dimensions=0); sum(a); min(transpose(b), dimensions=0)", {"a": 1, "b": 1}),
+        ("mean(stack(a, b), dimensions=0); max(a)", {"a": 1, "b": 1}),
+        ("max(b); sum(b * mean(a))", {"a": 1, "b": 1}),
+        ("sum(a * mean(b)); max(a); min(b)", {"a": 1, "b": 1}),
+        ("max(a - transpose(a))", {"a": 2}),
+    ],
+)
+def test_passes(storage, texts, passes):
+    arrays, texts = {"a": A, "b": B, "row": ROW}, texts.split("; ")
+    inputs = {name: Counted(x, **STORAGES[storage] if x.ndim == 2 else {}) for name, x in arrays.items()}
+    job = graph_job(inputs, [ExpressionStep(text, text) for text in texts], texts)
+    with engine_for(TUNING, threads=2) as (engine, run):
+        explained = engine.schedule(job).passes(list(map(layout_of, job.tensors)))
+        for text, result in zip(texts, run(job), strict=True):
+            np.testing.assert_allclose(result, eval(text, NUMPY | arrays), rtol=1e-10)
+    expected = [passes.get(name, 0) for name in inputs]
+    assert (explained, [x.reads.max() for x in inputs.values()]) == (expected, expected)
+
+
+def test_equal_subexpressions_are_computed_once():
+    texts = ["max(abs(a - b))", "sum(abs(a - b) * (a - b))", "std(a - b)", "var(subtract(a, b))"]
+    job = graph_job({"a": A, "b": B}, [ExpressionStep(text, text) for text in texts], texts)
+    with engine_for() as (engine, _):
+        (stage,) = engine.schedule(job).stages
+    assert (len(stage.work.host.program.instructions), len(stage.work.host.folds)) == (3, 3)
+
+
+@pytest.mark.parametrize(("storage", "most"), [({}, 16 * 600), ({"chunk": (50, 50)}, 12)], ids=["flat", "chunks"])
+def test_a_trace_reads_only_near_the_diagonal(storage, most):
+    x = Counted(np.ones((600, 600), np.int8), **storage)
+    assert run_job(graph_job({"x": x}, [ExpressionStep("y", "trace(x * 2)")], ["y"])) == [1200]
+    assert x.reads.sum() <= most
+
+
+def test_the_gradient_of_a_sum_reads_nothing():
+    x = Counted(A)
+    (slope,) = run_job(graph_job({"x": x}, [ExpressionStep("y", "grad(sum(x), x)")], ["y"]))
+    assert (slope == 1).all()
+    assert not x.reads.any()
