@@ -118,7 +118,11 @@ def test_grad_is_the_central_difference(tally, seed):
     below, here, above = map(loss_at, (-step, 0, step))
     # Where the two sides disagree there is a kink, a step or a steep bend, and differences say nothing.
     is_smooth = abs((above - here) - (here - below)) < 1e-3 * step
-    tally.note(checked=is_smooth)
-    if is_smooth:
-        slope = sum(np.sum(x * direction) for x, direction in zip(found, directions.values(), strict=True))
+    slope = sum(np.sum(x * direction) for x, direction in zip(found, directions.values(), strict=True))
+    # A negative number has no slope by its exponent, even one that stays whole because it is x - x.
+    is_defined = not (
+        np.isnan(slope) and any(each.op == "pow" and each.inputs[1] in graph.specs for each in graph.steps)
+    )
+    tally.note(checked=is_smooth and is_defined)
+    if is_smooth and is_defined:
         assert slope == pytest.approx((above - below) / (2 * step), rel=1e-4, abs=1e-5)
