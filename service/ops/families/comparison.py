@@ -64,6 +64,7 @@ IS_NAN = testing(
     "isnan",
     "Whether each element is NaN.",
     np.isnan,
+    op_num=2,
     onnx_name="IsNaN",
     tensorflow_names=("IsNan",),
     example=Example([1, np.nan], gives=[False, True]),
@@ -72,6 +73,7 @@ IS_INF = testing(
     "isinf",
     "Whether each element is an infinity.",
     np.isinf,
+    op_num=1,
     onnx_name="IsInf",
     tensorflow_names=("IsInf",),
     example=Example([1, -np.inf], gives=[False, True]),
@@ -80,6 +82,7 @@ IS_FINITE = testing(
     "isfinite",
     "Whether each element is neither NaN nor an infinity.",
     np.isfinite,
+    op_num=3,
     tensorflow_names=("IsFinite",),
     example=Example([1, np.inf], gives=[True, False]),
 )
