@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 
 from interop.nd4j import page
-from interop.nd4j.classes import CLASSES
+from interop.nd4j.classes import CLASSES, NOT_IN_ND4J
 from interop.nd4j.comparison import MEMORY_ORDER, explain, same
-from interop.nd4j.draws import random_cases
+from interop.nd4j.draws import UNARY, random_cases
 from interop.nd4j.oracle import CRASH, Case, ask_nd4j, ask_opserve, describe_classes, evaluate_java
 from interop.nd4j.rules import ANSWER_RULES, READINGS
 
 SEED, CASES_PER_OP = 0, 80
 RETYPED = {
     "Integer sums",
+    "Integer arithmetic",
+    "Quotients and powers of integers",
+    "Absolute values",
     "Absolute extremes",
     "16-bit floats",
     "Float results of integers",
@@ -71,6 +74,16 @@ def test_the_rules_do_not_excuse_a_wrong_value(client, op, dtype):
     assert explain(case, right, right, lambda _: right + 1) is None
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("op", ["add", "floordiv", "maximum", "boolean_and", "round", "sign"])
+def test_the_rules_do_not_excuse_a_wrong_element(client, op, dtype):
+    case = Case(op, (np.array([1, 2, 3], dtype),) * (1 if op in UNARY else 2), {})
+    right = ask_opserve(client, case)
+    theirs = case.x if op == "boolean_and" else right.astype(dtype)
+    assert explain(case, theirs, theirs, lambda _: right) is not None
+    assert explain(case, theirs, theirs, lambda _: np.zeros_like(right)) is None
+
+
 @pytest.fixture(scope="module")
 def pinned_answers():
     return ask_nd4j([row.case for row in page.DIFFERENCES])
@@ -102,7 +115,7 @@ def java_answers():
 @pytest.mark.parametrize(("java", "numpy", "call"), page.CALLS, ids=[row[2].strip("`") for row in page.CALLS])
 def test_a_row_of_calls_gives_one_result(client, java_answers, java, numpy, call):
     ours = ask_opserve(client, page.evaluate(call))
-    for theirs in [page.evaluate(numpy), *([] if java == "none" else [java_answers[java]])]:
+    for theirs in [page.evaluate_numpy(numpy), *([] if java == "none" else [java_answers[java]])]:
         np.testing.assert_allclose(np.asarray(theirs, float), ours.astype(float), rtol=1e-6, strict=True)
 
 
@@ -117,7 +130,7 @@ def classes():
 
 
 def test_every_op_is_compared_and_on_the_page(catalogue):
-    assert catalogue.keys() == CLASSES.keys() | {"diagonal"}
+    assert catalogue.keys() == CLASSES.keys() | NOT_IN_ND4J
     assert catalogue.keys() == {page.evaluate(call).op for _, _, call in page.CALLS}
 
 

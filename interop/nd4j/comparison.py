@@ -6,26 +6,29 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from interop.nd4j.draws import FLOATS, REDUCTIONS
+from interop.nd4j.draws import FLOATS, REDUCTIONS, SMOOTH, SOFTMAXES
 from interop.nd4j.oracle import Answer, Case
-from interop.nd4j.rules import ANSWER_RULES, READINGS, Trial
+from interop.nd4j.rules import ANSWER_RULES, READINGS
+from interop.nd4j.trial import Trial
 
 MEMORY_ORDER = "Memory order"
 UNROUNDED = {"reduce_max", "reduce_min", "amax", "amin", "reduce_normmax"}
-ROUNDED = REDUCTIONS - UNROUNDED | {"trace"}
+ROUNDED = REDUCTIONS - UNROUNDED | SOFTMAXES | {"trace", "mmul"}
+APPROXIMATED = SMOOTH | {"pow"}  # each maths library has its own last bits
 
 
 def same(case: Case, a: Answer, b: Answer) -> bool:
-    """One dtype, one shape, and the same values: exactly, or to rounding where floats are accumulated."""
+    """One dtype, one shape, and the same values: exactly, or to rounding where floats are not exact."""
     if isinstance(a, str) or isinstance(b, str):
         return isinstance(a, str) and isinstance(b, str)  # Both refuse.
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return False
     if a.dtype.name not in FLOATS:
         return np.array_equal(a, b)
-    ulps = (4 if a.itemsize == 2 else 64) if case.op in ROUNDED else 0
+    ulps = (4 if a.itemsize == 2 else 64) if case.op in ROUNDED else 2 if case.op in APPROXIMATED else 0
     tolerance = ulps * float(ml_dtypes.finfo(a.dtype).eps)
-    return np.allclose(a.astype(float), b.astype(float), rtol=tolerance, atol=tolerance, equal_nan=True)
+    near_zero = tolerance if case.op in ROUNDED else 0  # only a sum can cancel
+    return np.allclose(a.astype(float), b.astype(float), rtol=tolerance, atol=near_zero, equal_nan=True)
 
 
 def explain(case: Case, theirs: Answer, theirs_in_c_order: Answer, ask: Callable[[Case], Answer]) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Seeded random cases. Values come from small pools, so that ties, zeros and exact matches are common."""
 
+import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -23,9 +24,18 @@ PREDICATES = ["isInfinite", "isNan", "isFinite", "notFinite"]
 
 ENTROPIES = {"entropy", "logentropy", "shannonentropy"}
 PAIRS = ops_in("impl.reduce3")
-ARITHMETIC = ops_in("impl.transforms.pairwise.arithmetic")
+ARITHMETIC = ops_in("impl.transforms.pairwise.arithmetic") | {"pow", "maximum", "minimum"}
+DIVISIONS = {"divide", "floordiv", "floormod"}
+RELATIONS = {"equals", "not_equals", "less", "less_equal", "greater", "greater_equal"}
+LOGIC = {"boolean_and", "boolean_or", "boolean_not"}
+SMOOTH = ops_in("impl.transforms.strict") | {"sqrt"}
+SOFTMAXES = {"softmax", "log_softmax"}
+FINITENESS = {"isnan", "isinf", "isfinite"}
+UNARY = SMOOTH | FINITENESS | ops_in("impl.transforms.same") | {"boolean_not"}
+BINARY = (ARITHMETIC | RELATIONS | LOGIC) - UNARY
+REARRANGEMENTS = {"reshape", "broadcast_to", "permute", "expand_dims", "squeeze", "strided_slice"}
 SEARCHES = {"match_condition", "first_index", "last_index"}
-REDUCTIONS = {op for op, name in CLASSES.items() if re.search("reduce|indexaccum|summarystats", name)}
+REDUCTIONS = {op for op, name in CLASSES.items() if re.search("reduce|indexaccum|summarystats", name)} - {"mmul"}
 MASKS = {"match_condition_transform", "cas", "car", "choose"}
 
 Shape = tuple[int, ...]
@@ -87,12 +97,76 @@ class Draw:
             return self.of(dtype, shape, shape, condition=self.condition(dtype))
         return self.of(dtype, shape, condition=self.condition(dtype), **({"set": 1} if self.op == "cas" else {}))
 
+    def axis(self, rank: int) -> int:
+        return self.one_of(range(rank)) - rank * self.chance(0.25)
+
+    def narrowed(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to this one."""
+        return tuple(1 if self.chance(0.3) else size for size in shape[self.one_of([0, 0, 1]) :])
+
+    def binary(self, dtype: str, shape: Shape) -> Case:
+        other = self.narrowed(shape)
+        case = self.of(dtype, *self.one_of([(shape, other), (other, shape)]))
+        if self.op in DIVISIONS and dtype not in FLOATS:  # An integer divisor of 0 can kill the JVM.
+            np.place(case.inputs[1], case.inputs[1] == 0, 1)
+        return case
+
+    def clip(self, dtype: str, shape: Shape) -> Case:
+        """ND4J takes the bounds as two numbers."""
+        bounds = [self.tensor(dtype, ()), self.tensor(dtype, ())]
+        return Case(self.op, (self.tensor(dtype, shape), *(bounds if self.chance(0.1) else sorted(bounds))), {})
+
+    def slice_of(self, size: int) -> str:
+        if self.chance(0.25):
+            return str(self.axis(size))
+        start, step = self.one_of(range(size)), self.one_of([1, 1, 2, 3])  # A negative step corrupts ND4J's memory.
+        stop = start + self.one_of([0, *[1, 2, 3, 4] * 3])  # seldom empty, and often past the end
+        first, last = (self.one_of(["", end, end - size if end < size else end]) for end in (start, stop))
+        return f"{first}:{last}:{step}"
+
+    def rearrangement(self, dtype: str, shape: Shape) -> Case:
+        match self.op:
+            case "reshape":
+                sizes = self.random.permutation(shape).tolist()
+                sizes = self.one_of([sizes, [*sizes, 1], [math.prod(sizes[:2]), *sizes[2:]], [*sizes[1:], -1]])
+                return self.of(dtype, shape, newShape=sizes)
+            case "broadcast_to":
+                return self.of(dtype, self.narrowed(shape), newShape=list(shape))
+            case "permute":
+                return self.of(dtype, shape, permutation=self.random.permutation(len(shape)).tolist())
+            case "expand_dims":
+                return self.of(dtype, shape[1:], dimensions=[self.axis(len(shape))])
+            case "squeeze":
+                axis = self.axis(len(shape))
+                with_unit = tuple(1 if at == axis % len(shape) else size for at, size in enumerate(shape))
+                return self.of(dtype, with_unit, dimensions=self.one_of([[axis], [axis], []]))
+        return self.of(dtype, shape, index=",".join(map(self.slice_of, shape)))
+
+    def join(self, dtype: str, shape: Shape) -> Case:
+        axis, count = self.axis(len(shape)), self.one_of([1, 2, 2, 3])
+        if self.op == "stack":
+            return self.of(dtype, *[shape[1:]] * count, dimensions=[axis])
+        before, after = shape[:axis], shape[axis:][1:]
+        return self.of(dtype, *[(*before, *self.shape(1, 1), *after) for _ in range(count)], dimensions=[axis])
+
+    def gather(self, dtype: str, shape: Shape) -> Case:
+        axis = self.axis(len(shape))
+        picks = self.shape(0, min(len(shape), 2))  # A matrix of indices into a vector kills the JVM.
+        indices = self.random.integers(shape[axis], size=picks, dtype=self.one_of(["int32", "int64"]))
+        return Case(self.op, (self.tensor(dtype, shape), np.asarray(indices)), {"dimensions": [axis]})
+
+    def product(self, dtype: str) -> Case:
+        (m, k), (n,), batch = self.shape(2, 2), self.shape(1, 1), self.shape(1, 2)
+        plain = [((m, k), (k, n)), ((*batch, m, k), (*batch, k, n))]
+        return self.of(dtype, *self.one_of([*plain, *plain, ((m, k), (k,)), ((k,), (k, n)), ((k,), (k,))]))
+
     def of(self, dtype: str, *shapes: Shape, **arguments: Any) -> Case:
         return Case(self.op, tuple(self.tensor(dtype, shape) for shape in shapes), arguments)
 
     def case(self) -> Case:
-        floats_only = self.op in ARITHMETIC | {"matrix_diag_part"}
+        floats_only = self.op == "matrix_diag_part"
         dtype = self.one_of(FLOATS if floats_only else DTYPES + ["float32", "float64"] * 4)
+        dtype = "bool" if self.op in LOGIC and self.chance(0.5) else dtype
         # ND4J accumulates 16-bit floats in 16 bits, so only its short sums are accurate enough to compare.
         shape, matrices = self.shape(0, 2 if dtype.endswith("float16") else 4), self.shape(2)
         match self.op:
@@ -100,9 +174,22 @@ class Draw:
                 return self.reduction(dtype, shape)
             case op if op in MASKS:
                 return self.mask(dtype, shape)
-            case op if op in ARITHMETIC:
-                other = tuple(1 if self.chance(0.3) else size for size in shape[self.one_of([0, 0, 1]) :])
-                return self.of(dtype, *self.one_of([(shape, other), (other, shape)]))
+            case op if op in BINARY:
+                return self.binary(dtype, shape)
+            case op if op in UNARY:
+                return self.of(dtype, shape)
+            case op if op in SOFTMAXES:
+                return self.of(dtype, lines := self.shape(1), dimensions=[self.axis(len(lines))])
+            case op if op in REARRANGEMENTS:
+                return self.rearrangement(dtype, self.shape(1))
+            case "concat" | "stack":
+                return self.join(dtype, self.shape(1))
+            case "gather":
+                return self.gather(dtype, self.shape(1))
+            case "mmul":
+                return self.product(dtype)
+            case "clipbyvalue":
+                return self.clip(dtype, shape)
             case "where" if self.chance(0.5):
                 return Case("where", (self.tensor("bool", shape), *self.of(dtype, shape, shape).inputs), {})
             case "where":

@@ -65,7 +65,9 @@ def evaluate_java(expressions: Sequence[str], arrays: dict[str, np.ndarray]) -> 
         f"{{ {variables} out.println(Oracle.JSON.writeValueAsString(Tensors.write({expression}))); }}\n"
         for expression in expressions
     )
-    imports = [f"api.ops.{name}" for name in CLASSES.values()] + [f"{package}.*" for package in USUAL_IMPORTS]
+    # Some classes share a simple name, such as IsNaN. The first one gets it.
+    classes = {name.rpartition(".")[2]: name for name in reversed(CLASSES.values())}
+    imports = [f"api.ops.{name}" for name in classes.values()] + [f"{package}.*" for package in USUAL_IMPORTS]
     with tempfile.TemporaryDirectory() as folder:
         source, answered = Path(folder, "Calls.java"), Path(folder, "answers")
         source.write_text(

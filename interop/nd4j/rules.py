@@ -4,91 +4,37 @@ A rule changes our answer in the way that its row describes, and the result must
 wrong value cannot be foretold, the rule takes it over, for only the cases and elements that the fault reaches.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from ml_dtypes import finfo
 
 from interop.nd4j.classes import ops_in
-from interop.nd4j.draws import ENTROPIES, FLOATS, INTEGERS, MASKS, PAIRS, REDUCTIONS, SEARCHES
+from interop.nd4j.draws import (
+    DIVISIONS,
+    ENTROPIES,
+    FLOATS,
+    INTEGERS,
+    MASKS,
+    PAIRS,
+    REDUCTIONS,
+    SEARCHES,
+    SMOOTH,
+    SOFTMAXES,
+)
 from interop.nd4j.oracle import Answer, Case
+from interop.nd4j.trial import ANSWER_RULES, READINGS, Condition, Trial, reading, rule
+
+__all__ = ["ANSWER_RULES", "READINGS"]  # importing this module fills them
 
 ARG_EXTREMES = ops_in("impl.indexaccum.custom")
 STATS = ops_in("impl.summarystats")
 FLOAT_RESULTS = ops_in("impl.reduce.floating") | STATS | PAIRS
 SUMS = {"reduce_sum", "reduce_prod", "asum"}
+ROOTS = {"sqrt", "reduce_norm2", "euclidean", "std", "cosinesimilarity", "cosinedistance"}
+WIDENED = {"add", "subtract", "multiply", "floordiv", "floormod", "neg", "square", "mmul"}
+FLOATS_ONLY = SMOOTH - {"sqrt"} | SOFTMAXES | {"reduce_logsumexp", "choose", "trace", "matrix_band_part", "clipbyvalue"}
 ZERO_TESTS = {"countNonZero", "countZero", "any", "all", "where", "hammingdistance", "equals_with_eps", "cast"}
-
-Condition = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Trial:
-    case: Case
-    ours: Answer
-    theirs: Answer
-
-    @property
-    def op(self) -> str:
-        return self.case.op
-
-    @property
-    def x(self) -> np.ndarray:
-        return self.case.x
-
-    @property
-    def dtype(self) -> str:
-        return self.x.dtype.name if self.case.inputs else self.case.arguments["datatype"]
-
-    @property
-    def mode(self) -> str:
-        return self.case.arguments.get("condition", {}).get("mode", "")
-
-    @property
-    def axes(self) -> list[int]:
-        given = self.case.arguments["dimensions"]
-        return sorted(axis % self.x.ndim for axis in given) or list(range(self.x.ndim))
-
-    def slices(self, x: np.ndarray) -> np.ndarray:
-        """One row for each element of a reduction's result."""
-        return np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(np.size(self.ours), -1)
-
-    def reached_by(self, test: Callable[..., Any]) -> np.ndarray:
-        """The elements of the result that depend on an input element for which the test holds."""
-        marked = np.asarray(test(*(x.astype(float) for x in self.case.inputs)))
-        return self.slices(marked).any(axis=1) if self.op in REDUCTIONS else marked
-
-    def theirs_at(self, mask: np.ndarray | bool = True) -> Answer | None:
-        if isinstance(self.ours, str) or isinstance(self.theirs, str) or self.ours.shape != self.theirs.shape:
-            return None
-        mask = np.reshape(mask, self.ours.shape) if np.ndim(mask) else mask
-        return np.where(mask, self.theirs, self.ours).astype(self.ours.dtype)
-
-    def no_result(self) -> Answer | None:
-        return self.theirs if isinstance(self.theirs, str) else None
-
-
-Reading = Callable[[Case], Condition | None]
-Rule = Callable[[Trial], Answer | None]
-
-READINGS: dict[str, Reading] = {}  # the condition that ND4J really tests; opserve is asked again with it
-ANSWER_RULES: dict[str, Rule] = {}
-
-
-def reading(row: str) -> Callable[[Reading], Reading]:
-    return lambda function: READINGS.setdefault(row, function)
-
-
-def rule(row: str, ops: set[str] | None = None, dtypes: list[str] | None = None) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        def guarded(t: Trial) -> Answer | None:
-            applies = (ops is None or t.op in ops) and (dtypes is None or t.dtype in dtypes)
-            return function(t) if applies and not isinstance(t.ours, str) else None
-
-        return ANSWER_RULES.setdefault(row, guarded)
-
-    return register
 
 
 @reading("Custom eps")
@@ -123,8 +69,9 @@ def _(case: Case) -> Condition | None:
 
 @rule("Dtypes that ND4J refuses")
 def _(t: Trial) -> Answer | None:
-    refused = ["bool"] if t.op in ARG_EXTREMES | {"where"} else []
-    refused += ["bool", *INTEGERS] if t.op in ("reduce_logsumexp", "choose", "trace", "matrix_band_part") else []
+    refused = ["bool"] if t.op in ARG_EXTREMES | DIVISIONS | {"where", "pow", "gather", "mmul"} else []
+    refused += ["bool", *INTEGERS] if t.op in FLOATS_ONLY else []
+    refused += [*INTEGERS, *FLOATS] if t.op == "boolean_not" else []
     return t.no_result() if t.dtype in refused else None
 
 
@@ -167,6 +114,26 @@ def _(t: Trial) -> Answer | None:
     return t.no_result() if len(np.atleast_1d(t.ours)) == 0 else None
 
 
+@rule("Bounds out of order", {"clipbyvalue"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    _, low, high = t.case.inputs
+    return None if low < high else t.no_result()
+
+
+@rule("Slices past the end", {"strided_slice"})
+def _(t: Trial) -> Answer | None:
+    axes = [axis.split(":") for axis in t.case.arguments["index"].split(",")]
+    if any(len(parts) == 1 for parts in axes) or t.ours.size == 0:
+        return None
+    overruns = any(int(stop or 0) > size for (_, stop, _), size in zip(axes, t.x.shape, strict=True))
+    return t.no_result() if overruns else None
+
+
+@rule("Empty slices", {"strided_slice"})
+def _(t: Trial) -> Answer | None:
+    return t.theirs if t.ours.shape == (0,) and str(t.theirs) == "empty" else None
+
+
 # The shape and dtype of the result.
 
 
@@ -176,7 +143,27 @@ def _(t: Trial) -> Answer | None:
     return t.ours.reshape(()) if drops else None
 
 
+@rule("Expanding a 1 by 1 matrix", {"expand_dims"})
+def _(t: Trial) -> Answer | None:
+    return t.ours[0] if t.x.shape == (1, 1) else None
+
+
 @rule("Integer sums", SUMS, ["bool", *INTEGERS])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Integer arithmetic", WIDENED, ["bool", *INTEGERS])
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Quotients and powers of integers", {"divide", "pow"}, INTEGERS)
+def _(t: Trial) -> Answer | None:
+    return t.ours.astype(t.dtype)
+
+
+@rule("Absolute values", {"abs"}, INTEGERS[:4])
 def _(t: Trial) -> Answer | None:
     return t.ours.astype(t.dtype)
 
@@ -186,7 +173,7 @@ def _(t: Trial) -> Answer | None:
     return t.ours.astype(t.dtype)
 
 
-@rule("16-bit floats", SUMS | FLOAT_RESULTS - {"jaccarddistance"} | {"reduce_logsumexp", "trace"}, FLOATS[:2])
+@rule("16-bit floats", SUMS | FLOAT_RESULTS - {"jaccarddistance"} | {"reduce_logsumexp", "trace", "mmul"}, FLOATS[:2])
 def _(t: Trial) -> Answer | None:
     return t.ours.astype(t.dtype)
 
@@ -302,6 +289,8 @@ def _(t: Trial) -> Answer | None:
 
 @rule("Negative zero in 16 bits", dtypes=FLOATS[:2])
 def _(t: Trial) -> Answer | None:
+    if t.op in ("equals", "not_equals"):
+        return t.theirs_at(t.reached_by(lambda x, y: (x == y) & (np.signbit(x) != np.signbit(y))))
     if t.op not in ZERO_TESTS and t.mode not in ("equals", "notEquals"):
         return None
     negative_zeros = t.reached_by(lambda *inputs: np.any([(x == 0) & np.signbit(x) for x in inputs], axis=0))
@@ -310,7 +299,7 @@ def _(t: Trial) -> Answer | None:
     return t.theirs_at(negative_zeros)
 
 
-@rule("NaN in bfloat16", {"reduce_norm2", "euclidean", "std", "cosinesimilarity", "cosinedistance"}, ["bfloat16"])
+@rule("NaN in bfloat16", ROOTS, ["bfloat16"])
 def _(t: Trial) -> Answer | None:
     return t.theirs_at(np.isnan(t.ours))
 
@@ -340,3 +329,65 @@ def _(t: Trial) -> Answer | None:
         return None
     limits = np.iinfo(t.ours.dtype)
     return t.theirs_at(t.reached_by(lambda x: ~((x > limits.min - 1) & (x < limits.max + 1))))
+
+
+@rule("Floor division of integers", {"floordiv"}, INTEGERS[:4])
+def _(t: Trial) -> Answer | None:
+    x, y = t.case.inputs
+    return t.instead_of(x // y, np.trunc(x / y))
+
+
+@rule("Floor division of floats", {"floordiv"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    x, y = t.case.inputs
+    return t.instead_of(x.astype(float) // y.astype(float), np.floor(x / y))
+
+
+@rule("Remainder by an infinity", {"floormod"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    x, y = (each.astype(float) for each in t.case.inputs)
+    return t.instead_of(x % y, np.where(np.isinf(x % y), np.nan, x % y))
+
+
+@rule("Rounding a half", {"round"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    x = t.x.astype(float)
+    return t.instead_of(np.rint(x), np.trunc(x + np.copysign(0.5, x)))
+
+
+@rule("Sign of NaN", {"sign"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    return t.instead_of(np.nan, np.where(np.isnan(t.x), 0, np.nan))
+
+
+@rule("NaN in maximum and minimum", {"maximum", "minimum"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    x, y = (each.astype(float) for each in t.case.inputs)
+    return t.instead_of(np.nan, np.where(np.isnan(x), y, np.nan))
+
+
+@rule("log_softmax of a lone NaN", {"log_softmax"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    is_alone = t.x.shape[t.axes[0]] == 1
+    return t.instead_of(np.nan, np.where(np.isnan(t.x), 0, np.nan)) if is_alone else None
+
+
+@rule("Logic on numbers", {"boolean_and", "boolean_or"}, [*INTEGERS, *FLOATS])
+def _(t: Trial) -> Answer | None:
+    combine = np.bitwise_and if t.op == "boolean_and" else np.bitwise_or
+    x, y = (each.astype(float) for each in t.case.inputs)
+    is_right = t.ours.dtype == bool and np.array_equal(t.ours, combine(x != 0, y != 0))
+    bits = np.asarray(combine(x.astype(np.int32), y.astype(np.int32))).astype(t.dtype)
+    # A NaN or an infinity has no whole part.
+    return replace(t, ours=bits).theirs_at(~np.isfinite(x + y)) if is_right else None
+
+
+@rule("Digits near zero", {"expm1", "log1p"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    def rounded(x: np.ndarray) -> np.ndarray:
+        return x.astype(t.dtype).astype(float)
+
+    x = t.x.astype(float)
+    is_right = np.isclose(t.ours.astype(float), getattr(np, t.op)(x), rtol=2 * float(finfo(t.dtype).eps), atol=0)
+    lossy = rounded(np.exp(x)) - 1 if t.op == "expm1" else np.log(rounded(1 + x))
+    return np.where(is_right & (abs(x) < 1), lossy, t.ours.astype(float)).astype(t.dtype)

@@ -6,23 +6,39 @@ import org.nd4j.autodiff.samediff.SDVariable;
 import org.nd4j.autodiff.samediff.SameDiff;
 import org.nd4j.linalg.api.buffer.DataType;
 import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.api.ops.BaseTransformBoolOp;
+import org.nd4j.linalg.api.ops.BaseTransformFloatOp;
+import org.nd4j.linalg.api.ops.BaseTransformOp;
 import org.nd4j.linalg.api.ops.CustomOp;
 import org.nd4j.linalg.api.ops.DynamicCustomOp;
 import org.nd4j.linalg.api.ops.Op;
 import org.nd4j.linalg.api.ops.ReduceOp;
 import org.nd4j.linalg.api.ops.custom.MatrixBandPart;
 import org.nd4j.linalg.api.ops.executioner.OpExecutioner;
+import org.nd4j.linalg.api.ops.impl.broadcast.BroadcastTo;
 import org.nd4j.linalg.api.ops.impl.indexaccum.FirstIndex;
 import org.nd4j.linalg.api.ops.impl.indexaccum.LastIndex;
+import org.nd4j.linalg.api.ops.impl.reduce.Mmul;
 import org.nd4j.linalg.api.ops.impl.reduce.longer.MatchCondition;
 import org.nd4j.linalg.api.ops.impl.reduce3.BaseReduce3Op;
 import org.nd4j.linalg.api.ops.impl.reduce3.EqualsWithEps;
+import org.nd4j.linalg.api.ops.impl.shape.Concat;
+import org.nd4j.linalg.api.ops.impl.shape.ExpandDims;
+import org.nd4j.linalg.api.ops.impl.shape.Gather;
+import org.nd4j.linalg.api.ops.impl.shape.Permute;
+import org.nd4j.linalg.api.ops.impl.shape.Reshape;
+import org.nd4j.linalg.api.ops.impl.shape.Squeeze;
+import org.nd4j.linalg.api.ops.impl.shape.Stack;
+import org.nd4j.linalg.api.ops.impl.shape.StridedSlice;
 import org.nd4j.linalg.api.ops.impl.summarystats.StandardDeviation;
 import org.nd4j.linalg.api.ops.impl.summarystats.Variance;
 import org.nd4j.linalg.api.ops.impl.transforms.bool.MatchConditionTransform;
+import org.nd4j.linalg.api.ops.impl.transforms.clip.ClipByValue;
 import org.nd4j.linalg.api.ops.impl.transforms.comparison.CompareAndReplace;
 import org.nd4j.linalg.api.ops.impl.transforms.comparison.CompareAndSet;
 import org.nd4j.linalg.api.ops.impl.transforms.custom.Choose;
+import org.nd4j.linalg.api.ops.impl.transforms.custom.LogSoftMax;
+import org.nd4j.linalg.api.ops.impl.transforms.custom.SoftMax;
 import org.nd4j.linalg.api.ops.impl.transforms.dtype.Cast;
 import org.nd4j.linalg.api.ops.impl.transforms.dtype.MinMaxDataType;
 import org.nd4j.linalg.factory.Nd4j;
@@ -48,9 +64,7 @@ final class Call {
             tensors.add(Tensors.read(tensor));
         }
         inputs = tensors.toArray(INDArray[]::new);
-        dimensions = request.has("dimensions")
-                ? Oracle.JSON.treeToValue(request.get("dimensions"), int[].class)
-                : new int[0];
+        dimensions = integers("dimensions");
         keepDims = request.path("keepDims").asBoolean();
     }
 
@@ -105,6 +119,19 @@ final class Call {
             case "MatrixBandPart" ->
                     new MatrixBandPart(x, request.get("minLower").asInt(), request.get("maxUpper").asInt());
             case "Cast" -> new Cast(x, datatype());
+            case "ClipByValue" -> new ClipByValue(x, inputs[1].getDouble(0), y.getDouble(0));
+            case "SoftMax" -> new SoftMax(x, dimensions[0]);
+            case "LogSoftMax" -> along(new LogSoftMax(x));
+            case "Reshape" -> new Reshape(x, Nd4j.createFromArray(integers("newShape")));
+            case "BroadcastTo" -> with(new BroadcastTo(), x, Nd4j.createFromArray(integers("newShape")));
+            case "Permute" -> new Permute(x, integers("permutation"));
+            case "ExpandDims" -> new ExpandDims(x, dimensions[0]);
+            case "Squeeze" -> dimensions.length == 0 ? regular(x, y) : new Squeeze(x, dimensions[0]);
+            case "StridedSlice" -> slice(x);
+            case "Concat" -> new Concat(dimensions[0], inputs);
+            case "Stack" -> new Stack(inputs, dimensions[0]);
+            case "Gather" -> new Gather(x, y, dimensions[0]);
+            case "Mmul" -> new Mmul(x, y);
             default -> regular(x, y);
         };
     }
@@ -122,9 +149,30 @@ final class Call {
         if (type.getPackageName().contains(".reduce")) {
             return type.getConstructor(INDArray.class, boolean.class, int[].class).newInstance(x, keepDims, dimensions);
         }
-        var op = (DynamicCustomOp) type.getConstructor().newInstance();
-        op.addInputArgument(inputs);
+        if (BaseTransformOp.class.isAssignableFrom(type)) {
+            return type.getConstructor(INDArray.class, INDArray.class).newInstance(x, resultFor(x));
+        }
+        return with((DynamicCustomOp) type.getConstructor().newInstance(), inputs);
+    }
+
+    private static DynamicCustomOp with(DynamicCustomOp op, INDArray... arrays) {
+        op.addInputArgument(arrays);
         return op;
+    }
+
+    /** LogSoftMax's constructor drops the axis that it is given. */
+    private DynamicCustomOp along(DynamicCustomOp op) {
+        op.addIArgument(dimensions);
+        return op;
+    }
+
+    /** The caller gives a transform the array to write to. Only sqrt can write floats for integers. */
+    private INDArray resultFor(INDArray x) {
+        if (BaseTransformBoolOp.class.isAssignableFrom(type)) {
+            return maskFor(x);
+        }
+        boolean widens = BaseTransformFloatOp.class.isAssignableFrom(type) && !x.dataType().isFPType();
+        return widens ? x.castTo(DataType.DOUBLE) : x.ulike();
     }
 
     /** Some of this family's constructors drop the keepDims, dimensions or eps that they are given. */
@@ -132,6 +180,28 @@ final class Call {
         op.setKeepDims(keepDims);
         op.setDimensions(dimensions);
         return op;
+    }
+
+    /** Each axis has an integer or start:stop:step. Masks mark the integers, and the ends that are left out. */
+    private StridedSlice slice(INDArray x) {
+        String[] axes = request.get("index").asText().split(",");
+        int[] starts = new int[axes.length], stops = new int[axes.length], steps = new int[axes.length];
+        int noStart = 0, noStop = 0, dropped = 0;
+        for (int axis = 0; axis < axes.length; axis++) {
+            String[] parts = axes[axis].split(":");
+            boolean single = parts.length == 1;
+            dropped |= single ? 1 << axis : 0;
+            noStart |= parts[0].isEmpty() ? 1 << axis : 0;
+            noStop |= !single && parts[1].isEmpty() ? 1 << axis : 0;
+            starts[axis] = parts[0].isEmpty() ? 0 : Integer.parseInt(parts[0]);
+            stops[axis] = single ? starts[axis] + 1 : parts[1].isEmpty() ? 0 : Integer.parseInt(parts[1]);
+            steps[axis] = single ? 1 : Integer.parseInt(parts[2]);
+        }
+        return new StridedSlice(x, starts, stops, steps, noStart, noStop, 0, 0, dropped);
+    }
+
+    private int[] integers(String name) {
+        return request.has(name) ? Oracle.JSON.convertValue(request.get(name), int[].class) : new int[0];
     }
 
     private static INDArray maskFor(INDArray x) {
