@@ -11,8 +11,8 @@ from service.core.views import View, broadcasting, everything
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Constant, Form, Placed, Rearranged, Reduction
 from service.graph.leaves import constant
-from service.kernels.accumulator import SUMMING
 from service.kernels.folds import Reducing
+from service.kernels.scaled_sums import SUMMING
 
 
 def _rearrange_vjp(node: Expr, g: Expr, _: int) -> Expr:
@@ -62,7 +62,8 @@ def _lower_total(node: Expr) -> Form:
     (x,) = node.inputs
     if not x.spec.size:
         return Constant(np.zeros((), FLOAT64))
-    return Reduction(Reducing(SUMMING, x.spec, node.arguments), SUMMING.finish)
+    summing = SUMMING.for_float64 or SUMMING
+    return Reduction(Reducing(summing, x.spec, node.arguments), summing.finish)
 
 
 _TOTAL = Primitive(

@@ -52,6 +52,8 @@ def reducer(name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative
         if 0 in joint_shape(node.inputs):
             return Constant(np.array(empty(node.dtype) if callable(empty) else empty, node.dtype))
         accumulator = _resolve(rule, node.arguments)
+        if any(x.dtype == FLOAT64 for x in node.inputs):
+            accumulator = accumulator.for_float64 or accumulator
         return Reduction(_fold(accumulator, node.arguments, node.inputs), accumulator.finish)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:

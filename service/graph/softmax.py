@@ -17,17 +17,17 @@ from service.kernels.logarithms import LOG_OF_EXPONENTIALS
 from service.kernels.numeric import as_float64, as_result
 
 
-def _shifted(x: Array, top: Array, total: Array) -> Array:
+def _shifted(x: Array, top: Array, rest: Array) -> Array:
     """A line whose greatest element is infinite has no softmax."""
-    return np.where(np.isinf(total), np.nan, as_float64(x) - top)
+    return np.where(np.isinf(rest), np.nan, as_float64(x) - top)
 
 
-def _softmax(x: Array, top: Array, total: Array) -> Array:
-    return np.asarray(np.exp(_shifted(x, top, total)) / total)
+def _softmax(x: Array, top: Array, rest: Array) -> Array:
+    return np.asarray(np.exp(_shifted(x, top, rest)) / (1 + rest))
 
 
-def _log_softmax(x: Array, top: Array, total: Array) -> Array:
-    return np.asarray(_shifted(x, top, total) - np.log(total))
+def _log_softmax(x: Array, top: Array, rest: Array) -> Array:
+    return np.asarray(_shifted(x, top, rest) - np.log1p(rest))
 
 
 _LESS = formula("less a part", np.subtract, lambda: 1, lambda: -1)
@@ -50,7 +50,7 @@ def _along_an_axis(
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         """All of it goes straight to x, and none by way of the sums."""
-        values = dict(zip(("x", "top", "total"), node.inputs, strict=True))
+        values = dict(zip(("x", "top", "rest"), node.inputs, strict=True))
         return None if position else backward(g, node.arguments[0], values)
 
     primitive = Primitive(function.__name__, lambda arguments, x, *_: Spec(arguments[1], x.shape), lower, vjp)

@@ -22,6 +22,8 @@ class Accumulator:
     ordered: bool = False  # whether it reports positions
     # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
     in_place: Callable[[Block], State | None] | None = None
+    # The same for float64 inputs, if those can overflow it. Narrower floats have room to spare in float64.
+    for_float64: "Accumulator | None" = field(default=None, compare=False)
 
 
 def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Accumulator:
@@ -40,6 +42,3 @@ def sums(
 def streamlined(summing: Accumulator) -> Accumulator:
     """For one that only sums the values as they are, which NumPy does through a small buffer of its own."""
     return replace(summing, in_place=lambda block: None if block.is_half or block.skip_nan else summing.part(block))
-
-
-SUMMING = streamlined(sums(total=lambda block: block.sum(block.x)))

@@ -7,6 +7,7 @@ import numpy as np
 from service.core.dtypes import FLOAT64, Array, finite_range
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
+from service.kernels.layout import count_true
 from service.kernels.numeric import as_float64
 from service.kernels.states import State
 
@@ -24,18 +25,20 @@ def entropy_slope(x: Array) -> Array:
 
 
 def _exponentials(block: Block) -> State:
-    """The greatest element, and the sum of exp(x - that). As one number, a large first would round the second away."""
+    """The greatest element, and the sum of exp(x - that) over the rest, which a 1 in the same sum would round away."""
     x = block.filled(as_float64(block.x), -np.inf)
     top = np.clip(x.max(1), *_FINITE)  # finite, because inf - inf is NaN
-    return top, np.exp(x - top[:, None]).sum(1)
+    shifted = x - top[:, None]
+    is_lower = shifted != 0
+    return top, (np.exp(shifted) * is_lower).sum(1) + (x.shape[1] - 1 - count_true(is_lower))
 
 
 def _merge_exponentials(earlier: State, later: State) -> State:
-    (top_a, total_a), (top_b, total_b) = earlier, later
-    top = np.maximum(top_a, top_b)
-    return top, total_a * np.exp(top_a - top) + total_b * np.exp(top_b - top)
+    (top_a, rest_a), (top_b, rest_b) = earlier, later
+    kept, lower = np.where(top_a >= top_b, (rest_a, rest_b), (rest_b, rest_a))
+    return np.maximum(top_a, top_b), kept + (1 + lower) * np.exp(-np.abs(top_a - top_b))
 
 
 LOG_OF_EXPONENTIALS = Accumulator(
-    _exponentials, _merge_exponentials, lambda top, total: top + np.log(total), ("top", "total"), cost=24
+    _exponentials, _merge_exponentials, lambda top, rest: top + np.log1p(rest), ("top", "rest"), cost=24
 )

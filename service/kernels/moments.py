@@ -1,42 +1,87 @@
-"""Variances, from a count, a mean and the squared deviations from it."""
+"""Variances, from a count, a mean and the squared deviations from it.
 
-from collections.abc import Callable
+The mean is kept as `centre + rest`: far from zero, one float64 is too coarse for the gap between two means. All are of
+the values divided by 2 ** exponent, which is 1 unless their squares would leave float64's range.
+"""
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, Array
+from service.core.dtypes import FLOAT64, INT64, Array
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
+from service.kernels.scaled_sums import NO_EXPONENT, scaled
 from service.kernels.states import State
 
+_LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 
-def _moments(block: Block) -> State:
-    """The mean is kept as `centre + rest`: far from zero, one float64 is too coarse for the gap between two means."""
+
+def _around_the_mean(block: Block, deviations: Array, low_bits: Array | None = None) -> State:
+    """`deviations` comes as the values, and is used up."""
     n = block.count()
     divisor = np.maximum(n, 1)
-    deviations = block.x.astype(FLOAT64)
     centre = block.float_sum(deviations) / divisor
     deviations -= centre[:, None]
+    if low_bits is not None:  # the centre may be far off, beside the deviations
+        deviations += low_bits
+        rest = block.float_sum(deviations) / divisor
+        deviations -= rest[:, None]
+        return n, centre, rest, block.float_sum(np.square(deviations, out=deviations))
     rest = block.float_sum(deviations) / divisor
     deviations *= deviations
     return n, centre, rest, np.maximum(block.float_sum(deviations) - rest * rest * n, 0)
 
 
+def _moments(block: Block) -> State:
+    x = block.x
+    state = _around_the_mean(block, x.astype(FLOAT64))
+    _, centre, _, squares = state
+    exponent = np.zeros(centre.shape, INT64)
+    if x.itemsize == 8 and x.dtype.kind != "f" and (np.abs(centre) + np.sqrt(squares) > 2.0**52).any():
+        low_bits = x & _LOW_BITS
+        state = _around_the_mean(block, (x - low_bits).astype(FLOAT64), low_bits)
+    elif x.dtype == FLOAT64 and not _is_in_range(centre * centre + squares).all():
+        greatest = block.filled(np.abs(x), 0).max(1)
+        exponent = np.where(greatest == 0, NO_EXPONENT, np.where(_is_in_range(greatest**2), 0, np.frexp(greatest)[1]))
+        if (np.isfinite(greatest) & (greatest != 0) & (exponent != 0)).any():
+            state = _around_the_mean(block, scaled(x, -exponent[:, None]))
+    return *state, exponent.astype(INT64)
+
+
+def _is_in_range(square: Array) -> Array:
+    return (square > 1e-200) & (square < 1e200)
+
+
+def _rescaled(state: State, exponent: Array) -> State:
+    n, centre, rest, squares, own = state
+    if (own == exponent).all():
+        return state[:4]
+    return n, scaled(centre, own - exponent), scaled(rest, own - exponent), scaled(squares, 2 * (own - exponent))
+
+
 def _pooled(earlier: State, later: State) -> State:
     """Chan, Golub and LeVeque's update."""
-    (n_a, centre_a, rest_a, squares_a), (n_b, centre_b, rest_b, squares_b) = earlier, later
+    exponent = np.maximum(earlier[4], later[4])
+    n_a, centre_a, rest_a, squares_a = _rescaled(earlier, exponent)
+    n_b, centre_b, rest_b, squares_b = _rescaled(later, exponent)
     n, centre = n_a + n_b, np.where(n_a > 0, centre_a, centre_b)
     gap = (centre_b - centre) + (rest_b - rest_a)
     shift = gap * (n_b / np.maximum(n, 1))
-    return n, centre, rest_a + shift, squares_a + squares_b + gap * (shift * n_a)
+    return n, centre, rest_a + shift, squares_a + squares_b + gap * (shift * n_a), exponent
 
 
 def freedom(n: Array, bias_corrected: bool) -> Array:
     return np.where(n > 1, n - bias_corrected, n)
 
 
-def variance(bias_corrected: bool, then: Callable[[Array], Array] = np.asarray) -> Accumulator:
-    def finish(n: Array, _centre: Array, _rest: Array, squares: Array) -> Array:
-        return then(squares / freedom(n, bias_corrected))
+def deviation(x: Array, centre: Array, rest: Array, exponent: Array) -> Array:
+    """From the mean, in the state's own scale."""
+    return np.asarray(scaled(x, -exponent) - centre - rest)
 
-    return Accumulator(_moments, _pooled, finish, ("n", "centre", "rest", "squares"), cost=10)
+
+def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
+    def finish(n: Array, _centre: Array, _rest: Array, squares: Array, exponent: Array) -> Array:
+        own = squares / freedom(n, bias_corrected)
+        result = np.sqrt(own) if root else own
+        return scaled(result, exponent * (1 if root else 2)) if exponent.any() else np.asarray(result)
+
+    return Accumulator(_moments, _pooled, finish, ("n", "centre", "rest", "squares", "exponent"), cost=10)

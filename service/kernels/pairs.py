@@ -3,19 +3,23 @@
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, Array
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import within
 from service.kernels.norms import over, scaled_squares
 from service.kernels.numeric import distance, magnitude
+from service.kernels.scaled_sums import as_total, in_range, ratio
 from service.kernels.states import State
 
 
-def dot_product(block: Block) -> Array:
+def _dot_product(block: Block) -> Array:
     # Integers wrap to the same 64 bits whether they are signed or not.
     return block.sum(
         np.multiply(block.x, block.y, dtype=FLOAT64 if block.x.dtype.kind == "f" else INT64, casting="unsafe")
     )
+
+
+DOT_PRODUCT = in_range(sums(total=_dot_product, cost=6), as_total, total=lambda block: [block.x, block.y])
 
 
 def _cosine_part(block: Block) -> State:
@@ -51,6 +55,19 @@ def cosine_by_x(x: Array, y: Array, xy: Array, xx: Array, yy: Array, scale_x: Ar
 
 def cosine_by_y(x: Array, y: Array, xy: Array, xx: Array, yy: Array, scale_x: Array, scale_y: Array) -> Array:
     return cosine_by_x(y, x, xy, yy, xx, scale_y, scale_x)
+
+
+JACCARD = in_range(
+    sums(
+        low=lambda block: block.float_sum(np.minimum(block.x, block.y)),
+        high=lambda block: block.float_sum(np.maximum(block.x, block.y)),
+        finish=lambda low, high: 1 - low / high,
+        cost=8,
+    ),
+    lambda *state: 1 - ratio(*state[:4]),
+    low=lambda block: [np.minimum(block.x, block.y)],
+    high=lambda block: [np.maximum(block.x, block.y)],
+)
 
 
 def jaccard_slope(x: Array, y: Array, low: Array, high: Array) -> Array:

@@ -6,7 +6,7 @@ import operator
 
 from tests.ops import reference_arithmetic as precise
 from tests.ops.reference_elementwise import ELEMENTWISE
-from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, limits, predicate, wrap
+from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_nan, limits, predicate, wrap
 from tests.ops.reference_shapes import SHAPES
 from tests.ops.reference_tensors import (
     RefusedError,
@@ -137,10 +137,7 @@ def pair(reduce, returns=float_of, meeting=promote):
 def jaccard(xs, ys, _):
     if any(map(is_nan, xs + ys)):
         return NAN
-    above, below = precise.total(map(min, xs, ys)), precise.total(map(max, xs, ys))
-    if all(map(is_finite, xs + ys)) and not (is_finite(above.value) and is_finite(below.value)):
-        return precise.Near(NAN, INF)
-    return precise.one_minus(precise.divided(above, below))
+    return precise.one_minus(precise.ratio_of_sums(map(min, xs, ys), map(max, xs, ys)))
 
 
 def equals_with_eps(x, y, eps=1e-5, **axes):

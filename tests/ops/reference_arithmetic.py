@@ -1,6 +1,7 @@
 """Float arithmetic done exactly, with a bound on how far accumulating in float64 may stray from it."""
 
 import math
+import sys
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ LEAST = 2.0**-1074
 
 class Near(NamedTuple):
     value: float
-    error: float = 0.0  # infinite where float64 may overflow on the way, so that the order of the terms decides
+    error: float = 0.0  # infinite where terms cancel so far that rounding decides the result
 
 
 def exact(x):
@@ -42,30 +43,40 @@ def quotient(x, y):
     return x / y
 
 
-def root(x):
-    if not is_finite(x):
-        return x
+def _exact_root(x):
     numerator, denominator = x.as_integer_ratio()
-    return real(Fraction(math.isqrt(numerator * denominator << 160), denominator << 80))
+    return Fraction(math.isqrt(numerator * denominator << 160), denominator << 80)
+
+
+def root(x):
+    return real(_exact_root(x)) if is_finite(x) else x
 
 
 def _error(count, size):
-    return (count + 4) * (ROUNDING * real(size) + LEAST)
+    return real((count + 4) * (Fraction(ROUNDING) * exact(size) + Fraction(LEAST))) if is_finite(size) else INF
 
 
 def _sum(terms):
     return sum(x for x in terms if not is_finite(x)) or sum(map(exact, terms))
 
 
-def total(terms):
+def total(terms, divisor=1):
     terms = list(terms)
-    finite = [x for x in terms if is_finite(x)]
-    if any(map(is_nan, terms)):
+    if any(map(is_nan, terms)) or not divisor:
         return Near(NAN)
-    error = _error(len(terms), _sum([abs(x) for x in finite]))
-    if error == INF and not min(terms) < 0 < max(terms):
-        return Near(real(_sum(terms)), _error(len(terms), 2.0**1023))
-    return Near(real(_sum(terms)), error)
+    if not is_finite(summed := _sum(terms)):
+        return Near(summed)
+    size = Fraction(_sum(list(map(abs, terms)))) / divisor
+    if not min(terms, default=0) < 0 < max(terms, default=0):  # nothing cancels, so a sum that is too large overflows
+        size = min(size, Fraction(2**1023))
+    return Near(real(Fraction(summed) / divisor), _error(len(terms), size))
+
+
+def ratio_of_sums(above, below):
+    """Both are divided by the greatest term below first, so that neither leaves float64's range."""
+    above, below = list(above), list(below)
+    scale = max((abs(exact(x)) for x in below if is_finite(x)), default=0) or 1
+    return divided(total(above, scale), total(below, scale))
 
 
 def divided(above, below):
@@ -85,10 +96,7 @@ def one_minus(x):
 
 def mean(terms):
     terms = list(terms)
-    summed = total(terms)
-    if not is_finite(summed.value) and all(map(is_finite, terms)):
-        return Near(real(_sum(terms) / len(terms)), INF)
-    return divided(summed, Near(len(terms)))
+    return total(terms, len(terms))
 
 
 def product(factors):
@@ -142,8 +150,11 @@ def logsumexp(xs):
     top = max(xs, default=-INF)
     if not is_finite(top):
         return Near(top)
-    value = top + math.log(math.fsum(math.exp(x - top) for x in xs))
-    return Near(value, _error(len(xs), 1) + _error(0, abs(top)))
+    gaps = [top - x for x in sorted(xs)[:-1]]
+    excess = math.log1p(math.fsum(math.exp(-gap) for gap in gaps))
+    # A gap is rounded before it is an exponent, and so is a 64-bit integer before it is a gap.
+    rounding = min([*gaps, 750]) + (abs(top) if isinstance(top, int) and abs(top) > 2**52 else 0)
+    return Near(top + excess, _error(len(xs), abs(top) + excess * (1 + rounding)))
 
 
 def spread(xs, corrected, finish):
@@ -155,11 +166,12 @@ def spread(xs, corrected, finish):
     count, summed = len(xs), _sum(xs)
     squares = _squares(xs) - Fraction(summed * summed) / count
     variance = squares / (count - corrected)
-    if squares > 2**1020 or max(map(abs, xs)) * count > 2**1020:
-        return Near(finish(variance), INF)
-    drift = Fraction(_error(count, max(map(abs, xs))))  # of a mean
-    doubt = Fraction(_error(count, variance)) + 4 * drift * Fraction(root(variance))
-    return Near(finish(variance), finish(variance + doubt) - finish(variance) + _error(0, finish(variance)))
+    # A mean is known to twice float64's digits, and squares add up as any sum does.
+    drift = (count + 4) * Fraction(ROUNDING) ** 2 * exact(max(map(abs, xs)))
+    doubt = 8 * (count + 4) * Fraction(ROUNDING) * variance + 4 * drift * _exact_root(variance) + drift**2
+    if not is_finite(value := finish(variance)):
+        return Near(value, _error(count, 2.0**1023))
+    return Near(value, min(finish(variance + doubt), sys.float_info.max) - value + _error(0, value))
 
 
 def apart(x, y, eps):

@@ -11,6 +11,7 @@ from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
 from service.kernels.norms import euclidean_norm, over, squares
 from service.kernels.numeric import magnitude
+from service.kernels.scaled_sums import as_mean, in_range
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
 from service.ops.op import Example
 from service.ops.reduction import ON_NAN, reduction, shared_among_ties, slope
@@ -22,6 +23,8 @@ def _sum_of_magnitudes(block: Block) -> Array:
     return block.float_sum(magnitude(block.x))
 
 
+_AVERAGING = streamlined(sums(total=lambda block: block.float_sum(block.x), n=Block.count, finish=np.divide))
+
 MEAN = floating(
     "reduce_mean",
     "The mean.",
@@ -29,7 +32,7 @@ MEAN = floating(
     aliases=("mean",),
     onnx_name="ReduceMean",
     tensorflow_names=("Mean",),
-    accumulator=streamlined(sums(total=lambda block: block.float_sum(block.x), n=Block.count, finish=np.divide)),
+    accumulator=in_range(_AVERAGING, as_mean, total=lambda block: [block.x]),
     empty=np.nan,
     gradient=slope("1 / n.", lambda n: 1 / n),
     example=Example([2, -9999, 4], condition="not_equals:-9999", gives=3),
@@ -38,7 +41,9 @@ AMEAN = floating(
     "amean",
     "The mean of absolute values.",
     op_num=1,
-    accumulator=sums(total=_sum_of_magnitudes, n=Block.count, finish=np.divide),
+    accumulator=in_range(
+        sums(total=_sum_of_magnitudes, n=Block.count, finish=np.divide), as_mean, total=lambda block: [np.abs(block.x)]
+    ),
     empty=np.nan,
     gradient=slope("sign(x) / n.", lambda x, n: np.sign(x) / n),
     example=Example([1, -2, 3], gives=2),
@@ -124,6 +129,6 @@ LOGSUMEXP = floating(
     onnx_name="ReduceLogSumExp",
     accumulator=LOG_OF_EXPONENTIALS,
     empty=-np.inf,
-    gradient=slope("The softmax of x.", lambda x, top, total: np.exp(x - top) / total),
+    gradient=slope("The softmax of x.", lambda x, top, rest: np.exp(x - top) / (1 + rest)),
     example=Example([1000, 1000], gives=1000.6932),
 )

@@ -12,7 +12,16 @@ from service.kernels.blocks import Block
 from service.kernels.conditions import DEFAULT_EPS
 from service.kernels.norms import euclidean_norm, over
 from service.kernels.numeric import distance
-from service.kernels.pairs import COSINE, cosine, cosine_by_x, cosine_by_y, count_apart, dot_product, jaccard_slope
+from service.kernels.pairs import (
+    COSINE,
+    DOT_PRODUCT,
+    JACCARD,
+    cosine,
+    cosine_by_x,
+    cosine_by_y,
+    count_apart,
+    jaccard_slope,
+)
 from service.ops.arguments import AxisArguments, Tolerance
 from service.ops.op import Example
 from service.ops.promotion import comparable
@@ -71,7 +80,7 @@ DOT = pairing(
     "sum(x y).",
     op_num=3,
     returns=AS_SUM,
-    accumulator=sums(total=dot_product, cost=6),
+    accumulator=DOT_PRODUCT,
     empty=0,
     gradient=slope("y for x, and x for y.", lambda y: y, lambda x: x),
     example=Example([1, 2, 3], [4, 5, 6], gives=32),
@@ -101,12 +110,7 @@ JACCARD_DISTANCE = pairing(
     "jaccarddistance",
     "1 - sum(min(x, y)) / sum(max(x, y)). 0/0 is NaN.",
     op_num=6,
-    accumulator=sums(
-        low=lambda block: block.float_sum(np.minimum(block.x, block.y)),
-        high=lambda block: block.float_sum(np.maximum(block.x, block.y)),
-        finish=lambda low, high: 1 - low / high,
-        cost=8,
-    ),
+    accumulator=JACCARD,
     empty=np.nan,
     gradient=slope(
         "-1 / sum(max) for the lesser of a pair, sum(min) / sum(max)^2 for the greater, and their mean on a tie.",

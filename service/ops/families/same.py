@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, AS_SUM, greatest, least
-from service.kernels.accumulator import SUMMING, sums
+from service.kernels.accumulator import sums
 from service.kernels.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS
 from service.kernels.numeric import magnitude
 from service.kernels.products import MULTIPLYING, product_of_others
+from service.kernels.scaled_sums import SUMMING
 from service.ops.arguments import ArithmeticArguments, ExtremeArguments
 from service.ops.op import Example
 from service.ops.reduction import ON_NAN, reduction, shared_among_ties, slope

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from service.core.dtypes import AS_FLOAT
 from service.core.fields import Flag
-from service.kernels.moments import freedom, variance
+from service.kernels.moments import deviation, freedom, variance
 from service.kernels.norms import over
+from service.kernels.scaled_sums import scaled
 from service.ops.arguments import ArithmeticArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction, slope
@@ -29,7 +30,9 @@ VAR = spread(
     accumulator=lambda given: variance(given.bias_corrected),
     gradient=slope(
         "2 (x - mean) / d, where d is n or n - 1.",
-        lambda x, n, centre, rest, given: 2 * (x - centre - rest) / freedom(n, given.bias_corrected),
+        lambda x, n, centre, rest, exponent, given: scaled(
+            2 * deviation(x, centre, rest, exponent) / freedom(n, given.bias_corrected), exponent
+        ),
     ),
     example=Example([1, 2, 3, 4], biasCorrected=False, gives=1.25),
 )
@@ -38,11 +41,11 @@ STD = spread(
     "The standard deviation.",
     op_num=1,
     aliases=("reduce_stdev", "reduce_std"),
-    accumulator=lambda given: variance(given.bias_corrected, then=np.sqrt),
+    accumulator=lambda given: variance(given.bias_corrected, root=True),
     gradient=slope(
         "(x - mean) / (d std), where d is n or n - 1, and 0 where std is 0.",
-        lambda x, n, centre, rest, squares, given: over(
-            x - centre - rest, np.sqrt(squares * freedom(n, given.bias_corrected))
+        lambda x, n, centre, rest, squares, exponent, given: over(
+            deviation(x, centre, rest, exponent), np.sqrt(squares * freedom(n, given.bias_corrected))
         ),
     ),
     example=Example([2, 4, 6], gives=2),
