@@ -26,10 +26,6 @@ NOT_NUMBERS = {
     "test_identity_opt": "an input is a tensor, never an optional sequence",
     "test_identity_sequence": "an input is a tensor, never a sequence",
 }
-KNOWN_FAULTS = {
-    f"test_logsoftmax_small_log_probability_float64_axis_{axis}": "log_softmax rounds a result of -8e-18 to 0"
-    for axis in (0, 1, -1)
-}
 
 
 def load_cases():
@@ -62,12 +58,7 @@ def documented_dtype(operator, inputs, onnx_dtype):
     return np.float32 if onnx_dtype == np.float16 and operator in REDUCTIONS else onnx_dtype
 
 
-def marked(name):
-    marks = [pytest.mark.xfail(reason=KNOWN_FAULTS[name], strict=True)] if name in KNOWN_FAULTS else []
-    return pytest.param(name, marks=marks)
-
-
-@pytest.mark.parametrize("name", [marked(name) for name in RUN])
+@pytest.mark.parametrize("name", RUN)
 def test_node_case(client, name):
     case = CASES[name]
     ((inputs, (expected,)),) = case.data_sets

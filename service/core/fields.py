@@ -50,9 +50,9 @@ class Fields:
     def meaning(self, key: str) -> str | None:
         return self._meanings.get(key)
 
-    def nearest(self, key: str) -> str | None:
+    def nearest(self, key: str, cutoff: float = 0) -> str | None:
         foreign = [name for name in _FOREIGN_FIELDS.get(key) or () if name in self.names]
-        return next(iter(foreign or self._meanings.nearest(key, 1, cutoff=0)), None)
+        return next(iter(foreign or self._meanings.nearest(key, 1, cutoff)), None)
 
     def _meaning(self, key: str | bytes) -> str:
         text = key if isinstance(key, str) else key.decode(errors="replace")

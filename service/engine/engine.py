@@ -54,7 +54,9 @@ class Engine:
         try:
             check_output(schedule.output_bytes, self.settings.max_output)
         except Refusal as refusal:
-            raise job.too_large(max(job.outputs, key=lambda node: node.spec.nbytes), refusal) from None
+            raise job.too_large(
+                max(job.outputs, key=lambda node: node.spec.nbytes), refusal, self.settings.max_output
+            ) from None
 
     async def execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
         """The results stay reserved until the run closes."""
@@ -62,7 +64,9 @@ class Engine:
             # A stream's memory is held at its client's pace, as a body's is.
             await run.memory.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         except Refusal as refusal:
-            raise job.too_large(schedule.largest, refusal) if refusal.code == "exceeds_memory" else refusal from None
+            if refusal.code != "exceeds_memory":
+                raise
+            raise job.too_large(schedule.largest, refusal, self.memory.capacity) from None
         try:
             if only := schedule.lone_function:
                 inputs = [job.tensors[slot] for slot in schedule.stages[0].whole_inputs]

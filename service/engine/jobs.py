@@ -29,12 +29,13 @@ class Job(NamedTuple):
     )
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
 
-    def too_large(self, node: Expr | None, refusal: Refusal) -> Refusal:
-        """A refusal for size, as the fault of the step whose value would have to be held."""
+    def too_large(self, node: Expr | None, refusal: Refusal, limit: int) -> Refusal:
+        """A refusal for size, as the fault of one step. Its value is named if that is much of the limit."""
         if node is None or node not in self.steps:
             return refusal
         index, name = self.steps[node]
-        return refusal.within(f"steps[{index}]", f"Step {show(name)} has to hold {node.spec} whole. ")
+        cause = f" has to hold {node.spec} whole." if 16 * node.spec.nbytes > limit else ":"
+        return refusal.within(f"steps[{index}]", f"Step {show(name)}{cause} ")
 
     def in_its_step(self, refusal: BadValues) -> Refusal:
         if refusal.node not in self.steps:

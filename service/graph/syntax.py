@@ -8,7 +8,6 @@ import warnings
 from typing import Any, NamedTuple, TypeAlias
 
 from service.core.errors import Refusal, shorten, show
-from service.core.text import unique_keys
 from service.graph.leaves import Bare, bare
 
 MAX_LENGTH = 4096
@@ -172,6 +171,8 @@ class _Source:
                 return f"Leave out the module, as in {shorten(name)}(x)."
             case ast.Attribute(ast.Name("np" | "numpy" | "math"), name):
                 return "Write a number, nan or inf."
+            case ast.Constant(str()):
+                return "Text is no input. Name the argument that it is for, as in cast(x, datatype='float32')."
             case ast.Call(ast.Attribute(_, "astype")):
                 return "There are no methods. Use cast(x, datatype='float32')."
             case ast.Attribute(_, "shape" | "size" | "ndim" | "dtype"):
@@ -212,7 +213,10 @@ class _Source:
             case ast.List(items) | ast.Tuple(items):
                 return list(map(self._literal, items))
             case ast.Dict(keys, values) if None not in keys:
-                return unique_keys(zip(map(self._literal, keys), map(self._literal, values), strict=True))
+                names = list(map(self._literal, keys))
+                if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+                    raise self._spot(node).invalid("A map's keys are text, and each is given once.")
+                return dict(zip(names, map(self._literal, values), strict=True))
         assert node is not None
         if (number := self._number(node)) is None:
             mend = (

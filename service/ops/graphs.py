@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from service.core.dtypes import BOOL
+from service.core.dtypes import BOOL, DTYPES, name_of
 from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
 from service.core.fields import NON_FINITE
 from service.core.names import simplify
@@ -122,7 +122,8 @@ class GraphBuilder:
         try:
             op = find_step_op(call.op)
         except Refusal as refusal:
-            raise call.spot.invalid(refusal.detail) from None
+            is_dtype = call.op in map(name_of, DTYPES)
+            raise call.spot.invalid(f"Use cast(x, datatype='{call.op}')." if is_dtype else refusal.detail) from None
         _check_form(call, op)
         inputs = [self._translate(term) for term in call.inputs]
         if call.takes_only_bools and any(x.dtype != BOOL for x in inputs):
@@ -139,7 +140,7 @@ def _check_form(call: Applied, op: Op) -> None:
     """For the habits that people bring from NumPy and from Python."""
     for spot, name, _ in call.arguments:
         if not ARGUMENT_FIELDS.meaning(name):
-            nearest = op.arguments.fields.nearest(name)
+            nearest = op.arguments.fields.nearest(name, cutoff=0.6)
             raise spot.invalid(
                 f"{op.name} has no argument {show(name)}. "
                 + (f"Use {nearest}=. " if nearest else "")

@@ -1,6 +1,7 @@
 """Expressions, bare numbers, grad and /v1/explain, as a client sees them."""
 
 import re
+from functools import reduce
 
 import msgpack
 import numpy as np
@@ -123,7 +124,9 @@ def test_bare_numbers_in_calls_and_steps(client):
         ("a ^ 2", 1, "**"),
         ("a if b else 0", 1, "where"),
         ("  abs(aa)", 7, "Did you mean a?"),
-        ("'é' + é", 1, "names, numbers"),
+        ("cast(a, 'é')", 9, "datatype="),
+        ("float16(a)", 1, "cast(x, datatype='float16')"),
+        ("sum(a, condition={[1]: 2})", 18, "keys"),
         ("(µ + 1) * sqrtt(a)", 2, "not an input"),
         ("a * sqrtt(a)", 5, "sqrt"),
         ("a + 1e999", 5, "inf"),
@@ -193,6 +196,13 @@ def test_a_chain_that_would_double_its_work_at_every_step(client):
     for _ in steps:
         expected = (expected.swapaxes(0, 1) + np.moveaxis(expected, 0, -1)[::-1]) / 2
     assert_same(outputs(ask(client, "x", *steps, x=tensor(x)))["y"], expected)
+
+
+def test_nested_gathers_of_a_small_tensor_need_little(client):
+    body = graph("a[0]", *(f"gather(s{index}, i) + s{index}" for index in range(8)), i=tensor([2, 0, 1]))
+    assert post(client, body, "/v1/explain", {"accept": "application/json"}).json()["memory"] < 2**20
+    expected = reduce(lambda x, _: x[[2, 0, 1]] + x, range(8), A[0])
+    assert_same(outputs(post(client, body, "/v1/graph"))["y"], expected)
 
 
 def test_grad_of_a_loss(client):

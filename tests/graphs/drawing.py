@@ -145,6 +145,8 @@ def broadcasts(shape, to):
 class Counted(Source):
     """`reads` has, for each chunk or element, how often it was fetched."""
 
+    calls = 0
+
     def __init__(self, values, chunk=None, fortran=False, reads=None):
         self.spec, self._values = spec_of(values), values
         self._unit = chunk or (1,) * values.ndim
@@ -157,6 +159,7 @@ class Counted(Source):
 
     def read(self, ranges):
         assert all(0 <= each[0] <= each[-1] < size for each, size in zip(ranges, self.spec.shape, strict=True))
+        self.calls += 1
         if self.layout.chunk:
             self.reads[
                 np.ix_(*(sorted({at // side for at in each}) for each, side in zip(ranges, self._unit, strict=True)))

@@ -82,3 +82,24 @@ def test_the_gradient_of_a_sum_reads_nothing():
     (slope,) = run_job(graph_job({"x": x}, [ExpressionStep("y", "grad(sum(x), x)")], ["y"]))
     assert (slope == 1).all()
     assert not x.reads.any()
+
+
+@pytest.mark.parametrize("storage", [{}, {"fortran": True}, {"chunk": (70, 50)}], ids=STORAGES)
+@pytest.mark.parametrize(
+    ("text", "most_calls"),
+    [
+        ("max(gather(x, rows))", 30),
+        ("max(gather(transpose(x), rows))", 30),
+        ("max(take_along_axis(x, rows[:, None], dimensions=1))", 30),
+        ("max(gather(reshape(x, newShape=[-1]), rows * 600))", 40),
+        ("argmax(reshape(x, newShape=[-1]))", 10),
+    ],
+)
+def test_indices_and_reshapes_read_a_file_about_once_and_in_few_calls(storage, text, most_calls):
+    x = Counted(np.ones((600, 800), np.float32), **storage)
+    inputs = {"x": x, "rows": np.random.default_rng(0).permutation(600)}
+    with engine_for() as (engine, run):
+        engine.resources = engine.resources._replace(spare=0)
+        run(graph_job(inputs, [ExpressionStep("y", text)], ["y"]))
+    assert x.reads.mean() <= 1.5
+    assert x.calls <= most_calls

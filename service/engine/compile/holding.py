@@ -72,7 +72,14 @@ class Holding:
         wanted_whole = set(outputs)
         for node in reversed(self.nodes):
             form = self.forms[node]
-            if self._is_read_back(node, form, node in wanted_whole):
+            self._use_count += len(self.uses[node])
+            is_needed_later = node in wanted_whole and any(use.round > self._rounds[node] for use in self.uses[node])
+            if not isinstance(form, Constant) and (
+                isinstance(form, Reduction | Selection | Whole)
+                or is_needed_later
+                or self._takes_spare_room(node)
+                or self._is_overused(node, form)
+            ):
                 self.read_back.add(node)
             if node in self.read_back or node in wanted_whole:
                 self.held.add(node)
@@ -100,17 +107,15 @@ class Holding:
         if is_file or not (isinstance(form, Reduction | Whole) or self._from_disk.isdisjoint(inputs)):
             self._from_disk.add(node)
 
-    def _is_read_back(self, node: Expr, form: Form, is_held: bool) -> bool:
-        uses, size = self.uses[node], node.spec.size
-        if isinstance(form, Reduction | Selection | Whole | Constant):
-            return not isinstance(form, Constant)
-        if is_held and any(use.round > self._rounds[node] for use in uses):
-            return True
-        is_reread = any(use.is_scattered or repeats(use.route) for use in uses)
-        if is_reread and node in self._from_disk and node.spec.nbytes <= self._spare:
+    def _takes_spare_room(self, node: Expr) -> bool:
+        """Gives room to a value that would otherwise be read from disk again and again, while there is any."""
+        is_reread = any(use.is_scattered or repeats(use.route) for use in self.uses[node])
+        if takes := is_reread and node in self._from_disk and node.spec.nbytes <= self._spare:
             self._spare -= node.spec.nbytes
-            return True
-        self._use_count += len(uses)
+        return takes
+
+    def _is_overused(self, node: Expr, form: Form) -> bool:
+        uses, size = self.uses[node], node.spec.size
         computed = sum(min(math.prod(use.route[0].shape), size) if use.route else size for use in uses)
         return not isinstance(form, Given) and (
             computed > MOST_RECOMPUTED * size

@@ -32,7 +32,7 @@ class Schedule:
     streamed: bool
     visits: int
     peak_bytes: int
-    largest: Expr | None  # of the values that are held at the peak
+    largest: Expr | None  # at the peak: the largest value that is held, or if the work takes more, what that is for
     output_bytes: int  # this and the next leave out selections, which are sized as they run
     output_values: int
 
@@ -81,9 +81,7 @@ def make_schedule(outputs: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], re
     spent = tuple(
         tuple(slot for slot in stage.needs.difference(slots) if last_reader.get(slot) is stage) for stage in stages
     )
-    peak_bytes, largest = _peak(
-        stages, spent, {task.slot: task.node for task in tasks if not task.node.op.is_selection}
-    )
+    peak_bytes, largest = _peak(stages, spent, {task.slot: task.node for task in tasks})
     sized = [node.spec for node in outputs if not node.op.is_selection]
     return Schedule(
         stages,
@@ -108,9 +106,10 @@ def _peak(
     live: dict[int, int] = {}
     peak, largest = 0, None
     for stage, freed in zip(stages, spent, strict=True):
-        live |= {result.slot: result.spec.nbytes for result in stage.results if result.slot in nodes}
+        live |= {result.slot: result.spec.nbytes for result in stage.results if not nodes[result.slot].op.is_selection}
         if (held := sum(live.values()) + stage.scratch) > peak:
-            peak, largest = held, nodes[max(live, key=live.__getitem__)] if live else None
+            is_for_work = stage.scratch > 8 * sum(live.values()) or not live
+            peak, largest = held, nodes[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)]
         for slot in freed:
             del live[slot]
     return peak, largest

@@ -5,9 +5,8 @@ lies in what the host reads of it.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from service.core.reshapes import Reshape, Route, extended, in_simple_steps, repeats
 from service.core.views import View, everything
@@ -18,18 +17,12 @@ from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tuning import Tuning
 
 
-class Sighting(NamedTuple):
-    """A route to a stored tensor, parted into the view that is nearest to the tensor and whatever comes after it."""
-
-    outer: Route
-    view: View
-
-
-def _sighting(access: Access, stored: Stored) -> Sighting:
+def _split(access: Access, stored: Stored) -> tuple[Route, View]:
+    """A route to a stored tensor, as whatever comes first, and then the view that is nearest to the tensor."""
     route = access.route
     if route and isinstance(route[-1], View):
-        return Sighting(route[:-1], route[-1])
-    return Sighting(route, everything(stored.spec.shape))
+        return route[:-1], route[-1]
+    return route, everything(stored.spec.shape)
 
 
 def _can_share(access: Access) -> bool:
@@ -37,35 +30,39 @@ def _can_share(access: Access) -> bool:
 
 
 class Party:
-    """The loops of one pass."""
+    """The loops of one pass, and what they read."""
 
     def __init__(self, host: Loop, stored: Mapping[int, Stored]) -> None:
-        self.host = host
+        self.host, self.stored = host, stored
         self.riders: list[Rider] = []
-        self.stored = stored
-        self._offers: dict[int, Share] = {}  # by slot: what the pass reads, or could at no more cost than a rider has
-        self._takers = Counter[int]()
-        self._others: list[Access] = []
         self.strays: list[Access] = []  # what riders read for themselves, each value once
-        # A reshaped read of the host's own would cut across what is shared.
-        self._barred = {each.slot for each in host.program.accesses if _sighting(each, stored[each.slot]).outer}
-        for access in host.program.accesses:
-            view = _sighting(access, stored[access.slot]).view
+        self._with_span: dict[int, Share] = {}  # by slot: the part that goes with each span
+        self._shared: set[int] = set()  # the slots of those that are wanted more than once
+        self._others: list[Access] = []  # the rest of what the host reads
+        splits = [(access, *_split(access, stored[access.slot])) for access in host.program.accesses]
+        self._reshaped = {access.slot for access, outer, _ in splits if outer}  # its reads would cut across a share
+        for access, _, view in splits:
             share = Share(access.slot, view, access.placement)
-            is_offer = _can_share(access) and access.slot not in self._barred and not view.diagonal_axes
-            if is_offer and self._offers.setdefault(access.slot, share) == share:
-                self._takers[access.slot] += 1
+            is_plain = _can_share(access) and access.slot not in self._reshaped and not view.diagonal_axes
+            if is_plain and access.slot not in self._with_span:
+                self._with_span[access.slot] = share
+            elif is_plain and self._with_span[access.slot] == share:
+                self._shared.add(access.slot)
             else:
                 self._others.append(access)
 
     @property
+    def loops(self) -> list[Loop]:
+        return [self.host, *(rider.loop for rider in self.riders)]
+
+    @property
     def shares(self) -> tuple[Share, ...]:
-        return tuple(share for slot, share in self._offers.items() if self._takers[slot] > 1)
+        return tuple(share for slot, share in self._with_span.items() if slot in self._shared)
 
     @property
     def accesses(self) -> list[Access]:
         """Every read that the pass makes along with its spans, in the host's axes."""
-        return [*map(self._access, self._offers.values()), *self._others]
+        return [*map(self._access, self._with_span.values()), *self._others]
 
     def _access(self, share: Share) -> Access:
         layout = self.stored[share.slot].layout.through(share.view)
@@ -74,33 +71,32 @@ class Party:
     def admit(self, loop: Loop) -> bool:
         accesses = [access for access in loop.program.accesses if _can_share(access) and not access.placement]
         for lead in accesses:
-            if offer := self._offers.get(lead.slot):
-                outer, view = _sighting(lead, self.stored[lead.slot])
+            if share := self._with_span.get(lead.slot):
+                outer, view = _split(lead, self.stored[lead.slot])
                 is_simple = sum(isinstance(step, Reshape) for step in outer) <= 1
-                if is_simple and (inside := view.within(offer.view)):
-                    rider = Rider(loop, offer, tuple(in_simple_steps((*outer, view))))
+                if is_simple and (inside := view.within(share.view)):
+                    rider = Rider(loop, share, tuple(in_simple_steps((*outer, view))))
                     return self._admit(rider, accesses, outer, inside)
         return False
 
     def _admit(self, rider: Rider, shareable: Sequence[Access], outer: Route, inside: View) -> bool:
         """`inside` is what the rider sees of the share that it follows."""
-        offers, taken, strays = dict(self._offers), [], []
+        shares, taken, strays = dict(self._with_span), [], []
         back, placement = inside.inverse(), rider.share.placement
         for access in rider.loop.program.accesses:
-            own_outer, view = _sighting(access, self.stored[access.slot])
-            is_in_step = access in shareable and own_outer == outer and access.slot not in self._barred
+            own_outer, view = _split(access, self.stored[access.slot])
+            is_in_step = access in shareable and own_outer == outer and access.slot not in self._reshaped
             if is_in_step and back and not view.diagonal_axes:
-                offers.setdefault(access.slot, Share(access.slot, back.of(view), placement))
-            offer = offers.get(access.slot)
-            if is_in_step and offer and offer.placement == placement and view.within(offer.view) == inside:
+                shares.setdefault(access.slot, Share(access.slot, back.of(view), placement))
+            share = shares.get(access.slot)
+            if is_in_step and share and share.placement == placement and view.within(share.view) == inside:
                 taken.append(access.slot)
             elif access.layout.reads_once and not (own_outer and access.layout.on_disk):
                 strays.append(access)
             else:
                 return False
-        # A tensor that is new to the pass counts twice, so that it is read by the span and not in the rider's parts.
-        self._takers.update([*taken, *(slot for slot in offers if slot not in self._offers)])
-        self._offers = offers
+        self._shared.update(taken)
+        self._with_span = shares
         self.strays += strays
         self.riders.append(rider)
         return True
@@ -123,7 +119,7 @@ def _idle_hosts(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning: Tun
     for loop in loops:
         for access in loop.program.accesses:
             if _can_share(access) and not access.placement:
-                outer, view = _sighting(access, stored[access.slot])
+                outer, view = _split(access, stored[access.slot])
                 wanted[access.slot, view if outer else everything(view.base)].append((access, loop))
     for (slot, view), users in wanted.items():
         reader = rerouted(stored[slot], extended((), view), tuning.cover)

@@ -1,7 +1,7 @@
 """Cut a pass into spans, and work out the memory that one span needs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from service.engine.loops.tuning import Tuning
 from service.kernels.folds import Fold
 
 MOST_PARTS = 2**13  # that a span falls into for a rider
+FEW_PARTS = 64
+STATE_COPIES = 4  # two states, their merger, and its temporaries
+_FINISHING = 32  # bytes of temporaries for one result
 
 
 class Part(NamedTuple):
@@ -80,8 +83,9 @@ def span_bytes(work: Pass, party: Party) -> int:
     size, tuning = math.prod(work.piece), work.host.tuning
     shared = sum(party.stored[share.slot].scratch(size) for share in work.shares)
     decoding = decoding_bytes([access.layout for access in party.accesses], work.piece, tuning)
-    loops = max(_loop_bytes(loop, part, size) for loop, part in zip(work.loops, parts_in(work), strict=True))
-    return shared + decoding + loops + 4 * state_bytes(work)
+    sizes = [size, *(min(size, rider.piece) for rider in work.riders)]
+    loops = max(map(_loop_bytes, work.loops, parts_in(work), sizes))
+    return shared + decoding + loops + STATE_COPIES * state_bytes(work)
 
 
 def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
@@ -90,31 +94,40 @@ def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
 
     def folding(fold: Fold) -> int:
         results = min(results_in(part.shape, fold.axes), tuning.block_results, block)
-        return min(block, tuning.block_size(fold.scratch)) * fold.scratch + results * (4 * fold.state_bytes + 32)
+        return min(block, tuning.block_size(fold.scratch)) * fold.scratch + results * (
+            STATE_COPIES * fold.state_bytes + _FINISHING
+        )
 
     return loop.program.reading_bytes(size) + block * loop.program.scratch + max(map(folding, loop.folds), default=0)
 
 
-def cut_up(party: Party, most_bytes: int) -> Pass:
-    """Spans follow the layout of the input that is dearest to read, and shrink until one fits in `most_bytes`."""
+def cut_up(party: Party, memory: int) -> Pass:
+    """Spans follow the layout of the input that is dearest to read, unless a reshape would then get only crumbs."""
+    domain, layouts = party.host.domain, [access.layout for access in party.accesses]
+    unit = _common_unit(dearest(layouts, len(domain)), layouts, party.host.tuning)
+    usual = _fitted(party, unit, memory // 2)
+    if most_parts(usual) <= FEW_PARTS:
+        return usual
+    sides = unit or (1,) * len(domain)
+    bands = (
+        _fitted(party, (*domain[:axis], sides[axis], *domain[axis + 1 :]), memory // 2) for axis in range(len(domain))
+    )
+    return min([usual, *(band for band in bands if span_bytes(band, party) <= memory * 3 // 4)], key=most_parts)
+
+
+def most_parts(work: Pass) -> int:
+    return max(part.rectangles for part in parts_in(work))
+
+
+def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
+    """With the largest spans of whole units that need at most this much memory, or else with the smallest."""
     host, tuning = party.host, party.host.tuning
     layouts = [access.layout for access in party.accesses]
     lead, orders = dearest(layouts, len(host.domain)), orders_of(layouts, host.domain)
-    unit = _common_unit(lead, layouts, tuning)
-    loops = [host, *(rider.loop for rider in party.riders)]
-    folds = [fold for loop in loops for fold in loop.folds]
     itemsize = max((party.stored[access.slot].spec.dtype.itemsize for access in party.accesses), default=1)
-
-    cost = max(loop.program.cost for loop in loops) + max(fold.cost for fold in folds)
-    size = max(int(min(tuning.span / min(cost, 1), tuning.span_visits / cost)), 1)
-    run: int | None = tuning.memory_run
-    if lead.sequential:
-        size, run = min(size, max(tuning.stream_span // itemsize, 1)), None
-    elif lead.on_disk:
-        size, run = min(size, math.prod(lead.unit) * max(tuning.disk_span // lead.chunk_bytes, 1)), tuning.disk_run
-    size = max(size // max(len(folds) // 4, 1), 1)  # so that a turn on a thread stays short
+    size, run = _wanted_span(party.loops, lead, itemsize)
     axes = tuple(range(len(host.domain))) if party.riders else host.axes
-    results = max(tuning.span_state // sum(fold.state_bytes for fold in folds), 1)
+    results = max(tuning.span_state // sum(fold.state_bytes for loop in party.loops for fold in loop.folds), 1)
 
     files = [layout for layout in layouts if layout.on_disk]
     in_pieces = files and all(layout.reads_once for layout in files) and len(orders) == 1 and not party.shares
@@ -126,6 +139,22 @@ def cut_up(party: Party, most_bytes: int) -> Pass:
         if size == 1 or (state_bytes(work) <= tuning.span_state and span_bytes(work, party) <= most_bytes):
             return work
         size = max(min(size, math.prod(tile)) // 2, 1)
+
+
+def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tuple[int, int | None]:
+    """How many elements make a short turn on a thread, and how many of them should be consecutive. None is all."""
+    tuning, folds = loops[0].tuning, [fold for loop in loops for fold in loop.folds]
+    cost = max(loop.program.cost for loop in loops) + max(fold.cost for fold in folds)
+    usual = tuning.span / min(cost, 1)  # narrow integers cost under one visit each, so a span has more of them
+    run: int | None = tuning.memory_run
+    if lead.sequential:
+        usual, run = min(usual, tuning.stream_span / itemsize), None
+    elif lead.on_disk and lead.leads:  # its reader fetches a little at a time by itself
+        run = tuning.disk_run
+    elif lead.on_disk:
+        usual, run = min(usual, math.prod(lead.unit) * max(tuning.disk_span // lead.chunk_bytes, 1)), tuning.disk_run
+    # A few folds are cheap beside the read that they share. More than that shorten the span.
+    return max(int(min(usual, tuning.span_visits / cost)) // max(len(folds) // 4, 1), 1), run
 
 
 def _common_unit(lead: ReadLayout, layouts: Iterable[ReadLayout], tuning: Tuning) -> Shape | None:

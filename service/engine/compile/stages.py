@@ -14,7 +14,15 @@ from service.engine.compile.fusion import Task
 from service.engine.compile.ordering import connected
 from service.engine.compile.programs import Value, program_for
 from service.engine.compile.sharing import Party, parties
-from service.engine.compile.spans import MOST_PARTS, cut_up, decoding_bytes, parts_in, span_bytes, state_bytes
+from service.engine.compile.spans import (
+    MOST_PARTS,
+    cut_up,
+    decoding_bytes,
+    most_parts,
+    parts_in,
+    span_bytes,
+    state_bytes,
+)
 from service.engine.loops.folding import reduce_at_once
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
@@ -75,10 +83,10 @@ def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: R
     groups = connected(folding, lambda task: [(task.domain, access) for access in task.main_accesses])
     members = {_loop(group, resources.tuning): group for group in groups}
     for party in parties(list(members), stored, resources.tuning):
-        work = cut_up(party, resources.memory // 2)
+        work = cut_up(party, resources.memory)
         if party.riders and not _rides_well(work, party, resources):
             for alone in (Party(loop, stored) for loop in work.loops if loop.folds):
-                yield _pass_stage(cut_up(alone, resources.memory // 2), alone, members, resources)
+                yield _pass_stage(cut_up(alone, resources.memory), alone, members, resources)
         else:
             yield _simplified(_pass_stage(work, party, members, resources), work)
     for task in tasks:
@@ -105,8 +113,7 @@ def _loop(tasks: Sequence[Task], tuning: Tuning) -> Loop:
 
 
 def _rides_well(work: Pass, party: Party, resources: Resources) -> bool:
-    is_in_crumbs = any(part.rectangles > MOST_PARTS for part in parts_in(work))
-    return not is_in_crumbs and span_bytes(work, party) <= resources.memory * 3 // 4
+    return most_parts(work) <= MOST_PARTS and span_bytes(work, party) <= resources.memory * 3 // 4
 
 
 def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]], resources: Resources) -> Stage:

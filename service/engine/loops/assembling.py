@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from service.engine.loops.readers import Bound, Reader
 from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.forms import Assembled
 
-_INDEX_SCRATCH = 48  # bytes for each index: its slab, its place in their order, and its coordinates
+_COVERS_AT_ONCE = 4
+_INDEX_SCRATCH = 56  # bytes for each index: itself, its slab, its place in their order, and its coordinates
 
 
 class Assembling(Reader):
@@ -25,14 +27,16 @@ class Assembling(Reader):
         self.accesses = ()
         for x, view in zip(inputs, form.views, strict=True):
             grid = _grid(x)
-            self.accesses += x.indirect_accesses(lambda layout: layout.read_in(grid).through(view))  # noqa: B023
+            self.accesses += x.indirect_accesses(lambda layout: layout.read_in(grid).gathered(view))  # noqa: B023
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         return self._form.read(ranges, *(_Input(x, bound, self._cover) for x in self._inputs))
 
     def scratch(self, size: int) -> int:
+        size = min(size, self.spec.size)
         own = self._form.scratch + 2 * self.spec.dtype.itemsize + _INDEX_SCRATCH + 8 * len(self.spec.shape)
-        return size * own + sum(x.scratch(max(size, self._cover, math.prod(x.layout.unit))) for x in self._inputs)
+        parts = [max(size, _COVERS_AT_ONCE * self._cover, math.prod(x.layout.unit)) for x in self._inputs]
+        return size * own + max((x.scratch(part) for x, part in zip(self._inputs, parts, strict=True)), default=0)
 
 
 def _grid(reader: Reader) -> Tiling:
@@ -55,22 +59,25 @@ class _Input(NamedTuple):
             return np.take_along_axis(
                 self.read(with_range(ranges, axis, range(self.reader.spec.shape[axis]))), indices, axis
             )
-        ranges, grid = with_range(ranges, axis, range(1)), _grid(self.reader)
+        ranges, layout = with_range(ranges, axis, range(1)), self.reader.layout
         result = np.empty(np.broadcast_shapes(lengths(ranges), indices.shape), self.reader.spec.dtype)
-        for part in parts_of(ranges, grid, max(result.size // math.prod(grid.tile), 1), fixed=(axis,)):
+        # Indices that lie near each other in storage are served by one read, of a slab.
+        inner = math.prod(len(ranges[each]) for each in layout.order[: layout.order.index(axis)])
+        near = min(max(self.cover // inner, 1), self.reader.spec.shape[axis])
+        thickness = layout.unit[axis] if layout.chunk else near
+        grid = replace(_grid(self.reader), tile=(*layout.unit[:axis], thickness, *layout.unit[axis + 1 :]))
+        at_once = max(result.size, _COVERS_AT_ONCE * self.cover) // math.prod(grid.tile)
+        for part in parts_of(ranges, grid, max(at_once, 1), fixed=(axis,)):
             # Along an axis where the tensor is broadcast, a part serves every index.
             parts = zip(place_in(part, ranges), ranges, strict=True)
             place = tuple(at if len(positions) > 1 else slice(None) for at, positions in parts)
-            self._take_in_slabs(result[place], part, axis, compact(stretched(indices, result.shape)[place]))
+            self._take_in_slabs(result[place], part, axis, thickness, compact(stretched(indices, result.shape)[place]))
         return result
 
-    def _take_in_slabs(self, target: Array, ranges: Ranges, axis: int, indices: Array) -> None:
-        """Indices that lie near each other are served by one read."""
-        layout = self.reader.layout
-        thickness = layout.unit[axis] * max(self.cover // (math.prod(lengths(ranges)) * layout.unit[axis]), 1)
+    def _take_in_slabs(self, target: Array, ranges: Ranges, axis: int, thickness: int, indices: Array) -> None:
         indices = stretched(indices, (*indices.shape[:axis], target.shape[axis], *indices.shape[axis + 1 :]))
         flat = indices.ravel()
-        slab = (flat + layout.offsets[axis]) // thickness
+        slab = (flat + self.reader.layout.offsets[axis]) // thickness
         order = np.argsort(slab)
         for members in np.split(order, np.flatnonzero(np.diff(slab[order])) + 1):
             wanted = flat[members]

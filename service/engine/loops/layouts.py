@@ -16,6 +16,8 @@ from service.engine.loops.tiling import Tiling
 PAGE = 4096  # what the system reads for even one byte
 MOST_DECODED = 2**25  # bytes of chunks that a strided view takes as one, so as to decode none of them twice
 
+BAND_BYTES = 2**23  # of chunks that lie side by side, which a reshape takes as one
+
 
 class ReadLayout(NamedTuple):
     """How a tensor is best cut up for reading."""
@@ -30,6 +32,7 @@ class ReadLayout(NamedTuple):
     chunk_bytes: int = 1  # what reading a chunk, or an element, really touches
     repeated: Shape = ()  # axes along which every tile reads the same values again
     rereads: int = 1  # how often a value may be read even by one tile
+    leads: bool = False  # whether tiles should follow it although it has repeated axes, as those of indices are
 
     @property
     def fortran(self) -> bool:
@@ -42,6 +45,10 @@ class ReadLayout(NamedTuple):
     @property
     def offsets(self) -> Shape:
         return self.phase or (0,) * len(self.order)
+
+    @property
+    def is_broadcast(self) -> bool:
+        return bool(self.repeated) and not self.leads
 
     @property
     def reads_once(self) -> bool:
@@ -76,6 +83,18 @@ class ReadLayout(NamedTuple):
             return self._chunks_through(view, seen)
         return seen._replace(chunk_bytes=self._bytes_through(view)) if self.on_disk else seen
 
+    def gathered(self, view: View) -> "ReadLayout":
+        """As `through`, for a view that keeps the axes in place, and takes one of them by indices.
+
+        A tile should have many indices if each fetches its neighbours too, as from a chunk or along the innermost axis.
+        """
+        seen = self.through(view)
+        indexed = tuple(axis for axis in view.repeated_axes if view.base[axis] > 1)
+        if self.is_broadcast or not indexed:
+            return seen
+        order = (*(indexed if self.chunk else ()), *self.order)
+        return seen._replace(order=tuple(dict.fromkeys(order)), leads=True, chunk_bytes=self.chunk_bytes)
+
     def placed_at(self, view: View) -> "ReadLayout":
         """The reverse of `through`: for a larger tensor, of which this one is that view."""
         followed = {pick.axis: axis for axis, pick in enumerate(view.picks)}
@@ -92,8 +111,11 @@ class ReadLayout(NamedTuple):
         return seen._replace(chunk=tuple(chunk), phase=tuple(phase)) if self.chunk else seen
 
     def regrouped(self, step: Regrouping) -> "ReadLayout":
-        """It is read in many small rectangles, which take in the gaps between what a tile needs."""
-        old, new, rank = step.old_axes, step.new_axes, len(step.shape)
+        """A reshape is read in runs of C order. A run takes in the gaps along all new axes but the first, so tiles that
+        cut those read the same again. Along the first, its chunk is a band of the old ones: [4, 6] in chunks of [2, 3]
+        flattens to [24] in chunks of [12].
+        """
+        old, new = step.old_axes, step.new_axes
         lines = Tiling(step.base, collapsed(step.base, tuple(old)), self.order)
 
         def moved(axes: Shape) -> Shape:
@@ -103,17 +125,20 @@ class ReadLayout(NamedTuple):
             )
             return tuple(dict.fromkeys(itertools.chain(*groups)))
 
-        def spliced(sizes: Shape | None, middle: int) -> Shape | None:
-            return sizes and (*sizes[: old.start], *[middle] * len(new), *sizes[old.stop :])
-
-        return self._replace(
-            order=moved(self.order),
-            contiguous=False,
-            chunk=spliced(self.chunk, 1),
-            phase=spliced(self.phase, 0),
-            chunk_bytes=max(self.chunk_bytes // math.prod(self.unit[old.start : old.stop]), 1),
-            repeated=tuple(axis for axis in range(rank) if axis in new[1:] or axis in moved(self.repeated)),
-            rereads=self.times_read(lines),
+        repeated = tuple(sorted({*new[1:], *moved(self.repeated)}))
+        seen = self._replace(
+            order=moved(self.order), contiguous=False, repeated=repeated, rereads=self.times_read(lines)
+        )
+        if not self.chunk:
+            return seen
+        row_bytes = max(self.chunk_bytes * math.prod(step.new[1:]) // math.prod(self.chunk[old.start : old.stop]), 1)
+        band = min(self.chunk[old.start] * math.prod(step.old[1:]) // math.prod(step.new[1:]), BAND_BYTES // row_bytes)
+        sides = (max(band, 1), *(step.new[1:] if band else [1] * len(new[1:])))
+        return seen._replace(
+            chunk=(*self.chunk[: old.start], *sides, *self.chunk[old.stop :]),
+            phase=(*self.offsets[: old.start], *[0] * len(new), *self.offsets[old.stop :]),
+            chunk_bytes=max(row_bytes * math.prod(sides) // math.prod(step.new[1:]), 1),
+            leads=not self.is_broadcast,
         )
 
     def _moved(self, axes: Sequence[int | None], rank: int) -> "ReadLayout":
@@ -135,7 +160,8 @@ class ReadLayout(NamedTuple):
                 side, chunk_bytes = size * period // step, chunk_bytes * period
             else:
                 side, rereads = size // step, 2 * rereads
-            own = side, (into_chunk - size) // step % side
+            before_an_edge = -((into_chunk - size) // step)  # elements of the view, in its first chunk
+            own = side, -before_an_edge % side
             if chunk[axis] > 1 and own != (chunk[axis], phase[axis]):  # a diagonal that misses the chunks' corners
                 rereads *= 2
             chunk[axis], phase[axis] = max(own, (chunk[axis], phase[axis]))
@@ -161,13 +187,15 @@ def in_memory(rank: int, fortran: bool = False, contiguous: bool = True) -> Read
 
 def dearest(layouts: Iterable[ReadLayout], rank: int) -> ReadLayout:
     """The one that tiles should follow."""
-    return max(layouts, key=lambda each: (not each.repeated, each.on_disk, each.chunk_bytes), default=in_memory(rank))
+    return max(
+        layouts, key=lambda each: (not each.is_broadcast, each.on_disk, each.chunk_bytes), default=in_memory(rank)
+    )
 
 
 def orders_of(layouts: Iterable[ReadLayout], shape: Shape) -> tuple[Shape, ...]:
     """An order for each axis that runs fastest in one of the tensors. Those on disk count for more."""
     found: dict[int | None, Shape] = {}
-    full = [layout for layout in layouts if not layout.repeated]
+    full = [layout for layout in layouts if not layout.is_broadcast]
     for layout in [layout for layout in full if layout.on_disk] or full:
         found.setdefault(next((axis for axis in layout.order if shape[axis] > 1), None), layout.order)
     return tuple(found.values()) or (innermost_first(len(shape)),)

@@ -1,5 +1,6 @@
 """A loop reads, runs a block program and folds. A pass runs one loop, or several that share what they read."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,6 +60,9 @@ class Loop:
         tile = tile_shape(shape, self.axes, self._orders, self.block, self.block, self.tuning.memory_run)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
 
+    def fold_in_pieces(self, region: Region, pieces: Tiling, bound: Bound) -> list[State]:
+        return fold_tiles(self.folds, pieces, lambda piece: self.fold(moved(piece, region), bound), bound.check)
+
     def _fold_block(self, blocks: Sequence[Array], region: Region, bound: Bound) -> list[State]:
         values, pairs = self.program.run(blocks, shape_of(region)), zip(self.folds, self.operands, strict=True)
         return [fold_arrays(fold, [values[i] for i in own], region, self.tuning, bound.check) for fold, own in pairs]
@@ -82,6 +86,12 @@ class Rider(NamedTuple):
     loop: Loop
     share: Share
     steps: tuple[View | Regrouping, ...]  # from the stored tensor out to the loop's domain
+
+    @property
+    def piece(self) -> int:
+        """How many elements it reads at once. A reshape copies them out of the share, so it takes few."""
+        is_reshaped = any(isinstance(step, Regrouping) for step in self.steps)
+        return max(self.loop.tuning.span // 8, 1) if is_reshaped else math.prod(self.loop.domain)
 
 
 # What one span adds to the results: for each loop, some regions of its domain with the state of each fold.
@@ -111,7 +121,7 @@ class Pass:
         if self.piece == self.spans.tile:
             return self.host.fold(span, bound)
         pieces = Tiling(shape_of(span), tuple(map(min, self.piece, shape_of(span))), self.spans.order)
-        return fold_tiles(self.host.folds, pieces, lambda piece: self.host.fold(moved(piece, span), bound), bound.check)
+        return self.host.fold_in_pieces(span, pieces, bound)
 
     def _with_shares(self, span: Region, bound: Bound) -> Bound:
         tensors = dict(bound.tensors)
@@ -125,7 +135,8 @@ class Pass:
             for ranges in preimages(rider.steps, shared):
                 bound.check()
                 region = tuple([slice(each.start, each.start + len(each)) for each in ranges])
-                yield region, rider.loop.fold(region, bound)
+                pieces = consecutive_tiles(shape_of(region), rider.piece)
+                yield region, rider.loop.fold_in_pieces(region, pieces, bound)
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,5 +71,6 @@ class Computed(Reader):
         return result
 
     def scratch(self, size: int) -> int:
+        size = min(size, self.spec.size)
         own = size * self.spec.dtype.itemsize + min(size, self._block) * self._program.scratch
         return own + self._program.reading_bytes(size)

@@ -30,8 +30,8 @@ class Access(NamedTuple):
 
     slot: int
     layout: ReadLayout  # in the reader's own axes
-    route: Route = ()  # from the reader to the tensor, as far as that is a matter of views and reshapes
-    is_direct: bool = True  # whether it is
+    route: Route = ()  # the views and reshapes that lead to the tensor
+    is_direct: bool = True  # whether nothing else lies on the way, as a gather would
     placement: View | None = None  # for a part of a concatenation, where the route starts
 
     def indirect(self, layout: ReadLayout) -> "Access":
@@ -133,7 +133,7 @@ class Diagonal(Reader):
         return result
 
     def scratch(self, size: int) -> int:
-        return size * self.spec.dtype.itemsize + self._base.scratch(max(size, self._square_size))
+        return min(size, self.spec.size) * self.spec.dtype.itemsize + self._base.scratch(max(size, self._square_size))
 
 
 def viewed(base: Reader, view: View) -> Reader:
@@ -162,4 +162,6 @@ class Placing(Reader):
         return result
 
     def scratch(self, size: int) -> int:
-        return size * self.spec.dtype.itemsize + max((part.scratch(size) for part, _ in self._parts), default=0)
+        return min(size, self.spec.size) * self.spec.dtype.itemsize + max(
+            (part.scratch(size) for part, _ in self._parts), default=0
+        )

@@ -28,7 +28,7 @@ class Regrouped(Reader):
 
     def scratch(self, size: int) -> int:
         run = min(max(size, self._cover), self.spec.size)
-        return (size + run) * self.spec.dtype.itemsize + self._base.scratch(run)
+        return (min(size, run) + run) * self.spec.dtype.itemsize + self._base.scratch(run)
 
     def _fill(self, target: Array, ranges: Ranges, most: int, bound: Bound) -> None:
         """Read one run that covers the gaps too, unless those are so large that two reads are better."""
