@@ -57,7 +57,7 @@ class Assembled(NamedTuple):
     read: Callable[..., Array]  # (ranges, *readables)
     views: tuple[View, ...] = ()  # which axes of the result each input follows. It is read again along the others.
     cost: float = 1
-    scratch: int = 0  # bytes for each element of the part
+    indices: int = 0  # how many it may pass to `take`, in all
 
 
 class Reduction(NamedTuple):

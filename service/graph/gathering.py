@@ -58,7 +58,7 @@ def _lower_take(node: Expr) -> Assembled:
     def read(ranges: Ranges, x: Readable, indices: Readable) -> Array:
         return stretched(x.take(x_view.image(ranges), axis, indices.read(index_view.image(ranges))), lengths(ranges))
 
-    return Assembled(read, (x_view, index_view), cost=16)
+    return Assembled(read, (x_view, index_view), cost=8, indices=indices.spec.size)
 
 
 def _lower_put(node: Expr) -> Whole:

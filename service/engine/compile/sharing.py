@@ -124,7 +124,8 @@ def _idle_hosts(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning: Tun
     for (slot, view), users in wanted.items():
         reader = rerouted(stored[slot], extended((), view), tuning.cover)
         touched = sum(access.layout.touched_bytes(loop.domain) for access, loop in users)
-        is_awkward = any(each.layout.on_disk and (each.layout.repeated or each.layout.rereads > 1) for each, _ in users)
+        is_reshaped = any(_split(access, stored[slot])[0] for access, _ in users)
+        is_awkward = is_reshaped and reader.layout.on_disk and not reader.layout.contiguous
         is_read_plainly = any(access.route == reader.accesses[0].route for access, _ in users)
         is_shared = len({loop for _, loop in users}) > 1
         is_all_wanted = touched >= min(reader.layout.touched_bytes(view.shape), reader.spec.nbytes)

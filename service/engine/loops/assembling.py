@@ -34,9 +34,11 @@ class Assembling(Reader):
 
     def scratch(self, size: int) -> int:
         size = min(size, self.spec.size)
-        own = self._form.scratch + 2 * self.spec.dtype.itemsize + _INDEX_SCRATCH + 8 * len(self.spec.shape)
+        own = 2 * size * self.spec.dtype.itemsize + min(size, self._form.indices) * (
+            _INDEX_SCRATCH + 8 * len(self.spec.shape)
+        )
         parts = [max(size, _COVERS_AT_ONCE * self._cover, math.prod(x.layout.unit)) for x in self._inputs]
-        return size * own + max((x.scratch(part) for x, part in zip(self._inputs, parts, strict=True)), default=0)
+        return own + max((x.scratch(part) for x, part in zip(self._inputs, parts, strict=True)), default=0)
 
 
 def _grid(reader: Reader) -> Tiling:
