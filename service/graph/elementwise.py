@@ -29,8 +29,10 @@ def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: flo
             return Elementwise(
                 lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_SCRATCH
             )
+        is_plain = cost == 1 and all(x.dtype == dtype for x in node.inputs)
+        ufunc = function if is_plain and isinstance(function, np.ufunc) else None
         scratch = 0 if cost == 1 else 2 * width if cost == 2 else WIDE_SCRATCH
-        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch)
+        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch, ufunc)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         if not slopes:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from service.core.dtypes import Array
 from service.core.regions import Ranges
 from service.core.reshapes import Reshape
@@ -28,6 +30,7 @@ class Elementwise(NamedTuple):
     function: Callable[..., Array]
     cost: float
     scratch: int  # bytes of temporaries for each element
+    ufunc: np.ufunc | None = None  # the same, if it is just that. Its result is new, and it can write over an input.
 
 
 class Rearranged(NamedTuple):

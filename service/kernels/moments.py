@@ -6,10 +6,10 @@ the values divided by 2 ** exponent, which is 1 unless their squares would leave
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.dtypes import FLOAT64, Array
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
-from service.kernels.scaled_sums import NO_EXPONENT, scaled
+from service.kernels.scaled_sums import NO_EXPONENT, no_exponents, scaled
 from service.kernels.states import State
 
 _LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
@@ -35,16 +35,22 @@ def _moments(block: Block) -> State:
     x = block.x
     state = _around_the_mean(block, x.astype(FLOAT64))
     _, centre, _, squares = state
-    exponent = np.zeros(centre.shape, INT64)
-    if x.itemsize == 8 and x.dtype.kind != "f" and (np.abs(centre) + np.sqrt(squares) > 2.0**52).any():
+    exponent = no_exponents(centre.shape)
+    if x.itemsize == 8 and x.dtype.kind != "f" and _reach(centre, squares) > 2.0**52:
         low_bits = x & _LOW_BITS
         state = _around_the_mean(block, (x - low_bits).astype(FLOAT64), low_bits)
-    elif x.dtype == FLOAT64 and not _is_in_range(centre * centre + squares).all():
-        greatest = block.filled(np.abs(x), 0).max(1)
-        exponent = np.where(greatest == 0, NO_EXPONENT, np.where(_is_in_range(greatest**2), 0, np.frexp(greatest)[1]))
-        if (np.isfinite(greatest) & (greatest != 0) & (exponent != 0)).any():
-            state = _around_the_mean(block, scaled(x, -exponent[:, None]))
-    return *state, exponent.astype(INT64)
+    elif x.dtype == FLOAT64 and not (squares.min() > 1e-200 and _reach(centre, squares) < 1e100):
+        doubtful = np.nonzero(~_is_in_range(centre * centre + squares))
+        greatest = np.abs(block.filled(x, 0)[doubtful[0], :, doubtful[1]]).max(1)
+        exponent[doubtful] = np.where(greatest == 0, NO_EXPONENT, np.frexp(greatest)[1])
+        if (np.isfinite(greatest) & (greatest != 0)).any():
+            state = _around_the_mean(block, scaled(x, -exponent[:, None]).astype(FLOAT64))
+    return *state, exponent
+
+
+def _reach(centre: Array, squares: Array) -> float:
+    """No element is further from zero than this."""
+    return float(max(centre.max(), -centre.min()) + np.sqrt(squares.max()))
 
 
 def _is_in_range(square: Array) -> Array:
@@ -82,6 +88,6 @@ def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
     def finish(n: Array, _centre: Array, _rest: Array, squares: Array, exponent: Array) -> Array:
         own = squares / freedom(n, bias_corrected)
         result = np.sqrt(own) if root else own
-        return scaled(result, exponent * (1 if root else 2)) if exponent.any() else np.asarray(result)
+        return scaled(result, exponent if root else 2 * exponent)
 
     return Accumulator(_moments, _pooled, finish, ("n", "centre", "rest", "squares", "exponent"), cost=10)

@@ -8,7 +8,7 @@ from service.kernels.blocks import Block
 from service.kernels.conditions import within
 from service.kernels.norms import over, scaled_squares
 from service.kernels.numeric import distance, magnitude
-from service.kernels.scaled_sums import as_total, in_range, ratio
+from service.kernels.scaled_sums import in_range, ratio, scaled
 from service.kernels.states import State
 
 
@@ -19,7 +19,7 @@ def _dot_product(block: Block) -> Array:
     )
 
 
-DOT_PRODUCT = in_range(sums(total=_dot_product, cost=6), as_total, total=lambda block: [block.x, block.y])
+DOT_PRODUCT = in_range(sums(total=_dot_product, cost=6), scaled, total=lambda block: [block.x, block.y])
 
 
 def _cosine_part(block: Block) -> State:

@@ -8,21 +8,27 @@ from typing import TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.dtypes import FLOAT64, Array, Shape
 from service.kernels.accumulator import Accumulator, streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.numeric import as_float64
 from service.kernels.states import State
 
-NO_EXPONENT = -(2**14)  # that of zero, which any other outweighs
+NO_EXPONENT = -(2**13)  # that of zero, which any other outweighs
 _HEADROOM = 64  # bits, which is more than a tensor has elements
 
 Factors: TypeAlias = Callable[[Block], Sequence[Array]]
 
 
-def scaled(value: Array, exponent: Array | int) -> Array:
+def scaled(value: Array, exponent: Array) -> Array:
     """value times 2 ** exponent."""
+    if not np.count_nonzero(exponent):
+        return value
     return np.asarray(np.ldexp(value, np.clip(exponent, -4096, 4096).astype(np.int32)))
+
+
+def no_exponents(shape: Shape) -> Array:
+    return np.zeros(shape, np.int16)
 
 
 def ratio(above: Array, above_exponent: Array, below: Array, below_exponent: Array) -> Array:
@@ -32,9 +38,11 @@ def ratio(above: Array, above_exponent: Array, below: Array, below_exponent: Arr
 
 def _sum_of_products(block: Block, factors: Sequence[Array], *, keeps_tiny: bool) -> State:
     total = block.float_sum(reduce(partial(np.multiply, dtype=FLOAT64), factors))
-    is_lost = ~np.isfinite(total) | (keeps_tiny & (np.abs(total) < 2.0**-900))
+    is_lost = ~np.isfinite(total)
+    if keeps_tiny:
+        is_lost |= np.abs(total) < 2.0**-900
     if not is_lost.any():
-        return total, np.zeros(total.shape, INT64)
+        return total, no_exponents(total.shape)
     if len(factors) == 1 and not keeps_tiny:
         again, exponent = block.float_sum(factors[0] * 2.0**-_HEADROOM), _HEADROOM
     else:
@@ -43,11 +51,11 @@ def _sum_of_products(block: Block, factors: Sequence[Array], *, keeps_tiny: bool
         power = block.filled(np.where(terms == 0, NO_EXPONENT, sum(powers)), NO_EXPONENT)
         exponent = power.max(1)
         again = block.float_sum(np.ldexp(terms, power - power.max(1, keepdims=True)))
-    return np.where(is_lost, again, total), np.where(is_lost, exponent, 0).astype(INT64)
+    return np.where(is_lost, again, total), np.where(is_lost, exponent, 0).astype(np.int16)
 
 
 def _added(a: Array, exponent_a: Array, b: Array, exponent_b: Array) -> State:
-    if not (exponent_a.any() or exponent_b.any()) and np.isfinite(total := a + b).all():
+    if not (np.count_nonzero(exponent_a) or np.count_nonzero(exponent_b)) and np.isfinite(total := a + b).all():
         return total, exponent_a
     is_near_the_end = np.isfinite(a) & np.isfinite(b) & (np.maximum(np.abs(a), np.abs(b)) > 2.0**1022)
     exponent = np.maximum(exponent_a, exponent_b) + is_near_the_end
@@ -56,20 +64,22 @@ def _added(a: Array, exponent_a: Array, b: Array, exponent_b: Array) -> State:
 
 def _merge(earlier: State, later: State) -> State:
     pairs = (_added(*earlier[at : at + 2], *later[at : at + 2]) for at in range(0, len(earlier) - 1, 2))
-    return *itertools.chain(*pairs), earlier[-1] + later[-1]
+    return *itertools.chain(*pairs), *([earlier[-1] + later[-1]] if len(earlier) % 2 else [])
 
 
 def in_range(
     plain: Accumulator, finish: Callable[..., Array], *, keeps_tiny: bool = False, **terms: Factors
 ) -> Accumulator:
-    """Gives an accumulator its form for float64. `finish` takes each sum with its exponent, and then the count.
+    """Gives an accumulator its form for float64. `finish` takes each sum with its exponent, and then any count.
 
     With `keeps_tiny`, products do not underflow either, for a sum that is to be divided by another.
     """
 
+    counts = "n" in plain.state
+
     def part(block: Block) -> State:
         found = (_sum_of_products(block, factors(block), keeps_tiny=keeps_tiny) for factors in terms.values())
-        return *itertools.chain(*found), block.count()
+        return *itertools.chain(*found), *([block.count()] if counts else [])
 
     def as_usual(usual_part: Callable[[Block], State | None]) -> Callable[[Block], State | None]:
         """The plain accumulator's quick ways serve, for as long as its first field stays finite."""
@@ -77,17 +87,13 @@ def in_range(
         def attempt(block: Block) -> State | None:
             if (state := usual_part(block)) is None or not np.isfinite(state[0]).all():
                 return None
-            return state[0], np.zeros(state[0].shape, INT64), state[1] if len(state) > 1 else block.count()
+            return state[0], no_exponents(state[0].shape), *state[1:]
 
         return attempt
 
-    names = (*(each for name in terms for each in (name, f"{name}_exponent")), "n")
+    names = (*(each for name in terms for each in (name, f"{name}_exponent")), *["n"] * counts)
     in_place = plain.in_place and as_usual(plain.in_place)
     return replace(plain, for_float64=Accumulator(part, _merge, finish, names, plain.cost, in_place=in_place))
-
-
-def as_total(total: Array, exponent: Array, _n: Array) -> Array:
-    return scaled(total, exponent)
 
 
 def as_mean(total: Array, exponent: Array, n: Array) -> Array:
@@ -95,4 +101,4 @@ def as_mean(total: Array, exponent: Array, n: Array) -> Array:
 
 
 _PLAIN_SUM = streamlined(sums(total=lambda block: block.sum(block.x)))
-SUMMING = in_range(_PLAIN_SUM, as_total, total=lambda block: [block.x])
+SUMMING = in_range(_PLAIN_SUM, scaled, total=lambda block: [block.x])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from service.core.dtypes import Array
+from service.core.dtypes import Array, is_float
 from service.graph.elementwise import formula
 from service.graph.expr import Expr
 from service.graph.reductions import Derivative
@@ -25,14 +25,16 @@ def elementwise(
     gradient: Derivative | None = None,
     edges: str = ON_FLOATS,
     cost: int = 1,
+    for_integers: Callable[[Array], Array] | None = None,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
     primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost)
+    integer_primitive = formula(name, for_integers) if for_integers else primitive
 
     def build(_: Arguments, *inputs: Expr) -> Expr:
         dtype, operands = typing.of(*inputs)
-        return primitive(dtype, *operands)
+        return (primitive if is_float(dtype) else integer_primitive)(dtype, *operands)
 
     about, counts = gradient.about if gradient else Op.gradient, (len(example.inputs),)
     return Op(name, summary, family, typing.about, build, example, about, input_counts=counts, edges=edges, **identity)

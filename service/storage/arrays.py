@@ -26,6 +26,8 @@ class Slice(Source):
         self.spec, self.layout = Spec(array.spec.dtype, self._view.shape), array.layout.through(self._view)
 
     def read(self, ranges: Ranges) -> Array:
+        if self.layout is self._array.layout:  # it is all of the array
+            return self._array.read(ranges)
         return self._view.arrange(self._array.read(self._view.image(ranges)))
 
     def reshape(self, shape: Shape) -> Array | Source:

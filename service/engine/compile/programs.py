@@ -37,11 +37,14 @@ def program_for(outputs: Sequence[Value]) -> Program:
     last_reader: dict[Value, Value | None] = {x: value for value in steps for x in value.inputs}
     last_reader |= dict.fromkeys(outputs)
 
+    aliased = {x for value, step in steps.items() if not step.ufunc for x in value.inputs}  # it may return its input
     instructions = []
     live = peak = sum(value.dtype.itemsize for value in readers) if steps else 0  # they may need aligning
     for value, step in steps.items():
         spent = [x for x in dict.fromkeys(value.inputs) if last_reader[x] is value and x not in constants]
-        instructions.append(Instruction(step.function, _numbers(value.inputs, registers), _numbers(spent, registers)))
+        inputs, freed = _numbers(value.inputs, registers), _numbers(spent, registers)
+        own = [registers[x] for x in spent if step.ufunc and x in steps and steps[x].ufunc and x not in aliased]
+        instructions.append(Instruction(step.ufunc or step.function, inputs, freed, own[0] if own else None))
         live += value.dtype.itemsize
         peak = max(peak, live + step.scratch)
         live -= sum(x.dtype.itemsize for x in spent)

@@ -22,6 +22,7 @@ class Instruction(NamedTuple):
     function: Callable[..., Array]
     inputs: tuple[int, ...]
     spent: tuple[int, ...]  # the registers that nothing reads after it
+    overwrites: int | None = None  # one of those that it may take as `out`, which spares the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +50,12 @@ class Program:
         """With no instructions, the blocks pass as they are stored, and may be of any size."""
         registers: list[Any] = [canonical(compact(block)) for block in blocks] if self.instructions else list(blocks)
         registers += self.constants
-        for function, inputs, spent in self.instructions:
-            registers.append(function(*[registers[index] for index in inputs]))
+        for function, inputs, spent, overwrites in self.instructions:
+            operands = [registers[index] for index in inputs]
+            if overwrites is not None and shape and registers[overwrites].shape == shape:
+                registers.append(function(*operands, out=registers[overwrites]))
+            else:
+                registers.append(np.asarray(function(*operands)))
             for index in spent:
                 registers[index] = None
         return [stretched(registers[index], shape) for index in self.outputs]

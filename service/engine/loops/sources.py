@@ -77,6 +77,8 @@ class Window(Source):
     values: Array
 
     def read(self, ranges: Ranges) -> Array:
+        if ranges == self.ranges:
+            return self.values
         if is_inside(ranges, self.ranges):
             return cut(self.values, place_in(ranges, self.ranges))
         return read_part(self.whole, ranges)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from service.core.dtypes import BOOL, Array, DType, Shape
+from service.core.dtypes import BOOL, DType, Shape
 from service.graph.expr import Expr
 from service.graph.softmax import log_softmax, softmax
 from service.kernels.elementwise import on_runs, sigmoid
@@ -21,9 +21,7 @@ smooth = partial(transforming, typing=IN_FLOATS, cost=12)
 stepped = partial(transforming, typing=PROMOTED._replace(about="the input's dtype"))
 
 
-def _for_floats(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda x: function(x) if x.dtype.kind == "f" else x
-
+rounding = partial(stepped, for_integers=np.asarray)
 
 SQRT = smooth(
     "sqrt",
@@ -117,7 +115,8 @@ SIGMOID = smooth(
 ABS = transforming(
     "abs",
     "The absolute value.",
-    magnitude,
+    np.abs,
+    for_integers=magnitude,
     op_num=0,
     onnx_name="Abs",
     tensorflow_names=("Abs",),
@@ -156,28 +155,28 @@ SIGN = stepped(
     tensorflow_names=("Sign",),
     example=Example([-2, 0, 3], gives=[-1, 0, 1]),
 )
-FLOOR = stepped(
+FLOOR = rounding(
     "floor",
     "Round down to a whole number.",
-    _for_floats(np.floor),
+    np.floor,
     op_num=18,
     onnx_name="Floor",
     tensorflow_names=("Floor",),
     example=Example([-1.5, 1.5], gives=[-2, 1]),
 )
-CEIL = stepped(
+CEIL = rounding(
     "ceil",
     "Round up to a whole number.",
-    _for_floats(np.ceil),
+    np.ceil,
     op_num=17,
     onnx_name="Ceil",
     tensorflow_names=("Ceil",),
     example=Example([-1.5, 1.5], gives=[-1, 2]),
 )
-ROUND = stepped(
+ROUND = rounding(
     "round",
     "Round to the nearest whole number, and a half to the even one.",
-    _for_floats(np.rint),
+    np.rint,
     op_num=4,
     aliases=("rint",),
     onnx_name="Round",
