@@ -22,7 +22,7 @@ generate: .venv/.dev  ## Write openapi/ and the generated parts of docs/.
 interop: .venv/.dev  ## Test against ND4J, nginx and the other languages' clients. See docs/development.md.
 	$(BIN)/pytest -q interop $(ARGS)
 
-bench: .venv/.dev  ## Measure against peers. See docs/performance.md.
+bench: .venv/.dev .venv/.bench  ## Measure against peers. See docs/performance.md.
 	$(BIN)/python -m benchmarks $(ARGS)
 
 loadtest: .venv/.dev  ## Overload servers on loopback. See docs/operations.md.
@@ -30,7 +30,8 @@ loadtest: .venv/.dev  ## Overload servers on loopback. See docs/operations.md.
 
 PIN := uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 pin:  ## Write requirements/ from pyproject.toml. Needs uv.
-	$(PIN) --all-extras --group test --group bench --group lint -o requirements/dev.txt
+	$(PIN) --all-extras --group test --group lint -o requirements/dev.txt
+	$(PIN) --group bench --constraint requirements/dev.txt -o requirements/bench.txt
 	$(PIN) --all-extras --constraint requirements/dev.txt -o requirements/extras.txt
 	$(PIN) --constraint requirements/dev.txt -o requirements/serve.txt
 

@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, release, scaling, throughput
+from benchmarks import contention, files, fused, inline, kernels, order, release, scaling, throughput
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -17,6 +17,7 @@ PARTS = {
     "memory": contention.measure_memory,
     "kernels": kernels.measure,
     "fused": fused.measure,
+    "order": order.measure,
     "scaling": scaling.measure,
     "inline": inline.measure,
     "files": files.measure,

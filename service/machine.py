@@ -5,7 +5,10 @@ import math
 import os
 import platform
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+
+from threadpoolctl import threadpool_limits
 
 from service.core.sizes import MIB
 
@@ -49,3 +52,9 @@ def reuse_freed_memory(up_to: int = 256 * MIB) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, MAPPED_FROM)
         mallopt(_M_TRIM_THRESHOLD, min(up_to, 256 * MIB))
+
+
+@cache
+def hold_blas_to_one_thread() -> None:
+    """It would start threads of its own for each product, beyond --threads."""
+    threadpool_limits(1, "blas")

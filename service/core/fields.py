@@ -9,8 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 from pydantic.alias_generators import to_camel
 
-from service.core.errors import Refusal, shorten, show
-from service.core.names import Names
+from service.core.errors import Refusal, either, shorten, show
+from service.core.names import Names, simplify
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 NonFinite = Literal["NaN", "Infinity", "-Infinity"]
@@ -145,3 +145,13 @@ def is_unset(value: object) -> bool:
 Integer = Annotated[int, PlainValidator(integer, json_schema_input_type=int)]
 Number = Annotated[int | float, PlainValidator(number, json_schema_input_type=float | NonFinite)]
 Flag = Annotated[bool, PlainValidator(flag, json_schema_input_type=bool)]
+
+
+def one_of(*choices: str) -> PlainValidator:
+    def choose(value: object) -> str:
+        for choice in choices:
+            if isinstance(value, str) and simplify(value) == simplify(choice):
+                return choice
+        raise Refusal("invalid_field", f"Expected {either(choices)}, but got {show(value)}.")
+
+    return PlainValidator(choose, json_schema_input_type=Literal[choices])

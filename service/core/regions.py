@@ -1,5 +1,7 @@
 """Rectangular parts of a tensor."""
 
+import itertools
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -83,3 +85,17 @@ def compact(array: Array) -> Array:
     if 0 not in array.strides:
         return array
     return array[tuple([slice(None if stride else 1) for stride in array.strides])]
+
+
+def slabs_of(positions: range, side: int, phase: int) -> Iterator[range]:
+    """The positions, cut wherever one tile of this side and phase ends."""
+    while positions:
+        room = side - (positions[0] + phase) % side
+        count = -(-room // positions.step)
+        yield positions[:count]
+        positions = positions[count:]
+
+
+def in_parts(ranges: Ranges, grain: Shape) -> Iterator[Ranges]:
+    """The ranges, cut along a grid."""
+    return itertools.product(*(slabs_of(positions, side, 0) for positions, side in zip(ranges, grain, strict=True)))

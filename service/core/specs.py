@@ -35,6 +35,11 @@ def check_shape(shape: Shape) -> Shape:
         raise Refusal("invalid_shape", f"A tensor has at most {MAX_RANK} axes, but this has {len(shape)}.")
     if shape and min(shape) < 0:
         raise Refusal("invalid_shape", f"Shape {shorten(str(list(shape)))} has a negative size. Give each in full.")
+    return check_extent(shape)
+
+
+def check_extent(shape: Shape) -> Shape:
+    """For a value on the way to a result, which may have an axis or two more than a tensor."""
     if math.prod(filter(None, shape)) > MAX_EXTENT:
         detail = f"Shape {shorten(str(list(shape)))} overflows: its non-zero sizes multiply to more than 2^57."
         raise Refusal("invalid_shape", detail)
@@ -56,7 +61,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
         listed = " and ".join(str(list(shape)) for shape in shapes)
         detail = f"Shapes {listed} do not broadcast: from the last axis on, sizes must be equal or 1."
         raise Refusal("shape_mismatch", detail, "inputs")
-    return check_shape(tuple(min(sizes, default=1) for sizes in columns))
+    return check_extent(tuple(min(sizes, default=1) for sizes in columns))
 
 
 def strides_of(shape: Shape) -> Shape:

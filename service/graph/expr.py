@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from service.core.dtypes import DType, Shape
 from service.core.errors import Refusal
-from service.core.specs import Spec, broadcast_shape, check_shape
+from service.core.specs import Spec, broadcast_shape, check_extent
 from service.graph.forms import Form
 
 
@@ -27,6 +27,11 @@ class Expr:
     @property
     def shape(self) -> Shape:
         return self.spec.shape
+
+    @property
+    def operands(self) -> tuple["Expr", ...]:
+        """The inputs that its value is made from."""
+        return self.inputs[self.op.unread :]
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.spec}>"
@@ -48,12 +53,13 @@ class Primitive:
     # A primitive without this rule cannot be differentiated.
     vjp: Callable[[Expr, Expr, int], Expr | None] | None = None
     is_selection: bool = False  # whether the length of its result depends on the data
+    unread: int = 0  # how many of its first inputs are there only for its gradient
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
         key = self, arguments, inputs
         if (node := _ALIVE.get(key)) is None:
             spec = self.infer(arguments, *inputs)
-            check_shape(spec.shape)
+            check_extent(spec.shape)
             node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec))
         return node
 

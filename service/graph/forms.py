@@ -5,11 +5,13 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import Array
+from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges
 from service.core.reshapes import Reshape
 from service.core.views import View
 from service.kernels.folds import Reducing
+from service.kernels.grouping import Grouping
+from service.kernels.scans import Scanner
 
 
 class Given(NamedTuple):
@@ -61,13 +63,23 @@ class Assembled(NamedTuple):
     views: tuple[View, ...] = ()  # which axes of the result each input follows. It is read again along the others.
     cost: float = 1
     indices: int = 0  # how many it may pass to `take`, in all
+    grain: Shape | None = None  # the result is best made in parts of this shape
+    reads: tuple[Shape, ...] = ()  # with a grain: each input is read in parts that are cut along a grid of this shape
+    scratch: int = 0  # bytes, to make one of those parts
 
 
 class Reduction(NamedTuple):
     """A fold over the inputs' broadcast shape, and the function of its state that is wanted."""
 
-    fold: Reducing
+    fold: Reducing | Grouping
     finish: Callable[..., Array]
+
+
+class Scan(NamedTuple):
+    """The only input's running sums or products along an axis."""
+
+    scanner: Scanner
+    axis: int
 
 
 class Selection(NamedTuple):
@@ -84,4 +96,8 @@ class Whole(NamedTuple):
     scratch: int = 0  # bytes
 
 
-Form: TypeAlias = Given | Constant | Elementwise | Rearranged | Placed | Assembled | Reduction | Selection | Whole
+Form: TypeAlias = (
+    Given | Constant | Elementwise | Rearranged | Placed | Assembled | Reduction | Scan | Selection | Whole
+)
+# These are made whole, by a task of their own, and are then read from memory.
+Held: TypeAlias = Reduction | Scan | Selection | Whole

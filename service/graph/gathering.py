@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.dtypes import FLOAT64, INT64, Array, Shape
 from service.core.regions import Ranges, lengths, stretched
 from service.core.specs import Spec, broadcast_shape, collapsed
 from service.core.views import broadcasting, following
@@ -74,8 +74,13 @@ def _lower_put(node: Expr) -> Whole:
 
 _PUT = Primitive("add at indices", lambda arguments, *_: Spec(FLOAT64, arguments[1]), _lower_put)
 _TAKE = Primitive(
-    "take", _infer_take, _lower_take, lambda node, g, _: _PUT((node.arguments, node.inputs[0].shape), g, node.inputs[1])
+    "take", _infer_take, _lower_take, lambda node, g, _: add_at(g, node.inputs[1], node.arguments, node.inputs[0].shape)
 )
+
+
+def add_at(g: Expr, indices: Expr, axis: int, shape: Shape) -> Expr:
+    """The gradient of `take` from a tensor of this shape."""
+    return _PUT((axis, shape), g, indices)
 
 
 def take(x: Expr, indices: Expr, axis: int) -> Expr:

@@ -8,15 +8,18 @@ import numpy as np
 
 from service.core.dtypes import FLOAT64, DType, Shape
 from service.core.specs import Spec, collapsed
+from service.core.views import permuting
 from service.graph.elementwise import meets, select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Constant, Form, Reduction
+from service.graph.labels import of_own_group
 from service.graph.leaves import constant
-from service.graph.rearranging import broadcast, reshape, unbroadcast
+from service.graph.rearranging import broadcast, rearrange, reshape, unbroadcast
 from service.graph.slopes import Slope, times_slope
 from service.kernels.accumulator import Accumulator
 from service.kernels.conditions import MODES, Comparison, Condition, Negation
 from service.kernels.folds import Reducing
+from service.kernels.grouping import Grouping
 
 # An accumulator, or a function that gives one for an op's own arguments.
 AccumulatorRule: TypeAlias = Accumulator | Callable[[Any], Accumulator]
@@ -33,6 +36,8 @@ class Scope(NamedTuple):
     condition: Condition | None = None
     skip_nan: bool = False
     given: Hashable = None  # for an accumulator or a slope that depends on more
+    extent: int = 0  # the length of an axis that the result has last, for k or the bins
+    is_grouped: bool = False  # whether that axis is of groups, and the last input their slots
 
 
 @dataclass(frozen=True)
@@ -54,36 +59,38 @@ def reducer(name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative
         accumulator = _resolve(rule, node.arguments)
         if any(x.dtype == FLOAT64 for x in node.inputs):
             accumulator = accumulator.for_float64 or accumulator
-        return Reduction(_fold(accumulator, node.arguments, node.inputs), accumulator.finish)
+        return Reduction(fold_for(accumulator, node.arguments, node.inputs), accumulator.finish)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         return _vjp(derivative, derivative.accumulator or rule, node, g, position) if derivative else None
 
-    return Primitive(name, _infer, lower, vjp)
+    return Primitive(name, reduced_spec, lower, vjp)
 
 
-def _infer(scope: Scope, *inputs: Expr) -> Spec:
+def reduced_spec(scope: Scope, *inputs: Expr) -> Spec:
     domain = joint_shape(inputs)
     kept = tuple(size for axis, size in enumerate(domain) if axis not in scope.axes)
-    return Spec(scope.dtype, collapsed(domain, scope.axes) if scope.keep_dims else kept)
+    own = (scope.extent,) if scope.extent else ()
+    return Spec(scope.dtype, (collapsed(domain, scope.axes) if scope.keep_dims else kept) + own)
 
 
 def _resolve(rule: AccumulatorRule, scope: Scope) -> Accumulator:
     return rule if isinstance(rule, Accumulator) else rule(scope.given)
 
 
-def _fold(accumulator: Accumulator, scope: Scope, inputs: Sequence[Expr]) -> Reducing:
-    return Reducing(
+def fold_for(accumulator: Accumulator, scope: Scope, inputs: Sequence[Expr]) -> Reducing | Grouping:
+    fold = Reducing(
         accumulator, Spec(inputs[0].dtype, joint_shape(inputs)), scope.axes, scope.condition, scope.skip_nan
     )
+    return Grouping(fold, scope.extent) if scope.is_grouped else fold
 
 
 def _lower_state(node: Expr) -> Reduction:
     rule, scope, index = node.arguments
-    return Reduction(_fold(_resolve(rule, scope), scope, node.inputs), lambda *state: state[index])
+    return Reduction(fold_for(_resolve(rule, scope), scope, node.inputs), lambda *state: state[index])
 
 
-_STATE = Primitive("state", lambda arguments, *inputs: _infer(arguments[1], *inputs), _lower_state)
+_STATE = Primitive("state", lambda arguments, *inputs: reduced_spec(arguments[1], *inputs), _lower_state)
 
 
 def state_of(rule: AccumulatorRule, scope: Scope, inputs: Sequence[Expr]) -> dict[str, Expr]:
@@ -92,17 +99,32 @@ def state_of(rule: AccumulatorRule, scope: Scope, inputs: Sequence[Expr]) -> dic
     return {name: _STATE((rule, as_state, index), *inputs) for index, name in enumerate(_resolve(rule, scope).state)}
 
 
+def taking_part(x: Expr, scope: Scope, values: Expr) -> Expr:
+    """The values, with zero wherever the element of x is left out."""
+    for condition in filter(None, (scope.condition, _IS_NUMBER if scope.skip_nan else None)):
+        values = select(meets(condition, x), values, constant(0, Spec(values.dtype, ())))
+    return values
+
+
 def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, position: int) -> Expr:
     scope, inputs, domain = node.arguments, node.inputs, joint_shape(node.inputs)
-    values = state_of(rule, scope, inputs) | dict(zip("xy", inputs, strict=False))
-
-    g = reshape(g, collapsed(domain, scope.axes))
+    values = state_of(rule, scope, inputs)
+    g = reshape(g, collapsed(domain, scope.axes) + g.shape[len(g.shape) - scope.is_grouped :])
+    if scope.is_grouped:
+        g, values = of_own_group(g, inputs[1]), {name: of_own_group(each, inputs[1]) for name, each in values.items()}
     if derivative.negated:
         g = times_slope(g, _minus_one, {})
-    product = times_slope(g, derivative.slopes[position], values, given=scope.given)
-    for condition in filter(None, (scope.condition, scope.skip_nan and _IS_NUMBER)):
-        product = select(meets(condition, inputs[0]), product, constant(0, Spec(FLOAT64, ())))
+    values |= zip("xy", inputs, strict=False)
+    product = taking_part(inputs[0], scope, times_slope(g, derivative.slopes[position], values, given=scope.given))
     return unbroadcast(broadcast(product, domain), inputs[position].shape)
+
+
+def with_own_axis_in_place(result: Expr, axes: Shape, keep_dims: bool) -> Expr:
+    """A new axis is made last, and is shown where the first reduced axis was."""
+    last, first = len(result.shape) - 1, min(axes, default=0)
+    order = (*range(first), last, *range(first, last))
+    moved = rearrange(result, permuting(result.shape, order))
+    return reshape(moved, moved.shape[: first + 1] + moved.shape[first + 2 :]) if keep_dims and axes else moved
 
 
 def _minus_one() -> int:

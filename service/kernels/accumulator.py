@@ -22,6 +22,12 @@ class Accumulator:
     ordered: bool = False  # whether it reports positions
     # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
     in_place: Callable[[Block], State | None] | None = None
+    extent: int = 0  # the length of an axis of its own, such as k, which each field then has last
+    wide_fields: int | None = None  # how many fields are that long, if not all. The others have length 1 there.
+    whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
+    # `part` for a `LabelledBlock`, if that needs no sorting. It gives None where it cannot be done.
+    by_label: Callable[[Block], State | None] | None = field(default=None, compare=False)
+    idle_answer: bool = False  # what `chosen` is for an element that has no effect
     # The same for float64 inputs, if those can overflow it. Narrower floats have room to spare in float64.
     for_float64: "Accumulator | None" = field(default=None, compare=False)
 
@@ -36,7 +42,15 @@ def sums(
 ) -> Accumulator:
     """An accumulator whose state is a few sums, given by name."""
     merge = fieldwise(*[np.add] * len(parts))
-    return Accumulator(lambda block: tuple([part(block) for part in parts.values()]), merge, finish, tuple(parts), cost)
+
+    def each_sum(block: Block) -> State:
+        return tuple([part(block) for part in parts.values()])
+
+    return Accumulator(each_sum, merge, finish, tuple(parts), cost, by_label=each_sum)
+
+
+def counter(part: Callable[[Block], Array]) -> Accumulator:
+    return sums(total=part, cost=1)
 
 
 def streamlined(summing: Accumulator) -> Accumulator:

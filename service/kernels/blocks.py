@@ -19,7 +19,30 @@ class Place(NamedTuple):
     axes: Shape  # the reduced ones
     shape: Shape  # the block's own, before it was arranged
     origin: Shape
-    rows_joined: int
+    rows_joined: int = 1
+
+    def position(self, index: Array) -> Array:
+        """Indices along the block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""
+        domain, axes, shape, origin, joined = self
+        if joined > 1:
+            row_within = np.arange(index.shape[1]) // (index.shape[1] // joined)
+            row_within = row_within.reshape(-1, *[1] * (index.ndim - 2))
+            index = np.where(index < 0, -1, index * joined + row_within)
+        start, stride, runs = 0, 1, [[1, 1]]  # runs of consecutive positions, as [length, stride], innermost first
+        for axis in reversed(axes):
+            start += origin[axis] * stride
+            if math.prod(runs[-1]) == stride:
+                runs[-1][0] *= shape[axis]
+            elif shape[axis] > 1:
+                runs.append([shape[axis], stride])
+            stride *= domain[axis]
+        if start == 0 and len(runs) == 1:
+            return index
+        position, rest = start, index
+        for length, step in runs[:-1]:
+            rest, digit = np.divmod(rest, length)
+            position += digit * step
+        return np.where(index < 0, -1, position + rest * runs[-1][1])
 
 
 @dataclass(slots=True)
@@ -71,6 +94,9 @@ class Block:
         outer, reduced, inner = self.stored.shape
         return np.full((outer, inner), reduced, INT64)
 
+    def extreme(self, pick: np.ufunc, values: Array, worst: Any) -> Array:
+        return np.asarray(pick.reduce(self.filled(values, worst), 1))
+
     def any(self, mask: Array) -> Array:
         return np.asarray(self.among_chosen(mask).any(1))
 
@@ -88,23 +114,4 @@ class Block:
         return np.asarray(np.add.reduce(values, 1, FLOAT64))
 
     def position(self, index: Array) -> Array:
-        """Indices along this block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""
-        domain, axes, shape, origin, joined = self.place
-        if joined > 1:
-            row_within = np.arange(index.shape[1]) // (index.shape[1] // joined)
-            index = np.where(index < 0, -1, index * joined + row_within)
-        start, stride, runs = 0, 1, [[1, 1]]  # runs of consecutive positions, as [length, stride], innermost first
-        for axis in reversed(axes):
-            start += origin[axis] * stride
-            if math.prod(runs[-1]) == stride:
-                runs[-1][0] *= shape[axis]
-            elif shape[axis] > 1:
-                runs.append([shape[axis], stride])
-            stride *= domain[axis]
-        if start == 0 and len(runs) == 1:
-            return index
-        position, rest = start, index
-        for length, step in runs[:-1]:
-            rest, digit = np.divmod(rest, length)
-            position += digit * step
-        return np.where(index < 0, -1, position + rest * runs[-1][1])
+        return self.place.position(index)

@@ -110,7 +110,21 @@ class Extreme:
                 return best
             return best + 0 if offered.min() == NUMBERS else np.where(offered == ONLY_NANS, np.nan, best + 0)
 
-        return Accumulator(part, fieldwise(self.pick, np.maximum), finish, ("best", "offered"), in_place=in_place)
+        def by_label(block: Block) -> State:
+            values = self._values(block.x)
+            worst = self._filler(values.dtype)
+            skips_some = block.skip_nan and _has_nan(values)
+            block.skip_nan = False
+            offered = block.count() > 0
+            if not skips_some:
+                return block.extreme(self.pick, values, worst), offered * NUMBERS
+            block.skip_nan = True
+            return block.extreme(self.pick, values, worst), np.maximum(
+                offered * ONLY_NANS, (block.count() > 0) * NUMBERS
+            )
+
+        merge = fieldwise(self.pick, np.maximum)
+        return Accumulator(part, merge, finish, ("best", "offered"), in_place=in_place, by_label=by_label)
 
     @cached_property
     def position(self) -> Accumulator:

@@ -1,9 +1,10 @@
 """What a loop does with each block: reduce it by an accumulator, or keep it as it is."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
 from service.core.specs import Spec
@@ -27,6 +28,7 @@ class Reducing:
     axes: Shape
     condition: Condition | None = None
     skip_nan: bool = False
+    in_order: ClassVar = False
     _test: Callable[[Block], Array] | None = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -38,13 +40,29 @@ class Reducing:
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         accumulator, first = self.accumulator, blocks[0]
-        layout = choose_layout(first.shape, self.axes, is_fortran(first), accumulator.ordered)
+        layout = choose_layout(first.shape, self.axes, is_fortran(first), accumulator.ordered, accumulator.extent > 0)
         x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
         block = Block(x, y, self.skip_nan, Place(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined))
+        return layout.restore(accumulator.part(self.tested(block)), accumulator.merge)
+
+    def tested(self, block: Block) -> Block:
         if self._test:
             block.chosen = self._test(block)
-        return layout.restore(accumulator.part(block), accumulator.merge)
+        return block
+
+    @property
+    def extent(self) -> int:
+        return self.accumulator.extent
+
+    @property
+    def whole_axes(self) -> Shape:
+        return self.axes if self.accumulator.whole_lines else ()
+
+    @property
+    def least_block(self) -> int:
+        """A block has whole lines if it must, and is never outweighed by its own state."""
+        return max(math.prod(self.spec.shape[axis] for axis in self.whole_axes), 2 * self.extent)
 
     def in_place(self, values: Array, origin: Shape) -> State | None:
         """`part` for any amount of the only input, if that needs no scratch."""
@@ -60,7 +78,8 @@ class Reducing:
 
     @property
     def state_bytes(self) -> int:
-        return 8 * len(self.accumulator.state)
+        fields = len(self.accumulator.state)
+        return 8 * (fields + (self.accumulator.wide_fields or fields) * max(self.extent - 1, 0))
 
     @property
     def cost(self) -> float:
@@ -97,7 +116,11 @@ class Keeping:
     """A reduction over no axes: the state of a block is its values."""
 
     spec: Spec
+    in_order: bool = False  # whether its blocks must be handed in from the first to the last
     axes: ClassVar[Shape] = ()
+    whole_axes: ClassVar[Shape] = ()
+    extent: ClassVar = 0
+    least_block: ClassVar = 1
     cost: ClassVar = 1
     scratch: ClassVar = 1
 
@@ -113,6 +136,3 @@ class Keeping:
     @property
     def state_bytes(self) -> int:
         return self.spec.dtype.itemsize
-
-
-Fold: TypeAlias = Reducing | Keeping

@@ -54,12 +54,17 @@ class Layout(NamedTuple):
         for _ in range(self.rows_joined.bit_length() - 1):
             half = state[0].shape[1] // 2
             state = merge(tuple([field[:, :half] for field in state]), tuple([field[:, half:] for field in state]))
-        return tuple([field.reshape(self.result_shape).transpose(self.result_order) for field in state])
+        return tuple([self._restore(field) for field in state])
+
+    def _restore(self, field: Array) -> Array:
+        if field.ndim == 2:
+            return field.reshape(self.result_shape).transpose(self.result_order)
+        return field.reshape(*self.result_shape, field.shape[2]).transpose(*self.result_order, -1)
 
 
 @lru_cache(maxsize=1024)
-def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> Layout:
-    """With `ordered`, the reduced elements stay in C order whatever their order in memory."""
+def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_rows: bool = False) -> Layout:
+    """With `ordered`, the reduced elements stay in C order. With `in_rows`, they make a row for each result."""
 
     def size(group: list[int]) -> int:
         return math.prod(shape[axis] for axis in group)
@@ -71,8 +76,11 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool) -> La
     if ordered:
         reduced.sort()
 
+    if in_rows:
+        outer, inner = outer + inner, []
+
     inner_loop = size(inner) if size(inner) > 1 else size(reduced)
-    transposes = inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
+    transposes = not in_rows and inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
     joined = math.gcd(size(reduced), 1 << (WIDE_ROW // size(inner)).bit_length()) if transposes else 1
     if size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
         joined = 1

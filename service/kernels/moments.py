@@ -1,8 +1,10 @@
 """Variances, from a count, a mean and the squared deviations from it.
 
-The mean is kept as `centre + rest`: far from zero, one float64 is too coarse for the gap between two means. All are of
-the values divided by 2 ** exponent, which is 1 unless their squares would leave float64's range.
+The mean is kept as `centre + rest`: far from zero, one float64 is too coarse for the gap between two means. For
+float64, all are of the values divided by 2 ** exponent, which is 1 unless their squares would leave its range.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,27 +36,29 @@ def _around_the_mean(block: Block, deviations: Array, low_bits: Array | None = N
 def _moments(block: Block) -> State:
     x = block.x
     state = _around_the_mean(block, x.astype(FLOAT64))
-    _, centre, _, squares = state
+    if x.itemsize < 8 or x.dtype.kind == "f" or _reach(state) <= 2.0**52:
+        return state
+    low_bits = x & _LOW_BITS
+    return _around_the_mean(block, (x - low_bits).astype(FLOAT64), low_bits)
+
+
+def _scaled_moments(block: Block) -> State:
+    _, centre, _, squares = state = _moments(block)
     exponent = no_exponents(centre.shape)
-    if x.itemsize == 8 and x.dtype.kind != "f" and _reach(centre, squares) > 2.0**52:
-        low_bits = x & _LOW_BITS
-        state = _around_the_mean(block, (x - low_bits).astype(FLOAT64), low_bits)
-    elif x.dtype == FLOAT64 and not (squares.min() > 1e-200 and _reach(centre, squares) < 1e100):
-        doubtful = np.nonzero(~_is_in_range(centre * centre + squares))
-        greatest = np.abs(block.filled(x, 0)[doubtful[0], :, doubtful[1]]).max(1)
+    if not (squares.min() > 1e-200 and _reach(state) < 1e100):
+        sizes = centre * centre + squares
+        doubtful = np.nonzero(~((sizes > 1e-200) & (sizes < 1e200)))
+        greatest = np.abs(block.filled(block.x, 0)[doubtful[0], :, doubtful[1]]).max(1)
         exponent[doubtful] = np.where(greatest == 0, NO_EXPONENT, np.frexp(greatest)[1])
         if (np.isfinite(greatest) & (greatest != 0)).any():
-            state = _around_the_mean(block, scaled(x, -exponent[:, None]).astype(FLOAT64))
+            state = _around_the_mean(block, scaled(block.x, -exponent[:, None]).astype(FLOAT64))
     return *state, exponent
 
 
-def _reach(centre: Array, squares: Array) -> float:
+def _reach(state: State) -> float:
     """No element is further from zero than this."""
+    _, centre, _, squares = state
     return float(max(centre.max(), -centre.min()) + np.sqrt(squares.max()))
-
-
-def _is_in_range(square: Array) -> Array:
-    return (square > 1e-200) & (square < 1e200)
 
 
 def _rescaled(state: State, exponent: Array) -> State:
@@ -66,13 +70,16 @@ def _rescaled(state: State, exponent: Array) -> State:
 
 def _pooled(earlier: State, later: State) -> State:
     """Chan, Golub and LeVeque's update."""
-    exponent = np.maximum(earlier[4], later[4])
-    n_a, centre_a, rest_a, squares_a = _rescaled(earlier, exponent)
-    n_b, centre_b, rest_b, squares_b = _rescaled(later, exponent)
+    (n_a, centre_a, rest_a, squares_a), (n_b, centre_b, rest_b, squares_b) = earlier, later
     n, centre = n_a + n_b, np.where(n_a > 0, centre_a, centre_b)
     gap = (centre_b - centre) + (rest_b - rest_a)
     shift = gap * (n_b / np.maximum(n, 1))
-    return n, centre, rest_a + shift, squares_a + squares_b + gap * (shift * n_a), exponent
+    return n, centre, rest_a + shift, squares_a + squares_b + gap * (shift * n_a)
+
+
+def _pooled_in_one_scale(earlier: State, later: State) -> State:
+    exponent = np.maximum(earlier[4], later[4])
+    return *_pooled(_rescaled(earlier, exponent), _rescaled(later, exponent)), exponent
 
 
 def freedom(n: Array, bias_corrected: bool) -> Array:
@@ -84,10 +91,18 @@ def deviation(x: Array, centre: Array, rest: Array, exponent: Array) -> Array:
     return np.asarray(scaled(x, -exponent) - centre - rest)
 
 
-def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
-    def finish(n: Array, _centre: Array, _rest: Array, squares: Array, exponent: Array) -> Array:
-        own = squares / freedom(n, bias_corrected)
-        result = np.sqrt(own) if root else own
-        return scaled(result, exponent if root else 2 * exponent)
+_FIELDS = ("n", "centre", "rest", "squares")
+SCALED_MOMENTS = Accumulator(_scaled_moments, _pooled_in_one_scale, state=(*_FIELDS, "exponent"), cost=10)
 
-    return Accumulator(_moments, _pooled, finish, ("n", "centre", "rest", "squares", "exponent"), cost=10)
+
+def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
+    def finish(n: Array, _centre: Array, _rest: Array, squares: Array) -> Array:
+        result = squares / freedom(n, bias_corrected)
+        return np.asarray(np.sqrt(result) if root else result)
+
+    def finish_scaled(*state: Array) -> Array:
+        return scaled(finish(*state[:4]), state[4] if root else 2 * state[4])
+
+    return Accumulator(
+        _moments, _pooled, finish, _FIELDS, cost=10, for_float64=replace(SCALED_MOMENTS, finish=finish_scaled)
+    )

@@ -6,7 +6,7 @@ from service.core.dtypes import FLOAT64, INT64, Array
 from service.kernels.accumulator import Accumulator, sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import within
-from service.kernels.norms import over, scaled_squares
+from service.kernels.norms import euclidean_norm, over, scaled_squares
 from service.kernels.numeric import distance, magnitude
 from service.kernels.scaled_sums import in_range, ratio, scaled
 from service.kernels.states import State
@@ -79,3 +79,19 @@ def count_apart(eps: float, block: Block) -> Array:
     x, y = block.x, block.y
     relative = distance(x, y) / np.maximum(magnitude(x), magnitude(y), dtype=FLOAT64)
     return block.count(~(within(x, y, eps) | (relative <= eps)))
+
+
+EUCLIDEAN_DISTANCE = euclidean_norm(lambda block: distance(block.x, block.y))
+
+WEIGHTED_AVERAGE = in_range(
+    sums(
+        total=lambda block: block.float_sum(np.multiply(block.x, block.y, dtype=FLOAT64)),
+        weight=lambda block: block.float_sum(block.y),
+        finish=np.divide,
+        cost=8,
+    ),
+    lambda *state: ratio(*state[:4]),
+    keeps_tiny=True,
+    total=lambda block: [block.x, block.y],
+    weight=lambda block: [block.y],
+)

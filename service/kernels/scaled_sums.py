@@ -92,8 +92,10 @@ def in_range(
         return attempt
 
     names = (*(each for name in terms for each in (name, f"{name}_exponent")), *["n"] * counts)
-    in_place = plain.in_place and as_usual(plain.in_place)
-    return replace(plain, for_float64=Accumulator(part, _merge, finish, names, plain.cost, in_place=in_place))
+    in_place, by_label = (each and as_usual(each) for each in (plain.in_place, plain.by_label))
+    return replace(
+        plain, for_float64=Accumulator(part, _merge, finish, names, plain.cost, in_place=in_place, by_label=by_label)
+    )
 
 
 def as_mean(total: Array, exponent: Array, n: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import INT64, UINT64, Array
-from service.kernels.accumulator import Accumulator, single
+from service.kernels.accumulator import Accumulator, counter
 from service.kernels.blocks import Block
 from service.kernels.layout import first_true, last_true
 from service.kernels.states import State, fieldwise
@@ -24,13 +24,13 @@ def _search(find: Callable[[Array], Array], merge: Callable[[Array, Array], Arra
         assert block.chosen is not None  # the condition is required
         return (block.position(find(block.chosen)),)
 
-    return Accumulator(part, fieldwise(merge), cost=2, ordered=True)
+    return Accumulator(part, fieldwise(merge), state=("position",), cost=2, ordered=True)
 
 
 def _sooner(a: Array, b: Array) -> Array:
     return np.asarray(np.minimum(a.view(UINT64), b.view(UINT64))).view(INT64)  # unsigned, -1 comes last
 
 
-COUNTING_NON_ZEROS = replace(single(lambda block: block.count(block.non_zero), np.add), in_place=_count_integers)
+COUNTING_NON_ZEROS = replace(counter(lambda block: block.count(block.non_zero)), in_place=_count_integers)
 FINDING_FIRST = _search(first_true, _sooner)
 FINDING_LAST = _search(last_true, np.maximum)

@@ -8,6 +8,7 @@ from pydantic import Field, PlainValidator
 from service.core.dtypes import Shape
 from service.core.errors import Refusal, show
 from service.core.fields import Flag, Model, integer, number
+from service.core.specs import MAX_EXTENT
 from service.ops.condition_forms import ConditionField
 
 WHOLE_TENSOR = 2**31 - 1  # ND4J's mark, Java's Integer.MAX_VALUE
@@ -37,6 +38,19 @@ def _tolerance(value: object) -> float:
 Tolerance = Annotated[float, PlainValidator(_tolerance, json_schema_input_type=Annotated[float, Field(ge=0)])]
 
 
+def _count(value: object) -> int:
+    if not 0 <= (count := integer(value)) <= MAX_EXTENT:
+        raise Refusal("invalid_field", f"Expected a count from 0 to 2^57, but got {show(count)}.")
+    return count
+
+
+def at_least_one(count: int, field: str) -> int:
+    if not count:
+        raise Refusal("invalid_field", f"{field} is 0, but must be 1 or more.", field)
+    return count
+
+
+Count = Annotated[int, PlainValidator(_count, json_schema_input_type=Annotated[int, Field(ge=0)])]
 Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int] | int)]
 
 
@@ -84,15 +98,23 @@ class FirstAxisArguments(OneAxisArguments):
     default_axis: ClassVar[int | None] = 0
 
 
-class ReductionArguments(AxisArguments):
+class FilterArguments(AxisArguments):
     condition: ConditionField | None = Field(None, description="Only elements that meet it take part.")
 
 
-class QuestionArguments(AxisArguments):
+class GroupArguments(AxisArguments):
+    groups: Count = Field(0, description="Reduce each of this many groups by itself. The second input has the labels.")
+
+
+class ReductionArguments(FilterArguments, GroupArguments):
+    pass
+
+
+class QuestionArguments(GroupArguments):
     condition: ConditionField | None = Field(None, description='What to ask of each element. Absent: "is non-zero".')
 
 
-class SearchArguments(AxisArguments):
+class SearchArguments(GroupArguments):
     condition: ConditionField = Field(description="What to look for, such as greater_than:0.5.")
 
 

@@ -9,12 +9,12 @@ from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
 from service.core.fields import NON_FINITE
 from service.core.names import simplify
 from service.core.text import unique_keys
+from service.graph.elementwise import CAST
 from service.graph.expr import Expr, in_order_of_need, walk
 from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
 from service.graph.syntax import Applied, Named, Term, Written, parse
-from service.ops.arguments import Arguments
-from service.ops.families import shape
+from service.ops.arguments import Arguments, GroupArguments
 from service.ops.op import Example, Op
 from service.ops.registry import ARGUMENT_FIELDS, find_op
 
@@ -71,7 +71,7 @@ class GraphBuilder:
                 raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
             if isinstance(step, ExpressionStep):
                 result = self._translate(parse(step.text))
-                result = shape.IDENTITY(result) if result.op is NUMBER else result
+                result = CAST(result.dtype, result) if result.op is NUMBER else result
             else:
                 inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
                 result = self._apply(step.op, step.arguments, inputs)
@@ -146,7 +146,10 @@ def _check_form(call: Applied, op: Op) -> None:
                 + (f"Use {nearest}=. " if nearest else "")
                 + op.argument_list
             )
-    extra = call.inputs[max(op.input_counts) :]
+    lacks_groups = issubclass(op.arguments, GroupArguments) and all(
+        simplify(name) != "groups" for _, name, _ in call.arguments
+    )
+    extra = call.inputs[1 if lacks_groups else max(op.input_counts) :]
     mends = []
     if extra and op.name in _ELEMENTWISE_TWINS:
         mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")

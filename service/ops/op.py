@@ -9,6 +9,7 @@ import numpy as np
 from service.core.dtypes import DTYPES, Array, DType, name_of
 from service.core.errors import Refusal, either
 from service.core.fields import is_unset
+from service.core.specs import check_shape
 from service.graph.elementwise import CAST
 from service.graph.expr import Expr
 from service.graph.leaves import NUMBER
@@ -74,7 +75,7 @@ class Op:
 
     def __call__(self, *inputs: Expr, **arguments: Any) -> Expr:
         """For one op to be written in others."""
-        return self.apply(self.arguments.read(arguments), inputs)
+        return self.build(self.arguments.read(arguments), *inputs)
 
     def apply(self, given: Arguments, inputs: Sequence[Expr]) -> Expr:
         if len(inputs) not in self.input_counts:
@@ -85,4 +86,5 @@ class Op:
                 detail = f"{self.name} takes {either(map(name_of, self.input_dtypes))}, but got {name_of(x.dtype)}."
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
         result = self.build(given, *inputs)
+        check_shape(result.shape)
         return CAST(result.dtype, result) if result.op is NUMBER else result  # a result has a dtype of its own

@@ -5,13 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from service.core.dtypes import Returns, greatest, is_float, least
+from service.core.dtypes import DType, Returns, greatest, is_float, least
 from service.core.errors import Refusal
-from service.graph.expr import Expr, joint_shape
-from service.graph.reductions import AccumulatorRule, Derivative, Scope, reducer
+from service.graph.expr import Expr, Primitive, joint_shape
+from service.graph.labels import Labels
+from service.graph.rearranging import reshape
+from service.graph.reductions import AccumulatorRule, Derivative, Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import Slope
 from service.kernels.extremes import Extreme
-from service.ops.arguments import AxisArguments
+from service.ops.arguments import AxisArguments, GroupArguments
 from service.ops.op import Example, Identity, Op
 from service.ops.promotion import promote
 
@@ -31,6 +33,22 @@ def shared_among_ties(extreme: Extreme) -> Derivative:
     by_sign = ", each by its sign" if extreme.absolute else ""
     about = f"The elements that tie for the extreme share it equally{by_sign}."
     return slope(about, extreme.share, accumulator=extreme.ties)
+
+
+def scope_of(given: AxisArguments, inputs: Sequence[Expr], dtype: DType) -> Scope:
+    skip_nan = getattr(given, "skip_nan", False) and is_float(inputs[0].dtype)
+    return Scope(
+        given.axes(joint_shape(inputs)), dtype, given.keep_dims, getattr(given, "condition", None), skip_nan, given
+    )
+
+
+def _grouped(primitive: Primitive, scope: Scope, x: Expr, labels: Labels) -> Expr:
+    if labels.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
+        detail = f"The labels have shape {list(labels.values.shape)}, but the reduced axes have {list(expected)}."
+        raise Refusal("shape_mismatch", detail, "inputs[1].shape")
+    slots = reshape(labels.slots, tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
+    result = primitive(scope._replace(extent=labels.groups, is_grouped=True), x, slots)
+    return labels.checked(with_own_axis_in_place(result, scope.axes, scope.keep_dims))
 
 
 def reduction(
@@ -53,15 +71,25 @@ def reduction(
     """`empty` is the result where no element takes part, or a function of the result's dtype that gives it."""
     primitive = reducer(name, accumulator, empty, gradient)
 
+    can_group = issubclass(arguments, GroupArguments)
+
     def build(given: AxisArguments, *tensors: Expr) -> Expr:
-        operands = meeting(*tensors)
-        dtype, domain = operands[0].dtype, joint_shape(tensors)
-        axes = given.axes(domain)
-        if needs_elements and any(domain[axis] == 0 for axis in axes):
-            detail = f"{name} has nothing to choose from: shape {list(domain)} is empty along a reduced axis."
+        groups = getattr(given, "groups", 0)
+        if can_group and len(tensors) != 1 + bool(groups):
+            detail = f"{name} takes 1 input, or 2 with groups: then the second has the labels. It got {len(tensors)}"
+            raise Refusal("wrong_input_count", f"{detail}, {'with' if groups else 'and no'} groups.", "inputs")
+        operands = meeting(*tensors[:inputs])
+        scope = scope_of(given, operands, returns.of(operands[0].dtype))
+        if needs_elements and any(operands[0].shape[axis] == 0 for axis in scope.axes):
+            detail = (
+                f"{name} has nothing to choose from: shape {list(operands[0].shape)} is empty along a reduced axis."
+            )
             raise Refusal("empty_reduction", detail, "inputs[0].shape")
-        condition, skip_nan = getattr(given, "condition", None), getattr(given, "skip_nan", False) and is_float(dtype)
-        return primitive(Scope(axes, returns.of(dtype), given.keep_dims, condition, skip_nan, given), *operands)
+        return (
+            _grouped(primitive, scope, operands[0], Labels(tensors[1], groups, "inputs[1]"))
+            if groups
+            else primitive(scope, *operands)
+        )
 
     edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
     return Op(
@@ -73,7 +101,7 @@ def reduction(
         example,
         gradient.about if gradient else Op.gradient,
         arguments,
-        input_counts=(inputs,),
+        input_counts=(1, 2) if can_group else (inputs,),
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
         **identity,
     )

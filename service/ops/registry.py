@@ -15,11 +15,14 @@ from service.ops.families import (
     dtype,
     floating,
     gather,
+    histogram,
     index,
     mask,
+    order,
     pair,
     product,
     same,
+    scan,
     shape,
     stats,
     transform,
@@ -27,22 +30,8 @@ from service.ops.families import (
 from service.ops.op import Op
 
 FAMILIES = (
-    count,
-    index,
-    boolean,
-    same,
-    floating,
-    stats,
-    pair,
-    mask,
-    diagonal,
-    dtype,
-    arithmetic,
-    transform,
-    comparison,
-    shape,
-    gather,
-    product,
+    *(count, index, boolean, same, floating, stats, pair, mask, diagonal, dtype),
+    *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, product),
 )
 OPS = tuple(op for family in FAMILIES for name, op in vars(family).items() if isinstance(op, Op) and name[0] != "_")
 

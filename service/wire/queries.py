@@ -24,7 +24,9 @@ def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields, *models: 
                 if types is None:  # another op's, which matters only if it is set
                     present[name] = present.get(name) or (value not in ("[]", "()") and _scalar(value))
                 elif "array" in types:
-                    present.setdefault(name, []).extend(_items(value))
+                    items = _items(value)
+                    is_lone = name not in present and len(types) > 1 and items == [_scalar(value)]
+                    present[name] = items[0] if is_lone else [*_items(present.get(name, [])), *items]
                 elif name in present:
                     raise Refusal("duplicate_field", f"{name} is given twice. Only a list may come in parts.")
                 else:

@@ -3,15 +3,14 @@
 import base64
 import math
 from itertools import chain
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
 from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
-from service.core.errors import Refusal, either, show
-from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset
-from service.core.names import simplify
+from service.core.errors import Refusal, show
+from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.engine.loops.sources import BigEndian, Source
 from service.kernels.numeric import from_numbers
@@ -36,16 +35,6 @@ def _shape(value: object) -> Shape:
     return check_shape(tuple(map(integer, value)))
 
 
-def _one_of(*choices: str) -> PlainValidator:
-    def choose(value: object) -> str:
-        for choice in choices:
-            if isinstance(value, str) and simplify(value) == simplify(choice):
-                return choice
-        raise Refusal("invalid_field", f"Expected {either(choices)}, but got {show(value)}.")
-
-    return PlainValidator(choose, json_schema_input_type=Literal[choices])
-
-
 class Header(NamedTuple):
     """What a run of bytes holds."""
 
@@ -67,8 +56,8 @@ class TensorLayout(Model):
     shape: Annotated[Shape | None, PlainValidator(_shape, json_schema_input_type=list[Annotated[int, Field(ge=0)]])] = (
         Field(None, description="The size of each axis; [] is a scalar. Absent: a list's own nesting, or a scalar.")
     )
-    order: Annotated[str, _one_of("C", "F")] = Field("C", description="How raw bytes or a flat list are laid out.")
-    byte_order: Annotated[str | None, _one_of("little", "big")] = Field(
+    order: Annotated[str, one_of("C", "F")] = Field("C", description="How raw bytes or a flat list are laid out.")
+    byte_order: Annotated[str | None, one_of("little", "big")] = Field(
         None, description="Of raw bytes. Absent: little, unless dtype is a NumPy code that says otherwise."
     )
 

@@ -16,17 +16,28 @@ from service.graph.leaves import bare
 from service.ops.arguments import SearchArguments
 from service.ops.graphs import OpStep
 from service.ops.registry import OPS, find_op
-from tests.ops.cases import REDUCTIONS
+from tests.ops.cases import REDUCTIONS, can_group
 from tests.ops.reference_numbers import FLOATS
+from tests.ops.reference_tensors import reduced_axes
 from tests.ops.running import STORAGES, given_to, store
 from tests.ops.shape_cases import FITS
 
 # These add floats up, so that their last bits depend on how a tensor is cut.
-ACCUMULATING = {op.name for op in REDUCTIONS} | {"softmax", "log_softmax", "mmul", "trace"}
+ACCUMULATING = {op.name for op in REDUCTIONS} | {
+    "softmax",
+    "log_softmax",
+    "mmul",
+    "trace",
+    "all_distances",
+    "cumsum",
+    "cumprod",
+    "percentile",
+}
 _MOVES = ["reshape", "permute", "strided_slice"] * 3 + ["concat", "stack", "broadcast_to", "gather", "take_along_axis"]
 _MOVES += ["expand_dims", "squeeze", "diagonal", "matrix_set_diag", "matrix_diag", "matrix_band_part"]
 _ELEMENTWISE = [op.name for op in OPS if op.family in ("arithmetic", "transform", "comparison")] + ["cast", "where"] * 2
 _REDUCTIONS = [op.name for op in REDUCTIONS if op.arguments is not SearchArguments] + ["trace", "mmul"]
+_REDUCTIONS += ["top_k", "arg_top_k", "percentile", "histogram", "sort", "cumsum", "cumprod", "all_distances"]
 EVERY_KIND = _MOVES, _ELEMENTWISE + ["add", "subtract", "multiply"] * 4, _REDUCTIONS
 
 
@@ -98,7 +109,10 @@ class Drawing:
             **{name: rng.randint(-1, 1) for name in ("offset", "min_lower", "max_upper")},
         }
         arguments = {name: choices[name] for name in op.arguments.model_fields if name in choices}
-        return [operand() for _ in range(op.input_counts[-1] - 1)], arguments
+        if can_group(op) and rng.random() < 0.3:
+            reduced = [shape[axis] for axis in reduced_axes(shape, arguments["dimensions"])]
+            return [self._new_input(None, self._noise.integers(-1, 3, reduced))], arguments | {"groups": 3}
+        return [operand() for _ in range(0 if can_group(op) else op.input_counts[-1] - 1)], arguments
 
     def _try(self, name):
         op, before = find_op(name), dict(self.inputs)

@@ -25,7 +25,28 @@ SMOOTH = (
     ["add", "subtract", "multiply"] * 3
     + ["divide", "maximum", "clip", "where", "pow", "floormod", "softmax", "log_softmax"]
     + ["exp", "sin", "cos", "tanh", "sigmoid", "abs", "neg", "square", "round"],
-    ["sum", "mean", "max", "amin", "std", "var", "norm2", "logsumexp", "prod", "dot", "euclidean", "trace", "mmul"],
+    [
+        "sum",
+        "mean",
+        "max",
+        "amin",
+        "std",
+        "var",
+        "norm2",
+        "logsumexp",
+        "prod",
+        "dot",
+        "euclidean",
+        "trace",
+        "mmul",
+        "top_k",
+        "percentile",
+        "sort",
+        "cumsum",
+        "cumprod",
+        "weighted_mean",
+        "all_distances",
+    ],
 )
 
 

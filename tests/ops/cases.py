@@ -8,13 +8,16 @@ from typing import NamedTuple
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from service.ops.arguments import GroupArguments
+from service.ops.families.histogram import LabelArguments
 from service.ops.registry import OPS
 from tests.ops.reference import Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, MODES, NAN, convert, limits
+from tests.ops.reference_tensors import reduced_axes
 from tests.ops.running import STORAGES
-from tests.ops.shape_cases import FITS, indices
+from tests.ops.shape_cases import FITS, indices, labels
 
-REDUCTIONS = [op for op in OPS if "keep_dims" in op.arguments.model_fields]
+REDUCTIONS = [op for op in OPS if "keep_dims" in op.arguments.model_fields and op.name not in FITS]
 
 SMALL_SHAPES = st.lists(st.sampled_from([3, 2, 1, 2, 3, 4, 5, 1, 3, 2, 4, 0]), max_size=4).map(tuple)
 # Between them, these reach each arrangement of a block, rows past 255 and the fast widening of float16.
@@ -92,9 +95,18 @@ def _broadcasting(draw, shape):
     return tuple(size if draw(st.booleans()) else 1 for size in shape[draw(st.integers(0, len(shape))) :])
 
 
+def can_group(op):
+    return issubclass(op.arguments, GroupArguments)
+
+
+def _labels(draw, shape, groups):
+    dtype, values = labels(random.Random(draw(st.integers(0, 2**16))), shape, groups)
+    return Tensor(dtype, shape, values)
+
+
 def _input_shapes(draw, op, shape):
     if op.family != "diagonal":
-        count = draw(st.sampled_from(op.input_counts))
+        count = 1 if can_group(op) else draw(st.sampled_from(op.input_counts))
         return [draw(_broadcasting(shape)) if count > 1 else shape for _ in range(count)]
     if op.name in ("diag", "diag_part"):
         side = tuple(min(size, 6) for size in shape[:2])
@@ -121,6 +133,8 @@ def _of_another_kind(draw, x, filling):
 def _fitted_case(draw, op, x, fill, filling, mixed):
     rng = random.Random(draw(st.integers(0, 2**16)))
     arguments, shapes, index_below = FITS[op.name](rng, x.shape)
+    if "condition" in op.arguments.model_fields and draw(st.booleans()):
+        arguments["condition"] = draw(conditions(x.values))
     if index_below is not None:
         dtype, values = indices(rng, shapes[0], index_below)
         return Case([x, Tensor(dtype, shapes[0], values)], arguments)
@@ -133,7 +147,14 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
     shape, fill = draw(shapes), draw(filling(dtype))
     if op.name in FITS:
         shape = shape or (() if op.family == "shape" or op.name == "stack" else (3,))
+        if op.name == "all_distances":
+            shape = (2, *shape)[-2:]
+        if op.family == "scan":  # the reference adds up every start of a line anew
+            shape = tuple(min(size, 40) for size in shape)
         return _fitted_case(draw, op, Tensor(dtype, shape, fill(math.prod(shape))), fill, filling, mixed)
+    if op.arguments is LabelArguments:
+        groups = draw(st.integers(1, 4))
+        return Case([_labels(draw, shape, groups) for _ in range(op.input_counts[0])], {"groups": groups})
     input_shapes = _input_shapes(draw, op, shape)
     inputs = [Tensor(dtype, shape, fill(math.prod(shape))) for shape in input_shapes]
     inputs[1:] = [_of_another_kind(draw, y, filling) if mixed else y for y in inputs[1:]]
@@ -157,12 +178,17 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
     }
 
     def is_given(name, field):
-        if name == "set":
-            return len(inputs) == 1
+        if name in ("set", "groups"):
+            return name == "set" and len(inputs) == 1
         return field.is_required() or name == "dimensions" or draw(st.booleans())
 
     fields = op.arguments.model_fields.items()
-    return Case(inputs, {name: draw(strategies[name]()) for name, field in fields if is_given(name, field)})
+    arguments = {name: draw(strategies[name]()) for name, field in fields if is_given(name, field)}
+    if can_group(op) and draw(st.booleans()):
+        arguments["groups"] = draw(st.integers(1, 4))
+        reduced = tuple(shape[axis] for axis in reduced_axes(shape, arguments["dimensions"]))
+        inputs.append(_labels(draw, reduced, arguments["groups"]))
+    return Case(inputs, arguments)
 
 
 STORAGE_LISTS = st.lists(st.sampled_from(STORAGES), min_size=4, max_size=4)

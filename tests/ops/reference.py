@@ -6,53 +6,29 @@ import operator
 
 from tests.ops import reference_arithmetic as precise
 from tests.ops.reference_elementwise import ELEMENTWISE
-from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_nan, limits, predicate, wrap
+from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_nan, limits, predicate
+from tests.ops.reference_order import ORDER, grouped
 from tests.ops.reference_shapes import SHAPES
 from tests.ops.reference_tensors import (
     RefusedError,
     Tensor,
+    add_up,
     broadcast,
     comparable,
     each,
-    places,
+    float_of,
+    multiply_up,
+    over_axes,
     promote,
     promoted_dtype,
+    reduced_axes,
+    sum_of,
     tabulate,
 )
 
 
-def reduced_axes(shape, dimensions):
-    return sorted({axis % len(shape) for axis in dimensions}) if dimensions and shape else range(len(shape))
-
-
-def over_axes(x, dtype, reduce, dimensions=(), keep_dims=False):
-    axes = reduced_axes(x.shape, dimensions)
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    groups = {place: [] for place in places([x.shape[axis] for axis in kept])}
-    for place, value in x.cells().items():
-        groups[tuple(place[axis] for axis in kept)].append(value)
-    shape = tuple(size if axis in kept else 1 for axis, size in enumerate(x.shape) if keep_dims or axis in kept)
-    return Tensor(dtype, shape, [reduce(group) for group in groups.values()])
-
-
-def float_of(dtype):
-    return "float32" if dtype in FLOATS and dtype != "float64" else "float64"
-
-
-def sum_of(dtype):
-    return float_of(dtype) if dtype in FLOATS else "uint64" if dtype.startswith("uint") else "int64"
-
-
 def size_of(dtype):
     return f"u{dtype}" if dtype.startswith("int") else dtype
-
-
-def add_up(terms, dtype):
-    return precise.total(terms) if dtype in FLOATS else wrap(sum(terms), dtype)
-
-
-def multiply_up(factors, dtype):
-    return precise.product(factors) if dtype in FLOATS else wrap(math.prod(factors), dtype)
 
 
 def reduction(returns, reduce):
@@ -222,7 +198,12 @@ def matmul(x, y):
     return cells._replace(shape=(*batch, *[m][: len(x.shape) - 1], *[n][: len(y.shape) - 1]))
 
 
-REFERENCE = {
+def all_distances(x, y, metric):
+    return REFERENCE[metric](x._replace(shape=(x.shape[0], 1, x.shape[1])), y, dimensions=[-1])
+
+
+POSITIONS = ("imin", "imax", "iamin", "iamax", "first_index", "last_index")
+OF_ONE_INPUT = {
     "countNonZero": reduction("int64", lambda xs, _: sum(x != 0 for x in xs)),
     "countZero": reduction("int64", lambda xs, _: sum(x == 0 for x in xs)),
     "match_condition": question("int64", sum),
@@ -255,6 +236,9 @@ REFERENCE = {
     "reduce_logsumexp": floating(precise.logsumexp),
     "var": statistic(precise.real),
     "std": statistic(precise.root),
+}
+REFERENCE = {
+    **{name: grouped(run, name in POSITIONS) for name, run in OF_ONE_INPUT.items()},
     "manhattan": pair(lambda xs, ys, _: precise.total(map(precise.distance, xs, ys))),
     "euclidean": pair(lambda xs, ys, _: precise.norm(map(precise.distance, xs, ys))),
     "cosinesimilarity": pair(lambda xs, ys, _: precise.cosine(xs, ys)),
@@ -281,4 +265,6 @@ REFERENCE = {
     "mmul": matmul,
     **ELEMENTWISE,
     **SHAPES,
+    **ORDER,
+    "all_distances": all_distances,
 }

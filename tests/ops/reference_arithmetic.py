@@ -73,9 +73,9 @@ def total(terms, divisor=1):
 
 
 def ratio_of_sums(above, below):
-    """Both are divided by the greatest term below first, so that neither leaves float64's range."""
+    """Both are divided by the size of the terms below first, so that neither leaves float64's range."""
     above, below = list(above), list(below)
-    scale = max((abs(exact(x)) for x in below if is_finite(x)), default=0) or 1
+    scale = sum(abs(exact(x)) for x in below if is_finite(x)) or 1
     return divided(total(above, scale), total(below, scale))
 
 

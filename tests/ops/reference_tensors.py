@@ -1,11 +1,13 @@
 """Tensors as lists of Python numbers, for the reference ops: broadcasting, and how dtypes meet."""
 
 import itertools
+import math
 import operator
 from functools import reduce
 from typing import NamedTuple
 
-from tests.ops.reference_numbers import FLOATS, INTEGERS, convert, limits
+from tests.ops import reference_arithmetic as precise
+from tests.ops.reference_numbers import FLOATS, INTEGERS, convert, limits, wrap
 
 
 class Tensor(NamedTuple):
@@ -90,3 +92,33 @@ def are_integers(*tensors):
 def comparable(*tensors):
     """Python compares integers exactly as they are."""
     return [x._replace(is_bare=False) for x in tensors] if are_integers(*tensors) else promote(*tensors)
+
+
+def reduced_axes(shape, dimensions):
+    return sorted({axis % len(shape) for axis in dimensions}) if dimensions and shape else range(len(shape))
+
+
+def over_axes(x, dtype, reduce, dimensions=(), keep_dims=False):
+    axes = reduced_axes(x.shape, dimensions)
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    groups = {place: [] for place in places([x.shape[axis] for axis in kept])}
+    for place, value in x.cells().items():
+        groups[tuple(place[axis] for axis in kept)].append(value)
+    shape = tuple(size if axis in kept else 1 for axis, size in enumerate(x.shape) if keep_dims or axis in kept)
+    return Tensor(dtype, shape, [reduce(group) for group in groups.values()])
+
+
+def float_of(dtype):
+    return "float32" if dtype in FLOATS and dtype != "float64" else "float64"
+
+
+def sum_of(dtype):
+    return float_of(dtype) if dtype in FLOATS else "uint64" if dtype.startswith("uint") else "int64"
+
+
+def add_up(terms, dtype):
+    return precise.total(terms) if dtype in FLOATS else wrap(sum(terms), dtype)
+
+
+def multiply_up(factors, dtype):
+    return precise.product(factors) if dtype in FLOATS else wrap(math.prod(factors), dtype)

@@ -106,7 +106,66 @@ def _matmul(rng, shape):
     return Fit({}, (rng.choice([shape[-1:], (*shape[-1:], 2), (*shape[-3:-2], *shape[-1:], 3)]),))
 
 
+def _over_axes(rng, shape):
+    """The arguments of a reduction, and the shape of what it reduces."""
+    axes = [axis for axis in range(len(shape)) if rng.random() < 0.5]
+    arguments = {"dimensions": [_either_way(rng, axis, len(shape)) for axis in axes], "keep_dims": rng.random() < 0.5}
+    return arguments, [shape[axis] for axis in axes] or shape
+
+
+def _flags(rng, *names):
+    return {name: rng.random() < 0.5 for name in names if rng.random() < 0.7}
+
+
+def _best(rng, shape):
+    arguments, reduced = _over_axes(rng, shape)
+    length = max(math.prod(reduced), 1)
+    return Fit(arguments | {"k": min(rng.choice([1, 2, 3, 9]), length)} | _flags(rng, "smallest", "skip_nan"))
+
+
+def _median(rng, shape):
+    method = rng.choice(["linear", "linear", "lower", "higher", "nearest", "midpoint"])
+    return Fit(_over_axes(rng, shape)[0] | {"method": method} | _flags(rng, "skip_nan"))
+
+
+def _percentile(rng, shape):
+    q = rng.choices([0, 100, 50, 25, 99.9, 12.5, 35, 1e-3], k=rng.randint(1, 3))
+    return Fit(_median(rng, shape).arguments | {"q": q if rng.random() < 0.5 else q[0]})
+
+
+def _histogram(rng, shape):
+    ends = rng.choice([[], [], [], [0, 1], [-1, 0.1], [-4, 4], [2, 2], [-1e308, 1e308], [2**53, 2**53 + 8]])
+    edges = sorted(rng.sample([-math.inf, -1, 0, 0.1, 0.5, 1, 3, 2**53, 2**64, math.inf], rng.randint(2, 5)))
+    binning = {"edges": edges} if rng.random() < 0.3 else {"bins": rng.choice([1, 2, 7, 10]), "range": ends}
+    return Fit(_over_axes(rng, shape)[0] | binning)
+
+
+def _along_one_axis(*flags):
+    return lambda rng, shape: Fit(_one_axis(rng, len(shape))[1] | _flags(rng, *flags))
+
+
+def _all_distances(rng, shape):
+    metric = rng.choice(["euclidean", "manhattan", "dot", "cosinesimilarity", "cosinedistance"])
+    return Fit({"metric": metric}, ((rng.choice([1, 3]), *shape[-1:]),))
+
+
+def labels(rng, shape, groups):
+    """A dtype, and valid labels. Some leave their elements out."""
+    dtype = rng.choice(["int64", "int8", "uint64", "float32", "bfloat16", "bool"])
+    left_out = {"int64": [-1, -(2**63)], "int8": [-1], "float32": [math.nan, -0.5, -math.inf], "bfloat16": [math.nan]}
+    choices = [*range(min(groups, 2) if dtype == "bool" else groups)] * 3 + left_out.get(dtype, [])
+    return dtype, rng.choices(choices, k=math.prod(shape))
+
+
 FITS = {
+    **dict.fromkeys(("top_k", "arg_top_k"), _best),
+    **dict.fromkeys(("histogram", "histogram_bin_edges"), _histogram),
+    **dict.fromkeys(("sort", "argsort"), _along_one_axis("descending")),
+    **dict.fromkeys(("cumsum", "cumprod"), _along_one_axis("exclusive", "reverse", "skip_nan")),
+    **dict.fromkeys(("softmax", "log_softmax"), _along_one_axis()),
+    "median": _median,
+    "percentile": _percentile,
+    "all_distances": _all_distances,
     "reshape": _reshape,
     "broadcast_to": _broadcast_to,
     "permute": _permute,
@@ -119,8 +178,6 @@ FITS = {
     ),
     "gather": _gather,
     "take_along_axis": _take_along_axis,
-    "softmax": lambda rng, shape: Fit(_one_axis(rng, len(shape))[1]),
-    "log_softmax": lambda rng, shape: Fit(_one_axis(rng, len(shape))[1]),
     "mmul": _matmul,
 }
 

@@ -69,7 +69,7 @@ def test_the_gradient_is_the_central_difference_of_the_reference(op, data, stora
         return numbers(REFERENCE[op.name](*inputs[:which], moved, *inputs[which + 1 :], **arguments))
 
     def slope(which, position):
-        if inputs[which].dtype not in FLOATS:
+        if inputs[which].dtype not in FLOATS or ("groups" in arguments and (which or op.family == "histogram")):
             return 0
         pairs = zip(weights, nudged(which, position, STEP), nudged(which, position, -STEP), strict=True)
         # An output that is not finite comes from no elements, or has no derivative.
@@ -153,6 +153,12 @@ WORKED = {
     "powers of zero": ("pow", [[0, 0], [2, 0]], {}, [[0, 0], [0, 0]]),
     "a sigmoid far out": ("sigmoid", [[-6e4, 0, 6e4]], {}, [[0, 0.25, 0]]),
     "a log_softmax with -inf": ("log_softmax", [[0, -INF]], {}, [[-1, 1]]),
+    "the best two": ("top_k", [[3, 1, 3, 3]], {"k": 2}, [[1, 0, 1, 0]]),
+    "fewer than k": ("top_k", [[3, NAN]], {"k": 2}, [[1, 0]]),
+    "a tied median": ("median", [[1, 2, 2, 5, 7, 9]], {}, [[0, 0.25, 0.25, 0.5, 0, 0]]),
+    "a running product with zeros": ("cumprod", [[2, 0, 3, 0, 5]], {}, [[1, 8, 0, 0, 0]]),
+    "a running product with an infinity": ("cumprod", [[INF, 2]], {}, [[3, INF]]),
+    "groups": ("mean", [[1, 2, 3, 4], [0, 0, -1, 2]], {"groups": 3}, [[0.5, 0.5, 0, 1], [0, 0, 0, 0]]),
     "a value that is set": ("cas", [[1, NAN]], {"condition": "is_nan", "set": 0}, [[1, 0]]),
 }
 

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.core.errors import Refusal
+from service.engine import jobs
 from service.engine.jobs import op_job
+from service.graph import percentiles
 from service.ops.registry import OPS, find_op
 from tests.ops.cases import LARGE_SHAPES, REDUCTIONS, STORAGE_LISTS, Case, cases, dtypes_of, edge_values, examples
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
@@ -17,7 +19,7 @@ from tests.ops.reference_numbers import DTYPES, NAN
 from tests.ops.running import USUAL, assert_agrees, cut_into, execute, given_to, run_job, store, to_array, to_tensor
 
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
-ADD_AN_AXIS = ("matrix_diag", "expand_dims", "stack", "mmul")  # and so refuse the greatest rank
+ADD_AN_AXIS = ("matrix_diag", "expand_dims", "stack", "percentile")  # and so refuse the greatest rank
 TINY_TUNINGS = st.builds(cut_into, st.sampled_from([1, 2, 4]), st.sampled_from([7, 3, 1, 20, 1000]), st.integers(1, 4))
 MIDDLING_TUNINGS = st.builds(
     cut_into, st.sampled_from([1024, 128]), st.sampled_from([3000, 700]), st.sampled_from([8, 128])
@@ -31,7 +33,7 @@ def check(op, case, storages, tuning, tally):
         expected = REFERENCE[op.name](*case.inputs, **case.arguments)
     except RefusedError:
         with pytest.raises(Refusal):
-            op_job(op, arguments, arrays)
+            run_job(op_job(op, arguments, arrays))
         tally.note(checked=False)
         return
     job = op_job(op, arguments, list(map(store, arrays, storages)))
@@ -44,6 +46,22 @@ def check(op, case, storages, tuning, tally):
     bounded = planned.op.is_selection
     assert whole.shape[bounded:] == planned.shape[bounded:]
     assert whole.shape <= planned.shape
+
+
+@pytest.fixture
+def counting_bits(monkeypatch):
+    """Every line is taken for a long one. Plans that were made before would not know."""
+    monkeypatch.setattr(percentiles, "LONGEST_SORTED", 0)
+    monkeypatch.setattr(jobs, "_plan", jobs._plan.__wrapped__)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@examples(10)
+@given(data=st.data(), storages=STORAGE_LISTS)
+@pytest.mark.usefixtures("counting_bits")
+def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, tally):
+    op = find_op("percentile")
+    check(op, data.draw(cases(op, dtype)), storages, cut_into(4, 7), tally)
 
 
 def test_the_registry_and_the_reference_have_the_same_ops():
@@ -110,11 +128,13 @@ def test_an_empty_axis_gives_what_leaving_everything_out_gives(op):
     # For `all` the condition is the question, and an empty axis is the case where nothing fails it.
     condition = {"mode": "is_finite" if op.name == "all" else "is_nan"}
     for dtype in DTYPES:
-        left_out = execute(op.name, np.ones((2, 3), dtype), dimensions=[1], condition=condition)
+        left_out = execute(op.name, *[np.ones((2, 3), dtype)] * op.input_counts[0], dimensions=[1], condition=condition)
         if "refused" in op.edges:
             assert left_out.tolist() == [-1, -1]
         else:
-            empty = execute(op.name, np.ones((2, 0), dtype), dimensions=[1], condition=condition)
+            empty = execute(
+                op.name, *[np.ones((2, 0), dtype)] * op.input_counts[0], dimensions=[1], condition=condition
+            )
             assert_agrees(empty, to_tensor(left_out))
 
 

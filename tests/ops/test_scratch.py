@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from service.engine.jobs import gradient_job, op_job
+from service.ops.families.histogram import LabelArguments
 from service.ops.registry import OPS
-from tests.ops.cases import REDUCTIONS, dtypes_of
+from tests.ops.cases import REDUCTIONS, can_group, dtypes_of
 from tests.ops.running import given_to, store
 from tests.ops.shape_cases import FITS
 from tests.ops.tracing import SLACK, allocated_and_promised
@@ -30,7 +31,13 @@ def call(op, dtype, shape, storage, **wanted):
         if below is not None:
             inputs[1] = np.random.default_rng(0).integers(-below, below, others[0])
         return given_to(op, arguments), [store(x, storage) for x in inputs]
-    count, fields = op.input_counts[-1], op.arguments.model_fields
+    if op.arguments is LabelArguments:
+        return given_to(op, {"groups": 50}), [store(tensor(dtype, shape), storage)] * op.input_counts[0]
+    if can_group(op) and storage.endswith("F"):
+        labels = tensor("int8", [shape[axis] for axis in wanted.get("dimensions", (0, 1))])
+        given, inputs = call(op, dtype, shape, "C", groups=7, **wanted)
+        return given, [store(inputs[0], storage), labels]
+    count, fields = 1 if can_group(op) else op.input_counts[-1], op.arguments.model_fields
     shapes = {"diag": [(400,)], "matrix_diag": [(2000, 8)], "diag_part": [(400, 400)]}.get(op.name, [shape] * count)
     if op.name == "matrix_set_diag":
         shapes[1] = (min(shape),)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from service.core.dtypes import Shape
+from service.core.dtypes import BOOL, Shape
 from service.core.reshapes import Route, repeats
 from service.core.specs import Spec
 from service.engine.compile.holding import Holding, domain_of, route_to, whole_inputs
@@ -16,7 +16,7 @@ from service.engine.compile.programs import Value, accesses_of, program_for, val
 from service.engine.loops.assembling import Assembling
 from service.engine.loops.layouts import ReadLayout, in_memory
 from service.engine.loops.program import Computed
-from service.engine.loops.readers import Access, Placing, Reader, Stored
+from service.engine.loops.readers import NO_SLOT, Access, Placing, Reader, Stored
 from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tuning import Tuning
 from service.graph.expr import Expr
@@ -26,10 +26,9 @@ from service.graph.forms import (
     Elementwise,
     Form,
     Given,
+    Held,
     Placed,
     Rearranged,
-    Reduction,
-    Selection,
     Whole,
 )
 
@@ -40,7 +39,7 @@ class Task:
 
     node: Expr
     slot: int
-    form: Reduction | Selection | Whole | None  # with none, the only operand is kept as it is
+    form: Held | None  # with none, the only operand is kept as it is
     domain: Shape
     operands: tuple[Value, ...] = ()
     whole_inputs: tuple[int, ...] = ()  # slots
@@ -51,12 +50,13 @@ class Task:
 
     @cached_property
     def needs(self) -> frozenset[int]:
-        return frozenset((*self.whole_inputs, *(access.slot for access in self.accesses)))
+        return frozenset((*self.whole_inputs, *(access.slot for access in self.accesses))) - {NO_SLOT}
 
     @cached_property
     def main_accesses(self) -> frozenset[Access]:
         """Those that are worth sharing. A broadcast operand is, only if there is nothing else."""
-        return frozenset(access for access in self.accesses if not repeats(access.route)) or self.accesses
+        stored = frozenset(access for access in self.accesses if access.slot != NO_SLOT)
+        return frozenset(access for access in stored if not repeats(access.route)) or self.accesses
 
 
 class Fusion:
@@ -64,13 +64,13 @@ class Fusion:
 
     def __init__(self, holding: Holding, layouts: Sequence[ReadLayout], tuning: Tuning) -> None:
         self.tasks: dict[Expr, Task] = {}
-        self.stored: dict[int, Stored] = {}  # by slot
+        self.stored = {NO_SLOT: Stored(NO_SLOT, Spec(BOOL, ()), in_memory(0))}  # by slot
         self._forms, self._layouts, self._tuning = holding.forms, layouts, tuning
         self._values: dict[tuple[Expr, Route], Value] = {}
         self._readers: dict[Expr, Reader] = {}
         for node in holding.nodes:
             form = holding.forms[node]
-            if not isinstance(form, Reduction | Selection | Whole):
+            if not isinstance(form, Held):
                 for route in dict.fromkeys(use.route for use in holding.computed_for(node)):
                     self._values[node, route] = self._value(node, form, route)
             if node in holding.held:
@@ -84,7 +84,7 @@ class Fusion:
         domain, whole = domain_of(node, form), tuple(map(self._slot, whole_inputs(node, form)))
         if isinstance(form, Whole):
             return Task(node, slot, form, domain, (), whole)
-        if isinstance(form, Reduction | Selection):
+        if isinstance(form, Held):
             return Task(node, slot, form, domain, self._operands(node, form, ())[len(whole) :], whole)
         return Task(node, slot, None, domain, (self._values[node, ()],))
 
@@ -93,7 +93,7 @@ class Fusion:
         return form.position if isinstance(form, Given) and node not in self.tasks else self.tasks[node].slot
 
     def _operands(self, node: Expr, form: Form, route: Route) -> tuple[Value, ...]:
-        return tuple(self._values[x, route_to(x, node, form, route)] for x in node.inputs)
+        return tuple(self._values[x, route_to(x, node, form, route)] for x in node.operands)
 
     def _value(self, node: Expr, form: Form, route: Route) -> Value:
         match form:
@@ -111,7 +111,7 @@ class Fusion:
     def _reader(self, node: Expr, form: Form) -> Reader:
         if isinstance(form, Given):
             return self._stored(form.position, node.spec, self._layouts[form.position])
-        inputs = list(map(self._as_reader, node.inputs))
+        inputs = list(map(self._as_reader, node.operands))
         if isinstance(form, Placed):
             return Placing(inputs, form.views)
         assert isinstance(form, Assembled)

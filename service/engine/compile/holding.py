@@ -12,7 +12,7 @@ from service.core.reshapes import Route, extended, repeats
 from service.core.views import broadcasting
 from service.engine.loops.layouts import ReadLayout
 from service.graph.expr import Expr, in_order_of_need, joint_shape
-from service.graph.forms import Assembled, Constant, Form, Given, Placed, Rearranged, Reduction, Selection, Whole
+from service.graph.forms import Assembled, Constant, Form, Given, Held, Placed, Rearranged, Reduction, Selection, Whole
 
 MOST_RECOMPUTED = 32  # times over, for one value
 MOST_NESTED = 12  # readers inside readers
@@ -36,11 +36,11 @@ def lowered(node: Expr) -> Form:
 
 def domain_of(node: Expr, form: Form) -> Shape:
     """What the loop that makes a node runs over."""
-    return joint_shape(node.inputs) if isinstance(form, Reduction | Selection) else node.shape
+    return joint_shape(node.operands) if isinstance(form, Reduction | Selection) else node.shape
 
 
 def whole_inputs(node: Expr, form: Form) -> Sequence[Expr]:
-    return node.inputs if isinstance(form, Whole) else node.inputs[:1] if isinstance(form, Selection) else ()
+    return node.operands if isinstance(form, Whole) else node.operands[:1] if isinstance(form, Selection) else ()
 
 
 def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
@@ -51,6 +51,10 @@ def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
         return ()
     domain = domain_of(node, form)
     return route if x.shape == domain else extended(route, broadcasting(x.shape, domain))
+
+
+def _reads_again(node: Expr, form: Assembled, position: int) -> bool:
+    return any(not form.grain or node.shape[axis] > form.grain[axis] for axis in form.views[position].repeated_axes)
 
 
 class Holding:
@@ -75,7 +79,7 @@ class Holding:
             self._use_count += len(self.uses[node])
             is_needed_later = node in wanted_whole and any(use.round > self._rounds[node] for use in self.uses[node])
             if not isinstance(form, Constant) and (
-                isinstance(form, Reduction | Selection | Whole)
+                isinstance(form, Held)
                 or is_needed_later
                 or self._takes_spare_room(node)
                 or self._is_overused(node, form)
@@ -93,18 +97,18 @@ class Holding:
 
     def _lower(self, node: Expr) -> Sequence[Expr]:
         form = self.forms[node] = lowered(node)
-        return () if isinstance(form, Constant) else node.inputs
+        return () if isinstance(form, Constant) else node.operands
 
     def _is_array(self, node: Expr, layouts: Sequence[ReadLayout]) -> bool:
         return isinstance(form := self.forms[node], Given) and layouts[form.position].loaded
 
     def _survey(self, node: Expr, layouts: Sequence[ReadLayout]) -> None:
         form = self.forms[node]
-        inputs = () if isinstance(form, Constant) else node.inputs
-        after = [self._rounds[x] + isinstance(self.forms[x], Reduction | Whole) for x in inputs]
+        inputs = () if isinstance(form, Constant) else node.operands
+        after = [self._rounds[x] + isinstance(self.forms[x], Held) for x in inputs]
         self._rounds[node] = max(after, default=0)
         is_file = isinstance(form, Given) and layouts[form.position].on_disk
-        if is_file or not (isinstance(form, Reduction | Whole) or self._from_disk.isdisjoint(inputs)):
+        if is_file or not (isinstance(form, Held) or self._from_disk.isdisjoint(inputs)):
             self._from_disk.add(node)
 
     def _takes_spare_room(self, node: Expr) -> bool:
@@ -125,9 +129,9 @@ class Holding:
 
     def _pass_on(self, node: Expr, form: Form) -> None:
         for use in self.computed_for(node):
-            for position, x in enumerate(node.inputs):
+            for position, x in enumerate(node.operands):
                 inner = use._replace(route=route_to(x, node, form, use.route))
                 if isinstance(form, Placed | Assembled):
-                    is_scattered = isinstance(form, Assembled) and bool(form.views[position].repeated_axes)
+                    is_scattered = isinstance(form, Assembled) and _reads_again(node, form, position)
                     inner = Use(use.round, (*use.inside, *use.route, (node, position)), (), is_scattered)
                 self.uses[x][inner] = None

@@ -18,7 +18,7 @@ from service.engine.loops.passes import Pass
 from service.engine.loops.readers import Access
 from service.graph.expr import Expr
 from service.graph.forms import Whole
-from service.kernels.folds import Reducing
+from service.kernels.folds import Keeping
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,15 @@ class Schedule:
         is_plain = [(access.slot, access.route, access.is_direct) for access in work.host.program.accesses] == [
             (0, (), True)
         ]
-        return is_plain and all(isinstance(fold, Reducing) for fold in work.host.folds)
+        is_kept = any(isinstance(fold, Keeping) and not fold.in_order for fold in work.host.folds)
+        return is_plain and work.spans.is_consecutive and not is_kept
 
     def passes(self, layouts: Sequence[ReadLayout]) -> list[int]:
         """For each input, the most times that any one of its values is fetched."""
         changes = [Counter[float]() for _ in layouts]
-        for access, times in (read for stage in self.stages for read in stage.reads if read.access.slot < len(layouts)):
+        for access, times in (
+            read for stage in self.stages for read in stage.reads if 0 <= read.access.slot < len(layouts)
+        ):
             start, stop = _extent(access, layouts[access.slot])
             changes[access.slot][start] += times
             changes[access.slot][stop] -= times

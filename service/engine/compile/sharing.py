@@ -69,6 +69,8 @@ class Party:
         return Access(share.slot, layout.placed_at(share.placement) if share.placement else layout, (share.view,))
 
     def admit(self, loop: Loop) -> bool:
+        if loop.must_host:
+            return False
         accesses = [access for access in loop.program.accesses if _can_share(access) and not access.placement]
         for lead in accesses:
             if share := self._with_span.get(lead.slot):
@@ -103,7 +105,9 @@ class Party:
 
 
 def parties(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning: Tuning) -> Iterator[Party]:
-    waiting = sorted([*_idle_hosts(loops, stored, tuning), *loops], key=lambda loop: -math.prod(loop.domain))
+    waiting = sorted(
+        [*_idle_hosts(loops, stored, tuning), *loops], key=lambda loop: (-math.prod(loop.domain), not loop.must_host)
+    )
     while waiting:
         party = Party(waiting.pop(0), stored)
         # One rider may bring the tensor that another is waiting for.

@@ -9,11 +9,13 @@ from service.core.dtypes import Shape
 from service.core.reshapes import Regrouping
 from service.core.views import View
 from service.engine.compile.sharing import Party
+from service.engine.loops.folding import block_results, block_size, whole_lines
 from service.engine.loops.layouts import ReadLayout, dearest, orders_of
 from service.engine.loops.passes import Loop, Pass
+from service.engine.loops.readers import NO_SLOT
 from service.engine.loops.tiling import Tiling, results_in, tile_shape
 from service.engine.loops.tuning import Tuning
-from service.kernels.folds import Fold
+from service.kernels.grouping import Fold
 
 MOST_PARTS = 2**13  # that a span falls into for a rider
 FEW_PARTS = 64
@@ -82,7 +84,9 @@ def decoding_bytes(layouts: Iterable[ReadLayout], tile: Shape, tuning: Tuning) -
 def span_bytes(work: Pass, party: Party) -> int:
     size, tuning = math.prod(work.piece), work.host.tuning
     shared = sum(party.stored[share.slot].scratch(size) for share in work.shares)
-    decoding = decoding_bytes([access.layout for access in party.accesses], work.piece, tuning)
+    decoding = decoding_bytes(
+        [access.layout for access in party.accesses if access.slot != NO_SLOT], work.piece, tuning
+    )
     sizes = [size, *(min(size, rider.piece) for rider in work.riders)]
     loops = max(map(_loop_bytes, work.loops, parts_in(work), sizes))
     return shared + decoding + loops + STATE_COPIES * state_bytes(work)
@@ -93,8 +97,8 @@ def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
     block = min(size, loop.block) if loop.program.instructions else size
 
     def folding(fold: Fold) -> int:
-        results = min(results_in(part.shape, fold.axes), tuning.block_results, block)
-        return min(block, tuning.block_size(fold.scratch)) * fold.scratch + results * (
+        results = min(results_in(part.shape, fold.axes), block_results(fold, tuning), block)
+        return min(block, block_size(fold, tuning)) * fold.scratch + results * (
             STATE_COPIES * fold.state_bytes + _FINISHING
         )
 
@@ -127,18 +131,27 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     itemsize = max((party.stored[access.slot].spec.dtype.itemsize for access in party.accesses), default=1)
     size, run = _wanted_span(party.loops, lead, itemsize)
     axes = tuple(range(len(host.domain))) if party.riders else host.axes
-    results = max(tuning.span_state // sum(fold.state_bytes for loop in party.loops for fold in loop.folds), 1)
+    for_one_result = sum(fold.state_bytes for loop in party.loops for fold in loop.folds)
+    most_state = max(tuning.span_state, for_one_result)
+    results, least = most_state // for_one_result, max(loop.least_block for loop in party.loops)
+    size, lines, unit = (
+        max(size, least),
+        whole_lines(host.domain, host.folds),
+        whole_lines(host.domain, host.folds, unit),
+    )
+    if lines and unit and 2 * itemsize * math.prod(unit) > most_bytes:  # whole lines of whole chunks would not fit
+        unit = lines
 
     files = [layout for layout in layouts if layout.on_disk]
     in_pieces = files and all(layout.reads_once for layout in files) and len(orders) == 1 and not party.shares
-    piece_size = max(tuning.disk_piece // (itemsize * max(len(files), 1)), 1)
+    piece_size = max(tuning.disk_piece // (itemsize * max(len(files), 1)), least)
     while True:
         tile = tile_shape(host.domain, axes, orders, size, results, run, unit)
-        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run) if in_pieces else tile
+        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, lines) if in_pieces else tile
         work = Pass(host, Tiling(host.domain, tile, orders[0], lead.phase), piece, party.shares, tuple(party.riders))
-        if size == 1 or (state_bytes(work) <= tuning.span_state and span_bytes(work, party) <= most_bytes):
+        if size == least or (state_bytes(work) <= most_state and span_bytes(work, party) <= most_bytes):
             return work
-        size = max(min(size, math.prod(tile)) // 2, 1)
+        size = max(min(size, math.prod(tile)) // 2, least)
 
 
 def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tuple[int, int | None]:

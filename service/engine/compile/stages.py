@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core import costs
-from service.core.dtypes import Array
+from service.core.dtypes import Array, Shape
 from service.core.specs import Spec
 from service.engine.compile.fusion import Task
 from service.engine.compile.ordering import connected
@@ -26,11 +26,13 @@ from service.engine.compile.spans import (
 from service.engine.loops.folding import reduce_at_once
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
-from service.engine.loops.readers import Access, Stored
-from service.engine.loops.tiling import Tiling, consecutive_tiles
+from service.engine.loops.readers import NO_SLOT, Access, Stored
+from service.engine.loops.scanning import scanning_bytes
+from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in
 from service.engine.loops.tuning import Tuning
-from service.graph.forms import Reduction, Selection, Whole
-from service.kernels.folds import Fold, Keeping, Reducing
+from service.graph.forms import Reduction, Scan, Selection, Whole
+from service.kernels.folds import Keeping, Reducing
+from service.kernels.grouping import Fold
 
 
 class Resources(NamedTuple):
@@ -52,7 +54,7 @@ class Result(NamedTuple):
     spec: Spec
     loop: int = 0
     fold: int = 0
-    finish: Callable[..., Array] = np.asarray
+    finish: Callable[..., Array] | Scan = np.asarray
     is_cut: bool = False  # whether several spans have a part in one of its elements
 
 
@@ -80,7 +82,7 @@ class Stage:
 
 def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: Resources) -> Iterator[Stage]:
     folding = [task for task in tasks if not isinstance(task.form, Whole | Selection)]
-    groups = connected(folding, lambda task: [(task.domain, access) for access in task.main_accesses])
+    groups = connected(folding, lambda task: [(task.domain, _lines(task), access) for access in task.main_accesses])
     members = {_loop(group, resources.tuning): group for group in groups}
     for party in parties(list(members), stored, resources.tuning):
         work = cut_up(party, resources.memory)
@@ -97,7 +99,14 @@ def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: R
 
 
 def _fold_of(task: Task) -> tuple[Fold, tuple[Value, ...]]:
+    if isinstance(task.form, Scan):
+        return Keeping(Spec(task.operands[0].dtype, task.domain), in_order=True), task.operands
     return task.form.fold if isinstance(task.form, Reduction) else Keeping(task.node.spec), task.operands
+
+
+def _lines(task: Task) -> Shape:
+    """Folds that need whole lines along different axes would need the whole tensor, if they were in one loop."""
+    return _fold_of(task)[0].whole_axes
 
 
 def _folds_of(tasks: Iterable[Task]) -> dict[tuple[Fold, tuple[Value, ...]], int]:
@@ -123,14 +132,24 @@ def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]]
         numbers = _folds_of(tasks)
         for task in tasks:
             fold, number = _fold_of(task)[0], numbers[_fold_of(task)]
-            finish = task.form.finish if isinstance(task.form, Reduction) else np.asarray
+            finish = (
+                task.form
+                if isinstance(task.form, Scan)
+                else task.form.finish
+                if isinstance(task.form, Reduction)
+                else np.asarray
+            )
             is_cut = not part.cut_axes.isdisjoint(fold.axes)
             results.append(Result(task.slot, task.node.spec, index, number, finish, is_cut))
-            unfinished += is_cut * task.node.spec.size * (fold.state_bytes + 1)
-            visits += costs.PER_ACCUMULATOR * part.rectangles + fold.state_bytes * task.node.spec.size // 4
+            state = results_in(loop.domain, fold.axes) * fold.state_bytes
+            unfinished += is_cut * (state + results_in(loop.domain, fold.axes))
+            visits += costs.PER_ACCUMULATOR * part.rectangles + state // 4
+            if isinstance(task.form, Scan):
+                unfinished += scanning_bytes(task.form, loop)
+                visits += 16 * task.node.spec.size
         visits += (program.cost + sum(fold.cost for fold in loop.folds)) * math.prod(loop.domain)
         visits += costs.PER_STEP * part.rectangles * (len(program.instructions) + len(program.accesses))
-        needs.update(access.slot for access in program.accesses)
+        needs.update(access.slot for access in program.accesses if access.slot != NO_SLOT)
 
     reads = [Read(access, access.layout.times_read(work.spans)) for access in party.accesses]
     reads += [Read(access, 1) for access in party.strays]
@@ -149,7 +168,7 @@ def _simplified(stage: Stage, work: Pass) -> Stage:
         return stage
     slots = [reader.slot for reader in program.readers if isinstance(reader, Stored) and reader.is_free]
     is_plain = len(slots) == len(program.readers) and not (program.instructions or program.constants)
-    if not (is_plain and isinstance(fold := loop.folds[0], Reducing)):
+    if not (is_plain and isinstance(fold := loop.folds[0], Reducing) and callable(result.finish)):
         return stage
     function = reduce_at_once(fold, result.finish, result.spec, loop.tuning)
     inputs = tuple(slots[program.outputs[index]] for index in loop.operands[0])

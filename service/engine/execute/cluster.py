@@ -29,6 +29,7 @@ from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, read_all, spec_of
 from service.engine.runtime.run import Run
+from service.machine import hold_blas_to_one_thread
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ log = logging.getLogger("opserve")
 
 
 def fold_spans(packed: bytes, spans: Sequence[Region]) -> list[Folded]:
+    hold_blas_to_one_thread()
     work, tensors = pickle.loads(packed)
     with np.errstate(all="ignore"):
         return [work.run(span, Bound(tensors, lambda: None)) for span in spans]

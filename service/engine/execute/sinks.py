@@ -1,6 +1,7 @@
 """Sinks take what each span gives, in the spans' order, and build a stage's results from it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,9 +11,11 @@ from service.core.errors import Refusal
 from service.core.regions import Region, cut
 from service.core.specs import Spec, collapsed
 from service.engine.compile.stages import Result
-from service.engine.loops.folding import Partial, Unordered, result_region
+from service.engine.loops.folding import Partial, Unordered, block_results, result_region
 from service.engine.loops.passes import Folded, Loop, Pass
+from service.engine.loops.scanning import Scanning
 from service.engine.loops.tiling import consecutive_tiles
+from service.graph.forms import Scan
 from service.kernels.numeric import as_result
 from service.kernels.states import State
 
@@ -28,9 +31,12 @@ class Sink(Protocol):
 class Finishing:
     """One result of a pass. A state that no other span adds to is finished at once, and dropped."""
 
-    def __init__(self, result: Result, loop: Loop) -> None:
-        self._result, self._fold, self._most = result, loop.folds[result.fold], loop.tuning.block_results
-        self._values = np.empty(collapsed(loop.domain, self._fold.axes), result.spec.dtype)
+    def __init__(self, result: Result, finish: Callable[..., Array], loop: Loop) -> None:
+        self._result, self._finish, self._fold = result, finish, loop.folds[result.fold]
+        self._most = block_results(self._fold, loop.tuning)
+        self._shape = collapsed(loop.domain, self._fold.axes)
+        own_axis = (result.spec.size // math.prod(self._shape),) if self._fold.extent else ()
+        self._values = np.empty(self._shape + own_axis, result.spec.dtype)
         self._partial = (Unordered if result.loop else Partial)(self._fold, loop.domain) if result.is_cut else None
 
     def add(self, region: Region, state: State) -> None:
@@ -45,12 +51,16 @@ class Finishing:
         return self._values.reshape(self._result.spec.shape)
 
     def _write(self, target: Array, state: State) -> None:
-        finish = self._result.finish
-        if target.size <= self._most:
-            target[...] = as_result(finish(*state), target.dtype)
+        if math.prod(shape := target.shape[: len(self._shape)]) <= self._most:
+            target[...] = as_result(self._finish(*state), target.dtype)
             return
-        for block in consecutive_tiles(target.shape, self._most):
-            target[block] = as_result(finish(*[field[block] for field in state]), target.dtype)
+        for block in consecutive_tiles(shape, self._most):
+            target[block] = as_result(self._finish(*[field[block] for field in state]), target.dtype)
+
+
+def _builder(result: Result, loop: Loop) -> Finishing | Scanning:
+    finish = result.finish
+    return Scanning(finish, result.spec, loop) if isinstance(finish, Scan) else Finishing(result, finish, loop)
 
 
 class FoldSink:
@@ -58,7 +68,7 @@ class FoldSink:
 
     def __init__(self, work: Pass, results: Sequence[Result]) -> None:
         loops = work.loops
-        self._each = [(result, Finishing(result, loops[result.loop])) for result in results]
+        self._each = [(result, _builder(result, loops[result.loop])) for result in results]
 
     def add(self, _: Region, found: Folded) -> None:
         for result, finishing in self._each:

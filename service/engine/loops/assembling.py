@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.core.dtypes import Array
-from service.core.regions import Ranges, compact, lengths, place_in, stretched, with_range
+from service.core.regions import Ranges, compact, innermost_first, lengths, place_in, stretched, with_range
 from service.core.specs import Spec
-from service.engine.loops.readers import Bound, Reader
+from service.core.views import View
+from service.engine.loops.layouts import ReadLayout
+from service.engine.loops.readers import NO_SLOT, Access, Bound, Reader
 from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.forms import Assembled
 
@@ -25,20 +28,40 @@ class Assembling(Reader):
         self._form, self._inputs, self._cover, self.spec = form, inputs, cover, spec
         self.cost = form.cost + sum(x.cost for x in inputs)
         self.accesses = ()
-        for x, view in zip(inputs, form.views, strict=True):
-            grid = _grid(x)
-            self.accesses += x.indirect_accesses(lambda layout: layout.read_in(grid).gathered(view))  # noqa: B023
+        for position, (x, view) in enumerate(zip(inputs, form.views, strict=True)):
+            self.accesses += x.indirect_accesses(partial(self._layout_of, position, view))
+        if form.grain:
+            order, grain_bytes = innermost_first(len(spec.shape)), Spec(spec.dtype, form.grain).nbytes
+            layout = ReadLayout(order, loaded=False, on_disk=True, chunk=form.grain, chunk_bytes=grain_bytes)
+            self.accesses += (Access(NO_SLOT, layout, is_direct=False),)
+
+    def _layout_of(self, position: int, view: View, layout: ReadLayout) -> ReadLayout:
+        x, form = self._inputs[position], self._form
+        if not form.grain:
+            return layout.read_in(_grid(x)).gathered(view)
+        seen = layout.read_in(Tiling(x.spec.shape, form.reads[position], layout.order)).through(view)
+        again = Tiling(self.spec.shape, form.grain, seen.order)
+        return seen._replace(rereads=seen.rereads * math.prod(map(again.count_along, view.repeated_axes)))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         return self._form.read(ranges, *(_Input(x, bound, self._cover) for x in self._inputs))
 
     def scratch(self, size: int) -> int:
-        size = min(size, self.spec.size)
-        own = 2 * size * self.spec.dtype.itemsize + min(size, self._form.indices) * (
-            _INDEX_SCRATCH + 8 * len(self.spec.shape)
+        form, size = self._form, min(size, self.spec.size)
+        result = size * self.spec.dtype.itemsize
+        if form.grain:
+            return (
+                result
+                + form.scratch
+                + sum(x.scratch(math.prod(part)) for x, part in zip(self._inputs, form.reads, strict=True))
+            )
+        indexing = min(size, form.indices) * (_INDEX_SCRATCH + 8 * len(self.spec.shape))
+        at_once = max(size, _COVERS_AT_ONCE * self._cover)
+        return (
+            2 * result
+            + indexing
+            + max((x.scratch(max(at_once, math.prod(x.layout.unit))) for x in self._inputs), default=0)
         )
-        parts = [max(size, _COVERS_AT_ONCE * self._cover, math.prod(x.layout.unit)) for x in self._inputs]
-        return own + max((x.scratch(part) for x, part in zip(self._inputs, parts, strict=True)), default=0)
 
 
 def _grid(reader: Reader) -> Tiling:
@@ -54,6 +77,7 @@ class _Input(NamedTuple):
     cover: int
 
     def read(self, ranges: Ranges) -> Array:
+        self.bound.check()
         return self.reader.read(ranges, self.bound)
 
     def take(self, ranges: Ranges, axis: int, indices: Array) -> Array:

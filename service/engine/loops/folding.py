@@ -1,6 +1,6 @@
 """Folding a region tile by tile, and merging the tiles' states."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from service.core.regions import Region, all_of, cut, innermost_first, moved, or
 from service.core.specs import Spec, collapsed
 from service.engine.loops.tiling import Tiling, tile_shape
 from service.engine.loops.tuning import Tuning
-from service.kernels.folds import Fold, Reducing
+from service.kernels.folds import Reducing
+from service.kernels.grouping import Fold
 from service.kernels.layout import is_fortran
 from service.kernels.numeric import as_result, canonical
 from service.kernels.states import State
@@ -28,7 +29,7 @@ class Partial:
         self.state: State = ()
 
     def add(self, region: Region, state: State) -> None:
-        if state[0].shape == self._shape:
+        if state[0].shape[: len(self._shape)] == self._shape:
             self.state = self._fold.merge(self.state, state) if self.state else state
             return
         target = result_region(region, self._fold.axes)
@@ -37,7 +38,9 @@ class Partial:
         self._write(target, state)
 
     def _write(self, target: Region, state: State) -> None:
-        self.state = self.state or tuple([np.empty(self._shape, field.dtype) for field in state])
+        self.state = self.state or tuple(
+            [np.empty(self._shape + field.shape[len(self._shape) :], field.dtype) for field in state]
+        )
         for field, value in zip(self.state, state, strict=True):
             field[target] = value
 
@@ -53,9 +56,25 @@ class Unordered(Partial):
         target = result_region(region, self._fold.axes)
         if (seen := self._seen[target]).any():
             merged = self._fold.merge(tuple([field[target] for field in self.state]), state)
+            seen = seen[..., None] if self._fold.extent else seen
             state = merged if seen.all() else tuple([np.where(seen, *pair) for pair in zip(merged, state, strict=True)])
         self._write(target, state)
         self._seen[target] = True
+
+
+def block_size(fold: Fold, tuning: Tuning) -> int:
+    return max(tuning.block_size(fold.scratch), fold.least_block)
+
+
+def block_results(fold: Fold, tuning: Tuning) -> int:
+    return max(tuning.block_results // max(fold.extent, 1), 1)
+
+
+def whole_lines(shape: Shape, folds: Iterable[Fold], unit: Shape | None = None) -> Shape | None:
+    """The unit of a tile, grown along the axes that these folds cannot have cut."""
+    if not (axes := {axis for fold in folds for axis in fold.whole_axes}):
+        return unit
+    return tuple(size if axis in axes else unit[axis] if unit else 1 for axis, size in enumerate(shape))
 
 
 def fold_tiles(
@@ -76,17 +95,19 @@ def fold_arrays(
     fold: Fold, arrays: Sequence[Array], region: Region, tuning: Tuning, check: Callable[[], None]
 ) -> State:
     """The state of a region whose values are at hand: all at once if that takes no scratch, else in blocks."""
-    first, size = arrays[0], tuning.block_size(fold.scratch)
+    first, size, results = arrays[0], block_size(fold, tuning), block_results(fold, tuning)
     if state := fold.in_place(first, origin_of(region)):
         return state
-    if first.size <= min(size, tuning.block_results) or (first.size <= size and len(fold.axes) == first.ndim):
+    if first.size <= min(size, results) or (first.size <= size and len(fold.axes) == first.ndim):
         return fold.part(list(map(canonical, arrays)), origin_of(region))
 
     def fold_block(block: Region) -> list[State]:
         return [fold.part([canonical(cut(array, block)) for array in arrays], origin_of(moved(block, region)))]
 
     order = innermost_first(first.ndim, is_fortran(first))
-    tile = tile_shape(first.shape, fold.axes, (order,), size, tuning.block_results, tuning.memory_run)
+    tile = tile_shape(
+        first.shape, fold.axes, (order,), size, results, tuning.memory_run, whole_lines(first.shape, [fold])
+    )
     return fold_tiles([fold], Tiling(first.shape, tile, order), fold_block, check)[0]
 
 

@@ -10,14 +10,14 @@ from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, Region, cut, moved, origin_of, ranges_of, shape_of
 from service.core.reshapes import Regrouping, preimages
 from service.core.views import View
-from service.engine.loops.folding import fold_arrays, fold_tiles
+from service.engine.loops.folding import fold_arrays, fold_tiles, whole_lines
 from service.engine.loops.layouts import orders_of
 from service.engine.loops.program import Program
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Window
 from service.engine.loops.tiling import Tiling, consecutive_tiles, tile_shape
 from service.engine.loops.tuning import Tuning
-from service.kernels.folds import Fold
+from service.kernels.grouping import Fold
 from service.kernels.numeric import canonical
 from service.kernels.states import State
 
@@ -42,7 +42,16 @@ class Loop:
     def block(self) -> int:
         """How many elements the program takes at a time."""
         scratch = self.program.scratch + max((fold.scratch for fold in self.folds), default=1)
-        return min(self.tuning.block_size(scratch), self.tuning.fused_block)
+        return max(min(self.tuning.block_size(scratch), self.tuning.fused_block), self.least_block)
+
+    @cached_property
+    def least_block(self) -> int:
+        return max((fold.least_block for fold in self.folds), default=1)
+
+    @cached_property
+    def must_host(self) -> bool:
+        """Whether it cannot take its domain in whatever parts another loop's spans would give it."""
+        return any(fold.whole_axes or fold.in_order for fold in self.folds)
 
     @cached_property
     def _orders(self) -> tuple[Shape, ...]:
@@ -57,7 +66,9 @@ class Loop:
         def fold_block(block: Region) -> list[State]:
             return self._fold_block([cut(array, block) for array in arrays], moved(block, region), bound)
 
-        tile = tile_shape(shape, self.axes, self._orders, self.block, self.block, self.tuning.memory_run)
+        results = self.block // max(*(fold.extent for fold in self.folds), 1)
+        unit = whole_lines(shape, self.folds)
+        tile = tile_shape(shape, self.axes, self._orders, self.block, results, self.tuning.memory_run, unit)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
 
     def fold_in_pieces(self, region: Region, pieces: Tiling, bound: Bound) -> list[State]:

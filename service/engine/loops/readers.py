@@ -17,6 +17,9 @@ from service.engine.loops.layouts import ReadLayout, dearest
 from service.engine.loops.sources import read_part
 from service.engine.loops.tiling import Tiling, parts_of
 
+# The slot of an access that reads nothing, and only says in what parts something is best computed.
+NO_SLOT = -1
+
 
 class Bound(NamedTuple):
     """What a loop is run with."""

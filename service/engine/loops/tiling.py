@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from service.core.dtypes import Shape
-from service.core.regions import Ranges, Region, innermost_first
+from service.core.regions import Ranges, Region, innermost_first, slabs_of
 
 ROUND = 1024  # long sides are multiples of this, so that short rows can be joined into long ones
 
@@ -36,6 +36,12 @@ class Tiling:
     @cached_property
     def cut_axes(self) -> Shape:
         return tuple(axis for axis in self.order if len(self._starts[axis]) > 1)
+
+    @property
+    def is_consecutive(self) -> bool:
+        """Whether each tile is one run, in a tensor that is stored in this order."""
+        outer = self.order[self.order.index(self.cut_axes[0]) + 1 :] if self.cut_axes else ()
+        return all(self.tile[axis] == 1 for axis in outer)
 
     def count_along(self, axis: int) -> int:
         return len(self._starts[axis])
@@ -102,15 +108,6 @@ def consecutive_tiles(domain: Shape, size: int, fortran: bool = False) -> Tiling
     return Tiling(domain, tile_shape(domain, (), (order,), size, size, None), order)
 
 
-def slabs(positions: range, side: int, phase: int) -> Iterator[range]:
-    """The positions, cut wherever one tile of this side and phase ends."""
-    while positions:
-        room = side - (positions[0] + phase) % side
-        count = -(-room // positions.step)
-        yield positions[:count]
-        positions = positions[count:]
-
-
 def parts_of(ranges: Ranges, grid: Tiling, count: int, fixed: Shape) -> Iterator[Ranges]:
     """The ranges, cut along a grid into parts of at most `count` of its tiles, and just one along the `fixed` axes."""
     cuts: list[Iterable[range]] = [()] * len(ranges)
@@ -119,6 +116,6 @@ def parts_of(ranges: Ranges, grid: Tiling, count: int, fixed: Shape) -> Iterator
         touched = min((positions[-1] + phase) // side - (positions[0] + phase) // side + 1, len(positions))
         taken = 1 if axis in fixed else min(count, touched)
         stride = positions.step if side == 1 else 1
-        cuts[axis] = [positions] if taken == touched else slabs(positions, side * taken * stride, phase)
+        cuts[axis] = [positions] if taken == touched else slabs_of(positions, side * taken * stride, phase)
         count //= taken
     return itertools.product(*cuts)

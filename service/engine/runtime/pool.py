@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from service.core.errors import Refusal
 from service.engine.runtime.memory import PATIENCE
+from service.machine import hold_blas_to_one_thread
 
 T = TypeVar("T")
 
@@ -18,6 +19,7 @@ class Pool:
     """Threads for computing, a few more for the disk, and a limit on how many requests may wait for them."""
 
     def __init__(self, threads: int, max_queue: int) -> None:
+        hold_blas_to_one_thread()
         self.threads = threads
         self.requests = 0  # that hold a place: running, or waiting for a thread
         self._places = threads + max_queue

@@ -1,5 +1,6 @@
 """Ask a yes-or-no question."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -37,7 +38,9 @@ ALL = asking(
     aliases=("reduce_all",),
     tensorflow_names=("All",),
     arguments=QuestionArguments,
-    accumulator=single(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and),
+    accumulator=replace(
+        single(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and), idle_answer=True
+    ),
     empty=True,
     on_nan="NaN is non-zero.",
     example=Example([1, np.nan], condition="is_finite", gives=False),

@@ -2,11 +2,8 @@
 
 from functools import partial
 
-import numpy as np
-
 from service.core.dtypes import AS_COUNT
-from service.kernels.accumulator import single
-from service.kernels.blocks import Block
+from service.kernels.accumulator import counter
 from service.kernels.searches import COUNTING_NON_ZEROS
 from service.ops.arguments import ReductionArguments, SearchArguments
 from service.ops.op import Example
@@ -28,7 +25,7 @@ COUNT_ZERO = counting(
     "countZero",
     "Count the elements that are zero.",
     op_num=1,
-    accumulator=single(lambda block: block.count(~block.non_zero), np.add),
+    accumulator=counter(lambda block: block.count(~block.non_zero)),
     on_nan="NaN is non-zero, and -0.0 is zero.",
     example=Example([[1, 0], [2, 3]], dimensions=[1], gives=[1, 0]),
 )
@@ -37,7 +34,7 @@ MATCH_CONDITION = counting(
     "Count the elements that meet a condition.",
     op_num=2,
     arguments=SearchArguments,
-    accumulator=single(Block.count, np.add),
+    accumulator=counter(lambda block: block.count()),
     on_nan="A NaN meets only is_nan, not_equals and not_finite.",
     example=Example(
         [[0, 1, 2], [3, 0, 5]], dimensions=[1], condition={"mode": "greater_than", "value": 1.5}, gives=[1, 2]

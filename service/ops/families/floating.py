@@ -3,16 +3,19 @@
 from functools import partial
 
 import numpy as np
+from pydantic import Field
 
 from service.core.dtypes import AS_FLOAT, Array
+from service.core.fields import Flag
 from service.kernels.accumulator import streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
 from service.kernels.norms import euclidean_norm, over, squares
 from service.kernels.numeric import magnitude
+from service.kernels.pairs import WEIGHTED_AVERAGE
 from service.kernels.scaled_sums import as_mean, in_range
-from service.ops.arguments import ArithmeticArguments, ExtremeArguments
+from service.ops.arguments import ArithmeticArguments, ExtremeArguments, FilterArguments
 from service.ops.op import Example
 from service.ops.reduction import ON_NAN, reduction, shared_among_ties, slope
 
@@ -23,7 +26,9 @@ def _sum_of_magnitudes(block: Block) -> Array:
     return block.float_sum(magnitude(block.x))
 
 
-_AVERAGING = streamlined(sums(total=lambda block: block.float_sum(block.x), n=Block.count, finish=np.divide))
+_AVERAGING = streamlined(
+    sums(total=lambda block: block.float_sum(block.x), n=lambda block: block.count(), finish=np.divide)
+)
 
 MEAN = floating(
     "reduce_mean",
@@ -37,12 +42,35 @@ MEAN = floating(
     gradient=slope("1 / n.", lambda n: 1 / n),
     example=Example([2, -9999, 4], condition="not_equals:-9999", gives=3),
 )
+
+
+class WeightArguments(FilterArguments):
+    skip_nan: Flag = Field(False, description="Leave NaNs out.")
+
+
+WEIGHTED_MEAN = floating(
+    "weighted_mean",
+    "sum(x w) / sum(w), for weights that broadcast. An element that is left out takes its weight with it.",
+    inputs=2,
+    meeting=lambda x, weights: (x, weights),
+    arguments=WeightArguments,
+    accumulator=WEIGHTED_AVERAGE,
+    empty=np.nan,
+    gradient=slope(
+        "w / sum(w) for x, and (x - mean) / sum(w) for w.",
+        lambda y, weight: y / weight,
+        lambda x, total, weight: (x - total / weight) / weight,
+    ),
+    example=Example([1, 5], [3, 1], gives=2),
+)
 AMEAN = floating(
     "amean",
     "The mean of absolute values.",
     op_num=1,
     accumulator=in_range(
-        sums(total=_sum_of_magnitudes, n=Block.count, finish=np.divide), as_mean, total=lambda block: [np.abs(block.x)]
+        sums(total=_sum_of_magnitudes, n=lambda block: block.count(), finish=np.divide),
+        as_mean,
+        total=lambda block: [np.abs(block.x)],
     ),
     empty=np.nan,
     gradient=slope("sign(x) / n.", lambda x, n: np.sign(x) / n),

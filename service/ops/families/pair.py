@@ -10,11 +10,12 @@ from service.core.dtypes import AS_COUNT, AS_FLOAT, AS_SUM
 from service.kernels.accumulator import sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import DEFAULT_EPS
-from service.kernels.norms import euclidean_norm, over
+from service.kernels.norms import over
 from service.kernels.numeric import distance
 from service.kernels.pairs import (
     COSINE,
     DOT_PRODUCT,
+    EUCLIDEAN_DISTANCE,
     JACCARD,
     cosine,
     cosine_by_x,
@@ -53,7 +54,7 @@ EUCLIDEAN = pairing(
     "euclidean",
     "sqrt(sum((x - y)^2)).",
     op_num=1,
-    accumulator=euclidean_norm(lambda block: distance(block.x, block.y)),
+    accumulator=EUCLIDEAN_DISTANCE,
     empty=0,
     gradient=slope(
         "(x - y) / distance for x, its negative for y, and 0 where the distance is 0.",

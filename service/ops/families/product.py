@@ -1,22 +1,65 @@
-"""Products of matrices."""
+"""Products of matrices. Any part of one is made by itself, so a reduction of it never holds it whole."""
 
-from service.core.dtypes import AS_SUM
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Annotated
+
+from pydantic import Field
+
+from service.core.dtypes import AS_SUM, Array, DType
 from service.core.errors import Refusal
+from service.core.fields import one_of
 from service.graph.expr import Expr
+from service.graph.products import Pairing, pair_rows, spread_out, transposed
 from service.graph.rearranging import reshape
+from service.kernels.matrices import Slabs, cosines, dots, euclidean_distances
 from service.ops.arguments import Arguments
 from service.ops.families import pair
 from service.ops.op import Example, Op
+from service.ops.promotion import promote
+
+_METRICS: dict[str, tuple[Op, Callable[[Slabs, DType], Array] | None]] = {
+    "euclidean": (pair.EUCLIDEAN, euclidean_distances),
+    "manhattan": (pair.MANHATTAN, None),
+    "dot": (pair.DOT, dots),
+    "cosinesimilarity": (pair.COSINE_SIMILARITY, cosines),
+    "cosinedistance": (pair.COSINE_DISTANCE, lambda slabs, dtype: 1 - cosines(slabs, dtype)),
+}
+
+
+class DistanceArguments(Arguments):
+    metric: Annotated[str, one_of(*_METRICS)] = Field(description="Which pair op to work out for each two rows.")
+
+
+def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr, y: Expr) -> Expr:
+    """Where a product cannot give it, the pair op runs on the two tensors, broadcast against each other."""
+    x, y = promote(x, y)
+    plain = op(*spread_out(x, y), dimensions=-1)
+    if function is None or not x.shape[-1]:
+        return plain
+    return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _along_rows(op)), x, y)
+
+
+@cache
+def _along_rows(op: Op) -> Callable[[Expr, Expr], Expr]:
+    return partial(op, dimensions=-1)
 
 
 def _matmul(_: Arguments, x: Expr, y: Expr) -> Expr:
     if not (x.shape and y.shape) or x.shape[-1] != y.shape[-min(len(y.shape), 2)]:
         detail = f"Shapes {list(x.shape)} and {list(y.shape)} do not multiply as [..., M, K] and [..., K, N] do."
         raise Refusal("shape_mismatch", detail, "inputs")
-    if len(y.shape) == 1:
-        return pair.DOT(x, y, dimensions=-1)
-    columns = y if len(x.shape) == 1 else reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
-    return pair.DOT(reshape(x, (*x.shape, 1)), columns, dimensions=-2)
+    rows = x if len(x.shape) > 1 else reshape(x, (1, *x.shape))
+    columns = transposed(y) if len(y.shape) > 1 else reshape(y, (1, *y.shape))
+    *batch, m, n = (product := _all_pairs(pair.DOT, dots, rows, columns)).shape
+    return reshape(product, (*batch, *([m] if len(x.shape) > 1 else []), *([n] if len(y.shape) > 1 else [])))
+
+
+def _all_distances(given: DistanceArguments, x: Expr, y: Expr) -> Expr:
+    if len(x.shape) != 2 or len(y.shape) != 2 or x.shape[1] != y.shape[1]:
+        detail = f"Shapes {list(x.shape)} and {list(y.shape)} are not [N, D] and [M, D]. For one row, write x[None]."
+        raise Refusal("shape_mismatch", detail, "inputs")
+    return _all_pairs(*_METRICS[given.metric], x, y)
 
 
 MATMUL = Op(
@@ -32,4 +75,17 @@ MATMUL = Op(
     gradient="The output's gradient times the other input, transposed.",
     edges="A sum of no terms is 0.",
     example=Example([[1, 2], [3, 4]], [1, 1], gives=[3, 7]),
+)
+
+ALL_DISTANCES = Op(
+    "all_distances",
+    "A pair op between every row of x and every row of y: [N, D] and [M, D] give [N, M].",
+    family="product",
+    input_counts=(2,),
+    arguments=DistanceArguments,
+    returns="that of the pair op, for floats float32 or float64",
+    build=_all_distances,
+    gradient="That of the pair op.",
+    edges="Each cell is the pair op's result to rounding, also for near-equal rows far from zero.",
+    example=Example([[0, 0], [3, 0]], [[3, 4]], metric="euclidean", gives=[[5], [4]]),
 )

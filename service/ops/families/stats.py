@@ -7,7 +7,7 @@ from pydantic import Field
 
 from service.core.dtypes import AS_FLOAT
 from service.core.fields import Flag
-from service.kernels.moments import deviation, freedom, variance
+from service.kernels.moments import SCALED_MOMENTS, deviation, freedom, variance
 from service.kernels.norms import over
 from service.kernels.scaled_sums import scaled
 from service.ops.arguments import ArithmeticArguments
@@ -33,6 +33,7 @@ VAR = spread(
         lambda x, n, centre, rest, exponent, given: scaled(
             2 * deviation(x, centre, rest, exponent) / freedom(n, given.bias_corrected), exponent
         ),
+        accumulator=SCALED_MOMENTS,
     ),
     example=Example([1, 2, 3, 4], biasCorrected=False, gives=1.25),
 )
@@ -47,6 +48,7 @@ STD = spread(
         lambda x, n, centre, rest, squares, exponent, given: over(
             deviation(x, centre, rest, exponent), np.sqrt(squares * freedom(n, given.bias_corrected))
         ),
+        accumulator=SCALED_MOMENTS,
     ),
     example=Example([2, 4, 6], gives=2),
 )

@@ -1,0 +1,42 @@
+"""A scan's result, built from its input's blocks. They come in order along the axis, and each carries into the next."""
+
+import math
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, INT64, Array, is_float
+from service.core.regions import Region, moved
+from service.core.specs import Spec, collapsed
+from service.engine.loops.folding import result_region
+from service.engine.loops.passes import Loop
+from service.engine.loops.tiling import consecutive_tiles
+from service.graph.forms import Scan
+from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.numeric import as_result, working
+from service.kernels.states import State
+
+
+def scanning_bytes(form: Scan, loop: Loop) -> int:
+    lines, size = math.prod(collapsed(loop.domain, (form.axis,))), math.prod(loop.domain)
+    return 16 * lines + WIDE_SCRATCH * min(loop.tuning.block_size(WIDE_SCRATCH), size)
+
+
+class Scanning:
+    def __init__(self, form: Scan, spec: Spec, loop: Loop) -> None:
+        self._form, self._block = form, loop.tuning.block_size(WIDE_SCRATCH)
+        self._values, lines = np.empty(spec.shape, spec.dtype), collapsed(spec.shape, (form.axis,))
+        wide = FLOAT64 if is_float(spec.dtype) else INT64  # unsigned ones wrap to the same bits
+        self._carry = np.full(lines, form.scanner.identity, wide), np.zeros(lines, INT64)
+
+    def add(self, region: Region, state: State) -> None:
+        (scanner, axis), (values,) = self._form, state
+        for block in consecutive_tiles(values.shape, self._block):
+            place = moved(block, region)
+            start, exponent = (each[result_region(place, (axis,))].swapaxes(axis, -1) for each in self._carry)
+            found, (start[...], exponent[...]) = scanner.advance(
+                working(values[block]).swapaxes(axis, -1), (start, exponent)
+            )
+            self._values[place] = as_result(found.swapaxes(axis, -1), self._values.dtype)
+
+    def values(self) -> Array:
+        return self._values

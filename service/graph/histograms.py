@@ -1,0 +1,75 @@
+"""Histograms, as each element's slot and a count of the slots."""
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, INT64, Array, Shape
+from service.core.specs import Spec
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Elementwise, Whole
+from service.graph.leaves import positions
+from service.graph.rearranging import unbroadcast
+from service.graph.reductions import Scope, reducer, with_own_axis_in_place
+from service.graph.slopes import times_slope
+from service.kernels.binning import even_edges, even_slots, rounded, searched_slots
+from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.grouping import counting_slots
+
+
+def _table(values: bytes) -> Array:
+    return np.frombuffer(values, FLOAT64)
+
+
+def _span(low: Array, high: Array) -> tuple[float, float]:
+    """From the least and the greatest finite element, of which there may be one or none."""
+    if low > high:
+        return 0.0, 1.0
+    margin = 0.5 if low == high else 0.0
+    return float(rounded(low, -np.inf).item()) - margin, float(rounded(high, np.inf).item()) + margin
+
+
+def _lower_even_slots(node: Expr) -> Elementwise:
+    bins = node.arguments
+    return Elementwise(lambda x, low, high: even_slots(x, *_span(low, high), bins), 8, 32)
+
+
+def _lower_searched_slots(node: Expr) -> Elementwise:
+    edges = _table(node.arguments)
+    return Elementwise(lambda x: searched_slots(x, edges), 64, WIDE_SCRATCH)
+
+
+def _lower_even_edges(node: Expr) -> Whole:
+    bins = node.arguments
+    return Whole(lambda low, high: even_edges(*_span(low, high), bins).copy(), 4 * bins, 2 * node.spec.nbytes)
+
+
+def _even_edges_vjp(node: Expr, g: Expr, position: int) -> Expr:
+    values = {"edge": positions(node.arguments + 1), "low": node.inputs[0], "high": node.inputs[1]}
+    return unbroadcast(times_slope(g, _pull, values, bins=node.arguments, is_high=bool(position)), ())
+
+
+def _pull(edge: Array, low: Array, high: Array, bins: int, is_high: bool) -> Array:
+    return np.asarray((low <= high) * (edge / bins if is_high else 1 - edge / bins))
+
+
+def _lower_listed_edges(node: Expr) -> Whole:
+    return Whole(_table(node.arguments).copy, node.spec.size)
+
+
+def _as_slots(_: object, x: Expr, *__: Expr) -> Spec:
+    return Spec(INT64, x.shape)
+
+
+# These two take the number of bins, and the least and the greatest value.
+EVEN_SLOTS = Primitive("even slots", _as_slots, _lower_even_slots)
+EVEN_EDGES = Primitive("even edges", lambda bins, *_: Spec(FLOAT64, (bins + 1,)), _lower_even_edges, _even_edges_vjp)
+# These two take the edges as the bytes of float64.
+SEARCHED_SLOTS = Primitive("searched slots", _as_slots, _lower_searched_slots)
+LISTED_EDGES = Primitive("listed edges", lambda edges: Spec(FLOAT64, _table(edges).shape), _lower_listed_edges)
+
+_COUNT_SLOTS = reducer("count slots", counting_slots, 0)
+
+
+def count_slots(slots: Expr, axes: Shape, keep_dims: bool, groups: int) -> Expr:
+    return with_own_axis_in_place(
+        _COUNT_SLOTS(Scope(axes, INT64, keep_dims, given=groups, extent=groups), slots), axes, keep_dims
+    )

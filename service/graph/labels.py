@@ -1,0 +1,81 @@
+"""Labels, as slots: 1 to `groups` for the groups, 0 for an element that is left out, and one more for a bad label."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import BOOL, INT64, UINT64, Array
+from service.core.specs import Spec
+from service.core.views import part_of
+from service.graph.elementwise import formula
+from service.graph.expr import BadValues, Expr, Primitive
+from service.graph.forms import Constant, Form, Reduction
+from service.graph.gathering import take
+from service.graph.leaves import constant
+from service.graph.rearranging import place, reshape
+from service.kernels.conditions import MODES, Comparison
+from service.kernels.folds import Reducing
+from service.kernels.numeric import as_float64
+from service.kernels.searches import FINDING_FIRST
+
+_NOT_ZERO = Comparison(next(mode for mode in MODES if mode.name == "not_equals"))
+
+
+def _slots(labels: Array, groups: Array) -> Array:
+    if labels.dtype.kind == "f":
+        whole = np.where(labels == np.floor(labels), np.minimum(as_float64(labels), groups), groups)
+        return np.where(labels >= 0, whole + 1, 0)
+    bounded = np.minimum(labels, np.uint64(groups)) if labels.dtype == UINT64 else labels
+    return np.asarray(bounded.astype(INT64, copy=False).clip(-1, groups) + 1)
+
+
+_SLOTS = formula("slots", _slots, cost=2)
+_IS_BAD = formula("is bad", np.greater)
+_ONCE = formula("once checked", lambda result, _: result, lambda: 1, lambda: 0)
+
+
+def _lower_check(node: Expr) -> Form:
+    (groups, field), (is_bad,) = node.arguments, node.inputs
+    if not is_bad.spec.size:
+        return Constant(np.array(True))
+
+    def finish(first: Array) -> Array:
+        if (position := int(first.max())) >= 0:
+            detail = (
+                f"The label at flat position {position} is not a whole number below {groups}, the number of groups."
+            )
+            raise BadValues(node, detail, field)
+        return first < 0
+
+    return Reduction(Reducing(FINDING_FIRST, is_bad.spec, tuple(range(len(is_bad.shape))), _NOT_ZERO), finish)
+
+
+_CHECK = Primitive("check labels", lambda *_: Spec(BOOL, ()), _lower_check)
+
+
+class Labels(NamedTuple):
+    """A tensor of labels, and where the request has it."""
+
+    values: Expr
+    groups: int
+    field: str
+
+    @property
+    def _count(self) -> Expr:
+        return constant(self.groups, Spec(INT64, ()))
+
+    @property
+    def slots(self) -> Expr:
+        return _SLOTS(INT64, self.values, self._count)
+
+    def checked(self, result: Expr) -> Expr:
+        """The result, but only if no label is bad. They are checked beside its work, and so in the same pass."""
+        return _ONCE(result.dtype, result, _CHECK((self.groups, self.field), _IS_BAD(BOOL, self.slots, self._count)))
+
+
+def of_own_group(each_group: Expr, slots: Expr) -> Expr:
+    """For each element, what its group has along the last axis, or zero."""
+    *lines, groups = each_group.shape
+    padded = place([each_group], [part_of((*lines, groups + 2), each_group.shape, len(lines), 1)])
+    found = take(padded, reshape(slots, (*[1] * (len(lines) - len(slots.shape)), *slots.shape, 1)), len(lines))
+    return reshape(found, found.shape[:-1])

@@ -1,0 +1,112 @@
+"""Every row of one tensor against every row of another: [..., M, K] and [..., N, K] give [..., M, N].
+
+Any part of the result can be made by itself, so a reduction of it never holds it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, Array, DType, Shape
+from service.core.regions import Ranges, in_parts, lengths, place_in, slabs_of
+from service.core.specs import Spec, broadcast_shape
+from service.core.views import broadcasting, following, permuting
+from service.graph.elementwise import cast
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Assembled, Elementwise, Readable
+from service.graph.gradients import gradients
+from service.graph.rearranging import rearrange, reshape, unbroadcast
+from service.kernels.matrices import RECOMPUTED_AT_ONCE, Slabs, dots
+from service.kernels.numeric import as_result, canonical
+
+SIDE = 512  # of the blocks that are multiplied at once
+
+
+class Pairing(NamedTuple):
+    """What is worked out for each pair of rows."""
+
+    function: Callable[[Slabs, DType], Array]
+    dtype: DType
+    # The same in other ops, on [..., M, 1, K] and [..., 1, N, K], for the gradient. A dot product needs none.
+    spelled_out: Callable[[Expr, Expr], Expr] | None = None
+
+
+def _infer(pairing: Pairing, x: Expr, y: Expr) -> Spec:
+    return Spec(pairing.dtype, (*broadcast_shape([x.shape[:-2], y.shape[:-2]]), x.shape[-2], y.shape[-2]))
+
+
+def _grain(shape: Shape, depth: int) -> Shape:
+    """Small matrices are taken many at a time."""
+    *batch, rows, columns = shape
+    rows, columns = min(rows, SIDE), min(columns, SIDE)
+    room = SIDE**2 // max(rows * columns, rows * depth, columns * depth)
+    for axis in reversed(range(len(batch))):
+        batch[axis] = min(batch[axis], room)
+        room //= batch[axis]
+    return *batch, rows, columns
+
+
+def _lower(node: Expr) -> Assembled:
+    function, (x, y), rank = node.arguments.function, node.inputs, len(node.shape)
+    dtype, input_dtype, depth, slab = node.dtype, x.dtype, x.shape[-1], min(x.shape[-1], SIDE)
+    grain = _grain(node.shape, slab)
+    views = tuple(
+        following(
+            each.shape,
+            node.shape,
+            (*(pick.axis for pick in broadcasting(each.shape[:-2], node.shape[:-2]).picks), own, None),
+        )
+        for each, own in ((x, rank - 2), (y, rank - 1))
+    )
+
+    def read(ranges: Ranges, *inputs: Readable) -> Array:
+        def slabs(part: Ranges) -> Iterator[tuple[Array, Array]]:
+            for some in slabs_of(range(depth), slab, 0):
+                a, b = (
+                    canonical(each.read((*view.image(part)[:-1], some)))
+                    for each, view in zip(inputs, views, strict=True)
+                )
+                yield a, b
+
+        result = np.empty(lengths(ranges), dtype)
+        for part in in_parts(ranges, grain):
+            result[place_in(part, ranges)] = as_result(function(partial(slabs, part), input_dtype), dtype)
+        return result
+
+    reads = tuple((*lengths(view.image(tuple(map(range, grain))))[:-1], slab) for view in views)
+    scratch = (
+        24 * sum(map(math.prod, reads)) + 96 * math.prod(grain) + 112 * min(math.prod(grain) * slab, RECOMPUTED_AT_ONCE)
+    )
+    return Assembled(read, views, 8 + depth / 8 + depth / min(grain[-2:]), grain=grain, reads=reads, scratch=scratch)
+
+
+def transposed(x: Expr) -> Expr:
+    last = len(x.shape) - 1
+    return rearrange(x, permuting(x.shape, (*range(last - 1), last, last - 1)))
+
+
+def _vjp(node: Expr, g: Expr, position: int) -> Expr:
+    spelled_out, own, other = node.arguments.spelled_out, node.inputs[position], node.inputs[1 - position]
+    if spelled_out is None:
+        products = pair_rows(Pairing(dots, FLOAT64), transposed(g) if position else g, transposed(cast(other, FLOAT64)))
+        return unbroadcast(products, own.shape)
+    x, y = (_APART(index, cast(each, FLOAT64)) for index, each in enumerate(node.inputs))
+    return gradients(spelled_out(*spread_out(x, y)), [(x, y)[position]], g)[0]
+
+
+_PAIR_ROWS = Primitive("pair rows", _infer, _lower, _vjp)
+# Keeps two inputs apart in a gradient, even if they are the same or one is made from the other.
+_APART = Primitive("apart", lambda _, x: x.spec, lambda _: Elementwise(np.asarray, 0, 0))
+
+
+def spread_out(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """In shapes that broadcast to every pair of rows."""
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1])), reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+
+
+def pair_rows(pairing: Pairing, x: Expr, y: Expr) -> Expr:
+    """The inputs have one dtype, and their rows are not empty."""
+    return _PAIR_ROWS(pairing, x, y)

@@ -1,0 +1,69 @@
+"""Running sums and products. Each is made in one pass, and held."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from service.core.dtypes import BOOL, FLOAT64, INT64, Array
+from service.core.specs import Spec, collapsed
+from service.core.views import Pick, part_of, view_of
+from service.graph.elementwise import formula, select
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Scan
+from service.graph.leaves import constant
+from service.graph.rearranging import place, rearrange
+from service.graph.slopes import times_slope
+from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner
+
+_IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2)
+_IS_FIRST = formula("is the first", lambda is_special, count: is_special & (count == 1))
+
+
+def flip(x: Expr, axis: int) -> Expr:
+    picks = (Pick(size - 1, -1, each) if each == axis else Pick(0, 1, each) for each, size in enumerate(x.shape))
+    return rearrange(x, view_of(x.shape, x.shape, picks))
+
+
+def delayed(x: Expr, axis: int, first: int) -> Expr:
+    """Each element moved one place along, after `first`."""
+    if not x.spec.size:
+        return x
+    rest = (*x.shape[:axis], x.shape[axis] - 1, *x.shape[axis + 1 :])
+    parts = [constant(first, Spec(x.dtype, collapsed(x.shape, (axis,)))), rearrange(x, part_of(x.shape, rest, axis, 0))]
+    return place(parts, [part_of(x.shape, part.shape, axis, start) for start, part in enumerate(parts)])
+
+
+def _from_the_end(g: Expr, axis: int) -> Expr:
+    return flip(RUNNING_SUMS((axis, FLOAT64), flip(g, axis)), axis)
+
+
+def _products_vjp(node: Expr, g: Expr, _: int) -> Expr:
+    """A factor is divided out of each product that has it. The first that cannot be, such as 0, is left out of them."""
+    (axis, _), (x,) = node.arguments, node.inputs
+    is_special = _IS_SPECIAL(BOOL, x)
+    is_first = _IS_FIRST(BOOL, is_special, RUNNING_SUMS((axis, INT64), is_special))
+
+    def weighted(factors: Expr) -> Expr:
+        return _from_the_end(times_slope(g, _itself, {"x": RUNNING_PRODUCTS((axis, FLOAT64), factors)}), axis)
+
+    without_it = weighted(select(is_first, constant(1, Spec(x.dtype, ())), x))
+    return select(is_first, without_it, times_slope(weighted(x), _inverse, {"x": x}))
+
+
+def _itself(x: Array) -> Array:
+    return x
+
+
+def _inverse(x: Array) -> Array:
+    return 1 / x
+
+
+def _scan(scanner: Scanner, vjp: Callable[[Expr, Expr, int], Expr]) -> Primitive:
+    """Its arguments are the axis and the result's dtype."""
+    return Primitive(
+        "scan", lambda arguments, x: Spec(arguments[1], x.shape), lambda node: Scan(scanner, node.arguments[0]), vjp
+    )
+
+
+RUNNING_SUMS = _scan(RUNNING_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))
+RUNNING_PRODUCTS = _scan(RUNNING_PRODUCT, _products_vjp)

@@ -1,0 +1,64 @@
+"""Which bin of a histogram each element falls in, by exact comparison with float64 edges.
+
+The answer is a slot: 1 to the number of bins, or 0 or one more than that for what lies outside, as a NaN does.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, greatest
+from service.kernels.numeric import as_float64, convert, working
+
+
+@lru_cache(maxsize=4)
+def even_edges(low: float, high: float, bins: int) -> Array:
+    if math.isinf(high - low):
+        return 2 * np.linspace(low / 2, high / 2, bins + 1)
+    return np.linspace(low, high, bins + 1)
+
+
+def rounded(x: Array, toward: float) -> Array:
+    """As float64. A 64-bit integer that it cannot hold goes toward inf or toward -inf."""
+    near = as_float64(x)
+    if x.dtype.kind not in "iu" or x.itemsize < 8:
+        return near
+    back = convert(near, x.dtype)
+    is_above = (back > x) | (near >= greatest(x.dtype) + 1)  # the greatest itself is no float64
+    return np.where(is_above if toward < 0 else (back < x), np.nextafter(near, toward), near)
+
+
+def searched_slots(x: Array, edges: Array) -> Array:
+    slots = np.searchsorted(edges, rounded(x, -np.inf), "right")
+    return np.asarray(slots - ((slots == len(edges)) & (rounded(x, np.inf) <= edges[-1])))  # the last edge is inside
+
+
+@lru_cache(maxsize=4)
+def _thresholds(low: float, high: float, bins: int, dtype: DType) -> Array | None:
+    """The least value of the dtype that is past each edge. None if scaling in it cannot tell which edge is nearest."""
+    precision, width = np.finfo(dtype), high - low
+    is_in_range = math.sqrt(precision.tiny) < width and max(-low, high) < math.sqrt(precision.max)
+    if not is_in_range or 16 * precision.eps * bins * (1 + max(-low, high) / width) > 1:
+        return None
+    edges = even_edges(low, high, bins).copy()
+    edges[-1] = np.nextafter(high, np.inf)
+    narrow = edges.astype(dtype)
+    return np.where(narrow < edges, np.nextafter(narrow, np.inf), narrow)
+
+
+def even_slots(x: Array, low: float, high: float, bins: int) -> Array:
+    """Scaling finds the nearest edge, and one comparison with that decides."""
+    x = working(x)
+    if x.dtype.kind == "f" or x.itemsize < 8:
+        for dtype in FLOAT32, FLOAT64:
+            if np.can_cast(x.dtype, dtype) and (thresholds := _thresholds(low, high, bins, dtype)) is not None:
+                x = x.astype(dtype, copy=False)
+                places = np.asarray(x - (low - (high - low) / bins / 2))
+                places *= bins / (high - low)
+                nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))
+                if np.isnan(places.max()):
+                    nearest[np.isnan(places)] = 0
+                nearest += x >= thresholds.take(nearest, mode="clip")
+                return nearest
+    return searched_slots(x, even_edges(low, high, bins))

@@ -1,0 +1,167 @@
+"""Any reduction, for each group of elements that have one label.
+
+Labels come as slots: 1 to `groups` for the groups, with 0 and `groups + 1` for what is left out on either side.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from service.core.dtypes import INT64, UINT64, Array, Shape
+from service.core.specs import Spec, collapsed
+from service.kernels.accumulator import Accumulator
+from service.kernels.blocks import Block, Place
+from service.kernels.folds import Keeping, Reducing
+from service.kernels.states import Merge, State, fieldwise
+
+FEW_LINES = 8  # with fewer in a block, sorting its labels would take longer than reducing it
+
+
+def cells_of(slots: Array, shape: Shape, groups: int) -> Array:
+    """For each element of an [outer, reduced, inner] block, where it counts in [outer, inner, groups + 2]."""
+    outer, _, inner = shape
+    if outer == inner == 1:
+        return slots.astype(np.intp, copy=False).reshape(-1)
+    return (slots + np.arange(0, outer * inner * (groups + 2), groups + 2).reshape(outer, 1, inner)).reshape(-1)
+
+
+@dataclass(slots=True)
+class LabelledBlock(Block):
+    """A block whose counts, sums and extremes come out for each group, as [outer, inner, groups]."""
+
+    cells: Array = field(kw_only=True)
+    groups: int = field(kw_only=True)
+
+    @property
+    def _size(self) -> int:
+        return math.prod((*self.stored.shape[::2], self.groups + 2))
+
+    def _of_groups(self, found: Array) -> Array:
+        return found.reshape(*self.stored.shape[::2], -1)[..., 1:-1]
+
+    def count(self, mask: Array | None = None) -> Array:
+        if (kept := self.kept) is not None:
+            mask = kept if mask is None else mask & kept
+        cells = self.cells if mask is None else self.cells * mask.reshape(-1)
+        return self._of_groups(np.bincount(cells, minlength=self._size))
+
+    def float_sum(self, values: Array) -> Array:
+        return self._of_groups(np.bincount(self.cells, self.filled(values, 0).reshape(-1), self._size))
+
+    def sum(self, values: Array) -> Array:
+        if values.dtype.kind == "f":
+            return self.float_sum(values)
+        return self.extreme(np.add, values.astype(INT64 if values.dtype.kind == "i" else UINT64), 0)
+
+    def extreme(self, pick: np.ufunc, values: Array, worst: Any) -> Array:
+        found = np.full(self._size, worst, values.dtype)
+        pick.at(found, self.cells, self.filled(values, worst).reshape(-1))
+        return self._of_groups(found)
+
+
+@lru_cache(maxsize=64)  # so that equal ones are the same, and are run once
+def counting_slots(groups: int) -> Accumulator:
+    """How often each slot occurs."""
+
+    def part(block: Block) -> State:
+        cells = cells_of(block.stored, block.stored.shape, groups)
+        return (LabelledBlock(block.stored, block.y, False, block.place, cells=cells, groups=groups).count(),)
+
+    return Accumulator(part, fieldwise(np.add), cost=8, extent=groups)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A fold whose second input is slots, which are the same for every line. Its states have an axis of groups."""
+
+    each: Reducing  # what is done to one group
+    extent: int
+
+    whole_axes: ClassVar[Shape] = ()
+    in_order: ClassVar = False
+
+    def part(self, blocks: Sequence[Array], origin: Shape) -> State:
+        (values, slots), axes = blocks, self.axes
+        kept = [axis for axis in range(values.ndim) if axis not in axes]
+        before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
+        sizes = [math.prod(values.shape[axis] for axis in group) for group in (before, axes, after)]
+        x = values.transpose(*before, *axes, *after).reshape(sizes)
+        line = slots[tuple(slice(None) if axis in axes else 0 for axis in range(slots.ndim))].reshape(-1)
+        place = Place(self.each.spec.shape, axes, values.shape, origin)
+        state = self._scattered(x, line, place) or self._sorted(x, line, place)
+        return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
+
+    def _scattered(self, x: Array, line: Array, place: Place) -> State | None:
+        if not (by_label := self.each.accumulator.by_label) or x.shape[0] * x.shape[2] >= FEW_LINES:
+            return None
+        cells = cells_of(line[None, :, None], x.shape, self.extent)
+        return by_label(
+            self.each.tested(LabelledBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent))
+        )
+
+    def _sorted(self, x: Array, line: Array, place: Place) -> State:
+        """Groups of one size make a dense block together, so even a million groups take few calls."""
+        outer, _, inner = x.shape
+        state = [np.full((outer, self.extent, inner), blank.reshape(())) for blank in self._blank(x, place)]
+        for groups, members in _of_equal_size(line, self.extent):
+            found = self._on_runs.part([x.take(members, axis=1)], (0, 0, 0, 0))
+            for name, whole, own in zip(self.each.accumulator.state, state, found, strict=True):
+                own = own[:, :, 0]
+                if name == "position":  # among the group's members, so far
+                    own = place.position(np.where(own < 0, -1, members[np.arange(len(members))[:, None], own]))
+                whole[:, groups] = own
+        return tuple([each.transpose(0, 2, 1) for each in state])
+
+    def _blank(self, x: Array, place: Place) -> State:
+        """The state of a group with no elements."""
+        accumulator, one = self.each.accumulator, np.zeros((1, 1, 1), x.dtype)
+        return accumulator.part(Block(one, one, False, place, np.full(one.shape, accumulator.idle_answer)))
+
+    @cached_property
+    def _on_runs(self) -> Reducing:
+        return replace(self.each, spec=Spec(self.each.spec.dtype, (1, 1, self.each.spec.size, 1)), axes=(2,))
+
+    def in_place(self, values: Array, origin: Shape) -> State | None:
+        return None
+
+    @property
+    def axes(self) -> Shape:
+        return self.each.axes
+
+    @property
+    def merge(self) -> Merge:
+        return self.each.merge
+
+    @property
+    def cost(self) -> float:
+        return self.each.cost + 8
+
+    @property
+    def scratch(self) -> int:
+        return self.each.scratch + 32
+
+    @property
+    def state_bytes(self) -> int:
+        return self.each.state_bytes * self.extent
+
+    @property
+    def least_block(self) -> int:
+        return 2 * self.extent
+
+
+def _of_equal_size(line: Array, groups: int) -> Iterator[tuple[Array, Array]]:
+    """For each size that groups have: those groups, and a row for each of where its members are, in order."""
+    counts = np.bincount(line, minlength=groups + 2)
+    order = np.argsort(line.astype(np.min_scalar_type(groups + 1)), kind="stable")
+    starts, sizes = (np.cumsum(counts) - counts)[1:-1], counts[1:-1]
+    present = np.flatnonzero(sizes)
+    present = present[np.argsort(sizes[present])]
+    for same in np.split(present, np.flatnonzero(np.diff(sizes[present])) + 1) if present.size else ():
+        yield same, order[starts[same, None] + np.arange(sizes[same[0]])]
+
+
+Fold: TypeAlias = Reducing | Grouping | Keeping

@@ -1,0 +1,57 @@
+"""Running sums and products along the last axis. Each takes what the block before it left, and leaves its own."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from service.core.dtypes import FLOAT64, INT64, Array
+from service.kernels.products import SAFE_RUN
+from service.kernels.scaled_sums import scaled
+
+Carry: TypeAlias = tuple[Array, Array]  # for each line, a value and a power of two to scale it by
+
+
+class Scanner(NamedTuple):
+    identity: int
+    advance: Callable[[Array, Carry], tuple[Array, Carry]]
+
+
+def _last(values: Array) -> Array:
+    return values[..., -1:]
+
+
+def _running(ufunc: np.ufunc, values: Array, start: Array) -> Array:
+    """Strictly from left to right, so that where the blocks end cannot show. The values are overwritten."""
+    ufunc(start, values[..., :1], out=values[..., :1])
+    return np.asarray(ufunc.accumulate(values, -1, out=values))
+
+
+def _running_sum(x: Array, carry: Carry) -> tuple[Array, Carry]:
+    start, exponent = carry
+    sums = _running(np.add, x.astype(start.dtype), start)
+    if x.dtype != FLOAT64 or (np.isfinite(_last(sums)).all() and not exponent.any()):
+        return sums, (_last(sums), exponent)
+    # Where a line has overflowed, it goes on at a smaller scale, and may come back.
+    small = _running(np.add, x * 2.0**-64, scaled(start, exponent - 64))
+    is_lost = ~np.isfinite(sums) | (exponent != 0)
+    carry = np.where(_last(is_lost), _last(small), _last(sums)), 64 * _last(is_lost)
+    return np.where(is_lost, small * 2.0**64, sums), carry
+
+
+def _running_product(x: Array, carry: Carry) -> tuple[Array, Carry]:
+    start, exponent = carry
+    if x.dtype.kind != "f":
+        products = _running(np.multiply, x.astype(start.dtype), start)
+        return products, (_last(products), exponent)
+    products, powers = np.frexp(x.astype(FLOAT64))
+    for begin in range(0, x.shape[-1], SAFE_RUN):
+        run = _running(np.multiply, products[..., begin : begin + SAFE_RUN], start)
+        exponents = exponent + np.cumsum(powers[..., begin : begin + SAFE_RUN], -1, INT64)
+        start, power = np.frexp(_last(run))
+        run[...], exponent = scaled(run, exponents), _last(exponents) + power
+    return products, (start, exponent)
+
+
+RUNNING_SUM = Scanner(0, _running_sum)
+RUNNING_PRODUCT = Scanner(1, _running_product)

@@ -1,0 +1,160 @@
+"""Count how many elements fall in each bin, or have each label."""
+
+import math
+from functools import partial
+from itertools import pairwise
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PlainValidator
+
+from service.core.dtypes import AS_COUNT, FLOAT64, INT64, Array, is_float
+from service.core.errors import Refusal
+from service.core.fields import NonFinite, number
+from service.core.specs import Spec
+from service.graph.elementwise import formula
+from service.graph.expr import Expr
+from service.graph.histograms import EVEN_EDGES, EVEN_SLOTS, LISTED_EDGES, SEARCHED_SLOTS, count_slots
+from service.graph.labels import Labels
+from service.graph.leaves import constant
+from service.graph.rearranging import reshape
+from service.graph.reductions import taking_part
+from service.kernels.conditions import Junction
+from service.ops.arguments import Arguments, Count, ExtremeArguments, FilterArguments, at_least_one
+from service.ops.condition_forms import read_condition
+from service.ops.families import same
+from service.ops.op import Example, Op
+from service.ops.reduction import scope_of
+
+MOST_EDGES = 2**16
+
+tallying = partial(Op, family="histogram", returns=AS_COUNT.about)
+
+_IS_FINITE = read_condition("is_finite")
+
+
+def _edges(value: object) -> tuple[float, ...]:
+    if not isinstance(value, list) or len(value) == 1 or len(value) > MOST_EDGES:
+        raise Refusal("invalid_field", f"edges must be a list of 2 to {MOST_EDGES} numbers.")
+    edges = tuple(float(number(each)) for each in value)
+    for position, (before, edge) in enumerate(pairwise(edges), 1):
+        if not before < edge:
+            raise Refusal("invalid_field", f"edges must increase, but the one at position {position} does not.")
+    return edges
+
+
+def _range(value: object) -> tuple[float, ...]:
+    ends = tuple(float(number(each)) for each in value[:3]) if isinstance(value, list) else (math.nan,)
+    if ends and not (len(ends) == 2 and -math.inf < ends[0] <= ends[1] < math.inf):
+        raise Refusal("invalid_field", "range must be two finite numbers, the lesser first.")
+    return ends
+
+
+class HistogramArguments(FilterArguments):
+    bins: Count = Field(10, description="How many bins of equal width.")
+    range: Annotated[tuple[float, ...], PlainValidator(_range, json_schema_input_type=list[float])] = Field(
+        (),
+        description="The first and the last edge. Absent: the span of the finite elements in the whole tensor.",
+    )
+    edges: Annotated[tuple[float, ...], PlainValidator(_edges, json_schema_input_type=list[float | NonFinite])] = Field(
+        (), description="Every edge, increasing, in place of bins and range."
+    )
+
+
+class LabelArguments(Arguments):
+    groups: Count = Field(description="How many labels there are. They run from 0.")
+
+
+def _listed(given: HistogramArguments) -> bytes:
+    if given.edges and (given.range or (given.bins and "bins" in given.model_fields_set)):
+        raise Refusal("invalid_field", "edges takes the place of bins and range. Give one or the other.", "edges")
+    return np.array(given.edges, FLOAT64).tobytes()
+
+
+def _ends(given: HistogramArguments, x: Expr) -> list[Expr]:
+    at_least_one(given.bins, "bins")
+    if given.range:
+        return [constant(end, Spec(FLOAT64, ())) for end in given.range]
+    terms = tuple(filter(None, (given.condition, _IS_FINITE if is_float(x.dtype) else None)))
+    arguments = ExtremeArguments.model_construct(
+        condition=Junction(np.logical_and, terms) if terms else None, skip_nan=False
+    )
+    return [op.apply(arguments, [x]) for op in (same.MIN, same.MAX)]
+
+
+def _histogram(given: HistogramArguments, x: Expr) -> Expr:
+    scope, edges = scope_of(given, [x], INT64), _listed(given)
+    slots = SEARCHED_SLOTS(edges, x) if edges else EVEN_SLOTS(given.bins, x, *_ends(given, x))
+    return count_slots(
+        taking_part(x, scope, slots), scope.axes, scope.keep_dims, len(given.edges) - 1 if edges else given.bins
+    )
+
+
+def _bin_edges(given: HistogramArguments, x: Expr) -> Expr:
+    given.axes(x.shape)
+    return LISTED_EDGES(edges) if (edges := _listed(given)) else EVEN_EDGES(given.bins, *_ends(given, x))
+
+
+def _bincount(given: LabelArguments, x: Expr) -> Expr:
+    labels = Labels(x, at_least_one(given.groups, "groups"), "inputs[0]")
+    return labels.checked(count_slots(labels.slots, tuple(range(len(x.shape))), False, labels.groups))
+
+
+def _pair_slots(x: Array, y: Array, groups: Array) -> Array:
+    return np.asarray(((x - 1) * groups + y) * ((np.minimum(x, y) > 0) & (np.maximum(x, y) <= groups)))
+
+
+_PAIR_SLOTS = formula("pair slots", _pair_slots, cost=8)
+
+
+def _confusion_matrix(given: LabelArguments, x: Expr, y: Expr) -> Expr:
+    if x.shape != y.shape:
+        detail = f"The labels have shape {list(x.shape)} and the predictions {list(y.shape)}, but these must be equal."
+        raise Refusal("shape_mismatch", detail, "inputs[1].shape")
+    groups = at_least_one(given.groups, "groups")
+    labels, predictions = Labels(x, groups, "inputs[0]"), Labels(y, groups, "inputs[1]")
+    slots = _PAIR_SLOTS(INT64, labels.slots, predictions.slots, constant(groups, Spec(INT64, ())))
+    counts = count_slots(slots, tuple(range(len(x.shape))), False, groups**2)
+    return predictions.checked(labels.checked(reshape(counts, (groups, groups))))
+
+
+_LABELS = (
+    "A negative or NaN label leaves its element out. Any other that is not a whole number below groups is refused."
+)
+
+HISTOGRAM = tallying(
+    "histogram",
+    "How many elements lie in each bin. Each is compared exactly with the float64 edges.",
+    arguments=HistogramArguments,
+    build=_histogram,
+    edges="A bin includes its lower edge, and the last its upper one too. NaNs and values outside are not counted.",
+    example=Example([0, 1, 1.5, 4], bins=2, range=[0, 4], gives=[3, 1]),
+)
+HISTOGRAM_BIN_EDGES = tallying(
+    "histogram_bin_edges",
+    "The edges that histogram uses, as a vector. For bins, they are np.linspace's.",
+    arguments=HistogramArguments,
+    returns="float64",
+    build=_bin_edges,
+    gradient="With no range, the edges move with the least and the greatest element.",
+    edges="Equal ends are moved half a unit apart each way. With no finite element, the edges run from 0 to 1.",
+    example=Example([1, 2, 5], bins=2, gives=[1, 3, 5]),
+)
+BINCOUNT = tallying(
+    "bincount",
+    "How often each label occurs in the tensor.",
+    tensorflow_names=("Bincount",),
+    arguments=LabelArguments,
+    build=_bincount,
+    edges=_LABELS,
+    example=Example([0, 2, 2], groups=4, gives=[1, 0, 2, 0]),
+)
+CONFUSION_MATRIX = tallying(
+    "confusion_matrix",
+    "For labels and predictions: how often each label (a row) was predicted as each (a column).",
+    input_counts=(2,),
+    arguments=LabelArguments,
+    build=_confusion_matrix,
+    edges=_LABELS,
+    example=Example([0, 1, 1], [0, 0, 1], groups=2, gives=[[1, 0], [1, 1]]),
+)
