@@ -127,6 +127,22 @@ def take_slice(client, node, x, starts, ends, axes=None, steps=None):
     return execute(client, node.op_type, x, index=",".join(parts))
 
 
+def top_k(client, node, x, k, *, axis=-1, largest=1, sorted=1):
+    """Ours are always in order, which ONNX also allows where it does not ask for it."""
+    arguments = {"k": k.item(), "dimensions": [axis], "smallest": not largest}
+    return tuple(execute(client, op, x, **arguments) for op in (node.op_type, "arg_top_k"))
+
+
+def scan(client, node, x, axis, *, exclusive=0, reverse=0):
+    op = "cumprod" if node.op_type == "CumProd" else node.op_type
+    return execute(client, op, x, dimensions=[axis.item()], exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+def integer_product(client, _, x, y, x_zero, y_zero):
+    product = {"name": "product", "expression": "mmul(x - x_zero, y - y_zero)"}
+    return graph(client, x, product, y=y, x_zero=x_zero, y_zero=y_zero)
+
+
 ADAPTERS = {
     **dict.fromkeys(REDUCTIONS, reduce),
     **dict.fromkeys(DIRECT, direct),
@@ -135,6 +151,9 @@ ADAPTERS = {
     **dict.fromkeys(["Softmax", "LogSoftmax"], along(-1)),
     **dict.fromkeys(["Concat", "Gather", "GatherElements"], along(0)),
     **dict.fromkeys(["Squeeze", "Unsqueeze"], unit_axes),
+    **dict.fromkeys(["CumSum", "CumProd"], scan),
+    "TopK": top_k,
+    "MatMulInteger": integer_product,
     "NonZero": non_zero,
     "Trilu": triangle,
     "Div": divide,

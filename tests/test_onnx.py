@@ -53,7 +53,7 @@ def documented_dtype(operator, inputs, onnx_dtype):
     """ONNX keeps the first input's dtype, where docs/ops.md widens some results."""
     if operator == "Pow":
         return np.result_type(*inputs) if any(x.dtype.kind == "f" for x in inputs) else np.float64
-    if onnx_dtype.kind in "iu" and operator in ("Add", "Sub", "Mul", "Mod"):
+    if onnx_dtype.kind in "iu" and operator in ("Add", "Sub", "Mul", "Mod", "CumSum", "CumProd", "MatMulInteger"):
         return np.uint64 if onnx_dtype == np.uint64 and operator != "Sub" else np.int64
     return np.float32 if onnx_dtype == np.float16 and operator in REDUCTIONS else onnx_dtype
 
@@ -61,15 +61,16 @@ def documented_dtype(operator, inputs, onnx_dtype):
 @pytest.mark.parametrize("name", RUN)
 def test_node_case(client, name):
     case = CASES[name]
-    ((inputs, (expected,)),) = case.data_sets
-    found = run(client, case, inputs)
+    ((inputs, outputs),) = case.data_sets
+    results = run(client, case, inputs)
     operator = case.model.graph.node[0].op_type
-    assert found.dtype == documented_dtype(operator, inputs, expected.dtype)
-    assert found.shape == expected.shape
-    if expected.dtype.kind == "f" and (found.dtype == expected.dtype or operator in REDUCTIONS):
-        np.testing.assert_allclose(found, expected, rtol=case.rtol, atol=case.atol)
-    else:
-        np.testing.assert_array_equal(found, expected)
+    for found, expected in zip(results if isinstance(results, tuple) else [results], outputs, strict=True):
+        assert found.dtype == documented_dtype(operator, inputs, expected.dtype)
+        assert found.shape == expected.shape
+        if expected.dtype.kind == "f" and (found.dtype == expected.dtype or operator in REDUCTIONS):
+            np.testing.assert_allclose(found, expected, rtol=case.rtol, atol=case.atol)
+        else:
+            np.testing.assert_array_equal(found, expected)
 
 
 def test_every_operator_has_cases():
