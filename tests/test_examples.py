@@ -1,5 +1,6 @@
 """The scripts in examples/, against NumPy."""
 
+import json
 import sys
 
 import ml_dtypes
@@ -8,10 +9,10 @@ import pytest
 import zarr
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
-from opserve_client import Client
+from opserve_client import Client, File
 from safetensors.numpy import save_file
 
-from examples import audit_checkpoint, make_temperatures, map_temperatures
+from examples import audit_checkpoint, make_temperatures, map_temperatures, search_embeddings
 
 
 @pytest.fixture
@@ -72,3 +73,37 @@ def test_the_temperature_maps_equal_numpy(run, server, data_folder, tmp_path):
         f"They had {hot.sum()} days above 25, at most {hot.max()} in one cell.",
     ]
     assert imread(tmp_path / "map.png").shape[1] == 900
+
+
+def cosine_distances(x, y):
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    return (1 - x @ y.T / np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(y, axis=1))).astype(np.float32)
+
+
+def test_the_search_equals_numpy(run, server, data_folder, tmp_path):
+    random, classes, rows = np.random.default_rng(0), ["red", "green", "blue"], [89, 0, 41]
+    labels = random.integers(3, size=90, dtype=np.int32)
+    x = (random.normal(size=(3, 16))[labels] + random.normal(0, 2, (90, 16))).astype(np.float32)
+    (data_folder / "searched").mkdir()
+    np.save(data_folder / "searched/embeddings.npy", x)
+    np.save(data_folder / "searched/labels.npy", labels)
+    texts = tmp_path / "texts.json"
+    texts.write_text(json.dumps({"classes": classes, "texts": [f"text{row}" for row in range(90)]}))
+
+    distances = cosine_distances(x[rows], x)
+    centroids = np.float32([x[labels == label].mean(0, np.float64) for label in range(3)])
+    to_centroids = cosine_distances(x, centroids)
+    own = np.bincount(labels[to_centroids.argmin(1) == labels])
+    assert own.sum() < 90  # the classes overlap, so the two counts differ
+
+    with Client(server.url) as client:
+        found = search_embeddings.centroids(client, File("searched/embeddings.npy"), File("searched/labels.npy"), 3)
+    assert_array_equal(found["centroids"], centroids, strict=True)
+
+    lines = run(search_embeddings, "searched", texts, "--rows", *rows, "-k", 5, "--url", server.url)
+    *neighbours, _, red, green, blue = [line.split() for line in lines if line]
+    assert neighbours == [[str(row), f"{d[row]:z.4f}", f"text{row}"] for d in distances for row in d.argsort()[:5]]
+    assert [red, green, blue] == [
+        [name, str(np.sum(labels == label)), str(own[label]), f"text{to_centroids[:, label].argmin()}"]
+        for label, name in enumerate(classes)
+    ]
