@@ -40,7 +40,7 @@ def nested_not(depth):
         ({"offset": 1}, "unexpected_argument", "offset", ["countNonZero", "dimensions"]),
         ({"outputGradient": X}, "unknown_field", "outputGradient", ["/v1/gradient"]),
         ({"inputs": X}, "invalid_field", "inputs", ["list", "a map"]),
-        ({"inputs": []}, "wrong_input_count", "inputs", ["1 input", "got 0"]),
+        ({"inputs": []}, "wrong_input_count", "inputs", ["1 or 2 inputs", "got 0"]),
         ({"inputs": [[SECRET]]}, "invalid_field", "inputs[0]", ["dtype, shape and data", "a list"]),
         ({"inputs": [X, [SECRET]]}, "invalid_field", "inputs[1]", ["a list"]),
         ({"dimensions": [2]}, "invalid_axis", "dimensions", ["Axis 2", "-2 to 1"]),

@@ -250,3 +250,10 @@ def test_the_example_in_the_docs(server, capsys):
     code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL).groups()
     exec(code.replace(":8000", f":{server.port}"), {})
     assert capsys.readouterr().out == shown
+
+
+def test_labels_are_a_second_input_that_the_metadata_leaves_out(call):
+    labels = given(np.array([1, 0, 1]), name="input1")
+    found = infer(call, "max", given(X, name="input0"), labels, parameters={"dimensions": 1, "groups": 2})
+    assert found.tolist() == [[1, 2], [0, 5]]
+    assert [each["name"] for each in call("get_model_metadata", "max")["inputs"]] == ["input0"]

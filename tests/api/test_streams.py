@@ -115,3 +115,18 @@ def test_a_reduction_is_bounded_by_max_stream_and_not_by_memory():
         refusal(reply, 413, "stream_too_large")
         refusal(server.client.post("/v1/ops/where", content=npy(np.ones(2**18))), 413, "body_too_large")
         server.wait_until_idle()
+
+
+def test_what_needs_one_pass_is_folded_and_what_needs_more_is_held():
+    x = RANDOM.standard_normal((2000, 600), np.float32)
+    with running_server("--max-body", "1MiB") as server:
+        client, body = server.client, npy(x)
+        assert np.array_equal(stream(client, "arg_top_k", body, k=3, dimensions=0), np.argsort(-x, 0)[:3])
+        counts = np.histogram(x.astype(float), 8, (-4, 4))[0]
+        assert np.array_equal(stream(client, "histogram", body, bins=8, range="-4,4"), counts)
+        assert np.array_equal(stream(client, "bincount", npy(x > 0), groups=2), [(x <= 0).sum(), (x > 0).sum()])
+        assert np.array_equal(stream(client, "median", body, dimensions=1, method="lower"), np.sort(x)[:, 299])
+        assert np.allclose(stream(client, "cumsum", body, dimensions=0), x.cumsum(0, float), atol=1e-5)
+        for op in "median", "histogram":
+            refusal(client.post(f"/v1/ops/{op}", content=body), 413, "body_too_large")
+        assert stream(client, "histogram", npy(x[0]), bins=1).tolist() == [600]

@@ -170,3 +170,11 @@ def test_eval_fails_in_one_line(opserve, where, words, message):
     with pytest.raises(SystemExit, match=re.escape(message)) as stop:
         opserve("eval", *words, *where)
     assert "\n" not in str(stop.value)
+
+
+def test_groups_and_lists_of_percentiles(opserve, where):
+    np.save("labels.npy", np.array([1, 0, 1]))
+    means = opserve("run", "mean", "x.npy", "labels.npy", "--dimensions", 1, "--groups", 2, "--json", *where)
+    assert json.loads(means)["outputs"][0]["data"] == np.stack([X[:, 1], X[:, ::2].mean(1)], 1).ravel().tolist()
+    ends = opserve("run", "percentile", "x.npy", "--q", "0,100", "--json", *where)
+    assert json.loads(ends)["outputs"][0]["data"] == [X.min(), X.max()]

@@ -171,6 +171,23 @@ def test_a_graph_and_its_first_ties(dask, front, x):
     assert (dask.executed() > executed).all()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arg_top_k(x, k=7, dimensions=[0])",
+        "percentile(abs(x - 7), q=[50, 99.9])",
+        "histogram(x, bins=16)",
+        "mean(x, floor(x[:, 0] % 3), dimensions=[0], groups=3)",
+        "top_k(all_distances(x[:3], x, metric='euclidean'), k=2, dimensions=[1])",
+    ],
+)
+def test_ranks_counts_and_groups_merge_on_the_cluster(dask, front, client, text):
+    graph = {"inputs": {"x": {"file": "x.npy"}}, "steps": [{"name": "y", "expression": text}]}
+    executed = dask.executed()
+    assert_same(*(outputs(post(each, graph, "/v1/graph"))["y"] for each in (front.client, client)))
+    assert (dask.executed() > executed).any()
+
+
 def test_a_fused_question_of_two_files_in_two_passes(dask, front, client):
     texts = ["max(abs(a[:4000] - transpose(b[:4000])))", "sum(square(a - mean(a)), dimensions=[0])", "max(b[::2])"]
     body = {
