@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from interop.nd4j import page
-from interop.nd4j.classes import CLASSES, NOT_IN_ND4J
+from interop.nd4j.classes import CLASSES, METHODS, NOT_IN_ND4J, SUBJECTS
 from interop.nd4j.comparison import MEMORY_ORDER, explain, same
 from interop.nd4j.draws import UNARY, random_cases
 from interop.nd4j.oracle import CRASH, Case, ask_nd4j, ask_opserve, describe_classes, evaluate_java
@@ -24,22 +24,25 @@ RETYPED = {
     "Float results of integers",
     "Count of distant pairs",
     "Jaccard precision",
+    "Indices of a sort",
+    "Counts of labels",
+    "Dtype of a percentile",
 }  # rows whose rules only convert our answer to the dtype that ND4J gives
 
 
 @pytest.fixture(scope="module")
 def verdicts(server):
     """Each random case, with ND4J's answer and the rows that account for any difference from ours."""
-    cases = [case for op in CLASSES for case in random_cases(op, CASES_PER_OP, SEED)]
+    cases = [case for op in SUBJECTS for case in random_cases(op, CASES_PER_OP, SEED)]
     answers = ask_nd4j(cases + [case.in_c_order() for case in cases])
     ask = partial(ask_opserve, server.client)
     pairs = zip(cases, answers[: len(cases)], answers[len(cases) :], strict=True)
     return [(case, theirs, explain(case, theirs, in_c_order, ask)) for case, theirs, in_c_order in pairs]
 
 
-@pytest.mark.parametrize("op", CLASSES)
+@pytest.mark.parametrize("op", SUBJECTS)
 def test_random_cases_agree_or_differ_as_documented(client, verdicts, op):
-    own = [verdict for verdict in verdicts if verdict[0].op == op]
+    own = [verdict for verdict in verdicts if verdict[0].subject == op]
     for case, theirs, rows in own:
         assert rows is not None, f"{case}\nND4J: {theirs!r}\nopserve: {ask_opserve(client, case)!r}"
     # The rules must leave something to compare.
@@ -130,7 +133,7 @@ def classes():
 
 
 def test_every_op_is_compared_and_on_the_page(catalogue):
-    assert catalogue.keys() == CLASSES.keys() | NOT_IN_ND4J
+    assert catalogue.keys() == {*CLASSES, *METHODS, *NOT_IN_ND4J}
     assert catalogue.keys() == {page.evaluate(call).op for _, _, call in page.CALLS}
 
 

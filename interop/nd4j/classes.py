@@ -69,6 +69,9 @@ _PACKAGES = {
         "boolean_and": "LogicalAnd",
         "boolean_or": "LogicalOr",
         "boolean_not": "LogicalNot",
+        "top_k": "TopK",
+        "cumsum": "CumSum",
+        "cumprod": "CumProd",
     },
     "custom": {"matrix_band_part": "MatrixBandPart"},
     "impl.shape": {
@@ -82,6 +85,7 @@ _PACKAGES = {
         "concat": "Concat",
         "stack": "Stack",
         "gather": "Gather",
+        "confusion_matrix": "ConfusionMatrix",
     },
     "impl.transforms.dtype": {"min_max_datatype": "MinMaxDataType", "cast": "Cast"},
     "impl.transforms.pairwise.arithmetic": {
@@ -116,10 +120,18 @@ _PACKAGES = {
     },
     "impl.broadcast": {"broadcast_to": "BroadcastTo"},
     "impl.reduce": {"mmul": "Mmul"},
+    "impl.transforms": {"histogram": "Histogram", "bincount": "BinCount"},
 }
 
 CLASSES = {op: f"{package}.{name}" for package, names in _PACKAGES.items() for op, name in names.items()}
-NOT_IN_ND4J = {"diagonal", "take_along_axis"}
+METHODS = ["arg_top_k", "percentile", "median", "sort", "argsort", "all_distances"]  # no class is theirs alone
+NOT_IN_ND4J = {"diagonal", "take_along_axis", "histogram_bin_edges", "weighted_mean"}
+
+# The reductions that ND4J has a segment op for. With `groups`, each is a subject apart from the plain op.
+GROUPED = {f"grouped {op}": op for op in ("reduce_sum", "reduce_prod", "reduce_mean", "reduce_max", "reduce_min")}
+SUBJECTS = [*CLASSES, *METHODS, *GROUPED]
+# What Statistics.java answers.
+STATISTICS = {*METHODS, *GROUPED, "top_k", "cumsum", "cumprod", "histogram", "bincount", "confusion_matrix"}
 
 
 def ops_in(package: str) -> set[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
+from interop.nd4j import statistic_rules  # noqa: F401  # importing it adds its rules
 from interop.nd4j.draws import FLOATS, REDUCTIONS, SMOOTH, SOFTMAXES
 from interop.nd4j.oracle import Answer, Case
 from interop.nd4j.rules import ANSWER_RULES, READINGS
@@ -14,6 +15,7 @@ from interop.nd4j.trial import Trial
 MEMORY_ORDER = "Memory order"
 UNROUNDED = {"reduce_max", "reduce_min", "amax", "amin", "reduce_normmax"}
 ROUNDED = REDUCTIONS - UNROUNDED | SOFTMAXES | {"trace", "mmul"}
+ROUNDED |= {"cumsum", "cumprod", "all_distances", "percentile", "median"}
 APPROXIMATED = SMOOTH | {"pow"}  # each maths library has its own last bits
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.nd4j.classes import CLASSES, ops_in
+from interop.nd4j.classes import CLASSES, GROUPED, STATISTICS, ops_in
 from interop.nd4j.oracle import Case
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -160,6 +160,41 @@ class Draw:
         plain = [((m, k), (k, n)), ((*batch, m, k), (*batch, k, n))]
         return self.of(dtype, *self.one_of([*plain, *plain, ((m, k), (k,)), ((k,), (k, n)), ((k,), (k,))]))
 
+    def labels(self, groups: int, shape: Shape, dtypes: list[str]) -> np.ndarray:
+        return np.array(self.random.integers(groups, size=shape), self.one_of(dtypes), order=self.one_of("CF"))
+
+    def statistic(self, dtype: str, shape: Shape) -> Case:
+        """Only what ND4J can be asked: its top-k is along the last axis, and its groups along the first."""
+        axis, groups = self.axis(len(shape)), self.one_of([1, 2, 3, 4])
+        from_start = axis % len(shape)  # In a sort or a percentile, a negative axis kills the JVM.
+        match self.op:
+            case "top_k" | "arg_top_k":
+                return self.of(dtype, shape, k=self.one_of(range(shape[-1])) + 1, dimensions=[-1])
+            case "percentile" | "median":
+                q = {"q": self.one_of([0, 50, 100] * 2 + [10, 25, 62.5, 90])} if self.op == "percentile" else {}
+                return self.of(dtype, shape, dimensions=self.one_of([[from_start], [from_start], []]), **q)
+            case "sort" | "argsort":
+                return self.of(dtype, shape, dimensions=[from_start], descending=self.chance(0.5))
+            case "cumsum" | "cumprod":
+                return self.of(dtype, shape, dimensions=[axis], exclusive=self.chance(0.5), reverse=self.chance(0.5))
+            case "histogram":
+                low = 0 if dtype.startswith("u") else self.one_of([-6, -6, -1])
+                # For integers and bools, a bin that is narrower than 1 kills the JVM.
+                span = {"range": [low, low + 12]} if dtype != "bool" and self.chance(0.5) else {}
+                return self.of(dtype, shape, bins=self.one_of([1, 2, 3, 4, 6]), **span)
+            case "bincount":
+                return Case(self.op, (self.labels(groups, shape, [dtype, "int32", "int32"]),), {"groups": groups})
+            case "confusion_matrix":
+                pair = tuple(self.labels(groups, (math.prod(shape),), [dtype]) for _ in range(2))
+                return Case(self.op, pair, {"groups": groups})
+            case "all_distances":
+                (n, width), (m,) = self.shape(2, 2), self.shape(1, 1)
+                metric = self.one_of(["euclidean", "manhattan", "cosinesimilarity", "cosinedistance"])
+                return self.of(dtype, (n, width), (m, width), metric=metric)
+        groups = min(groups, shape[0])
+        inputs = self.tensor(dtype, shape), self.labels(groups, shape[:1], ["int32", "int64"])
+        return Case(GROUPED[self.op], inputs, {"dimensions": [0], "groups": groups})
+
     def of(self, dtype: str, *shapes: Shape, **arguments: Any) -> Case:
         return Case(self.op, tuple(self.tensor(dtype, shape) for shape in shapes), arguments)
 
@@ -170,6 +205,8 @@ class Draw:
         # ND4J accumulates 16-bit floats in 16 bits, so only its short sums are accurate enough to compare.
         shape, matrices = self.shape(0, 2 if dtype.endswith("float16") else 4), self.shape(2)
         match self.op:
+            case op if op in STATISTICS:
+                return self.statistic(dtype, shape or (1,))
             case op if op in REDUCTIONS:
                 return self.reduction(dtype, shape)
             case op if op in MASKS:

@@ -14,7 +14,7 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
-from interop.nd4j.classes import CLASSES
+from interop.nd4j.classes import CLASSES, GROUPED, STATISTICS
 from tests import calls
 
 PROJECT = Path(__file__).parent
@@ -36,6 +36,10 @@ class Case:
     def x(self) -> np.ndarray:
         return self.inputs[0]
 
+    @property
+    def subject(self) -> str:
+        return f"grouped {self.op}" if "groups" in self.arguments and self.op in GROUPED.values() else self.op
+
     def given(self, **arguments: Any) -> Self:
         return replace(self, arguments=self.arguments | arguments)
 
@@ -53,7 +57,10 @@ def ask_opserve(client: httpx.Client, case: Case) -> Answer:
 
 
 def ask_nd4j(cases: Sequence[Case]) -> list[Answer]:
-    questions = [{"class": CLASSES[case.op], "gradient": case.gradient, **case.body()} for case in cases]
+    questions = [
+        {"class": None if case.subject in STATISTICS else CLASSES[case.op], "gradient": case.gradient, **case.body()}
+        for case in cases
+    ]
     return [answer.get("error") or _array(answer) for answer in _ask(questions)]
 
 

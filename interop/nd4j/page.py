@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.nd4j.classes import CLASSES, NOT_IN_ND4J
+from interop.nd4j.classes import CLASSES, METHODS, NOT_IN_ND4J
 from interop.nd4j.draws import DTYPES
 from interop.nd4j.oracle import Case
 
@@ -33,7 +33,7 @@ _NAMES = {
     "inf": np.inf,
     "gradient": lambda case: Case(case.op, case.inputs, case.arguments, gradient=True),
     **{dtype: partial(np.array, dtype=dtype) for dtype in DTYPES},
-    **{op: partial(_case, op) for op in [*CLASSES, *NOT_IN_ND4J]},
+    **{op: partial(_case, op) for op in [*CLASSES, *METHODS, *NOT_IN_ND4J]},
 }
 
 ARRAYS = {name: eval(value, dict(_NAMES)) for name, value in re.findall(r"^(\w) = (.+)$", TEXT, re.MULTILINE)}

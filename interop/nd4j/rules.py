@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from ml_dtypes import finfo
 
-from interop.nd4j.classes import ops_in
+from interop.nd4j.classes import GROUPED, ops_in
 from interop.nd4j.draws import (
     DIVISIONS,
     ENTROPIES,
@@ -29,11 +29,13 @@ __all__ = ["ANSWER_RULES", "READINGS"]  # importing this module fills them
 
 ARG_EXTREMES = ops_in("impl.indexaccum.custom")
 STATS = ops_in("impl.summarystats")
-FLOAT_RESULTS = ops_in("impl.reduce.floating") | STATS | PAIRS
-SUMS = {"reduce_sum", "reduce_prod", "asum"}
+FLOAT_RESULTS = ops_in("impl.reduce.floating") | STATS | PAIRS | {"all_distances", "grouped reduce_mean"}
+SUMS = {"reduce_sum", "reduce_prod", "asum", "cumsum", "cumprod", "grouped reduce_sum", "grouped reduce_prod"}
 ROOTS = {"sqrt", "reduce_norm2", "euclidean", "std", "cosinesimilarity", "cosinedistance"}
 WIDENED = {"add", "subtract", "multiply", "floordiv", "floormod", "neg", "square", "mmul"}
 FLOATS_ONLY = SMOOTH - {"sqrt"} | SOFTMAXES | {"reduce_logsumexp", "choose", "trace", "matrix_band_part", "clipbyvalue"}
+FLOATS_ONLY |= {"cumsum", "grouped reduce_mean"}
+NO_BOOLS = {"top_k", "arg_top_k", "percentile", "median", "cumprod", "confusion_matrix", "histogram", *GROUPED}
 ZERO_TESTS = {"countNonZero", "countZero", "any", "all", "where", "hammingdistance", "equals_with_eps", "cast"}
 
 
@@ -69,9 +71,10 @@ def _(case: Case) -> Condition | None:
 
 @rule("Dtypes that ND4J refuses")
 def _(t: Trial) -> Answer | None:
-    refused = ["bool"] if t.op in ARG_EXTREMES | DIVISIONS | {"where", "pow", "gather", "mmul"} else []
+    refused = ["bool"] if t.op in ARG_EXTREMES | DIVISIONS | NO_BOOLS | {"where", "pow", "gather", "mmul"} else []
     refused += ["bool", *INTEGERS] if t.op in FLOATS_ONLY else []
     refused += [*INTEGERS, *FLOATS] if t.op == "boolean_not" else []
+    refused += [t.dtype] if t.op == "bincount" and t.dtype != "int32" else []
     return t.no_result() if t.dtype in refused else None
 
 
@@ -247,9 +250,10 @@ def _(t: Trial) -> Answer | None:
     return t.theirs_at(t.case.arguments["keepDims"] and min(t.case.arguments["dimensions"], default=0) < 0)
 
 
-@rule("Unsigned differences", {"manhattan", "euclidean", "equals_with_eps"}, INTEGERS[4:])
+@rule("Unsigned differences", {"manhattan", "euclidean", "equals_with_eps", "all_distances"}, INTEGERS[4:])
 def _(t: Trial) -> Answer | None:
-    return t.theirs_at(t.reached_by(np.less))
+    subtracts = t.case.arguments.get("metric", "manhattan") in ("manhattan", "euclidean")
+    return t.theirs_at(t.reached_by(np.less)) if subtracts else None
 
 
 @rule("Infinity against a number", {"equals_with_eps"}, FLOATS)

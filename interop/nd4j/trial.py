@@ -20,7 +20,7 @@ class Trial:
 
     @property
     def op(self) -> str:
-        return self.case.op
+        return self.case.subject
 
     @property
     def x(self) -> np.ndarray:
@@ -45,6 +45,9 @@ class Trial:
 
     def reached_by(self, test: Callable[..., Any]) -> np.ndarray:
         """The elements of the result that depend on an input element for which the test holds."""
+        if self.op == "all_distances":
+            x, y = (each.astype(float) for each in self.case.inputs)
+            return test(x[:, None], y).any(axis=-1)
         marked = np.asarray(test(*(x.astype(float) for x in self.case.inputs)))
         return self.slices(marked).any(axis=1) if self.op in REDUCTIONS else marked
 

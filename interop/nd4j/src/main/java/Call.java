@@ -69,6 +69,9 @@ final class Call {
     }
 
     INDArray result() throws ReflectiveOperationException {
+        if (type == Statistics.class) {
+            return new Statistics(request, inputs[0], inputs[inputs.length - 1], dimensions).result();
+        }
         if (type == Choose.class) {
             return inputs.length == 1
                     ? BooleanIndexing.chooseFrom(

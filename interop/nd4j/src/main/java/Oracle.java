@@ -36,7 +36,9 @@ public final class Oracle {
     }
 
     private static Map<String, ?> answer(JsonNode question) throws Exception {
-        Class<?> type = Class.forName("org.nd4j.linalg.api.ops." + question.get("class").asText());
+        Class<?> type = question.get("class").isNull()
+                ? Statistics.class
+                : Class.forName("org.nd4j.linalg.api.ops." + question.get("class").asText());
         if (!question.has("inputs")) {
             return describe((DifferentialFunction) type.getConstructor().newInstance());
         }
