@@ -34,7 +34,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http and files, the cases whose names match, such as 'imin float16.*axis 0'",
+        help="of kernels, http, order, files and release, the cases whose names match, such as 'imin float16.*axis 0'",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

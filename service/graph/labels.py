@@ -9,7 +9,7 @@ from service.core.specs import Spec
 from service.core.views import part_of
 from service.graph.elementwise import formula
 from service.graph.expr import BadValues, Expr, Primitive
-from service.graph.forms import Constant, Form, Reduction
+from service.graph.forms import Constant, Form, Reduction, Whole
 from service.graph.gathering import take
 from service.graph.leaves import constant
 from service.graph.rearranging import place, reshape
@@ -17,6 +17,8 @@ from service.kernels.conditions import MODES, Comparison
 from service.kernels.folds import Reducing
 from service.kernels.numeric import as_float64
 from service.kernels.searches import FINDING_FIRST
+
+FEW_LABELS = 2**16
 
 _NOT_ZERO = Comparison(next(mode for mode in MODES if mode.name == "not_equals"))
 
@@ -31,6 +33,7 @@ def _slots(labels: Array, groups: Array) -> Array:
 
 _SLOTS = formula("slots", _slots, cost=2)
 _IS_BAD = formula("is bad", np.greater)
+_HELD = Primitive("held", lambda _, x: x.spec, lambda node: Whole(np.asarray, node.spec.size))
 _ONCE = formula("once checked", lambda result, _: result, lambda: 1, lambda: 0)
 
 
@@ -67,6 +70,11 @@ class Labels(NamedTuple):
     @property
     def slots(self) -> Expr:
         return _SLOTS(INT64, self.values, self._count)
+
+    def slots_for(self, x: Expr) -> Expr:
+        """A few are worked out beforehand. The loop over x then has no step to run, and need not take small blocks."""
+        size = self.values.spec.size
+        return _HELD(None, self.slots) if size <= FEW_LABELS <= x.spec.size // 16 else self.slots
 
     def checked(self, result: Expr) -> Expr:
         """The result, but only if no label is bad. They are checked beside its work, and so in the same pass."""

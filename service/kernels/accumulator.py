@@ -20,7 +20,7 @@ class Accumulator:
     state: tuple[str, ...] = ("result",)  # the names of those, by which a gradient asks for them
     cost: int = 1  # for each element. At a cost of 1, `part` makes no temporary wider than its input.
     ordered: bool = False  # whether it reports positions
-    # `part` for a block of any size that has no condition: it makes no temporary, or gives None if it would have to.
+    # `part` for a block of any size that has no condition. It gives None unless it can do with next to no temporaries.
     in_place: Callable[[Block], State | None] | None = None
     extent: int = 0  # the length of an axis of its own, such as k, which each field then has last
     wide_fields: int | None = None  # how many fields are that long, if not all. The others have length 1 there.
@@ -30,6 +30,9 @@ class Accumulator:
     idle_answer: bool = False  # what `chosen` is for an element that has no effect
     # The same for float64 inputs, if those can overflow it. Narrower floats have room to spare in float64.
     for_float64: "Accumulator | None" = field(default=None, compare=False)
+
+
+SPARE_SHARE = 32  # `in_place` may work on a copy of one part in this many
 
 
 def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Accumulator:

@@ -83,7 +83,7 @@ class Block:
 
     def filled(self, values: Array, filler: Any) -> Array:
         """The values, with `filler` in place of the elements that take no part."""
-        return values if self.kept is None else blend(self.kept, values, filler)
+        return values if self.kept is None or self.kept.all() else blend(self.kept, values, filler)
 
     def count(self, mask: Array | None = None) -> Array:
         """How many elements take part, of all or of those in a mask."""

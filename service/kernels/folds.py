@@ -64,12 +64,12 @@ class Reducing:
         """A block has whole lines if it must, and is never outweighed by its own state."""
         return max(math.prod(self.spec.shape[axis] for axis in self.whole_axes), 2 * self.extent)
 
-    def in_place(self, values: Array, origin: Shape) -> State | None:
+    def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
         """`part` for any amount of the only input, if that needs no scratch."""
-        accumulator = self.accumulator
+        accumulator, values = self.accumulator, arrays[0]
         if accumulator.in_place is None or self.condition or values.dtype == BOOL:
             return None
-        layout = choose_layout(values.shape, self.axes, is_fortran(values), accumulator.ordered)
+        layout = choose_layout(values.shape, self.axes, is_fortran(values), accumulator.ordered, self.extent > 0)
         if (x := layout.view(values)) is None:
             return None
         place = Place(self.spec.shape, self.axes, values.shape, origin, layout.rows_joined)
@@ -94,7 +94,8 @@ class Reducing:
     def scratch(self) -> int:
         """Bytes for each element of a block."""
         accumulator = self.accumulator
-        if (accumulator.cost > 1 and not accumulator.in_place) or (self.condition and self.condition.cost > 1):
+        is_lean = accumulator.cost == 1 or (accumulator.in_place and not accumulator.extent)
+        if not is_lean or (self.condition and self.condition.cost > 1):
             return WIDE_SCRATCH
         makes_only_masks = accumulator.cost == 1 and len(accumulator.state) == 1  # as counts and questions do
         copies, masks = 3 if makes_only_masks else 5, 3
@@ -127,8 +128,8 @@ class Keeping:
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         return (blocks[0],)
 
-    def in_place(self, values: Array, origin: Shape) -> State | None:
-        return None if values.dtype == BOOL else (values,)  # a bool's byte has to be made 0 or 1
+    def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
+        return None if arrays[0].dtype == BOOL else (arrays[0],)  # a bool's byte has to be made 0 or 1
 
     def merge(self, earlier: State, later: State) -> State:
         raise AssertionError("no two blocks have a result in common")

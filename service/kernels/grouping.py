@@ -6,19 +6,23 @@ Labels come as slots: 1 to `groups` for the groups, with 0 and `groups + 1` for 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from service.core.dtypes import INT64, UINT64, Array, Shape
+from service.core.regions import along
 from service.core.specs import Spec, collapsed
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import SPARE_SHARE, Accumulator
 from service.kernels.blocks import Block, Place
 from service.kernels.folds import Keeping, Reducing
+from service.kernels.layout import tally
+from service.kernels.numeric import canonical
 from service.kernels.states import Merge, State, fieldwise
 
 FEW_LINES = 8  # with fewer in a block, sorting its labels would take longer than reducing it
+LARGE_GROUP = 2**15  # elements, beside which a few calls for each group cost little
 
 
 def cells_of(slots: Array, shape: Shape, groups: int) -> Array:
@@ -47,7 +51,7 @@ class LabelledBlock(Block):
         if (kept := self.kept) is not None:
             mask = kept if mask is None else mask & kept
         cells = self.cells if mask is None else self.cells * mask.reshape(-1)
-        return self._of_groups(np.bincount(cells, minlength=self._size))
+        return self._of_groups(tally(cells, self._size))
 
     def float_sum(self, values: Array) -> Array:
         return self._of_groups(np.bincount(self.cells, self.filled(values, 0).reshape(-1), self._size))
@@ -90,8 +94,7 @@ class Grouping:
         before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
         sizes = [math.prod(values.shape[axis] for axis in group) for group in (before, axes, after)]
         x = values.transpose(*before, *axes, *after).reshape(sizes)
-        line = slots[tuple(slice(None) if axis in axes else 0 for axis in range(slots.ndim))].reshape(-1)
-        place = Place(self.each.spec.shape, axes, values.shape, origin)
+        line, place = _line_of(slots, axes), Place(self.each.spec.shape, axes, values.shape, origin)
         state = self._scattered(x, line, place) or self._sorted(x, line, place)
         return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
 
@@ -125,8 +128,32 @@ class Grouping:
     def _on_runs(self) -> Reducing:
         return replace(self.each, spec=Spec(self.each.spec.dtype, (1, 1, self.each.spec.size, 1)), axes=(2,))
 
-    def in_place(self, values: Array, origin: Shape) -> State | None:
-        return None
+    def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
+        """A few large groups of whole rows are reduced one by one, with no block to sort."""
+        (values, slots), axes = arrays, self.axes
+        if len(axes) != 1 or self.each.accumulator.ordered or values.size < self.extent * LARGE_GROUP:
+            return None
+        rows = values.shape[axes[0]]
+        if not SPARE_SHARE <= rows <= values.size // SPARE_SHARE:
+            return None
+        line, shape = _line_of(slots, axes), collapsed(values.shape, axes)
+        blanks = self._blank(values, Place(self.each.spec.shape, axes, values.shape, origin))
+        state = [np.full((self.extent, *shape), blank.reshape(())) for blank in blanks]
+        for groups, members in _of_equal_size(line, self.extent):
+            for group, own in zip(groups, members, strict=True):
+                for whole, found in zip(state, self._of_rows(values, own, origin), strict=True):
+                    whole[group] = found
+        return tuple([np.moveaxis(each, 0, -1) for each in state])
+
+    def _of_rows(self, values: Array, rows: Array, origin: Shape) -> State:
+        (axis,), each = self.axes, self.each
+        is_one_run = rows[-1] - rows[0] + 1 == len(rows)
+        if is_one_run and (state := each.in_place([values[along(axis, slice(rows[0], rows[-1] + 1))]], origin)):
+            return state
+        step = values.shape[axis] // SPARE_SHARE
+        by_row = values.swapaxes(0, axis)  # `take` would copy all of it, unless it is contiguous
+        slabs = (by_row[rows[start : start + step]].swapaxes(0, axis) for start in range(0, len(rows), step))
+        return reduce(each.merge, (each.part([canonical(slab)], origin) for slab in slabs))
 
     @property
     def axes(self) -> Shape:
@@ -151,6 +178,10 @@ class Grouping:
     @property
     def least_block(self) -> int:
         return 2 * self.extent
+
+
+def _line_of(slots: Array, axes: Shape) -> Array:
+    return slots[tuple(slice(None) if axis in axes else 0 for axis in range(slots.ndim))].reshape(-1)
 
 
 def _of_equal_size(line: Array, groups: int) -> Iterator[tuple[Array, Array]]:

@@ -135,3 +135,10 @@ def first_true(mask: Array) -> Array:
     best = np.maximum.reduce(mask.view(np.uint8) * ranks, 1)
     first = np.subtract(reduced, best, dtype=INT64)
     return first if best.all() else np.where(best, first, -1)
+
+
+def tally(cells: Array, size: int) -> Array:
+    """`np.bincount`, without its first pass for the least and the greatest."""
+    counts = np.zeros(size, np.int64)
+    np.add.at(counts, cells.reshape(-1), 1)
+    return counts

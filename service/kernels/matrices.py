@@ -43,7 +43,7 @@ def _sums(slabs: Slabs) -> tuple[Array, Array, Array]:
 def _mended(result: Array, is_doubtful: Array, slabs: Slabs, accumulator: Accumulator) -> Array:
     """Works out some cells again as the pair op does."""
     for x, y in slabs() if is_doubtful.any() else ():  # a row with a NaN has given NaN, and rightly
-        is_doubtful = is_doubtful & ~(np.isnan(x).any(-1)[..., :, None] | np.isnan(y).any(-1)[..., None, :])
+        is_doubtful = is_doubtful & ~(np.isnan(x).any(-1, keepdims=True) | np.isnan(y.mT).any(-2, keepdims=True))
     if not is_doubtful.any():
         return result
     *batch, rows, columns = np.nonzero(np.broadcast_to(is_doubtful, result.shape))

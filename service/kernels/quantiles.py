@@ -14,7 +14,7 @@ import numpy as np
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, DType, greatest, is_float
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
-from service.kernels.layout import count_true
+from service.kernels.layout import count_true, tally
 from service.kernels.numeric import as_float64, blend
 from service.kernels.states import State, fieldwise
 
@@ -54,17 +54,16 @@ def interpolate(low: Array, high: Array, weight: Array) -> Array:
     )
 
 
-def _count(block: Block) -> Array:
-    """How many take part, or 0 if a NaN does, which makes the result NaN too."""
-    has_nan = not block.skip_nan and block.x.dtype.kind == "f" and block.any(np.isnan(block.x))
-    return np.where(has_nan, 0, block.count())
-
-
 @lru_cache(maxsize=64)
 def sorting_lines(quantiles: tuple[Quantile, ...]) -> Accumulator:
     def part(block: Block) -> State:
-        counts, x = _count(block), block.x
-        lines = np.sort((x if block.chosen is None else block.filled(x, greatest(x.dtype)))[..., 0], 1)
+        x, chosen = block.x, block.chosen
+        lines = (x if chosen is None else blend(chosen, x, greatest(x.dtype)))[..., 0].copy()
+        lines.sort()
+        counts = np.full((len(lines), 1), lines.shape[1]) if chosen is None else count_true(chosen)
+        if np.isnan(lines[:, -1]).any():  # NaNs sort last. One that is not skipped leaves nothing to take.
+            nans = count_true(np.isnan(lines)[..., None])
+            counts = counts - nans if block.skip_nan else np.where(nans, 0, counts)
         ranks, weights = (np.stack(each, -1) for each in zip(*(each.locate(counts) for each in quantiles), strict=True))
         low, high = (np.take_along_axis(lines, at[:, 0], 1)[:, None] for at in (ranks, ranks + (weights > 0)))
         return *(np.where(counts[..., None] > 0, each.astype(FLOAT64), np.nan) for each in (low, high)), weights
@@ -95,7 +94,7 @@ def _tally(rows: Array | int, digits: Array, lines: int, bits: int) -> Array:
     cells = digits.astype(np.intp)
     if lines > 1:
         cells += rows << bits
-    return np.bincount(cells.reshape(-1), minlength=lines << bits).reshape(lines, 1, -1)
+    return tally(cells, lines << bits).reshape(lines, 1, -1)
 
 
 class Digit(NamedTuple):

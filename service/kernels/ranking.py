@@ -6,12 +6,13 @@ from functools import lru_cache
 import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, is_float, least
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import SPARE_SHARE, Accumulator
 from service.kernels.blocks import Block
 from service.kernels.numeric import as_result, blend, working
 from service.kernels.states import State
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
+_LONGEST_RUN = 2048
 
 
 def flipped(x: Array) -> Array:
@@ -59,29 +60,51 @@ def _worst_last(values: Array, positions: Array) -> tuple[Array, ...]:
     return positions, flipped(values), ~np.isnan(values), positions < 0
 
 
+def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tuple[Array, Array]:
+    """The k greatest of each row and their columns, as [rows, 1, k]. The column is -1 where a row has too few."""
+    found = np.flatnonzero(_candidates(values, chosen, skip_nan, min(k, values.shape[1])))
+    rows, columns = np.divmod(found, values.shape[1])
+    picked = values[rows, columns]
+    order = np.lexsort((*_worst_last(picked, columns)[1:3], rows))
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    order, at = order[places < k], (rows[places < k], 0, places[places < k])
+    best, index = np.zeros((len(values), 1, k), values.dtype), np.full((len(values), 1, k), -1)
+    best[at], index[at] = picked[order], columns[order]
+    return best, index
+
+
 @lru_cache(maxsize=64)  # so that top_k and arg_top_k do their work once
 def ranking(k: int, smallest: bool) -> Accumulator:
     """Values are kept flipped if the smallest are wanted."""
 
+    def best_of(values: Array, chosen: Array | None, skip_nan: bool) -> tuple[Array, Array]:
+        return _best_of(flipped(values) if smallest else values, chosen, skip_nan, k)
+
     def part(block: Block) -> State:
-        values, chosen = block.x[..., 0], None if block.chosen is None else block.chosen[..., 0]
-        values = flipped(values) if smallest else values
-        found = np.flatnonzero(_candidates(values, chosen, block.skip_nan, min(k, values.shape[1])))
-        rows, columns = np.divmod(found, values.shape[1])
-        picked = values[rows, columns]
-        order = np.lexsort((*_worst_last(picked, columns)[1:3], rows))
-        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        order, at = order[places < k], (rows[places < k], 0, places[places < k])
-        best, index = np.zeros((len(values), 1, k), values.dtype), np.full((len(values), 1, k), -1)
-        best[at], index[at] = picked[order], columns[order]
+        best, index = best_of(block.x[..., 0], None if block.chosen is None else block.chosen[..., 0], block.skip_nan)
         return best, block.position(index)
+
+    def in_place(block: Block) -> State | None:
+        """The k best of a long line are in the k runs whose own best are best, so the rest is read only once."""
+        lines = block.stored[..., 0]
+        run = min(lines.shape[1] // (SPARE_SHARE * (k + 1)), _LONGEST_RUN)
+        if run < _SAMPLE or block.is_half or lines.strides[1] != lines.itemsize:
+            return None
+        pick = ((np.maximum, np.fmax), (np.minimum, np.fmin))[smallest][block.skip_nan]
+        _, runs = best_of(pick.reduceat(lines, np.arange(0, lines.shape[1], run), 1), None, block.skip_nan)
+        columns = (np.sort(runs[:, 0])[..., None] * run + np.arange(run)).reshape(len(lines), -1)
+        exists = (columns >= 0) & (columns < lines.shape[1])
+        best, index = best_of(np.take_along_axis(lines, columns * exists, 1), exists, block.skip_nan)
+        return best, block.position(np.where(index < 0, -1, np.take_along_axis(columns[:, None], index, 2)))
 
     def merge(earlier: State, later: State) -> State:
         values, positions = (np.concatenate(pair, -1) for pair in zip(earlier, later, strict=True))
-        order = np.lexsort(_worst_last(values, positions))[..., :k]
+        rows = (each.reshape(-1, 2 * k) for each in (values, positions))  # `lexsort` takes only 32 axes
+        order = np.lexsort(_worst_last(*rows))[:, :k].reshape(earlier[0].shape)
         return np.take_along_axis(values, order, -1), np.take_along_axis(positions, order, -1)
 
-    return Accumulator(part, merge, lambda _, positions: positions, ("best", "position"), 2, ordered=True, extent=k)
+    fields = ("best", "position")
+    return Accumulator(part, merge, lambda _, at: at, fields, cost=2, ordered=True, in_place=in_place, extent=k)
 
 
 def ranked_values(k: int, smallest: bool, dtype: DType) -> Accumulator:

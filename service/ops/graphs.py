@@ -154,6 +154,8 @@ def _check_form(call: Applied, op: Op) -> None:
     if extra and op.name in _ELEMENTWISE_TWINS:
         mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")
     if extra and isinstance(extra[0], Written) and (names := op.arguments.fields.names):
-        mends.append(f"Arguments are named, as in {call.op}(x, {names[0]}={shorten(extra[0].spot.text)}).")
+        required = [each.alias or name for name, each in op.arguments.model_fields.items() if each.is_required()]
+        likeliest = (required or names)[0]
+        mends.append(f"Arguments are named, as in {call.op}(x, {likeliest}={shorten(extra[0].spot.text)}).")
     if mends:
         raise call.spot.invalid(" ".join([f"{op.name} cannot take {len(call.inputs)} inputs.", *mends]))

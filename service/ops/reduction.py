@@ -46,7 +46,7 @@ def _grouped(primitive: Primitive, scope: Scope, x: Expr, labels: Labels) -> Exp
     if labels.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
         detail = f"The labels have shape {list(labels.values.shape)}, but the reduced axes have {list(expected)}."
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
-    slots = reshape(labels.slots, tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
+    slots = reshape(labels.slots_for(x), tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
     result = primitive(scope._replace(extent=labels.groups, is_grouped=True), x, slots)
     return labels.checked(with_own_axis_in_place(result, scope.axes, scope.keep_dims))
 

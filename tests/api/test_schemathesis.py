@@ -73,7 +73,7 @@ def make_consistent(case, draw):
         case "POST", "/v1/execute" | "/v1/gradient":
             generated = {name: value for name, value in case.body.items() if name in op.arguments.fields.names}
             case.body = generated | call | {"inputs": [tensor]}
-        case "POST", "/v1/graph":
+        case "POST", "/v1/graph" | "/v1/explain":
             case.body = {"inputs": {"x": tensor}, "steps": [call | {"name": "y", "inputs": ["x"]}]}
         case "POST", "/v2/models/{model}/infer":
             described = {"datatype": SPELLINGS[x.dtype].triton_name, "shape": x.shape, "data": x.tolist()}

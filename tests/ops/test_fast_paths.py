@@ -55,3 +55,42 @@ def test_columns_of_short_rows_joined_and_of_rows_searched_in_groups(client, dty
         execute(client, "first_index", x, dimensions=1, condition="equals:99"),
         np.where(hits.any(1), hits.argmax(1), -1),
     )
+
+
+def _long_lines(kind):
+    x = np.random.default_rng(2).standard_normal((2, 400_003)).astype(np.float32)
+    if kind == "few numbers":
+        x[:, 3:] = np.nan
+    if kind == "some NaNs":
+        x[:, 7::50_001] = np.nan
+    if kind == "int8":
+        return (x * 20).astype(np.int8)
+    return {"ties": x.round(), "sorted": np.sort(x), "constant": x * 0}.get(kind, x)
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "constant", "int8", "some NaNs", "few numbers"])
+@pytest.mark.parametrize("smallest", [False, True])
+@pytest.mark.parametrize("skip_nan", [False, True])
+def test_the_best_of_a_long_line_are_found_from_the_best_of_its_runs(client, kind, smallest, skip_nan):
+    x = _long_lines(kind)
+    keys = x.astype(float) if smallest else -x.astype(float)
+    order = np.argsort(keys if skip_nan else np.nan_to_num(keys, nan=-np.inf), stable=True)[:, :12]
+    wanted = np.where(skip_nan & np.isnan(np.take_along_axis(keys, order, 1)), -1, order)
+    found = execute(client, "arg_top_k", x, k=12, dimensions=1, smallest=smallest, skipNan=skip_nan)
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_large_groups_of_whole_rows_are_reduced_one_by_one(client, axis, is_sorted):
+    random = np.random.default_rng(3)
+    x = random.integers(-99, 99, (700, 1600)).astype(np.float32)
+    labels = random.choice([-1, 0, 1, 3], x.shape[axis])
+    labels = np.sort(labels) if is_sorted else labels
+    for op, in_numpy in {"mean": np.mean, "max": np.max, "countNonZero": np.count_nonzero, "std": np.std}.items():
+        extra = {"biasCorrected": False} if op == "std" else {}
+        found = np.moveaxis(execute(client, op, x, labels, dimensions=axis, groups=4, **extra), axis, 0)
+        for group in 0, 1, 3:
+            wanted = in_numpy(x.compress(labels == group, axis).astype(float), axis)
+            np.testing.assert_allclose(found[group], wanted, rtol=1e-6, atol=1e-6)
+        np.testing.assert_array_equal(found[2], {"countNonZero": 0, "max": -np.inf}.get(op, np.nan))

@@ -96,7 +96,7 @@ def fold_arrays(
 ) -> State:
     """The state of a region whose values are at hand: all at once if that takes no scratch, else in blocks."""
     first, size, results = arrays[0], block_size(fold, tuning), block_results(fold, tuning)
-    if state := fold.in_place(first, origin_of(region)):
+    if state := fold.in_place(arrays, origin_of(region)):
         return state
     if first.size <= min(size, results) or (first.size <= size and len(fold.axes) == first.ndim):
         return fold.part(list(map(canonical, arrays)), origin_of(region))

@@ -28,7 +28,7 @@ _METRICS: dict[str, tuple[Op, Callable[[Slabs, DType], Array] | None]] = {
 
 
 class DistanceArguments(Arguments):
-    metric: Annotated[str, one_of(*_METRICS)] = Field(description="Which pair op to work out for each two rows.")
+    metric: Annotated[str, one_of(*_METRICS)] = Field(description=f"The pair op: {', '.join(_METRICS)}.")
 
 
 def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr, y: Expr) -> Expr:
