@@ -5,7 +5,16 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, DirectoryPath, Field, FilePath, SecretStr, model_validator
+from pydantic import (
+    BeforeValidator,
+    DirectoryPath,
+    Field,
+    FilePath,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.core.sizes import GIB, KIB, MIB, TIB, short_size
@@ -29,6 +38,17 @@ Origins = Annotated[
     NoDecode,
     BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
 ]
+
+
+DataAuth = Literal["keys", "anonymous", "machine"]
+
+
+def _folder_or_bucket(value: object) -> Path | str | None:
+    if isinstance(value, str) and re.match(r"[A-Za-z0-9]+://", value):
+        if not re.fullmatch(r"s3://[A-Za-z0-9._-]+(/.*)?", value):
+            raise ValueError("expected a folder, or s3://bucket/prefix")
+        return value
+    return None if value is None else TypeAdapter(DirectoryPath).validate_python(value)
 
 
 def _default_memory() -> int:
@@ -81,7 +101,12 @@ class Settings(BaseSettings):
 
     store: Path | None = Field(None, description="Turn uploads on, and keep them in this folder.")
     store_quota: Size = Field(16 * GIB, description="The most bytes of all uploads together.")
-    data: DirectoryPath | None = Field(None, description="Serve the array files in this folder. It is only read.")
+    data: Annotated[Path | str | None, PlainValidator(_folder_or_bucket)] = Field(
+        None, description="Serve the array files in this folder, or under s3://bucket/prefix. It is only read."
+    )
+    data_auth: DataAuth = Field(
+        "keys", description="For S3: keys from the AWS_* variables, anonymous, or machine for the machine's role."
+    )
     scheduler: str | None = Field(None, description="The address of a Dask scheduler, for reductions of large files.")
     distribute_above: Size = Field(GIB, description="The size from which a file is reduced on the Dask cluster.")
 

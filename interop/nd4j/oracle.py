@@ -86,6 +86,13 @@ def evaluate_java(expressions: Sequence[str], arrays: dict[str, np.ndarray]) -> 
         return [_array(json.loads(line)) for line in answered.read_text().splitlines()]
 
 
+def save_with_nd4j(arrays: dict[str, np.ndarray], folder: Path) -> None:
+    """See Saved.java for the files that this leaves."""
+    for name, x in arrays.items():
+        (folder / name).write_text(_json(calls.tensor(x)))
+    subprocess.run(["java", *JVM_FLAGS, "-cp", _classpath(), "Saved", folder], check=True, capture_output=True)
+
+
 def describe_classes() -> dict[str, dict[str, Any]]:
     """The name, number and foreign names that ND4J's class gives for each of our ops."""
     return dict(zip(CLASSES, _ask([{"class": name} for name in CLASSES.values()]), strict=True))

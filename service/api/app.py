@@ -116,5 +116,11 @@ def create_app(settings: Settings) -> ASGIApp:
         allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
         allow_methods=_METHODS,
         allow_headers=["*"],
-        expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", "Inference-Header-Content-Length"],
+        expose_headers=[
+            "X-Request-Id",
+            "Server-Timing",
+            "Retry-After",
+            "Opserve-Warning",
+            "Inference-Header-Content-Length",
+        ],
     )

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Annotated, TypeVar
 from urllib.parse import parse_qsl
@@ -22,6 +23,7 @@ from service.core.text import unique_keys
 M = TypeVar("M", bound=Model)
 
 SCOPE_KEY = "opserve.context"
+MOST_WARNINGS, LONGEST_WARNING = 4, 2048
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
 _PROCESS_ID, _serial = os.urandom(8).hex().encode(), itertools.count()
 
@@ -33,6 +35,7 @@ class RequestContext:
     status = 0  # until a response has begun
     sent_bytes = 0
     _send_waited = 0.0
+    _warnings: tuple[str, ...] = ()
 
     def __init__(self, state: AppState, scope: Scope, send: Send) -> None:
         self.state = state
@@ -75,6 +78,9 @@ class RequestContext:
             raise Refusal("malformed_request", f"Request-Timeout is {show(text)}, but must be seconds, more than 0.")
         return min(seconds, self.settings.timeout)
 
+    def warn(self, text: str) -> None:
+        self._warnings = tuple(dict.fromkeys((*self._warnings, text)))
+
     def reply_at_once(self, reply: Reply) -> bool:
         """Whether the reply could be sent without ASGI, which CORS needs, and without waiting for the client."""
         if (
@@ -110,9 +116,18 @@ class RequestContext:
             self.run.clock.compute_seconds * 1e3,
         )
         headers = [(b"x-request-id", self.id), (b"server-timing", timing)]
+        if self._warnings:
+            headers.append((b"opserve-warning", _as_header(self._warnings)))
         if not self.incoming.ended and b"expect" in self.headers:
             headers.append((b"connection", b"close"))  # there is no telling whether the body will follow
         return headers
+
+
+def _as_header(warnings: Sequence[str]) -> bytes:
+    """One line of ASCII, short enough for a proxy's buffer."""
+    first, more = warnings[:MOST_WARNINGS], len(warnings) - MOST_WARNINGS
+    line = " ".join([*first, f"The same goes for {more} more."] if more > 0 else first)
+    return line.encode("ascii", "backslashreplace")[:LONGEST_WARNING].strip()
 
 
 async def _current(request: Request) -> RequestContext:

@@ -65,6 +65,7 @@ CODES = {
     "overloaded": Kind(503, "There was no room in --memory or --max-queue within a second."),
     "shutting_down": Kind(503, "The server is stopping."),
     "cluster_unavailable": Kind(503, "The Dask scheduler does not answer, or has no workers."),
+    "storage_unavailable": Kind(503, "The folder or bucket of --store or --data is gone, fails or stalls."),
     "deadline_exceeded": Kind(504, "The work was not done within --timeout or Request-Timeout."),
     "store_full": Kind(507, "--store-quota or the disk is full."),
 }

@@ -2,16 +2,11 @@
 
 from service.core.errors import Refusal
 from service.engine.engine import Engine
-from service.engine.jobs import Input
-from service.engine.loops.sources import Source
-from service.engine.runtime.run import Run
-from service.graph.leaves import Bare
 from service.settings import Settings
-from service.storage.arrays import Slice
-from service.storage.stores.folder import DataFolder
+from service.storage.data import Data
+from service.storage.stores.roots import root_of
 from service.storage.uploads import Store
 from service.wire.templates import Templates
-from service.wire.tensors import Operand, Reference
 
 
 class AppState:
@@ -22,7 +17,7 @@ class AppState:
         self.engine = Engine(settings)
         self.templates = Templates()
         self._store = Store(settings.store, settings.store_quota) if settings.store else None
-        self._data = DataFolder(settings.data) if settings.data else None
+        self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None
         if settings.scheduler:
             from service.engine.execute.cluster import Cluster  # noqa: PLC0415 - an optional extra
 
@@ -35,22 +30,12 @@ class AppState:
         return self._store
 
     @property
-    def data(self) -> DataFolder:
+    def data(self) -> Data:
         if self._data is None:
             raise Refusal("files_off", "Files are off. Start the server with --data DIR.")
         return self._data
 
-    async def resolve(self, operand: Operand | Bare, field: str, run: Run) -> Input:
-        return await self.open(operand, field, run) if isinstance(operand, Reference) else operand
-
-    async def open(self, operand: Reference, field: str, run: Run) -> Source:
-        """It is opened now, so the request finishes on this version of it whatever happens to its name."""
-        try:
-            folder = self.store if operand.kind == "ref" else self.data
-            array = await run.hold(folder.open(operand.name))
-        except Refusal as refusal:
-            raise refusal.within(field and f"{field}.{operand.kind}") from None
-        try:
-            return Slice(array, operand.slice, shared=operand.kind == "file")
-        except Refusal as refusal:
-            raise refusal.within(field) from None
+    def check_ready(self) -> None:
+        """It uses the disk."""
+        if self._store:
+            self._store.check_writable()

@@ -6,7 +6,7 @@ from typing import Any
 from service.cli.computing import FILE_FORMS, Options, add_options, compute, opened
 from service.cli.flags import flag_for
 from service.core.names import Names
-from service.engine.jobs import op_job
+from service.engine.jobs import names_of, op_job
 from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
 from service.wire.queries import read_text_fields
 from service.wire.requests import read_arguments
@@ -52,6 +52,9 @@ def handle(op: str, files: list[str], **flags: Any) -> None:
     found, options = find_op(op), Options.take_from(flags)
     pairs = [(name, value) for name, values in flags.items() for value in values]
     given = read_text_fields(pairs, ARGUMENT_FIELDS, found.arguments)
-    with opened(files, options.slicing) as inputs:
-        job = op_job(found, read_arguments(found, given), inputs)
+    with opened(files, options) as inputs:
+        job = op_job(found, arguments := read_arguments(found, given), inputs)
+        if inputs and "dimensions" in given and (names := names_of(inputs[0])):  # values are sent without their names
+            given["dimensions"] = list(dict(arguments.with_axes_numbered(names))["dimensions"])
+            pairs = [*(pair for pair in pairs if pair[0] != "dimensions"), ("dimensions", str(given["dimensions"]))]
         compute(job, options, lambda server: server.run(found, pairs, given, inputs))

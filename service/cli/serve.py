@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from service.cli.flags import CommandError, flag_for
+from service.core.extras import missing_extra
 from service.settings import Settings, shown_default
+from service.storage.stores.roots import root_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,9 @@ def handle(**given: Any) -> None:
         subject = f"{flag_for(str(error['loc'][0]))} is {error['input']!r}: " if error["loc"] else ""
         raise CommandError(subject + error["msg"].removeprefix("Value error, ")) from None
     if settings.scheduler and not find_spec("distributed"):
-        raise CommandError("--scheduler needs opserve's dask extra, which is not installed.")
+        raise CommandError(missing_extra("dask", "--scheduler"))
+    if settings.data:
+        root_of(settings.data, settings.data_auth)  # here, so that what it lacks is said once and in one line
 
     from service.api.transport.server import serve  # noqa: PLC0415 - the other commands start faster without FastAPI
 

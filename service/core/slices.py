@@ -1,6 +1,7 @@
 """NumPy's basic slicing as text: integers, start:stop:step, ... and None."""
 
 import re
+from collections.abc import Iterable
 
 from service.core.dtypes import Shape
 from service.core.errors import Refusal, show
@@ -22,6 +23,13 @@ def read_slice(text: str, base: Shape) -> View:
             picks.append(Pick(positions.start, positions.step, len(shape)))
             shape.append(len(positions))
     return view_of(base, check_shape(tuple(shape)), picks)
+
+
+def names_after_slice(text: str, base: Shape, names: Iterable[str | None]) -> tuple[str | None, ...]:
+    """The names of a slice's axes. An index drops its axis's, and a new axis has none."""
+    remaining = iter(names)
+    pairs = [(item, None if item == "None" else next(remaining)) for item in _items(text, base)]
+    return tuple(name for item, name in pairs if item == "None" or ":" in item)
 
 
 def _items(text: str, shape: Shape) -> list[str]:

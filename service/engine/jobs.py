@@ -61,7 +61,13 @@ def _plan(op: Op, arguments: Arguments, signature: tuple[Spec | Bare, ...]) -> t
     return (op.apply(arguments, _leaves(signature)),)
 
 
+def names_of(x: Input) -> Sequence[str | None]:
+    return getattr(x, "dimension_names", ())
+
+
 def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
+    if inputs and (names := names_of(inputs[0])):
+        arguments = arguments.with_axes_numbered(names)
     return Job(_plan(op, arguments, _signature(inputs)), _tensors(inputs), recurs=len(inputs) <= SMALL_PLAN)
 
 
@@ -70,7 +76,9 @@ def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_g
     leaves = _leaves(_signature(every))
     g = None if output_gradient is None else leaves.pop()
     return Job(
-        tuple(gradients(op.apply(arguments, leaves), leaves, g)), _tensors(every), recurs=len(every) <= SMALL_PLAN
+        tuple(gradients(op.apply(arguments, leaves, names_of(inputs[0]) if inputs else ()), leaves, g)),
+        _tensors(every),
+        recurs=len(every) <= SMALL_PLAN,
     )
 
 
@@ -79,7 +87,9 @@ def copy_job(tensor: Tensor) -> Job:
 
 
 def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    graph = GraphBuilder(dict(zip(inputs, _leaves(_signature(inputs.values())), strict=True)))
+    leaves = _leaves(_signature(inputs.values()))
+    axis_names = dict(zip(leaves, map(names_of, inputs.values()), strict=True))
+    graph = GraphBuilder(dict(zip(inputs, leaves, strict=True)), axis_names)
     for index, step in enumerate(steps):
         graph.add(index, step)
     for index, name in enumerate(outputs):

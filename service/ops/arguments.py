@@ -1,7 +1,7 @@
 """The arguments that several families share."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, PlainValidator
 
@@ -23,9 +23,30 @@ class Arguments(Model):
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and repr(self.__dict__) == repr(other.__dict__)
 
+    def with_axes_numbered(self, names: Sequence[str | None]) -> Self:
+        """`names` are those of the first input's axes."""
+        axes = self.__dict__.get("dimensions", ())
+        if not any(isinstance(axis, str) for axis in axes):
+            return self
+        numbers = (_number_of(axis, names) if isinstance(axis, str) else axis for axis in axes)
+        return self.model_copy(update={"dimensions": tuple(dict.fromkeys(numbers))})
 
-def _dimensions(value: object) -> Shape:
-    axes = tuple(dict.fromkeys(map(integer, value if isinstance(value, list) else [value])))
+
+def _number_of(name: str, names: Sequence[str | None]) -> int:
+    if not any(names):
+        detail = f"Expected an integer, but got {show(name)}. An axis has a name only if the first input is a file"
+        raise Refusal("invalid_field", f"{detail} that gives it one.", "dimensions")
+    if (count := names.count(name)) != 1:
+        known = ", ".join(show(each) for each in names if each)
+        fault = f"{count} axes are called {show(name)}. Give a number" if count else f"No axis is called {show(name)}"
+        raise Refusal("invalid_axis", f"{fault}. The names are {known}.", "dimensions")
+    return names.index(name)
+
+
+def _dimensions(value: object) -> tuple[int | str, ...]:
+    """Names give way to numbers before an op sees them."""
+    items = value if isinstance(value, list) else [value]
+    axes = tuple(dict.fromkeys(item if isinstance(item, str) else integer(item) for item in items))
     return () if axes == (WHOLE_TENSOR,) else axes
 
 
@@ -51,7 +72,7 @@ def at_least_one(count: int, field: str) -> int:
 
 
 Count = Annotated[int, PlainValidator(_count, json_schema_input_type=Annotated[int, Field(ge=0)])]
-Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int] | int)]
+Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int | str] | int | str)]
 
 
 def counted_from_start(axes: Sequence[int], rank: int, of: str, field: str = "dimensions") -> Shape:
@@ -65,7 +86,7 @@ def counted_from_start(axes: Sequence[int], rank: int, of: str, field: str = "di
 
 class AxisArguments(Arguments):
     dimensions: Axes = Field(
-        (), description="The axes to reduce. Negative ones count from the end. Absent or empty: all of them."
+        (), description="The axes to reduce: numbers, with -1 for the last, or a file's names. Absent or empty: all."
     )
     keep_dims: Flag = Field(False, description="Keep the reduced axes, with size 1.")
 

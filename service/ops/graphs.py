@@ -60,8 +60,8 @@ Step: TypeAlias = OpStep | ExpressionStep
 class GraphBuilder:
     """The named values of a graph so far."""
 
-    def __init__(self, inputs: Mapping[str, Expr]) -> None:
-        self.named = dict(inputs)
+    def __init__(self, inputs: Mapping[str, Expr], axis_names: Mapping[Expr, Sequence[str | None]]) -> None:
+        self.named, self._axis_names = dict(inputs), axis_names
         self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
         self._ops = self._walked = 0
 
@@ -103,7 +103,7 @@ class GraphBuilder:
             raise Refusal(
                 "invalid_graph", f"With its gradients, this graph has over {MAX_NODES} parts. Send it in parts."
             )
-        return op.apply(arguments, inputs)
+        return op.apply(arguments, inputs, self._axis_names.get(inputs[0], ()) if inputs else ())
 
     def _translate(self, term: Term) -> Expr:
         if isinstance(term, Applied):

@@ -77,7 +77,7 @@ class Op:
         """For one op to be written in others."""
         return self.build(self.arguments.read(arguments), *inputs)
 
-    def apply(self, given: Arguments, inputs: Sequence[Expr]) -> Expr:
+    def apply(self, given: Arguments, inputs: Sequence[Expr], axis_names: Sequence[str | None] = ()) -> Expr:
         if len(inputs) not in self.input_counts:
             expected = self.how_many + (" input" if self.input_counts == (1,) else " inputs")
             raise Refusal("wrong_input_count", f"{self.name} takes {expected}, but got {len(inputs)}.", "inputs")
@@ -85,6 +85,6 @@ class Op:
             if x.dtype not in self.input_dtypes:
                 detail = f"{self.name} takes {either(map(name_of, self.input_dtypes))}, but got {name_of(x.dtype)}."
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
-        result = self.build(given, *inputs)
+        result = self.build(given.with_axes_numbered(axis_names), *inputs)
         check_shape(result.shape)
         return CAST(result.dtype, result) if result.op is NUMBER else result  # a result has a dtype of its own

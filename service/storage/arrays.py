@@ -1,34 +1,101 @@
-"""An array on disk, and a slice of one, as sources for the engine."""
+"""An array in a file, the same with its values converted, and a slice of either, as sources for the engine."""
 
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from service.core.dtypes import Array, Shape, name_of
+import numpy as np
+
+from service.core.dtypes import Array, DType, Shape, name_of
 from service.core.regions import Ranges
-from service.core.slices import read_slice
+from service.core.slices import names_after_slice, read_slice
 from service.core.specs import Spec
+from service.core.views import View
 from service.engine.loops.sources import Source
+from service.engine.runtime.requester import requester
+
+CONVERTED_AT_ONCE = 2**16  # elements, so that the steps of a conversion stay in the cache
 
 
-class DiskArray(Source):
+class StoredArray(Source):
     """What every format opens."""
 
     name: str
+    shared = True
+    attributes: Mapping[str, Any] | None = None  # if the format has any. Numbers may be arrays, with their dtype.
+    stored_dtype: str | None = None  # if it is not one of ours
+    decodes_by_default = False
+    held_bytes = 0  # that it keeps between reads
+    implied_fill: Any = None  # the `_FillValue` that the format takes it to have, if it names none
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": name_of(self.spec.dtype), "shape": list(self.spec.shape)}
-
-
-class Slice(Source):
-    """The part of an array that a reference asks for."""
-
-    def __init__(self, array: Source, text: str | None = None, *, shared: bool = False) -> None:
-        self._array, self._view, self.shared = array, read_slice(text or "...", array.spec.shape), shared
-        self.spec, self.layout = Spec(array.spec.dtype, self._view.shape), array.layout.through(self._view)
+    @abstractmethod
+    def begin(self, ranges: Ranges) -> Callable[[], Array]: ...
 
     def read(self, ranges: Ranges) -> Array:
-        if self.layout is self._array.layout:  # it is all of the array
-            return self._array.read(ranges)
-        return self._view.arrange(self._array.read(self._view.image(ranges)))
+        return self.begin(ranges)()
+
+    def prepare(self) -> None:
+        """Do what reads need and a description does not."""
+        requester().reserve(self.held_bytes)
+
+    def describe(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"name": self.name, "dtype": name_of(self.spec.dtype), "shape": list(self.spec.shape)}
+        if self.stored_dtype:
+            found["storedDtype"] = self.stored_dtype
+        if any(self.dimension_names):
+            found["dimensionNames"] = list(self.dimension_names)
+        return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
+
+
+def as_json(value: Any) -> Any:
+    """With arrays as lists, and non-finite numbers as text."""
+    return json.loads(json.dumps(value, default=lambda array: array.tolist()), parse_constant=str)
+
+
+class Converted(StoredArray):
+    """Another array's values, each put through a function as it is read. That takes a block, and where to write it."""
+
+    def __init__(self, base: StoredArray, dtype: DType, convert: Callable[[Array, Array], Any]) -> None:
+        self._base, self._convert = base, convert
+        self.name, self.shared, self.dimension_names = base.name, base.shared, base.dimension_names
+        self.spec, self.layout = Spec(dtype, base.spec.shape), base.layout._replace(contiguous=False)
+
+    def prepare(self) -> None:
+        self._base.prepare()
+
+    def begin(self, ranges: Ranges) -> Callable[[], Array]:
+        finish = self._base.begin(ranges)
+        return lambda: self._converted(finish())
+
+    def _converted(self, values: Array) -> Array:
+        flat = values.reshape(-1)  # a new array of the reader's own, so it may be overwritten
+        result = flat if flat.dtype == self.spec.dtype else np.empty(len(flat), self.spec.dtype)
+        for start in range(0, len(flat), CONVERTED_AT_ONCE):
+            self._convert(flat[start : start + CONVERTED_AT_ONCE], result[start : start + CONVERTED_AT_ONCE])
+        return result.reshape(values.shape)
+
+
+class Viewed(StoredArray):
+    """A slice or a transpose of another array."""
+
+    def __init__(self, base: StoredArray, view: View) -> None:
+        self._base, self._view, self.name, self.shared = base, view, base.name, base.shared
+        self.spec, self.layout = Spec(base.spec.dtype, view.shape), base.layout.through(view)
+
+    def begin(self, ranges: Ranges) -> Callable[[], Array]:
+        if self.layout is self._base.layout:  # it is all of the array
+            return self._base.begin(ranges)
+        finish = self._base.begin(self._view.image(ranges))
+        return lambda: self._view.arrange(finish())
 
     def reshape(self, shape: Shape) -> Array | Source:
-        return self._array.reshape(shape)
+        return self._base.reshape(shape)
+
+
+def sliced(array: StoredArray, text: str | None) -> StoredArray:
+    """The part that a reference asks for."""
+    part = Viewed(array, read_slice(text or "...", array.spec.shape))
+    if array.dimension_names:
+        part.dimension_names = names_after_slice(text or "...", array.spec.shape, array.dimension_names)
+    return part

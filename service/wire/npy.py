@@ -48,7 +48,8 @@ def read_header(header: bytes) -> Header:
         raise _malformed("its header is damaged or cut short") from None
     if dtype.kind not in "biuf" or native(dtype) not in DTYPES:
         detail = f"The .npy file holds {shorten(str(dtype))}, which is not one of our dtypes."
-        raise Refusal("invalid_dtype", f"{detail} .npy has no code for bfloat16: send that as raw bytes.")
+        hint = " .npy has no code for bfloat16: send that as raw bytes." if dtype.str == "|V2" else ""
+        raise Refusal("invalid_dtype", detail + hint)
     return Header(Spec(np.dtype(dtype.name), check_shape(tuple(map(integer, shape)))), fortran, not dtype.isnative)
 
 

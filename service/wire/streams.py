@@ -11,7 +11,7 @@ from service.core.regions import innermost_first
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.sources import Source, Stream
-from service.wire import npy
+from service.wire import nd4j, npy
 from service.wire.tensors import Header
 
 _NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute."
@@ -63,8 +63,17 @@ class ChunkReader(ByteReader):
         return False
 
 
+async def _file_header(reader: ByteReader) -> Header:
+    start = await reader.read(npy.PREFIX_BYTES)
+    if not nd4j.is_nd4j(start):
+        return npy.read_header(start + await reader.read(npy.header_bytes(start, _NOT_NPY) - len(start)))
+    while more := await reader.read(nd4j.header_bytes(start) - len(start)):
+        start += more
+    return nd4j.read_header(start).header()
+
+
 class TensorStream(Stream):
-    """A .npy file or raw bytes that are still arriving."""
+    """A file or raw bytes that are still arriving."""
 
     def __init__(self, reader: ByteReader, header: Header, body_bytes: int | None) -> None:
         self.header = header
@@ -77,11 +86,8 @@ class TensorStream(Stream):
 
     @classmethod
     async def open(cls, reader: ByteReader, raw: Header | None, body_bytes: int | None) -> "TensorStream":
-        """Raw bytes if they are described, else a .npy file."""
-        if raw is None:
-            prefix = await reader.read(npy.PREFIX_BYTES)
-            raw = npy.read_header(prefix + await reader.read(npy.header_bytes(prefix, _NOT_NPY) - npy.PREFIX_BYTES))
-        return cls(reader, raw, body_bytes)
+        """Raw bytes if they are described, else a file of NumPy's or of ND4J's."""
+        return cls(reader, raw or await _file_header(reader), body_bytes)
 
     def check_declared_length(self) -> None:
         if self._declared_bytes not in (None, self.spec.nbytes):

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
 from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
-from service.core.errors import Refusal, show
-from service.core.fields import NON_FINITE, Fields, Model, integer, is_unset, one_of
+from service.core.errors import Refusal, at_field, show
+from service.core.fields import NON_FINITE, Fields, Model, flag, integer, is_unset, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.engine.loops.sources import BigEndian, Source
 from service.kernels.numeric import from_numbers
@@ -24,6 +24,7 @@ class Reference(NamedTuple):
     kind: str  # "ref" or "file"
     name: str
     slice: str | None
+    decode: bool | None = None
 
 
 Operand: TypeAlias = Array | Source | Reference
@@ -78,7 +79,7 @@ class TensorLayout(Model):
 
 _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
-_REFERENCE_FIELDS = ("ref", "file", "slice")
+_REFERENCE_FIELDS = ("ref", "file", "slice", "decode")
 _FIELDS = Fields((*TensorLayout.fields.names, "data", *_REFERENCE_FIELDS))
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
@@ -95,6 +96,8 @@ def read_tensor(raw: object, format: Format) -> Operand:
     present = _from_numpy_layout(raw) if is_numpy_layout(raw) else _FIELDS.read(raw)
     if "ref" in present or "file" in present or "slice" in present:
         return _reference(present)
+    if present.pop("decode", None):  # a typed client may send its unset false
+        raise Refusal("invalid_field", "Only a file takes decode.", "decode")
     data = present.pop("data", None)
     return read_data(TensorLayout.check(present), data, format)
 
@@ -113,6 +116,8 @@ def _from_numpy_layout(raw: object) -> dict[str, Any]:
 
 
 def _reference(present: dict[str, Any]) -> Reference:
+    with at_field("decode"):
+        decode = flag(present.pop("decode")) if "decode" in present else None
     given = [name for name, value in present.items() if name != "slice" and not (is_unset(value) or value == b"")]
     if given not in (["ref"], ["file"]):
         detail = (
@@ -122,7 +127,9 @@ def _reference(present: dict[str, Any]) -> Reference:
     for name in (given[0], "slice"):
         if not isinstance(present.get(name, ""), str):
             raise Refusal("invalid_field", f"{name} must be text, but is {show(present[name])}.", name)
-    return Reference(given[0], present[given[0]], present.get("slice"))
+    if decode and given == ["ref"]:
+        raise Refusal("invalid_field", "Only a file takes decode. An upload has no attributes.", "decode")
+    return Reference(given[0], present[given[0]], present.get("slice"), decode)
 
 
 def read_data(layout: TensorLayout, data: object, format: Format) -> Array | Source:

@@ -248,11 +248,11 @@ def test_a_file_that_the_workers_cannot_see(dask, front, data_folder, name):
 
 
 def test_workers_that_lack_a_package(dask, front):
-    dask.client.run(lambda: sys.modules.update({"service.storage.formats.flat": None}))
+    dask.client.run(lambda: sys.modules.update({"service.storage.flat": None}))
     try:
         assert "this release of opserve" in assert_away(post(front.client, TOTAL))
     finally:
-        dask.client.run(lambda: sys.modules.pop("service.storage.formats.flat"))
+        dask.client.run(lambda: sys.modules.pop("service.storage.flat"))
 
 
 def test_a_worker_killed_in_the_middle(dask, front, client):
@@ -264,7 +264,7 @@ def test_a_worker_killed_in_the_middle(dask, front, client):
 
 
 def test_a_job_that_loses_all_its_workers(dask, front):
-    with job_under_way(dask, front) as reply:
+    with job_under_way(dask, front, headers={"request-timeout": "4"}) as reply:
         for worker in dask.workers:
             worker.kill()
             worker.join()
@@ -289,7 +289,7 @@ def test_a_lost_scheduler_is_a_503_until_it_is_back(dask, front, client):
     assert_away(reply.result())
     assert_away(post(front.client, TOTAL))
     dask.mend(workers=0)
-    assert "no workers" in assert_away(post(front.client, TOTAL))
+    assert "no workers" in assert_away(post(front.client, TOTAL, headers={"request-timeout": "3"}))
     dask.mend()
     assert_same(*outputs(post(front.client, TOTAL)), *outputs(post(client, TOTAL)))
 

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.storage.buckets import moto_server
 from tests.storage.watched import watched_server
 
 
@@ -15,3 +16,9 @@ def watched(tmp_path_factory):
 def pool():
     with ThreadPoolExecutor(8) as threads:
         yield threads
+
+
+@pytest.fixture(scope="module")
+def s3_port():
+    with moto_server() as port:
+        yield port

@@ -1,8 +1,25 @@
+import io
+import json
+import os
+import struct
+import tempfile
+import warnings
+from pathlib import Path
+
+import iris_sample_data
 import msgpack
+import numcodecs
 import numpy as np
 import zarr
 
-from tests.calls import MSGPACK, array, npy
+from service.core.dtypes import SPELLINGS
+from tests.calls import MSGPACK, array, execute, npy, post, refusal
+
+with warnings.catch_warnings(action="ignore"):  # it was built against an older NumPy, and says so
+    import netCDF4
+
+IRIS = Path(iris_sample_data.path)
+NETCDF3_KINDS = ("CLASSIC", "64BIT_OFFSET", "64BIT_DATA")
 
 
 def noise(shape, dtype="float32", seed=0):
@@ -36,3 +53,66 @@ def pages(client, kind, **query):
     page = client.get(f"/v1/{kind}", params=query).json()
     rest = pages(client, kind, **query | {"after": page["next"]}) if "next" in page else []
     return [[entry["name"] for entry in page[kind]], *rest]
+
+
+def values_of(client, name, **more):
+    return execute(client, "identity", {"file": name, **more})
+
+
+def total_of(client, name, **more):
+    return post(client, {"op": "reduce_sum", "inputs": [{"file": name, **more}]})
+
+
+def assert_unreadable(client, name, **more):
+    """The detail. It says "damaged" of nothing else."""
+    problem = refusal(total_of(client, name, **more), 422, "unreadable_file")
+    assert name.partition("/")[0] in problem["detail"]
+    return problem["detail"]
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def nd4j_bytes(x):
+    """As `Nd4j.write` gives it. `make interop` checks the reader on files from the real one."""
+
+    def buffer(dtype, values):
+        texts = [struct.pack(">H", len(text)) + text.encode() for text in ("MIXED_DATA_TYPES", dtype)]
+        bits = values.ravel("K").view(f"u{values.itemsize}")
+        return texts[0] + struct.pack(">q", values.size) + texts[1] + bits.byteswap().tobytes()
+
+    about = [x.ndim, *x.shape, *(stride // x.itemsize for stride in x.strides), 0, 1, ord("c")]
+    return buffer("LONG", np.array(about)) + buffer(SPELLINGS[x.dtype].nd4j_name, x)
+
+
+def small_netcdf(format, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        with netCDF4.Dataset(path := os.path.join(folder, "x.nc"), "w", format=format) as file:
+            file.title = "small"
+            file.createDimension("time", None), file.createDimension("x", 3)
+            file.createVariable("x", "f8", ("x",))[:] = [1, 2, 3]
+            file.createVariable("flag", "i1", ("time",), **options)[:] = [1, 0]
+            packed = file.createVariable("t", "i2", ("time", "x"), fill_value=-1, **options)
+            packed.scale_factor, packed.valid_range = 0.5, np.int16([0, 99])
+            packed[:] = [[1, 2, 3], [4, 5, 6]]
+        return Path(path).read_bytes()
+
+
+def small_npz(save):
+    save(file := io.BytesIO(), a=np.arange(6.0).reshape(2, 3).T, b=np.int8(3))
+    return file.getvalue()
+
+
+def small_zarr_stores():
+    """Each as its metadata, a line break, and its only other file."""
+    layouts = [
+        {"zarr_format": 2, "order": "F", "compressors": {"id": "zlib"}, "filters": numcodecs.Shuffle()},
+        {"zarr_format": 2, "compressors": {"id": "blosc"}},
+        {"attributes": {"scale_factor": 2, "_FillValue": "AAAAAAAA8D8="}, "dimension_names": ["y", "x"]},
+        {"shards": (2, 4), "chunks": (1, 2), "filters": zarr.codecs.TransposeCodec(order=(1, 0)), "compressors": None},
+    ]
+    for layout in layouts:
+        save_zarr(files := {}, noise((2, 4)), **layout)
+        metadata = files.get("zarr.json") or files[".zarray"]
+        yield metadata.to_bytes().replace(b"\n", b"") + b"\n" + (files.get("c/0/0") or files["0.0"]).to_bytes()

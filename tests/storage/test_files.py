@@ -13,21 +13,7 @@ from service.core.dtypes import DTYPES
 from service.ops.registry import OPS
 from tests.calls import execute, npy, outputs, post, refusal, tensor
 from tests.servers import running_server
-from tests.storage.samples import assert_same, noise, pages, save_zarr, upload
-
-
-def values_of(client, name, dtype, **more):
-    return execute(client, "cast", {"file": name, **more}, datatype=np.dtype(dtype).name)
-
-
-def total_of(client, name):
-    return post(client, {"op": "reduce_sum", "inputs": [{"file": name}]})
-
-
-def assert_unreadable(client, name):
-    problem = refusal(total_of(client, name), 422, "unreadable_file")
-    assert name.partition("/")[0] in problem["detail"]
-    return problem["detail"]
+from tests.storage.samples import assert_same, assert_unreadable, noise, pages, save_zarr, total_of, upload, values_of
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -35,7 +21,7 @@ def assert_unreadable(client, name):
 def test_npy(watched, version, dtype):
     for x in (noise((3, 4, 5), dtype), noise((3, 4, 5), dtype).T, noise((), dtype), noise((2, 0), dtype)):
         (watched.data / "x.npy").write_bytes(npy(x, version))
-        assert_same(values_of(watched.client, "x.npy", dtype), x)
+        assert_same(values_of(watched.client, "x.npy"), x)
 
 
 def test_safetensors(watched):
@@ -43,7 +29,7 @@ def test_safetensors(watched):
     tensors |= {"odd/../name é": noise(()), "empty": noise((0, 2))}
     save_file(tensors, watched.data / "model.safetensors", {"format": "pt"})
     for key, x in tensors.items():
-        assert_same(values_of(watched.client, f"model.safetensors/{key}", x.dtype), x)
+        assert_same(values_of(watched.client, f"model.safetensors/{key}"), x)
     assert pages(watched.client, "files", prefix="model.") == [sorted(f"model.safetensors/{key}" for key in tensors)]
     for name in ("model.safetensors", "model.safetensors/nothing"):
         assert "'model.safetensors/empty'" in refusal(total_of(watched.client, name), 404, "file_not_found")["detail"]
@@ -70,8 +56,8 @@ def test_zarr_with_chunks_that_were_never_written(watched, layout):
     x, name = noise((19, 23), ">f4" if layout == "v2" else "f4"), f"{layout}.zarr"
     x[8:] = x[:4, :5] = -9
     save_zarr(watched.data / name, x, chunks=(4, 5), fill_value=-9, **LAYOUTS[layout])
-    assert_same(values_of(watched.client, name, x.dtype), x)
-    assert_same(values_of(watched.client, name, x.dtype, slice="9:1:-3,7"), x[9:1:-3, 7])
+    assert_same(values_of(watched.client, name), x)
+    assert_same(values_of(watched.client, name, slice="9:1:-3,7"), x[9:1:-3, 7])
     assert_same(execute(watched.client, "imax", {"file": name}, dimensions=[0]), x.argmax(0))
 
 
@@ -87,13 +73,14 @@ def test_zarr_groups_and_attributes(watched, version):
     assert watched.client.get(f"/v1/files/{name}/surface/tas").json() == {
         "name": f"{name}/surface/tas",
         "dtype": "float32",
+        "decodedDtype": "float64",
         "shape": [4],
         "chunks": [2],
         "fillValue": "NaN",
         "attributes": {"scale_factor": 0.5, "limits": [0, "Infinity"]},
     }
     assert execute(watched.client, "reduce_sum", {"file": f"{name}/surface/tas"}, skipNan=True) == 12
-    assert_same(values_of(watched.client, f"{name}/height", "i2"), np.int16(2))
+    assert_same(values_of(watched.client, f"{name}/height"), np.int16(2))
     assert execute(watched.client, "countZero", {"file": f"{name}/none"}) == 0
     assert pages(watched.client, "files", prefix=name) == [[f"{name}/{x}" for x in ("height", "none", "surface/tas")]]
     assert f"{name}/height" in refusal(total_of(watched.client, name), 404, "file_not_found")["detail"]
@@ -156,12 +143,13 @@ BAD_FILES = {
     "short.npy": npy(np.ones(9))[:-1],
     "complex.npy": npy(np.ones(2, complex)),
     "records.npy": npy(np.ones(2, "i4,f4")),
+    "twice.npy": npy(np.ones(2)) * 2,
     "table.csv": b"1,2",
     "empty.safetensors/x": b"",
     "length.safetensors/x": b"\xff" * 64,
     "short.safetensors/x": save({"x": np.ones(9)})[:-1],
     "list.safetensors/x": with_header([["x", {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}]]),
-    "float8.safetensors/x": entry(dtype="F8_E4M3", shape=[8]),
+    "float4.safetensors/x": entry(dtype="F4", shape=[16]),
     "size.safetensors/x": entry(shape=[1]),
     "text.safetensors/x": entry(shape=["2"]),
     "rank.safetensors/x": entry(shape=[2] + [1] * 40),

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
+from service.storage.formats.format import HEAD_BYTES
 from tests.calls import execute, post, refusal
 from tests.storage.samples import assert_same, download, noise, save_zarr, upload
 
@@ -68,7 +69,7 @@ def test_a_slice_of_a_flat_file_reads_only_what_it_needs(watched, large, index):
     with watched.reads() as reads:
         total = execute(watched.client, "reduce_sum", {"file": "large.npy", "slice": as_text(index)})
     assert total == large[index].sum()
-    header = 12 + 128
+    header = HEAD_BYTES
     assert sum(read.nbytes for read in reads) == header + large[index].size
 
 

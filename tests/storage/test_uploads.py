@@ -1,9 +1,13 @@
 import base64
+import errno
 import gzip
 import json
+import os
 import resource
 import socket
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -11,6 +15,9 @@ import pytest
 import safetensors
 
 from service.core.dtypes import DTYPES
+from service.core.errors import Refusal
+from service.core.specs import Spec
+from service.storage.uploads import Store
 from tests.calls import MSGPACK, execute, npy, post, refusal, tensor
 from tests.servers import running_server, wait_until
 from tests.storage.samples import assert_same, download, noise, pages, upload
@@ -105,6 +112,7 @@ def test_an_unknown_format_is_not_guessed_at(watched, old, new):
     (watched.store / "later.safetensors").write_bytes(VERSION_1["C"].replace(old, new) + bytes(12))
     assert "'later'" in refusal(watched.client.get("/v1/tensors/later"), 422, "unreadable_file")["detail"]
     assert pages(watched.client, "tensors", prefix="later") == [[]]
+    assert watched.client.get("/v1/tensors?prefix=later").json()["unreadable"][0]["name"] == "later"
 
 
 def test_replacing_and_deleting(client):
@@ -245,3 +253,58 @@ def test_a_full_disk(tmp_path):
         assert not litter(tmp_path)
         reply = server.client.get("/v1/files")
         assert "--data" in refusal(reply, 404, "files_off")["detail"]
+
+
+def test_a_store_that_has_gone(tmp_path):
+    with running_server("--store", tmp_path / "store") as server:
+        client = server.client
+        assert upload(client, "x", np.ones(1)).status_code == 201
+        (tmp_path / "store").rename(tmp_path / "aside")
+        asked = [upload(client, "x", np.ones(1)), client.delete("/v1/tensors/x")]
+        for reply in *asked, *map(client.get, ["/v1/tensors/x", "/v1/tensors", "/health/ready"]):
+            assert "--store names is gone" in refusal(reply, 503, "storage_unavailable")["detail"]
+        (tmp_path / "aside").rename(tmp_path / "store")
+        assert client.get("/health/ready").is_success
+        assert_same(download(client, "x"), np.ones(1))
+
+
+def put(store, name, values):
+    with store.begin(name, Spec(values.dtype, values.shape), False) as incoming:
+        incoming.write(values)
+        return incoming.commit()
+
+
+def test_a_read_only_store(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    put(store := Store(tmp_path, 2**20), "x", np.ones(1))
+    monkeypatch.setattr(os, "open", refuse)
+    for change in (lambda: put(store, "x", np.ones(1)), lambda: store.delete("x")):
+        with pytest.raises(Refusal, match="Read-only file system") as refused:
+            change()
+        assert refused.value.code == "storage_unavailable"
+
+
+def test_an_upload_looks_at_the_others_only_if_something_else_has_changed_them(tmp_path, monkeypatch):
+    store, listings, listdir = Store(tmp_path, 5000), [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listings.append(folder) or listdir(folder))
+    for index in range(30):
+        put(store, f"x{index % 3}", np.ones(100))
+    store.delete("x0")
+    assert not listings
+    time.sleep(0.02)
+    (tmp_path / "copied.safetensors").write_bytes(bytes(3000))
+    with pytest.raises(Refusal, match="--store-quota"):
+        put(store, "x0", np.ones(100))
+
+
+def test_a_disk_that_ignores_case(tmp_path, monkeypatch):
+    def exists(path):
+        return path.name.lower() in map(str.lower, os.listdir(path.parent))
+
+    put(store := Store(tmp_path, 2**20), "A", np.ones(1))
+    monkeypatch.setattr(Path, "exists", exists)
+    with pytest.raises(Refusal, match="'a' would replace 'A'"):
+        put(store, "a", np.zeros(1))
+    assert put(store, "A", np.zeros(1))

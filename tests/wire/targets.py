@@ -10,8 +10,10 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 from urllib.parse import parse_qsl, urlencode
 
 import msgpack
@@ -29,10 +31,12 @@ from service.graph.leaves import bare
 from service.ops.graphs import ExpressionStep
 from service.ops.registry import OPS, find_op
 from service.settings import Settings
-from service.storage.arrays import Slice
+from service.storage.arrays import sliced
+from service.storage.conventions import described, readable
+from service.storage.data import Data
 from service.storage.formats import safetensors
-from service.storage.formats.flat import open_npy
-from service.storage.stores.disk import File
+from service.storage.listing import Page
+from service.storage.stores.roots import local_root
 from service.wire import documents, inference, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
@@ -42,6 +46,7 @@ from service.wire.streams import ChunkReader, TensorStream
 from service.wire.tensors import Reference, TensorLayout
 from tests import calls
 from tests.calls import npy
+from tests.storage import samples
 
 MAX_VISITS = 4 * 10**6
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -157,26 +162,46 @@ async def _inflate(encoding, oracle, data):
     assert b"".join(pieces) == oracle(data)
 
 
-async def _from_file(data, open_arrays, slicing=None):
-    with tempfile.NamedTemporaryFile() as scratch:
-        Path(scratch.name).write_bytes(data)
-        with File(Path(scratch.name), "x") as file:
-            return [await _answer(copy_job(Slice(array, slicing))) for array in open_arrays(file)]
+async def _from_files(files, slicing=None):
+    """Every array in them is described and read. The first that cannot be is the refusal."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
+            Path(folder, name).write_bytes(content)
+        data = Data(local_root(Path(folder)))
+        for name in [each.name for each in islice(data.list(Page()), 20)] or ["x"]:
+            with data.open(name) as array:
+                _strict_json([json.dumps(described(array)).encode()])
+            with readable(data.open(name), True, print) as array:
+                await _answer(copy_job(sliced(array, slicing)))
 
 
 async def _slice(data):
-    await _from_file(npy(CUBE), lambda file: [open_npy(file)], data.decode(errors="replace"))
+    await _from_files({"x": npy(CUBE)}, data.decode(errors="replace"))
+
+
+async def _file(data):
+    await _from_files({"x": data})
 
 
 async def _safetensors(data):
     """The header is what comes before a line break, so that its length stays right as it is mutated."""
-
-    def open_arrays(file):
-        stored = safetensors.Safetensors(file)
-        return [stored.open(key, key) for key in stored.entries]
-
     text, _, values = data.partition(b"\n")
-    await _from_file(len(text).to_bytes(8, "little") + text + values, open_arrays)
+    await _from_files({"x.safetensors": len(text).to_bytes(8, "little") + text + values})
+
+
+async def _zarr(data):
+    """Its metadata, a line break, and its one file of chunks. No process is started for a codec that was made up."""
+    text, _, chunk = data.partition(b"\n")
+    names = ("x/.zarray", "x/0.0") if b'"chunks"' in text else ("x/zarr.json", "x/c/0/0")
+    with mock.patch("service.storage.formats.zarr.chunks.find_spec", return_value=None):
+        await _from_files(dict(zip(names, (text, chunk), strict=True)))
+
+
+async def _nd4j(data):
+    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), None, len(data))
+    stream.check_declared_length()
+    await _file(data)
 
 
 def _with_tail(header, tail=b""):
@@ -253,6 +278,10 @@ TARGETS = {
     "gzip": Target(partial(_inflate, "gzip", gzip.decompress), [gzip.compress(CUBE.tobytes(), mtime=0) * 2]),
     "deflate": Target(partial(_inflate, "deflate", zlib.decompress), [zlib.compress(CUBE.tobytes())]),
     "slice": Target(_slice, [b"0:10,:,3", b"...,None,::-2", b"[-1, 1:, 3:0:-1]"]),
+    "netcdf3": Target(_file, [samples.small_netcdf(f"NETCDF3_{kind}") for kind in samples.NETCDF3_KINDS]),
+    "npz": Target(_file, [samples.small_npz(np.savez), samples.small_npz(np.savez_compressed)]),
+    "nd4j": Target(_nd4j, [samples.nd4j_bytes(CUBE), samples.nd4j_bytes(CUBE.T.astype("i2"))]),
+    "zarr": Target(_zarr, list(samples.small_zarr_stores())),
     "safetensors": Target(
         _safetensors,
         [safetensors.write_header("w", Spec(CUBE.dtype, CUBE.shape), {"a": "b"})[8:] + b"\n" + CUBE.tobytes()],

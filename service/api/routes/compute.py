@@ -10,6 +10,7 @@ from service.api import bodies
 from service.api.answers import accepted, answer, plan, scheduled
 from service.api.context import CurrentContext, RequestContext
 from service.api.gateway import DirectRoute
+from service.api.references import resolve
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.core.errors import Refusal, shorten
@@ -44,8 +45,7 @@ async def _document(context: RequestContext, read: Callable[[Any, Format], T]) -
 
 async def _tensors(context: RequestContext, call: Call) -> list[Input]:
     context.op = call.op.name
-    resolve, run = context.state.resolve, context.run
-    return [await resolve(operand, f"inputs[{index}]", run) for index, operand in enumerate(call.inputs)]
+    return [await resolve(context, operand, f"inputs[{index}]") for index, operand in enumerate(call.inputs)]
 
 
 @router.post("/execute", **openapi.EXECUTE)
@@ -69,7 +69,7 @@ async def gradient(context: CurrentContext) -> Reply:
     """The vector-Jacobian product of one op: a tensor for each input, of that input's shape and dtype."""
     call, format = await _document(context, lambda raw, format: read_call(raw, format, for_gradient=True))
     tensors, g = await _tensors(context, call), call.output_gradient
-    resolved = None if g is None else await context.state.resolve(g, "outputGradient", context.run)
+    resolved = None if g is None else await resolve(context, g, "outputGradient")
     job = gradient_job(call.op, call.arguments, tensors, resolved)
     return await answer(context, job, Encoding(format, call.numpy_layout))
 
@@ -77,8 +77,7 @@ async def gradient(context: CurrentContext) -> Reply:
 async def _graph_job(context: RequestContext) -> tuple[Graph, Job, Format]:
     request, format = await _document(context, read_graph)
     inputs = {
-        name: await context.state.resolve(operand, f"inputs.{shorten(name)}", context.run)
-        for name, operand in request.inputs.items()
+        name: await resolve(context, operand, f"inputs.{shorten(name)}") for name, operand in request.inputs.items()
     }
     # An op takes at least two characters.
     ops = sum(len(step.text) // 2 if isinstance(step, ExpressionStep) else 1 for step in request.steps)

@@ -1,5 +1,7 @@
 """Health and metrics. They reserve nothing, so they answer under any load."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -21,9 +23,11 @@ async def live() -> dict[str, str]:
 @router.get("/health/ready", **openapi.READINESS)
 @router.head("/health/ready", include_in_schema=False)
 async def ready(context: CurrentContext) -> dict[str, str]:
-    """200 until the server is told to stop."""
+    """200 until the server is told to stop, unless the folder of `--store` cannot be written."""
     if context.connection.server_state.lame_duck:
         raise Refusal("shutting_down", "The server is stopping. Send new requests to another replica.")
+    if context.settings.store:
+        await asyncio.to_thread(context.state.check_ready)  # not on the disk's own threads, which may all be busy
     return {"status": "ok"}
 
 

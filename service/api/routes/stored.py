@@ -1,8 +1,8 @@
 """Uploads, and the arrays under --data."""
 
 from collections.abc import AsyncIterator
+from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from service.api import bodies
 from service.api.answers import accepted, answer
 from service.api.context import CurrentContext, RequestContext
+from service.api.references import open_reference
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.api.spec.schemas import NoQuery, Page, SliceQuery
@@ -20,7 +21,9 @@ from service.core.specs import Spec
 from service.engine.jobs import copy_job
 from service.engine.loops.sources import Source, layout_of, read_part, spec_of
 from service.engine.loops.tiling import consecutive_tiles
-from service.storage.stores.folder import DataFolder
+from service.storage import listing
+from service.storage.conventions import described
+from service.storage.data import Data
 from service.storage.uploads import Store, check_name
 from service.wire.formats import Format, document_format
 from service.wire.queries import read_text_fields, take_raw_header
@@ -37,18 +40,22 @@ def _json(value: Any, status: int = 200) -> Reply:
     return Reply([write_document(value, Format.JSON)], Format.JSON.value, status)
 
 
-async def _listing(context: RequestContext, key: str, folder: Store | DataFolder) -> Reply:
-    page = context.query(Page)
-    found = await context.run.threads.on_disk(
-        lambda: list(islice(folder.describe(page.after, page.prefix), page.limit + 1))
-    )
-    more = {"next": found[-2]["name"]} if len(found) > page.limit else {}
-    return _json({key: found[: page.limit], **more})
+async def _listing(context: RequestContext, key: str, folder: Store | Data) -> Reply:
+    query = context.query(Page)
+    context.run.clock.allow(context.allowed_seconds())
+
+    def one_page() -> Reply:
+        with closing(folder.list(listing.Page(query.after, query.prefix))) as found:
+            return _json(listing.document(key, found, query.limit))
+
+    return await context.run.threads.on_disk(one_page)
 
 
-async def _description(context: RequestContext, folder: Store | DataFolder, name: str) -> Reply:
+async def _description(context: RequestContext, folder: Store | Data, name: str) -> Reply:
     context.query(NoQuery)
-    return _json((await context.run.hold(folder.open(name))).describe())
+    context.run.clock.allow(context.allowed_seconds())
+    array = await context.run.hold(folder.open(name))
+    return await context.run.threads.on_disk(lambda: _json(described(array)))
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
@@ -116,11 +123,11 @@ async def download_tensor(name: str, context: CurrentContext) -> Reply:
     if b"%2f" in context.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
         name += "/data"
     context.run.clock.allow(context.allowed_seconds())
-    tensor = await context.state.open(Reference("ref", name, context.query(SliceQuery).slice), "", context.run)
+    tensor = await open_reference(context, Reference("ref", name, context.query(SliceQuery).slice), "")
     return await answer(context, copy_job(tensor), Encoding(accepted(context, Format.JSON), bare=True))
 
 
-@router.delete("/tensors/{name}", status_code=204, responses=openapi.errors(404, 422))
+@router.delete("/tensors/{name}", status_code=204, responses=openapi.errors(404, 422, 503))
 async def delete_tensor(name: str, context: CurrentContext) -> Response:
     """Remove an upload. Requests that are using it finish on it."""
     await context.run.threads.on_disk(partial(context.state.store.delete, name))
@@ -129,11 +136,11 @@ async def delete_tensor(name: str, context: CurrentContext) -> Response:
 
 @router.get("/files", **openapi.listing("FileList"))
 async def list_files(context: CurrentContext) -> Reply:
-    """The arrays under `--data` that can be read, in order of name."""
+    """The arrays under `--data` in order of name, and those that cannot be read with the reason."""
     return await _listing(context, "files", context.state.data)
 
 
 @router.get("/files/{path:path}", **openapi.DESCRIPTION)
 async def describe_file(path: str, context: CurrentContext) -> Reply:
-    """An array's dtype and shape, and for Zarr its chunks, fill value and attributes."""
+    """An array's dtype and shape, and whatever its format has of dimension names, chunks and attributes."""
     return await _description(context, context.state.data, path)

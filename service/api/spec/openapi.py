@@ -37,6 +37,7 @@ _ERROR_NAMES = {
 _HEADERS = {
     "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
     "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
+    "Opserve-Warning": {"description": "Why the answer may not be the one that was meant.", "schema": TEXT},
 }
 _TIMEOUT = {
     "name": "Request-Timeout",
@@ -105,7 +106,7 @@ def _computing(reply: str, content: dict[str, Any], query: dict[str, Schema] | N
 
 
 def listing(schema: str) -> Route:
-    return _route({200: _json(schema), **errors(404, 422)}, parameters=_query(schemas.properties(Page)))
+    return _route({200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(Page)))
 
 
 def inference_reply(schema: str, in_path: str | None = None) -> Route:
@@ -155,7 +156,7 @@ UPLOAD = _route(
     _documents("Tensor", {"scores": {"value": _SCORES}}) | _BINARY,
     _query(schemas.properties(TensorLayout)),
 )
-DESCRIPTION = _route({200: _json("Description"), **errors(404, 422)})
+DESCRIPTION = _route({200: _json("Description"), **errors(400, 404, 413, 422, 503, 504)})
 DOWNLOAD = _route(
     {200: _tensors("OutputTensor"), **errors(400, 404, 406, 413, 422, 503, 504)},
     parameters=_query(schemas.properties(SliceQuery)),

@@ -163,6 +163,8 @@ def components() -> dict[str, Schema]:
         properties(SliceQuery),
         {"next": TEXT | {"description": "`after` for the next page, if there is one."}},
     )
+    more["unreadable"] = array(record({"name": TEXT, "detail": TEXT}))
+    decode = {"type": "boolean", "description": "Apply the CF conventions. Absent: true for NetCDF and HDF5 alone."}
     return {
         "OpName": TEXT
         | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
@@ -170,7 +172,7 @@ def components() -> dict[str, Schema]:
         "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
         "ConditionMap": _model_schemas()["ConditionMap"],
         "UploadReference": record({"ref": TEXT}, sliced, additionalProperties=False),
-        "FileReference": record({"file": TEXT}, sliced, additionalProperties=False),
+        "FileReference": record({"file": TEXT}, sliced | {"decode": decode}, additionalProperties=False),
         "Step": record(
             {"name": TEXT},
             {
@@ -186,6 +188,9 @@ def components() -> dict[str, Schema]:
         "Description": record(
             {"name": TEXT, "dtype": ref("DType"), "shape": SHAPE},
             {
+                "storedDtype": TEXT | {"description": "What the file holds, if that is not `dtype`."},
+                "decodedDtype": ref("DType"),
+                "dimensionNames": array({"anyOf": [TEXT, {"type": "null"}]}),
                 "chunks": SHAPE,
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
                 "attributes": {"type": "object"},

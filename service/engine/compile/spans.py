@@ -76,7 +76,8 @@ def decoding_bytes(layouts: Iterable[ReadLayout], tile: Shape, tuning: Tuning) -
     def of(layout: ReadLayout) -> int:
         if not layout.on_disk:
             return 8 * math.prod(tile) if layout.sequential else 0
-        return 2 * max(min(layout.touched_bytes(tile), tuning.disk_span), layout.chunk_bytes)
+        decoding = max(2 * min(layout.touched_bytes(tile), tuning.disk_span), layout.chunk_copies * layout.chunk_bytes)
+        return decoding + layout.in_flight_bytes(tile)
 
     return max(map(of, layouts), default=0)
 
@@ -143,7 +144,8 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
         unit = lines
 
     files = [layout for layout in layouts if layout.on_disk]
-    in_pieces = files and all(layout.reads_once for layout in files) and len(orders) == 1 and not party.shares
+    in_pieces = files and all(layout.reads_once and not layout.remote for layout in files)
+    in_pieces = in_pieces and len(orders) == 1 and not party.shares
     piece_size = max(tuning.disk_piece // (itemsize * max(len(files), 1)), least)
     while True:
         tile = tile_shape(host.domain, axes, orders, size, results, run, unit)
@@ -165,7 +167,9 @@ def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tupl
     elif lead.on_disk and lead.leads:  # its reader fetches a little at a time by itself
         run = tuning.disk_run
     elif lead.on_disk:
-        usual, run = min(usual, math.prod(lead.unit) * max(tuning.disk_span // lead.chunk_bytes, 1)), tuning.disk_run
+        units = max(tuning.disk_span // lead.chunk_bytes, 1)
+        units = min(units, tuning.span_chunks) if lead.chunk else units
+        usual, run = min(usual, math.prod(lead.unit) * units), tuning.disk_run
     # A few folds are cheap beside the read that they share. More than that shorten the span.
     return max(int(min(usual, tuning.span_visits / cost)) // max(len(folds) // 4, 1), 1), run
 

@@ -34,6 +34,8 @@ from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.kernels.folds import Keeping, Reducing
 from service.kernels.grouping import Fold
 
+MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans, and what they have sent for
+
 
 class Resources(NamedTuple):
     """What a schedule may count on."""
@@ -78,6 +80,7 @@ class Stage:
     whole_inputs: tuple[int, ...] = ()  # slots
     lanes: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
+    ahead: int = 0  # spans after those, whose reads from a remote store may have begun
 
 
 def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: Resources) -> Iterator[Stage]:
@@ -156,9 +159,21 @@ def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]]
     each = span_bytes(work, party)
     lanes = 1 if any(read.access.layout.sequential for read in reads) else resources.lanes(work.spans, each)
     scratch = each * lanes + unfinished
-    return Stage(
+    stage = Stage(
         work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), lanes, state_bytes(work)
     )
+    return _reading_ahead(stage, work, resources)
+
+
+def _reading_ahead(stage: Stage, work: Pass | Picking, resources: Resources) -> Stage:
+    """With room for what is on its way, and for the arrays that it will go into."""
+    tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
+    if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
+        return stage
+    in_work = stage.scratch + stage.lanes * (sum(sizes) - max(sizes))  # a span's reads now all begin at once
+    room = min(max(MOST_AHEAD_BYTES, 2 * sum(sizes)), resources.memory * 3 // 4 - in_work)
+    ahead = min(MOST_AHEAD, work.spans.count - 1, room // sum(sizes))
+    return replace(stage, ahead=ahead, scratch=in_work + ahead * sum(sizes)) if ahead > 0 else stage
 
 
 def _simplified(stage: Stage, work: Pass) -> Stage:
@@ -198,4 +213,5 @@ def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
     lanes, visits = resources.lanes(spans, each), costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain))
     reads = tuple(Read(access, access.layout.times_read(spans)) for access in program.accesses)
     work, results = Picking(form.pick, program, spans, block), (Result(task.slot, task.node.spec),)
-    return Stage(work, results, task.needs, reads, visits, each * lanes, task.whole_inputs, lanes)
+    stage = Stage(work, results, task.needs, reads, visits, each * lanes, task.whole_inputs, lanes)
+    return _reading_ahead(stage, work, resources)

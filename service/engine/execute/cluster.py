@@ -34,7 +34,7 @@ from service.machine import hold_blas_to_one_thread
 T = TypeVar("T")
 
 CONNECT_SECONDS = 2
-ANSWER_SECONDS = 5  # a scheduler that is silent for this long is lost, and so is a job that has no workers
+ANSWER_SECONDS = 5  # a scheduler that is silent for this long is lost
 MOST_SPANS_IN_A_TASK = 8  # a running task cannot be stopped, so it is kept short
 STATE_IN_A_TASK = 4 * MIB
 
@@ -143,10 +143,9 @@ async def _disconnect(client: Any) -> None:
 
 async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
     stage, work, _, sink = sweep
-    if not (threads := await run.clock.wait(_threads(client))):
-        raise _away("has no workers")
-    window = 3 * threads
+    window = _window(await run.clock.wait(_threads(client)))
     batch = max(min(MOST_SPANS_IN_A_TASK, STATE_IN_A_TASK // max(stage.span_state, 1), work.spans.count // window), 1)
+    looked = monotonic()
     in_flight_bytes = 2 * batch * stage.span_state + 8 * _sent_bytes(sweep)  # one task's states are fetched at a time
     await run.memory.reserve(in_flight_bytes)
     packed = await run.threads.do(partial(_pack, sweep), costs.BLOCKING)
@@ -165,7 +164,9 @@ async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
             if not running:
                 break
             spans, task = running[0]
-            states = await run.clock.wait(_states(client, task))
+            states = await run.clock.wait(_states(client, task, run.clock.patience))
+            if monotonic() > looked + 1:
+                window, looked = _window(await run.clock.wait(_threads(client))), monotonic()
             running.popleft()
             task.release()
             await run.threads.do(partial(merge, spans, states), costs.BLOCKING)
@@ -175,15 +176,20 @@ async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
     run.memory.release(in_flight_bytes)
 
 
+def _window(threads: int) -> int:
+    """How many tasks are submitted at a time. An adaptive cluster with no workers grows only if some wait."""
+    return 3 * max(threads, 1)
+
+
 async def _threads(client: Any) -> int:
     if not _is_connected(client):
         raise ConnectionError
     return sum((await asyncio.wait_for(client.nthreads(), ANSWER_SECONDS)).values())
 
 
-async def _states(client: Any, task: Any) -> list[Folded]:
+async def _states(client: Any, task: Any, patience: float) -> list[Folded]:
     try:
-        states: list[Folded] = await _while_alive(client, task)
+        states: list[Folded] = await _while_alive(client, task, patience)
     except (Refusal, *_LOST):
         raise
     except distributed.KilledWorker:
@@ -195,14 +201,14 @@ async def _states(client: Any, task: Any) -> list[Folded]:
     return states
 
 
-async def _while_alive(client: Any, awaitable: Awaitable[T]) -> T:
+async def _while_alive(client: Any, awaitable: Awaitable[T], patience: float) -> T:
     """Dask itself waits for ever for a silent scheduler, or for a worker to join."""
     outcome, had_workers = asyncio.ensure_future(awaitable), monotonic()
     try:
         while not (await asyncio.wait([outcome], timeout=0.5))[0]:
             if await _threads(client):
                 had_workers = monotonic()
-            elif monotonic() > had_workers + ANSWER_SECONDS:
+            elif monotonic() > had_workers + patience:
                 raise _away("has no workers")
         if outcome.cancelled():
             raise ConnectionError

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 from service.core import costs
@@ -10,6 +11,7 @@ from service.core.regions import Region, ranges_of, shape_of
 from service.core.sizes import MIB
 from service.engine.compile.stages import Stage
 from service.engine.execute.sinks import Sink
+from service.engine.loops.ahead import spans_with_reads_begun
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Stream, Window, read_all
@@ -38,7 +40,10 @@ async def on_threads(sweep: Sweep, run: Run) -> list[Array]:
     stage, work, bound, sink = sweep
     if work.spans.count <= 1:
         return await run.threads.do(partial(_in_turn, sweep), costs.BLOCKING)
-    await run.threads.do_in_order(work.spans, partial(work.run, bound=bound), sink.add, stage.lanes)
+    spans = spans_with_reads_begun(work, bound, stage.ahead) if stage.ahead else zip(work.spans, repeat(bound))
+    await run.threads.do_in_order(
+        spans, lambda item: work.run(*item), lambda item, found: sink.add(item[0], found), stage.lanes
+    )
     return await finished(sweep, run)
 
 

@@ -14,6 +14,8 @@ from service.core.views import View, everything
 from service.engine.loops.tiling import Tiling
 
 PAGE = 4096  # what the system reads for even one byte
+REMOTE_GAP = 2**15  # bytes that take about as long to fetch as one more request does
+IN_FLIGHT_BYTES = 2**24  # that one read has asked a remote store for, unless a single chunk is more
 MOST_DECODED = 2**25  # bytes of chunks that a strided view takes as one, so as to decode none of them twice
 
 BAND_BYTES = 2**23  # of chunks that lie side by side, which a reshape takes as one
@@ -25,11 +27,13 @@ class ReadLayout(NamedTuple):
     order: Shape  # the axes, from the one that runs fastest
     loaded: bool = True  # whether it is an array already
     on_disk: bool = False
+    remote: bool = False  # whether each fetch is a request over the network
     sequential: bool = False  # whether it can be read only once, from first byte to last
     contiguous: bool = False  # whether it is one run in C order, and so can be read in any shape
     chunk: Shape | None = None  # the least that can be read, if more than an element
     phase: Shape | None = None  # how far into its chunk the first element lies
     chunk_bytes: int = 1  # what reading a chunk, or an element, really touches
+    chunk_copies: int = 2  # how many a chunk's decoding holds at once
     repeated: Shape = ()  # axes along which every tile reads the same values again
     rereads: int = 1  # how often a value may be read even by one tile
     leads: bool = False  # whether tiles should follow it although it has repeated axes, as those of indices are
@@ -57,6 +61,10 @@ class ReadLayout(NamedTuple):
 
     def touched_bytes(self, shape: Shape) -> int:
         return math.prod(-(-size // side) for size, side in zip(shape, self.unit, strict=True)) * self.chunk_bytes
+
+    def in_flight_bytes(self, shape: Shape) -> int:
+        """What a read of this shape has on its way from a remote store."""
+        return min(self.touched_bytes(shape), max(IN_FLIGHT_BYTES, self.chunk_bytes)) if self.remote else 0
 
     def times_read(self, tiles: Tiling) -> int:
         """The most times that a stored value is fetched, if each tile is read by itself."""
@@ -177,7 +185,8 @@ class ReadLayout(NamedTuple):
             if length < view.base[base_axis]:
                 break
         shown = max(math.prod(collapsed(view.shape, view.repeated_axes)), 1)
-        return max(self.chunk_bytes, min(self.chunk_bytes * math.prod(view.base) // shown, PAGE // run))
+        page = REMOTE_GAP if self.remote else PAGE
+        return max(self.chunk_bytes, min(self.chunk_bytes * math.prod(view.base) // shown, page // run))
 
 
 @cache

@@ -1,7 +1,9 @@
 """Where a tensor's values come from: memory, somewhere that is read by region, or a stream."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,10 +21,15 @@ class Source(ABC):
     spec: Spec
     layout: ReadLayout
     shared = False  # whether other machines can read it too
+    dimension_names: tuple[str | None, ...] = ()  # for each axis, if it has any
 
     @abstractmethod
     def read(self, ranges: Ranges) -> Array:
         """Safe to call from several threads at once."""
+
+    def begin(self, ranges: Ranges) -> Callable[[], Array]:
+        """Send for what a read needs, if that is far away. The function that it gives does the rest, once."""
+        return partial(self.read, ranges)
 
     def reshape(self, shape: Shape) -> "Array | Source":
         """Asked only of a source whose layout is contiguous."""
@@ -82,6 +89,17 @@ class Window(Source):
         if is_inside(ranges, self.ranges):
             return cut(self.values, place_in(ranges, self.ranges))
         return read_part(self.whole, ranges)
+
+
+class Begun(Source):
+    """A tensor of which one part has been sent for already."""
+
+    def __init__(self, whole: Source, ranges: Ranges) -> None:
+        self._whole, self._waiting = whole, {ranges: whole.begin(ranges)}
+
+    def read(self, ranges: Ranges) -> Array:
+        finish = self._waiting.pop(ranges, None)
+        return finish() if finish else self._whole.read(ranges)
 
 
 def spec_of(tensor: Tensor) -> Spec:

@@ -20,6 +20,7 @@ class Tuning:
     span_state: int = 2**21  # bytes
     stream_span: int = 2**21  # bytes
     disk_span: int = 2**24  # bytes
+    span_chunks: int = 256  # each takes some time, however small it is
     disk_piece: int = 2**21  # bytes
     memory_run: int = 2**12  # elements
     disk_run: int = 2**16

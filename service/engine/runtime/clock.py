@@ -23,6 +23,11 @@ class Clock:
         if (deadline := perf_counter() + seconds) < self._deadline:
             self._deadline, self._allowance = deadline, seconds
 
+    @property
+    def patience(self) -> float:
+        """Seconds to wait for another system, so that there is still time to say that it is at fault."""
+        return max(self._allowance / 2, 1)
+
     def check(self) -> None:
         """Raise if nobody wants this work any more."""
         if self.is_stopped or perf_counter() > self._deadline:

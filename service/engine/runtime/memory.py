@@ -9,6 +9,7 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_size
 from service.core.sizes import show_size
+from service.engine.runtime.cache import Cache
 
 PATIENCE = 1.0  # seconds that a request waits for room
 SPARE_SECONDS = 1.0
@@ -41,6 +42,7 @@ class Memory:
         self.capacity = capacity
         self.held = Account()
         self.holders = 0  # open runs
+        self.cache = Cache(lambda: min(capacity // 2, capacity - self.held.total))
         self._admitted: list[_Claim] = []
         self._spares: list[Array] = []
         self._spare_bytes = 0
@@ -97,7 +99,7 @@ class Memory:
 
     def keep(self, buffer: Array) -> None:
         """Keep a buffer for a moment, but only in room that no request wants."""
-        if self.held.total + self._spare_bytes + buffer.nbytes <= self.capacity:
+        if self.held.total + self._spare_bytes + self.cache.nbytes + buffer.nbytes <= self.capacity:
             self._spares.append(buffer)
             self._spare_bytes += buffer.nbytes
             if self._expiry:
@@ -122,8 +124,9 @@ class Memory:
             account.body += nbytes
         held.total += nbytes
         account.total += nbytes
-        if held.total + self._spare_bytes > self.capacity:
+        if held.total + self._spare_bytes + self.cache.nbytes > self.capacity:
             self._drop_spares()
+            self.cache.shrink_to(self.capacity - held.total)
         return True
 
     def _grant(self) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from service.core.dtypes import Array
+from service.engine.runtime.cache import Cache
 from service.engine.runtime.clock import Clock
 from service.engine.runtime.memory import Account, Memory
 from service.machine import MAPPED_FROM
@@ -18,6 +19,10 @@ class Reservation:
         self._clock = clock
         self._account = Account()
         memory.holders += 1
+
+    @property
+    def cache(self) -> Cache:
+        return self._memory.cache
 
     async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
         if not self._memory.take_now(self._account, nbytes, is_body):

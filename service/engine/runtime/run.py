@@ -21,7 +21,7 @@ class Run:
     def __init__(self, memory: Memory, pool: Pool, inline_below: int) -> None:
         self.clock = Clock()
         self.memory = Reservation(memory, self.clock)
-        self.threads = Turns(pool, self.clock, inline_below)
+        self.threads = Turns(pool, self.clock, self.memory, inline_below)
         self._pool = pool
 
     async def hold(self, resource: AbstractContextManager[T]) -> T:

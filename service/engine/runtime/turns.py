@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from functools import cached_property
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ import numpy as np
 from service.engine.runtime.clock import Clock
 from service.engine.runtime.pool import Pool
 from service.engine.runtime.relay import Relay
+from service.engine.runtime.requester import BudgetedRequester, Requester
+from service.engine.runtime.reservation import Reservation
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -22,11 +25,16 @@ class Turns:
     _accounted = 0.0  # time up to here is counted already, as tasks may overlap
     _returning = False
 
-    def __init__(self, pool: Pool, clock: Clock, inline_below: int) -> None:
+    def __init__(self, pool: Pool, clock: Clock, memory: Reservation, inline_below: int) -> None:
         self.unfinished: set[Future[Any]] = set()
         self._pool = pool
         self._clock = clock
+        self._memory = memory
         self._inline_below = inline_below
+
+    @cached_property
+    def _requester(self) -> Requester:
+        return BudgetedRequester(self._clock, self._memory)
 
     def is_light(self, cost: float) -> bool:
         return cost < self._inline_below
@@ -74,7 +82,7 @@ class Turns:
                 future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
-        return await self._outcome(self._track(self._pool.disk.submit(task)))
+        return await self._outcome(self._track(self._pool.disk.submit(self._requester.serve, task)))
 
     async def _enter_pool(self) -> None:
         if not self._pool.enter_now(returning=self._returning):
@@ -82,13 +90,13 @@ class Turns:
         self._returning = True
 
     def _submit(self, task: Callable[[], T]) -> Future[T]:
-        submitted = perf_counter()
+        submitted, requester = perf_counter(), self._requester
 
         def timed() -> T:
             started = perf_counter()
             self._clock.check()
             with np.errstate(all="ignore"):
-                result = task()
+                result = requester.serve(task)
             accounted, self._accounted = self._accounted, perf_counter()
             self._clock.queue_seconds += max(started - max(submitted, accounted), 0)
             self._clock.compute_seconds += self._accounted - max(started, accounted)

@@ -1,27 +1,66 @@
 """What a file format has to say for itself."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from service.storage.arrays import DiskArray
+from service.core.errors import Refusal, shorten
+from service.storage.arrays import StoredArray
+from service.storage.stores.store import Blob, Entry, unreadable
+
+HEAD_BYTES = 2048
 
 
 class Found(NamedTuple):
-    """A file or folder that a name has led to."""
+    """An open file that a name has led to."""
 
-    path: Path
-    name: str
-    bound: Path  # nothing outside this folder may be read
+    file: Blob
+    head: bytes  # its first HEAD_BYTES
+    folder: Entry  # the one that it was found in
+    files: ExitStack  # for others that are opened on its behalf
+
+    def start(self, size: int) -> bytes:
+        """Its first bytes, or as many as it has."""
+        return self.head[:size] if size <= HEAD_BYTES else self.file.read(0, min(size, self.file.size))
+
+
+class Contents(NamedTuple):
+    """The arrays in a file."""
+
+    members: Sequence[str]  # in order. A file that is a single array has the one member "".
+    open: Callable[[str], StoredArray]
+
+
+def lone(array: Callable[[], StoredArray]) -> Contents:
+    return Contents([""], lambda _: array())
 
 
 class FileFormat(NamedTuple):
-    """How to recognise a file of one format, and how to open the arrays in it."""
+    """How to recognise one format, and how to open the arrays in it."""
 
     example: str  # of an array's name, for messages
-    claims: Callable[[Found], bool]
-    # From the rest of the name, the array, or None if there is no such one. Its files close with the stack.
-    open: Callable[[Found, str, ExitStack], DiskArray | None]
-    # For a file that holds several arrays, their own names in order.
-    members: Callable[[Found], Iterable[str]] | None = None
+    open: Callable[[Found], Contents] | None = None
+    claims: Callable[[bytes], bool] = lambda _: False  # from a file's head
+    # Asked only about a file that no format claims. One that has a format's suffix is then reported as damaged.
+    suspects: Callable[[Found], bool] = lambda _: False
+    # For a format that is a folder, in place of the above. It gives None for any other folder.
+    open_folder: Callable[[Entry], Contents | None] = lambda _: None
+
+
+def named_with(*suffixes: str) -> Callable[[Found], bool]:
+    return lambda found: found.file.name.lower().endswith(suffixes)
+
+
+def foreign_dtype(name: str, dtype: object) -> Refusal:
+    return unreadable(name, f"It holds {shorten(str(dtype))}, which is not one of our dtypes.")
+
+
+@contextmanager
+def parsing(name: str) -> Iterator[None]:
+    """What would be wrong with a request is, in a file, a reason why that cannot be read."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code.startswith(("invalid_", "malformed_")):
+            raise unreadable(name, refusal.detail) from None
+        raise

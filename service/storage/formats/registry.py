@@ -1,14 +1,29 @@
-"""Every format that files can have."""
+"""Every format that files can have. A module in this package that has a FORMAT is one.
+
+All of them are imported here, so a format imports an optional library only once it opens a file.
+"""
+
+import importlib
+import pkgutil
+from contextlib import ExitStack
 
 from service.core.errors import either
-from service.storage.formats.flat import NPY
-from service.storage.formats.format import FileFormat, Found
-from service.storage.formats.safetensors import SAFETENSORS
-from service.storage.formats.zarr_format import ZARR
+from service.storage import formats
+from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found
+from service.storage.stores.store import Entry
 
-FORMATS = (NPY, SAFETENSORS, ZARR)
+_MODULES = [
+    importlib.import_module(each.name) for each in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}.")
+]
+FORMATS: list[FileFormat] = [module.FORMAT for module in _MODULES if hasattr(module, "FORMAT")]
 NAME_FORMS = either(each.example for each in FORMATS)
 
 
-def format_of(found: Found) -> FileFormat | None:
-    return next((each for each in FORMATS if each.claims(found)), None)
+def contents_of(entry: Entry, folder: Entry, files: ExitStack) -> Contents | None:
+    """None for a plain folder, or a file in no format of ours. Its arrays can be read until `files` closes."""
+    if entry.is_folder:
+        return next(filter(None, (each.open_folder(entry) for each in FORMATS)), None)
+    file = files.enter_context(entry.open())
+    found = Found(file, file.read(0, min(HEAD_BYTES, file.size)), folder, files)
+    claimants = [each for each in FORMATS if each.claims(found.head)] or (x for x in FORMATS if x.suspects(found))
+    return next((each.open(found) for each in claimants if each.open), None)

@@ -1,22 +1,28 @@
-"""Opening and reading one file, with every failure as a refusal that names it.
+"""A local folder as a store. Every failure is a refusal that names its file, and no link is followed out.
 
 Files are read with pread and never mapped, because touching a mapping of a file that was cut short kills the process.
 """
 
 import errno
 import os
+import secrets
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
+
+import numpy as np
 
 from service.core.errors import Refusal, show
+from service.engine.runtime.requester import requester
+from service.storage.stores.store import Blob, Entry, Extent, Fetched, Wanted, changed, cut_short, removed, unreadable
 
-
-def unreadable(name: str, fault: str) -> Refusal:
-    return Refusal("unreadable_file", f"{show(name)} cannot be read. {fault}")
+BYTES_PER_NAME = 64  # beside its characters
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def refusal_for(name: str, error: OSError) -> Refusal:
@@ -26,72 +32,77 @@ def refusal_for(name: str, error: OSError) -> Refusal:
 
 
 @contextmanager
-def opening(name: str, missing: Refusal) -> Iterator[None]:
+def opening(name: str, missing: Refusal | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
-        raise missing if absent else refusal_for(name, error) from None
+        raise (missing or removed(name)) if error.errno in _ABSENT else refusal_for(name, error) from None
 
 
-def inside(path: Path, bound: Path) -> Path | None:
-    """Where a path really leads, unless that is outside a folder."""
-    real = Path(os.path.realpath(path, strict=True))  # otherwise it stops resolving at a loop of links
-    return real if real.is_relative_to(bound) else None
-
-
-class Version(NamedTuple):
+def _version(status: os.stat_result) -> tuple[int, int]:
     """What tells that a file has been written to, on any machine that sees it."""
-
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, file: Path | int) -> Self:
-        status = os.stat(file)
-        return cls(status.st_size, status.st_mtime_ns)
-
-    def check(self, file: Path | int, name: str) -> None:
-        with opening(name, _gone(name)):
-            if self.of(file) != self:
-                raise unreadable(name, "It changed while it was being read.")
+    return status.st_size, status.st_mtime_ns
 
 
-def _gone(name: str) -> Refusal:
-    return unreadable(name, "It was removed while it was being read, or a Dask worker does not have it at that path.")
+def _identity(status: os.stat_result) -> Hashable:
+    """One that changed within the last tick of its clock could change again unseen, so it equals no other."""
+    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
+    if abs(time.time() - status.st_ctime) < tick:
+        return secrets.token_bytes()
+    return status.st_dev, status.st_ino, status.st_ctime_ns, _version(status)
 
 
-class File:
+def names_in(folder: Path | str, suffix: str = "") -> Sequence[str]:
+    """Those with this suffix, without it and in order. Bytes that are not UTF-8 are written as escapes."""
+    asking = requester()
+
+    def listed() -> tuple[list[str], int]:
+        names = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                asking.check()
+                if (name := entry.name).endswith(suffix):
+                    names.append((name if name.isascii() else _as_text(name)).removesuffix(suffix))
+        return sorted(names), sum(map(len, names)) + BYTES_PER_NAME * len(names)
+
+    return asking.remembered(("names", suffix, _identity(os.stat(folder))), listed)
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+class File(Blob):
     """An open file. It stays readable if its name is replaced or removed."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path | str, name: str) -> None:
         self.path, self.name = path, name
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a named pipe would be waited for
-        if not stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+        if not stat.S_ISREG((status := os.fstat(self._descriptor)).st_mode):
             os.close(self._descriptor)
             raise unreadable(name, "It is not a regular file.")
-        self.version = Version.of(self._descriptor)
-        self.size = self.version.size
-
-    def __enter__(self) -> Self:
-        return self
+        self.size, self.version, self.identity = status.st_size, _version(status), _identity(status)
 
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Remote, (self.path, self.name, self.version)
+        return _FileElsewhere, (self.path, self.name, self.size, self.version, self.identity)
 
-    @contextmanager
-    def steady(self) -> Iterator["File"]:
-        """For reads that would be wrong if the file were written to in place."""
-        yield self
-        self.version.check(self._descriptor, self.name)
+    def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
+        check = requester().check
+        for extent in extents:
+            check()
+            if extent.offset + extent.size > self.size:
+                raise cut_short(self.name, self.size)
+            data = extent.into or np.empty(extent.size, np.uint8).data
+            self.fill(data, extent.offset)
+            yield extent, data
+        self.check_unchanged()
 
-    def read(self, offset: int, size: int) -> bytes:
-        data = bytearray(size)
-        self.fill(memoryview(data), offset)
-        return bytes(data)
+    def check_unchanged(self) -> None:
+        if _version(os.fstat(self._descriptor)) != self.version:
+            raise changed(self.name)
 
     def fill(self, target: memoryview, offset: int) -> None:
         while target:
@@ -100,21 +111,99 @@ class File:
             except OSError as error:
                 raise refusal_for(self.name, error) from None
             if not count:
-                raise unreadable(self.name, f"It is cut short: there is nothing at byte {offset}.")
+                raise cut_short(self.name, offset)
             target, offset = target[count:], offset + count
 
 
 @dataclass
-class _Remote:
+class _FileElsewhere(Blob):
     """A File on a cluster's worker. Nothing owns it there, so it is open only during a read."""
 
-    path: Path
+    path: Path | str
     name: str
-    version: Version
+    size: int
+    version: tuple[int, int]
+    identity: Hashable
 
-    @contextmanager
-    def steady(self) -> Iterator[File]:
-        with opening(self.name, _gone(self.name)), File(self.path, self.name) as file:
+    def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
+        with opening(self.name), File(self.path, self.name) as file:
             file.version = self.version
-            with file.steady():
-                yield file
+            file.check_unchanged()
+            yield from file.fetch(extents)
+
+
+class DiskEntry(Entry):
+    """A file or folder by its real path. Nothing outside `bound` is reached through it."""
+
+    place: str
+
+    def __init__(self, path: str, name: str, bound: Path, is_folder: bool = True) -> None:
+        self.place, self.name, self.is_folder, self._bound = path, name, is_folder, bound
+
+    def open(self) -> File:
+        with opening(self.name):
+            return File(self.place, self.name)
+
+    def child(self, part: str) -> "DiskEntry | None":
+        name = self.name_of(part)
+        nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere.")
+        try:
+            with opening(name, nowhere):
+                if path := self._follow(self.place, part, name):
+                    return DiskEntry(path, name, self._bound, os.path.isdir(path))
+        except Refusal:
+            raise
+        except ValueError:  # a character that no path can have
+            return None
+        if "\\x" in part and part in self.names():
+            raise unreadable(name, "Its name is not UTF-8. Rename it.")
+        return None
+
+    def _follow(self, folder: str, part: str, name: str) -> str | None:
+        """The real path of an entry, or None if there is none."""
+        path = os.path.join(folder, part)
+        try:
+            if part not in (".", "..") and not stat.S_ISLNK(os.lstat(path).st_mode):
+                return path
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+                return None
+            raise
+        real = os.path.realpath(path, strict=True)  # otherwise it stops resolving at a loop of links
+        if not Path(real).is_relative_to(self._bound):
+            raise Refusal("file_not_found", f"{show(name)} is a link, and links are not followed out of --data.")
+        return real
+
+    def names(self, *, fresh: bool = True) -> Sequence[str]:
+        with opening(self.name):
+            return names_in(self.place)
+
+    def check_available(self) -> None:
+        if not os.path.isdir(self.place):
+            raise Refusal("storage_unavailable", "The folder that --data names is gone.")
+
+    def some_names(self) -> Iterable[str]:
+        with opening(self.name), os.scandir(self.place) as entries:
+            return [entry.name for entry in islice(entries, 64)]
+
+    def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
+        check = requester().check
+        for each in wanted:
+            check()
+            name = self.name_of(each.key)
+            try:
+                found = self._fetch(each, name) if each.size else None
+            except OSError as error:
+                gone = unreadable(name, "It is a broken link, or was removed while it was being read.")
+                raise gone if error.errno in _ABSENT else refusal_for(name, error) from None
+            yield each, found
+
+    def _fetch(self, wanted: Wanted, name: str) -> Fetched | None:
+        path: str | None = self.place
+        for part in wanted.key.split("/"):
+            path = path and self._follow(path, part, name)
+        if not path:
+            return None
+        with File(path, name) as file:
+            ((_, data),) = file.fetch([Extent(*wanted.bounds(name, file.size))])
+            return Fetched(data, file.version)

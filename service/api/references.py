@@ -1,0 +1,28 @@
+"""Opening the uploads and files that a request names."""
+
+from service.api.context import RequestContext
+from service.core.errors import at_field
+from service.engine.jobs import Input
+from service.engine.loops.sources import Source
+from service.graph.leaves import Bare
+from service.storage.arrays import sliced
+from service.storage.conventions import readable
+from service.wire.tensors import Operand, Reference
+
+_MEND = "Set decode to true to apply them, or to false."
+
+
+async def resolve(context: RequestContext, operand: Operand | Bare, field: str) -> Input:
+    return await open_reference(context, operand, field) if isinstance(operand, Reference) else operand
+
+
+async def open_reference(context: RequestContext, reference: Reference, field: str) -> Source:
+    """It is opened now, so the request finishes on this version of it whatever happens to its name."""
+    state = context.state
+    with at_field(field and f"{field}.{reference.kind}"):
+        opening = (state.store if reference.kind == "ref" else state.data).open(reference.name)
+        array = await context.run.hold(
+            readable(opening, reference.decode, lambda text: context.warn(f"{text} {_MEND}"))
+        )
+    with at_field(field):
+        return sliced(array, reference.slice)

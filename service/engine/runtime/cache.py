@@ -1,0 +1,49 @@
+"""What has been worked out from files' headers, kept in memory that no request wants."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+LEAST_BYTES = 1024  # that an entry is taken to need
+
+
+class Cache:
+    """The least recently used go first. Any thread may use it."""
+
+    def __init__(self, room: Callable[[], int]) -> None:
+        self.nbytes = 0
+        self._room = room
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._making: set[Hashable] = set()
+        self._change = threading.Condition()
+
+    def get(self, key: Hashable, make: Callable[[], tuple[T, int]], check: Callable[[], None]) -> T:
+        """`make` gives a value and its bytes. Threads that want the same one wait for the first, and call `check`."""
+        with self._change:
+            while key in self._making:
+                check()
+                self._change.wait(0.05)
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                found: T = self._entries[key][0]
+                return found
+            self._making.add(key)
+        try:
+            value, nbytes = make()
+            with self._change:
+                self.shrink_to(self._room() - (nbytes := max(nbytes, LEAST_BYTES)))
+                self._entries[key] = value, nbytes
+                self.nbytes += nbytes
+            return value
+        finally:
+            with self._change:
+                self._making.remove(key)
+                self._change.notify_all()
+
+    def shrink_to(self, nbytes: int) -> None:
+        with self._change:
+            while self._entries and self.nbytes > nbytes:
+                self.nbytes -= self._entries.popitem(last=False)[1][1]

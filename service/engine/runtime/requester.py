@@ -1,0 +1,74 @@
+"""The request that a thread is working for, as code that reads files sees it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from service.core.sizes import MIB
+from service.engine.runtime.cache import Cache
+from service.engine.runtime.clock import Clock
+from service.engine.runtime.reservation import Reservation
+
+T = TypeVar("T")
+
+UNCOUNTED = MIB  # bytes that are not worth a call to the event loop
+LOOP_SECONDS = 30  # a loop that is silent for this long has stopped
+
+
+class Requester:
+    """Nobody in particular, as on the command line and on a cluster's worker: there is no deadline and no budget."""
+
+    def __init__(self, clock: Clock, cache: Cache) -> None:
+        self.clock, self.check, self._cache = clock, clock.check, cache
+
+    def remembered(self, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
+        """`make` gives a value and the bytes that it takes. It is not called again while there is room to keep that."""
+        return self._cache.get(key, make, self.check)
+
+    def reserve(self, nbytes: int) -> None:
+        """Until the request ends."""
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        yield
+
+    def serve(self, task: Callable[[], T]) -> T:
+        token = _CURRENT.set(self)
+        try:
+            return task()
+        finally:
+            _CURRENT.reset(token)
+
+
+class BudgetedRequester(Requester):
+    """A request with a part of --memory, which only its event loop may touch."""
+
+    def __init__(self, clock: Clock, memory: Reservation) -> None:
+        super().__init__(clock, memory.cache)
+        self._memory, self._loop = memory, asyncio.get_running_loop()
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > UNCOUNTED:
+            self._on_the_loop(self._memory.reserve(nbytes))
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        async def release() -> None:
+            self._memory.release(nbytes)
+
+        self.reserve(nbytes)
+        try:
+            yield
+        finally:
+            if nbytes > UNCOUNTED:
+                self._on_the_loop(release())
+
+    def _on_the_loop(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result(LOOP_SECONDS)
+
+
+_NOBODY = Requester(Clock(), Cache(lambda: 128 * MIB))
+_CURRENT: ContextVar[Requester] = ContextVar("requester", default=_NOBODY)
+requester = _CURRENT.get

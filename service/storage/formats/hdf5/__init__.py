@@ -1,0 +1,94 @@
+"""HDF5, and NetCDF-4, which is built on it."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from service.core.dtypes import DTYPES, native
+from service.core.extras import missing_extra, needing
+from service.core.specs import Spec, check_shape
+from service.engine.runtime.requester import requester
+from service.storage.arrays import StoredArray
+from service.storage.conventions import netcdf_fill
+from service.storage.flat import FlatArray
+from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found, foreign_dtype, named_with, parsing
+from service.storage.helpers.pool import HelperError, ask_about
+from service.storage.stores.store import Blob, Extent, unreadable
+from service.wire.tensors import Header
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_BYTES_PER_PACKED_BYTE = 12  # of Python objects
+
+
+def _places(size: int) -> list[int]:
+    """Where the signature may be. A block of the user's own can come before it."""
+    return [at for at in (0, *(512 << shift for shift in range(size.bit_length()))) if at + len(SIGNATURE) <= size]
+
+
+def _has_late_signature(file: Blob) -> bool:
+    extents = [Extent(at, len(SIGNATURE)) for at in _places(file.size) if at >= HEAD_BYTES]
+    return SIGNATURE in [bytes(data) for _, data in file.fetch(extents)]
+
+
+def _claims(head: bytes) -> bool:
+    """An archive or a .npy file may have the same bytes at a later place, so only the first is decisive."""
+    return head.startswith(SIGNATURE)
+
+
+def _is_hdf5(found: Found) -> bool:
+    return any(found.head[at:].startswith(SIGNATURE) for at in _places(HEAD_BYTES)) or _has_late_signature(found.file)
+
+
+def _survey(file: Blob) -> tuple[tuple[list[str], dict[str, Any]], int]:
+    """A fault is kept too, so that a file which hangs its library does so only once."""
+    try:
+        survey = ask_about(file, "hdf5.survey")
+    except HelperError as error:
+        return ([], {"fault": str(error)}), 0
+    return (sorted(survey["datasets"]), survey), _BYTES_PER_PACKED_BYTE * len(msgpack.packb(survey))
+
+
+def _attribute(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    numbers = np.frombuffer(value["data"], value["dtype"])
+    return numbers.reshape(()) if len(numbers) == 1 else numbers
+
+
+def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> StoredArray:
+    if "fault" in about:
+        raise unreadable(name, about["fault"])
+    if "filters" not in about or native(stored := np.dtype(about["dtype"])) not in DTYPES:
+        raise foreign_dtype(name, np.dtype(about["dtype"]).name if "filters" in about else about["dtype"])
+    with parsing(name):
+        spec = Spec(np.dtype(stored.name), check_shape(tuple(about["full_shape"])))
+    attributes = {key: _attribute(value) for key, value in about["attributes"].items()}
+    array: StoredArray
+    if about["offset"] is not None and about["is_standard"]:
+        array = FlatArray(name, file, about["offset"], Header(spec, big_endian=not stored.isnative))
+    else:
+        with needing("netcdf", "HDF5"):
+            from service.storage.formats.hdf5.chunks import Hdf5Array  # noqa: PLC0415
+        array = Hdf5Array(name, file, spec, about, is_netcdf)
+    array.attributes, array.dimension_names = attributes, tuple(about["dimensions"])
+    array.decodes_by_default, array.implied_fill = True, netcdf_fill(spec.dtype, attributes) if is_netcdf else None
+    return array
+
+
+def _open(found: Found) -> Contents:
+    file = found.file
+    if not _is_hdf5(found):
+        raise unreadable(file.name, "It does not start as a NetCDF or an HDF5 file does.")
+    if not find_spec("h5py"):
+        raise unreadable(file.name, missing_extra("netcdf", "NetCDF-4 or HDF5"))
+    members, survey = requester().remembered(("hdf5", file.identity), lambda: _survey(file))
+    if "fault" in survey:
+        raise unreadable(file.name, survey["fault"])
+    datasets, is_netcdf = survey["datasets"], survey["is_netcdf"]
+    return Contents(members, lambda member: _array(file, f"{file.name}/{member}", datasets[member], is_netcdf))
+
+
+_has_suffix = named_with(".nc", ".nc4", ".h5", ".hdf5", ".he5")
+FORMAT = FileFormat("scan.h5/<group>/<dataset>", _open, _claims, lambda found: _has_suffix(found) or _is_hdf5(found))

@@ -1,0 +1,39 @@
+"""Zarr, versions 2 and 3. An array is a folder, and a group is no different from any other folder."""
+
+from functools import partial
+from typing import Any
+
+from service.core.extras import needing
+from service.storage.arrays import StoredArray
+from service.storage.documents import json_map
+from service.storage.formats.format import Contents, FileFormat, lone
+from service.storage.stores.store import Entry
+
+
+def _document(entry: Entry | None) -> tuple[dict[str, Any], Any]:
+    """With the version of its file."""
+    if not entry:
+        return {}, None
+    with entry.open() as file:
+        return json_map(file, dict), file.version
+
+
+def _array(folder: Entry, key: str, document: dict[str, Any], version: Any) -> StoredArray:
+    with needing("zarr", "Zarr"):
+        from service.storage.formats.zarr.chunks import ZarrArray  # noqa: PLC0415
+        from service.storage.formats.zarr.metadata import from_version_2, from_version_3  # noqa: PLC0415
+    if key == "zarr.json":
+        return ZarrArray(folder, from_version_3(folder.name, document), key, version)
+    return ZarrArray(folder, from_version_2(folder.name, document, _document(folder.file(".zattrs"))[0]), key, version)
+
+
+def _open(folder: Entry) -> Contents | None:
+    for key in ("zarr.json", ".zarray"):
+        if entry := folder.file(key):
+            document, version = _document(entry)
+            is_group = document.get("node_type") == "group"
+            return None if is_group else lone(partial(_array, folder, key, document, version))
+    return None
+
+
+FORMAT = FileFormat("era5.zarr/<array path>", open_folder=_open)

@@ -1,0 +1,3 @@
+from service.storage.helpers.child import serve
+
+serve()

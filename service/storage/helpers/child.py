@@ -1,0 +1,81 @@
+"""A helper process. The system ends it if it spins, and denies it more memory than its task can need."""
+
+import importlib
+import io
+import os
+import resource
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import msgpack
+
+IDLE_SECONDS = 20
+BASE_BYTES = 2**28  # for Python, the libraries, and a file's metadata
+SPIN_SECONDS = 2  # of CPU, with no new part of the file read
+SLOWEST_CODEC = 2**21  # bytes a second
+
+
+class TaskError(Exception):
+    """A fault whose cause is known. The text is a sentence that gives it."""
+
+
+def allowance(nbytes: int) -> int:
+    return BASE_BYTES + 8 * nbytes
+
+
+class ParentsFile(io.RawIOBase):
+    """The file that a task is about."""
+
+    def __init__(self, parent: Connection, seconds: float) -> None:
+        self.size = self._position = 0
+        self._parent, self._seconds, self._seen = parent, seconds, set[int]()
+
+    def readinto(self, target: Any) -> int:
+        if self._position not in self._seen:
+            self._seen.add(self._position)
+            signal.setitimer(signal.ITIMER_PROF, self._seconds)
+        count = 0
+        while size := min(len(target) - count, 2**20, max(self.size - self._position, 0)):
+            self._parent.send_bytes(msgpack.packb(["read", [self._position, size]]))
+            target[count : count + size] = self._parent.recv_bytes()
+            count, self._position = count + size, self._position + size
+        return count
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}[whence]
+        return self._position
+
+
+def _answer(parent: Connection, task: str, arguments: dict[str, Any], nbytes: int) -> bytes:
+    module, _, name = task.partition(".")
+    function = getattr(importlib.import_module(f"service.storage.helpers.{module}"), name)
+    with suppress(ValueError):  # there is a lower limit already
+        resource.setrlimit(resource.RLIMIT_DATA, (allowance(nbytes), resource.getrlimit(resource.RLIMIT_DATA)[1]))
+    # The signal's default action ends the process even while C code holds the GIL.
+    signal.setitimer(signal.ITIMER_PROF, seconds := SPIN_SECONDS + nbytes / SLOWEST_CODEC)
+    try:
+        return bytes(
+            msgpack.packb(["done", function(ParentsFile(parent, seconds), **arguments)], unicode_errors="replace")
+        )
+    except TaskError as error:
+        fault = str(error)
+    except MemoryError:
+        fault = f"Its library would need over {allowance(nbytes) >> 20} MiB for it, which is the limit."
+    except Exception as error:  # each library and codec has exceptions of its own
+        fault = f"It is damaged: {str(error)[:200].strip('.') or type(error).__name__}."
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return bytes(msgpack.packb(["fault", fault], unicode_errors="replace"))
+
+
+def serve() -> None:
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    parent = Connection(sys.stdin.fileno())
+    with suppress(EOFError):
+        while parent.poll(IDLE_SECONDS):
+            parent.send_bytes(_answer(parent, **msgpack.unpackb(parent.recv_bytes())))

@@ -1,0 +1,42 @@
+"""The datasets in an HDF5 file, by every name that stays inside it. h5py itself would follow links to other files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+
+from service.storage.helpers.child import TaskError
+
+MOST_SOFT_LINKS = 16  # on the way to one object
+
+
+def address_of(item: Any) -> int:
+    return int(h5py.h5o.get_info(item.id).addr)
+
+
+def resolve(group: Any, path: bytes, links: int = 0) -> Any:
+    item = group.file if path.startswith(b"/") else group
+    for part in (part for part in path.split(b"/") if part not in (b"", b".")):
+        if not (isinstance(item, h5py.Group) and item.id.links.exists(part)) or links > MOST_SOFT_LINKS:
+            raise TaskError("It is a link that leads nowhere.")
+        kind = item.id.links.get_info(part).type
+        if kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
+            raise TaskError("It is a link to another file, and those are not followed.")
+        item = item[part] if kind == h5py.h5l.TYPE_HARD else resolve(item, item.id.links.get_val(part), links + 1)
+    return item
+
+
+def datasets(group: Any, base: bytes = b"", above: tuple[int, ...] = ()) -> Iterator[tuple[bytes, Any]]:
+    """Each path, with its dataset or with the exception that is in its place."""
+    above = (*above, address_of(group))
+    for part in group.id:
+        try:
+            item = resolve(group, part)
+            if isinstance(item, h5py.Dataset):
+                yield base + part, item
+            elif isinstance(item, h5py.Group) and address_of(item) not in above:
+                yield from datasets(item, base + part + b"/", above)
+        except MemoryError:
+            raise
+        except Exception as error:
+            yield base + part, error

@@ -1,0 +1,135 @@
+"""Asking a helper process. It reads a file only through us, so it needs no path and no keys."""
+
+import atexit
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+import service
+from service.core.errors import Refusal
+from service.engine.runtime.requester import requester
+from service.storage.helpers.child import IDLE_SECONDS, allowance
+from service.storage.stores.blocks import Blocks
+from service.storage.stores.store import Blob
+
+MOST_HELPERS = 4
+
+_places = threading.Semaphore(MOST_HELPERS)
+_idle: list["_Helper"] = []
+
+
+class HelperError(Exception):
+    """The library could not do it. The text is a sentence that says why."""
+
+
+class _Helper:
+    def __init__(self) -> None:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "OPSERVE_"))}
+        paths = filter(None, [str(Path(service.__file__).parents[1]), os.getenv("PYTHONPATH")])
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "service.storage.helpers"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=True,  # so that Ctrl-C is ours to handle
+            )
+            self._connection = Connection(ours.detach())
+        self.idle_since = 0.0
+
+    def ask(self, question: dict[str, Any], read: Callable[[int, int], bytes] | None) -> tuple[str, Any]:
+        check, most = requester().check, allowance(question["nbytes"])
+        try:
+            self._connection.send_bytes(msgpack.packb(question))
+            while True:
+                check()
+                if self._connection.poll(0.05):
+                    kind, value = msgpack.unpackb(self._connection.recv_bytes(most), unicode_errors="replace")
+                    if kind != "read" or not read:
+                        return kind, value
+                    self._connection.send_bytes(read(*value))
+        except (EOFError, OSError):
+            raise self._death() from None
+
+    def _death(self) -> Exception:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)
+        if self.process.returncode == -signal.SIGPROF:
+            return HelperError("It is damaged: its library went round in circles, and was stopped.")
+        if self.process.returncode in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE):
+            return HelperError("It is damaged: it crashed its library.")
+        return Refusal("overloaded", "The process that reads such files was ended. Try again after Retry-After.")
+
+    def end(self) -> None:
+        self._connection.close()
+        self.process.kill()
+        self.process.wait()
+
+
+def _take() -> _Helper:
+    """One that has been idle for long is about to end by itself."""
+    with suppress(IndexError):
+        while True:
+            helper = _idle.pop()
+            if helper.process.poll() is None and time.monotonic() < helper.idle_since + IDLE_SECONDS / 2:
+                return helper
+            helper.end()
+    try:
+        return _Helper()
+    except OSError as error:
+        raise Refusal("overloaded", f"No process could be started to read a file: {error.strerror}.") from None
+
+
+@contextmanager
+def _a_place() -> Iterator[None]:
+    while not _places.acquire(timeout=0.05):
+        requester().check()
+    try:
+        yield
+    finally:
+        _places.release()
+
+
+def ask(
+    task: str, arguments: dict[str, Any], *, read: Callable[[int, int], bytes] | None = None, nbytes: int = 0
+) -> Any:
+    """`task` is a function in this package, as `module.name`. `nbytes` is the size of the values that it works on."""
+    with _a_place():
+        helper, kind = _take(), None
+        try:
+            kind, value = helper.ask({"task": task, "arguments": arguments, "nbytes": nbytes}, read)
+        finally:
+            if kind == "done":
+                helper.idle_since = time.monotonic()
+                _idle.append(helper)
+            else:  # a library that has failed is not trusted again
+                helper.end()
+    if kind != "done":
+        raise HelperError(value)
+    return value
+
+
+def ask_about(file: Blob, task: str, nbytes: int = 0, **arguments: Any) -> Any:
+    blocks = Blocks(file)
+    with requester().holding(blocks.most_bytes):
+        return ask(task, {"size": file.size, **arguments}, read=blocks.at, nbytes=nbytes)
+
+
+@atexit.register
+def _end_all() -> None:
+    while _idle:
+        _idle.pop().end()

@@ -1,0 +1,128 @@
+"""What the formats need of a store: folders with entries in them, and files that give ranges of their bytes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Self
+
+from service.core.errors import Refusal, show
+
+
+def unreadable(name: str, fault: str) -> Refusal:
+    return Refusal("unreadable_file", f"{show(name)} cannot be read. {fault}")
+
+
+def damaged(name: str, fault: str) -> Refusal:
+    return unreadable(name, f"It is damaged: {fault}.")
+
+
+def cut_short(name: str, size: int) -> Refusal:
+    return unreadable(name, f"It is cut short, at {size} bytes.")
+
+
+def changed(name: str) -> Refusal:
+    return unreadable(name, "It changed while it was being read.")
+
+
+def removed(name: str) -> Refusal:
+    return unreadable(name, "It was removed while it was being read, or a Dask worker does not have it at that path.")
+
+
+class Extent(NamedTuple):
+    """Some bytes of a file."""
+
+    offset: int
+    size: int
+    into: memoryview | None = None  # where to put them
+    note: Any = None  # the caller's own, to tell what they are for
+
+
+class Blob(ABC):
+    """One version of a file. A pickled one can be read on another machine that has the same store."""
+
+    name: str
+    size: int
+    identity: Hashable  # equal only for the same bytes
+    version: Hashable  # among the files that have had its name, on any machine
+    is_remote = False
+
+    @abstractmethod
+    def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
+        """In order. A remote store is asked for the first ones at once, before any is wanted.
+
+        What it gives holds only once the iterator has ended, since a change to the file may be found last.
+        """
+
+    def read(self, offset: int, size: int) -> bytes:
+        ((_, data),) = self.fetch([Extent(offset, size)])
+        return bytes(data)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027 - only some have anything to close
+        pass
+
+
+class Wanted(NamedTuple):
+    """A file somewhere under a folder, or a part of it."""
+
+    key: str
+    size: int  # of the part. For a whole file, the most that it may have. For 0, nothing is fetched.
+    offset: int | None = None  # of a part, from the end if it is negative
+    note: Any = None
+
+    def bounds(self, name: str, file_size: int) -> tuple[int, int]:
+        """Its offset and size in a file that is there."""
+        if self.offset is None and file_size > self.size:
+            raise damaged(name, f"it has {file_size} bytes, and should have at most {self.size}")
+        start, size = (0, file_size) if self.offset is None else (self.offset, self.size)
+        start += file_size if start < 0 else 0
+        if not 0 <= start < start + size <= file_size:
+            raise cut_short(name, file_size)
+        return start, size
+
+
+class Fetched(NamedTuple):
+    data: memoryview
+    version: Hashable
+
+
+class Entry(ABC):
+    """A file or a folder."""
+
+    name: str  # as a request would spell it
+    place: Hashable  # equal for two names that lead to the same one
+    is_folder: bool
+    is_remote = False
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Blob]:
+        """Of a file. The rest are of a folder."""
+
+    @abstractmethod
+    def child(self, part: str) -> "Entry | None":
+        """None if there is none. A store that has no real folders may give an empty one instead."""
+
+    @abstractmethod
+    def names(self, *, fresh: bool = True) -> Sequence[str]:
+        """Of its entries, in order. Unless they must be `fresh`, they may be those of a moment ago."""
+
+    @abstractmethod
+    def some_names(self) -> Iterable[str]:
+        """A few of its entries, at a cost that does not grow with their number."""
+
+    @abstractmethod
+    def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
+        """As `Blob.fetch`, with None for a file that does not exist."""
+
+    @abstractmethod
+    def check_available(self) -> None:
+        """Of the root. If it has gone, everything in it seems to be missing, which is not so."""
+
+    def name_of(self, part: str) -> str:
+        return f"{self.name.removesuffix('/')}/{part}" if self.name else part
+
+    def file(self, part: str) -> "Entry | None":
+        found = self.child(part)
+        return found if found and not found.is_folder else None
