@@ -17,6 +17,7 @@ from benchmarks import files, kernels, throughput
 from benchmarks.host import server_on_one_core
 from benchmarks.report import at_least, print_table, reported
 from benchmarks.rig import CACHE, ROOT, Findings, Options, median_ratio, race, take_turns, timed
+from benchmarks.samples import sample_file
 from benchmarks.wrk import prepared_load
 from tests.servers import running_server
 
@@ -78,17 +79,18 @@ def _kernels(options: Options) -> Iterator[tuple[str, float]]:
 
 
 def _files(options: Options) -> Iterator[tuple[str, float]]:
-    folder = files.generated(options)
+    names = ("x.npy", "zstd-4MiB.zarr")
+    folder = sample_file(names[0], options).parent
     with ExitStack() as stack:
         servers = {
             age: stack.enter_context(running_server("--data", folder, cwd=tree)) for age, tree in _trees().items()
         }
-        for name, rounds in ("x.npy", 2 * options.rounds), ("x.zarr", 1):
-            files.into_page_cache(folder / name)
+        for name in names:
+            sample_file(name, options)
             for op, axis in itertools.product(files.IN_DASK, (0, 1)):
                 case = f"{op} of {name}, axis {axis}"
                 turns = {age: partial(timed, files.served, each, name, op, axis) for age, each in servers.items()}
-                seconds = race(case, turns, rounds)
+                seconds = race(case, turns, 2 * options.rounds)
                 yield case, median_ratio(seconds["then"], seconds["now"])
 
 

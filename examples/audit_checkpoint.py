@@ -17,6 +17,8 @@ ROW = "{:<42} {:<16} {:>8} {:>10} {:>8}  {}"
 
 
 def in_place(client: Client, checkpoint: str) -> Weights:
+    if unreadable := client.unreadable_files(f"{checkpoint}/"):
+        sys.exit("\n".join(each["detail"] for each in unreadable))
     files = client.files(f"{checkpoint}/")
     if not files:
         sys.exit(f"The server has no tensors in {checkpoint}. Give its path under --data.")

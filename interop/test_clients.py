@@ -52,6 +52,9 @@ def live(tmp_path_factory):
     zarr.create_array(
         data / "tas.zarr", shape=(4,), chunks=(2,), dtype="int16", fill_value=-9999, attributes={"units": "K"}
     )
+    packing = {"attributes": {"scale_factor": 0.5}, "dimension_names": ["time"]}
+    zarr.create_array(data / "z-packed", data=np.int16([1, 4]), **packing)
+    (data / "z-bad.npy").write_text("no")
     with running_server("--api-key", API_KEY, "--store", tmp_path_factory.mktemp("store"), "--data", data) as server:
         yield {"OPSERVE_URL": server.url, "OPSERVE_API_KEY": API_KEY}
         assert '"level": "error"' not in server.log, server.log

@@ -1,18 +1,25 @@
 """The scripts in examples/, against NumPy."""
 
+import itertools
 import json
+import shutil
 import sys
+import warnings
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-import zarr
+import xarray
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 from opserve_client import Client, File
 from safetensors.numpy import save_file
 
-from examples import audit_checkpoint, make_temperatures, map_temperatures, search_embeddings
+from examples import audit_checkpoint, map_temperatures, search_embeddings
+from tests.servers import running_server
+from tests.storage.buckets import Bucket, moto_server, variables_for
+from tests.storage.samples import IRIS, with_header
 
 
 @pytest.fixture
@@ -56,22 +63,34 @@ def test_the_audit_of_a_missing_checkpoint_fails(run, server):
         run(audit_checkpoint, "absent.safetensors", "--in-place", "--url", server.url)
 
 
-def test_the_temperature_maps_equal_numpy(run, server, data_folder, tmp_path):
-    run(make_temperatures, data_folder / "climate.zarr", "--rows", 16)
-    tas = np.ma.masked_equal(zarr.open_array(data_folder / "climate.zarr/tas")[:], make_temperatures.FILL)
-    sea, hot = tas.mask.all(0), (tas > 25).sum(0)
-    assert sea.any()
-    assert tas.mask[:, ~sea].any()  # a gap on land, which must not pass for the coldest day
+def test_the_audit_reads_eight_bit_floats_and_fails_on_what_it_cannot_read(run, server, data_folder):
+    weights = {"w": {"dtype": "F8_E4M3", "shape": [3], "data_offsets": [0, 3]}}
+    (data_folder / "fp8.safetensors").write_bytes(with_header(weights, b"\x00\x7f\xb8"))
+    _, row = run(audit_checkpoint, "fp8.safetensors", "--in-place", "--url", server.url)
+    assert row.split(maxsplit=5) == audited_by_numpy("w", np.float32([0, np.nan, -1]), 3)
+    weights["v"] = {"dtype": "F4", "shape": [2], "data_offsets": [3, 4]}
+    (data_folder / "fp4.safetensors").write_bytes(with_header(weights))
+    with pytest.raises(SystemExit, match="F4"):
+        run(audit_checkpoint, "fp4.safetensors", "--in-place", "--url", server.url)
 
-    with Client(server.url) as client:
-        hot_days, coldest_day = map_temperatures.summarise(client, "climate.zarr/tas", 25)
-    assert_array_equal(hot_days.filled(-1), hot.filled(-1))
-    assert_array_equal(coldest_day.filled(-1), np.where(sea, -1, tas.argmin(0)))
 
-    assert run(map_temperatures, "climate.zarr/tas", tmp_path / "map.png", "--threshold", 25, "--url", server.url) == [
-        f"{(~sea).sum()} of 512 cells have readings.",
-        f"They had {hot.sum()} days above 25, at most {hot.max()} in one cell.",
-    ]
+def test_the_temperature_maps_equal_xarrays_from_netcdf_from_zarr_and_from_s3(run, server, data_folder, tmp_path):
+    shutil.copy(IRIS / "ostia_monthly.nc", tmp_path)
+    with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea, warnings.catch_warnings(action="ignore"):
+        sea.to_zarr(tmp_path / "ostia.zarr")
+        sst = sea.surface_temperature
+        expected = {"mean": sst.astype(float).mean("time").astype("f4"), "swing": sst.max("time") - sst.min("time")}
+    shutil.copytree(tmp_path, data_folder / "sea")
+    with moto_server() as port, running_server("--data", "s3://oceans", env=variables_for(port)) as on_s3:
+        Bucket(port, "oceans").put_folder("sea", tmp_path)
+        for url, file in itertools.product([server.url, on_s3.url], ["ostia_monthly.nc", "ostia.zarr"]):
+            with Client(url) as client:
+                found = map_temperatures.summarise(client, f"sea/{file}/surface_temperature")
+            for name, values in expected.items():
+                assert_array_equal(found[name], values.values, strict=True)
+
+    printed = run(map_temperatures, "sea/ostia.zarr/surface_temperature", tmp_path / "map.png", "--url", server.url)
+    assert all(line in Path("docs/guides/map-sea-temperatures.md").read_text() for line in printed)
     assert imread(tmp_path / "map.png").shape[1] == 900
 
 

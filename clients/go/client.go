@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -29,6 +30,7 @@ type Client struct {
 	apiKey  string
 	timeout time.Duration
 	retries int
+	warn    func(string)
 	http    *http.Client
 }
 
@@ -44,6 +46,10 @@ func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.time
 
 // WithRetries sets how many times a 503 is tried again. The default is 3.
 func WithRetries(retries int) Option { return func(c *Client) { c.retries = retries } }
+
+// WithWarnings replaces logging for what the server warns of: an answer that may not be the one meant,
+// or an array that a listing leaves out.
+func WithWarnings(warn func(text string)) Option { return func(c *Client) { c.warn = warn } }
 
 // WithTransport replaces the HTTP transport, for TLS settings or tracing.
 func WithTransport(t http.RoundTripper) Option { return func(c *Client) { c.http.Transport = t } }
@@ -62,6 +68,7 @@ func NewClient(baseURL string, options ...Option) *Client {
 		// Following a redirect would turn a DELETE into a GET that succeeds.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+	c.warn = func(text string) { slog.Warn("opserve: " + text) }
 	for _, option := range options {
 		option(c)
 	}
@@ -121,8 +128,14 @@ func (c *Client) send(ctx context.Context, call call) ([]byte, error) {
 	}
 	for retry := 0; ; retry++ {
 		response, body, err := c.attempt(ctx, call)
-		if err != nil || response.StatusCode/100 == 2 {
-			return body, err
+		if err != nil {
+			return nil, err
+		}
+		if response.StatusCode/100 == 2 {
+			if warning := response.Header.Get("Opserve-Warning"); warning != "" {
+				c.warn(warning)
+			}
+			return body, nil
 		}
 		delay := retryDelay(response.Header.Get("Retry-After"))
 		deadline, bounded := ctx.Deadline()

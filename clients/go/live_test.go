@@ -217,7 +217,7 @@ func TestListingFollowsItsPages(t *testing.T) {
 
 func TestFiles(t *testing.T) {
 	client, odd := live(t), "odd dir/50% +é?#&.npy"
-	equal(t, names(client.Files(ctx, ListOptions{PageSize: 1})), []string{"grid.npy", odd, "tas.zarr"})
+	equal(t, names(client.Files(ctx, ListOptions{PageSize: 1})), []string{"grid.npy", odd, "tas.zarr", "z-packed"})
 	equal(t, must(client.DescribeFile(ctx, odd)), Description{Name: odd, DType: "int64", Shape: []int{3}})
 	tas := must(client.DescribeFile(ctx, "tas.zarr"))
 	equal(t, []any{tas.Chunks, tas.FillValue, tas.Attributes["units"]}, []any{[]int{2}, json.Number("-9999"), "K"})
@@ -267,4 +267,25 @@ func TestNameCannotReachAnotherRoute(t *testing.T) {
 		_, err := client.Describe(ctx, name)
 		mentions(t, err, "cannot be a name")
 	}
+}
+
+func TestDecodingAndWarnings(t *testing.T) {
+	var warnings []string
+	client, packed := live(t), File{Path: "z-packed"}
+	WithWarnings(func(text string) { warnings = append(warnings, text) })(client)
+	most := func(input Input) Tensor { return must(client.Execute(ctx, "max", Args{"dimensions": "time"}, input)) }
+	equal(t, most(packed.WithDecode(true)), Scalar(2.0))
+	equal(t, most(packed.WithDecode(false)), Scalar[int16](4))
+	equal(t, len(warnings), 0)
+	equal(t, most(packed), Scalar[int16](4))
+	equal(t, strings.Contains(warnings[0], "scale_factor"), true)
+	about := must(client.DescribeFile(ctx, packed.Path))
+	equal(t, append(about.DimensionNames, about.DecodedDType), []string{"time", "float64"})
+
+	equal(t, names(client.Files(ctx, ListOptions{Prefix: "z-"})), []string{"z-packed"})
+	var unreadable []Unreadable
+	for each, err := range client.UnreadableFiles(ctx, ListOptions{}) {
+		unreadable = append(unreadable, must(each, err))
+	}
+	equal(t, unreadable, []Unreadable{{"z-bad.npy", warnings[1]}})
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// A Description tells of an upload or a file. Only a Zarr array has the last three fields.
+// A Description tells of an upload or a file. It has the fields after Shape if its format does.
 type Description struct {
 	Name       string
 	DType      string
@@ -17,6 +17,16 @@ type Description struct {
 	Chunks     []int
 	FillValue  any // a json.Number, a bool, "NaN", "Infinity", "-Infinity" or nil
 	Attributes map[string]any
+
+	DimensionNames []string // empty for an axis that has none
+	StoredDType    string
+	DecodedDType   string
+}
+
+// An Unreadable is an array of a known format that the server cannot read.
+type Unreadable struct {
+	Name   string
+	Detail string
 }
 
 // ListOptions narrow a listing. The zero value lists everything.
@@ -68,12 +78,28 @@ func (c *Client) Files(ctx context.Context, options ListOptions) iter.Seq2[Descr
 	return c.list(ctx, "files", options)
 }
 
+// UnreadableFiles yields the arrays that [Client.Files] leaves out, and warns of.
+func (c *Client) UnreadableFiles(ctx context.Context, options ListOptions) iter.Seq2[Unreadable, error] {
+	return paged(ctx, c, "files", options, func(p page) []Unreadable { return p.Unreadable })
+}
+
+type page struct {
+	Tensors, Files []Description
+	Unreadable     []Unreadable
+	Next           string
+}
+
 func (c *Client) list(ctx context.Context, kind string, options ListOptions) iter.Seq2[Description, error] {
-	type page struct {
-		Tensors, Files []Description
-		Next           string
-	}
-	return func(yield func(Description, error) bool) {
+	return paged(ctx, c, kind, options, func(p page) []Description {
+		for _, each := range p.Unreadable {
+			c.warn(each.Detail)
+		}
+		return append(p.Tensors, p.Files...)
+	})
+}
+
+func paged[T any](ctx context.Context, c *Client, kind string, options ListOptions, of func(page) []T) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
 		query := url.Values{"prefix": {options.Prefix}, "after": {options.After}}
 		if options.PageSize != 0 {
 			query.Set("limit", strconv.Itoa(options.PageSize))
@@ -81,10 +107,10 @@ func (c *Client) list(ctx context.Context, kind string, options ListOptions) ite
 		for {
 			found, err := fetchJSON[page](ctx, c, call{method: http.MethodGet, path: []string{kind}, query: query})
 			if err != nil {
-				yield(Description{}, err)
+				yield(*new(T), err)
 				return
 			}
-			for _, entry := range append(found.Tensors, found.Files...) {
+			for _, entry := range of(found) {
 				if !yield(entry, nil) {
 					return
 				}

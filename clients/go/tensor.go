@@ -31,6 +31,15 @@ type File struct {
 	Slice string `msgpack:"slice,omitempty"` // as in Ref
 }
 
+type decodedFile struct {
+	File   `msgpack:",inline"`
+	Decode bool `msgpack:"decode"`
+}
+
+// WithDecode says whether to apply the file's fill value, scale and offset.
+// By default that is done for NetCDF and HDF5, but not for Zarr.
+func (f File) WithDecode(decode bool) Input { return decodedFile{f, decode} }
+
 func (Tensor) isInput() {}
 func (Ref) isInput()    {}
 func (File) isInput()   {}

@@ -5,6 +5,7 @@ Either way, a percentile comes down to two neighbours in order, and the weight o
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -97,6 +98,11 @@ def _tally(rows: Array | int, digits: Array, lines: int, bits: int) -> Array:
     return tally(cells, lines << bits).reshape(lines, 1, -1)
 
 
+def _is_constant(lines: Array) -> bool:
+    bits = lines.view(f"u{lines.itemsize}")
+    return bool((bits[:, -1] == bits[:, 0]).all() and (bits == bits[:, :1]).all())
+
+
 class Digit(NamedTuple):
     """One round of narrowing down: it counts the values of some bits, among the keys that begin as the wanted one does.
 
@@ -108,6 +114,14 @@ class Digit(NamedTuple):
     bits: int
 
     def part(self, block: Block) -> State:
+        """Counting one value over and over is slow, so a block of nothing else is counted from its first element."""
+        stored = block.stored
+        if block.chosen is not None or not _is_constant(stored):
+            return self._counted(block)
+        counts, n, spoilt, below, above = self._counted(replace(block, stored=stored[:, :1], _x=None))
+        return *(each * stored.shape[1] for each in (counts, n, spoilt, below)), above
+
+    def _counted(self, block: Block) -> State:
         keys, shift, bits = _keys(block.stored)[..., 0], self.shift, self.bits
         x = block.x if is_float(self.dtype) else None
         nans = block.among_chosen(np.isnan(x)) if x is not None and np.isnan(x.max()) else None

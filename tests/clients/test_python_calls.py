@@ -10,8 +10,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
-from opserve_client import AsyncClient, Client, Expression, File, OpserveError, Ref, Step
+from opserve_client import AsyncClient, Client, Expression, File, OpserveError, OpserveWarning, Ref, Step
 
 CLIENTS = Path(__file__).parents[2] / "clients"
 VECTORS = json.loads((CLIENTS / "vectors.json").read_text())["cases"]
@@ -194,3 +195,28 @@ def test_the_readme_example_prints_what_the_readme_shows(server):
     code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", readme, re.DOTALL).groups()
     code = code.replace("http://127.0.0.1:8000", server.url)
     assert subprocess.check_output([sys.executable, "-W", "error", "-c", code], text=True) == shown
+
+
+def test_decoding_and_warnings(server, data_folder):
+    packing = {"attributes": {"scale_factor": 0.5}, "dimension_names": ["time"]}
+    zarr.create_array(data_folder / "warned/packed", data=np.int16([1, 4]), **packing)
+    (data_folder / "warned/bad.npy").write_text("no")
+    with Client(server.url) as client:
+        assert [client.execute("max", File("warned/packed", decode=x), dimensions="time") for x in (True, False)] == [
+            2,
+            4,
+        ]
+        with pytest.warns(OpserveWarning, match="scale_factor") as heard:
+            assert client.evaluate("max(x)", {"x": File("warned/packed")}) == 4
+        assert heard[0].filename == __file__
+        with pytest.warns(OpserveWarning, match="bad.npy"):
+            assert [each["name"] for each in client.files("warned/")] == ["warned/packed"]
+        assert [each["name"] for each in client.unreadable_files("warned/")] == ["warned/bad.npy"]
+
+
+@pytest.mark.parametrize("index", [np.s_[[0, 2]], np.s_[0, [1]], np.arange(2), np.s_[True], np.s_[0, (1, 2)]], ids=str)
+def test_a_list_of_positions_is_not_taken_for_a_slice(server, index):
+    with Client(server.url) as client:
+        for reference in Ref("x", index), File("x.npy", index):
+            with pytest.raises(TypeError, match="gather"):
+                client.execute("sum", reference)

@@ -116,3 +116,9 @@ def small_zarr_stores():
         save_zarr(files := {}, noise((2, 4)), **layout)
         metadata = files.get("zarr.json") or files[".zarray"]
         yield metadata.to_bytes().replace(b"\n", b"") + b"\n" + (files.get("c/0/0") or files["0.0"]).to_bytes()
+
+
+def with_header(header, data=bytes(8)):
+    """A safetensors file."""
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data

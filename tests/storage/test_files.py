@@ -13,7 +13,17 @@ from service.core.dtypes import DTYPES
 from service.ops.registry import OPS
 from tests.calls import execute, npy, outputs, post, refusal, tensor
 from tests.servers import running_server
-from tests.storage.samples import assert_same, assert_unreadable, noise, pages, save_zarr, total_of, upload, values_of
+from tests.storage.samples import (
+    assert_same,
+    assert_unreadable,
+    noise,
+    pages,
+    save_zarr,
+    total_of,
+    upload,
+    values_of,
+    with_header,
+)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -125,11 +135,6 @@ def test_a_file_far_larger_than_memory(watched, kind):
     assert execute(watched.client, "trace", {"file": path.name}) == 3
     copy = {"op": "cast", "inputs": [{"file": path.name, "slice": "::2"}], "datatype": "bool"}
     refusal(post(watched.client, copy), 413, "exceeds_memory")
-
-
-def with_header(header, data=bytes(8)):
-    text = json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + data
 
 
 def entry(**changes):

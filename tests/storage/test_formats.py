@@ -24,8 +24,8 @@ from tests.storage.samples import (
     small_netcdf,
     total_of,
     values_of,
+    with_header,
 )
-from tests.storage.test_files import with_header
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -120,9 +120,17 @@ def test_a_slice_fetches_only_what_it_needs(front, proxy, name, text, index, mos
     assert most <= sum(each.nbytes for each in proxy.seen) < most + 4096
 
 
+def holding_chunks(wait):
+    def fault(_, path):
+        if "/c/" in path:
+            wait()
+
+    return fault
+
+
 def test_the_next_spans_are_fetched_while_the_first_are_awaited(front, proxy):
     everyone = threading.Barrier(12, timeout=4)
-    proxy.fault = lambda _, path: everyone.wait() and None if "/c/" in path else None
+    proxy.fault = holding_chunks(everyone.wait)
     assert execute(front.client, "var", {"file": "x.zarr"}) == pytest.approx(X.var(ddof=1))
     assert sum("/c/" in each.path for each in proxy.seen) == 12
 
@@ -147,7 +155,7 @@ def test_a_refused_key_is_not_a_missing_chunk(front, proxy):
 
 def test_a_stall_is_a_503_within_the_deadline(front, proxy):
     over = threading.Event()
-    proxy.fault = lambda _, path: over.wait(20) and None if "/c/" in path else None
+    proxy.fault = holding_chunks(lambda: over.wait(20))
     reply = post(front.client, {"op": "sum", "inputs": [{"file": "x.zarr"}]}, headers={"request-timeout": "2"})
     over.set()
     assert "did not answer within 1 s" in assert_unavailable(reply)

@@ -2,7 +2,7 @@ import { decode, encode } from "@msgpack/msgpack";
 
 import { type DType, fromBytes, type Tensor, toBytes } from "./tensor.js";
 import { type CallOptions, type ClientOptions, Transport } from "./transport.js";
-import type { Arguments, Description, Graph, Input, ListOptions, Op, Operand } from "./types.js";
+import type { Arguments, Description, Graph, Input, ListOptions, Op, Operand, Unreadable } from "./types.js";
 
 const MSGPACK = "application/vnd.msgpack";
 
@@ -113,15 +113,27 @@ export class Client {
     return this.#list("files", options);
   }
 
+  /** The arrays that `files` leaves out, and warns of. */
+  async *unreadableFiles(options: ListOptions = {}): AsyncGenerator<Unreadable> {
+    for await (const page of this.#pages("files", options)) yield* page.unreadable ?? [];
+  }
+
   async describeFile(path: string, options?: CallOptions): Promise<Description> {
     return this.#json("GET", `files/${path.split("/").map(segment).join("/")}`, { ...options });
   }
 
-  async *#list(kind: "tensors" | "files", { prefix, after, pageSize, signal }: ListOptions) {
-    type Page = Record<typeof kind, Description[]> & { next?: string };
+  async *#list(kind: "tensors" | "files", options: ListOptions) {
+    for await (const page of this.#pages(kind, options)) {
+      for (const { detail } of page.unreadable ?? []) this.#transport.warn(detail);
+      yield* page[kind];
+    }
+  }
+
+  async *#pages(kind: "tensors" | "files", { prefix, after, pageSize, signal }: ListOptions) {
+    type Page = Record<typeof kind, Description[]> & { unreadable?: Unreadable[]; next?: string };
     do {
       const page: Page = await this.#json("GET", kind, { query: { prefix, after, limit: pageSize }, signal });
-      yield* page[kind];
+      yield page;
       after = page.next;
     } while (after);
   }

@@ -6,6 +6,8 @@ export interface ClientOptions {
   timeoutMs?: number;
   /** How many times a 503 is tried again. The default is 3. */
   retries?: number;
+  /** Told of an answer that may not be the one meant, and of what a listing leaves out. The default is console.warn. */
+  onWarning?: (text: string) => void;
 }
 
 export interface CallOptions {
@@ -41,17 +43,19 @@ function sleep(ms: number, signal: AbortSignal): Promise<void> {
 
 /** HTTP with the key, the timeout and retries. `fetch` keeps connections open and shares them. */
 export class Transport {
+  readonly warn: (text: string) => void;
   readonly #url: string;
   readonly #headers: Record<string, string>;
   readonly #timeoutMs: number;
   readonly #retries: number;
 
-  constructor(url: string | URL, { apiKey, timeoutMs = 90_000, retries = 3 }: ClientOptions) {
+  constructor(url: string | URL, { apiKey, timeoutMs = 90_000, retries = 3, onWarning }: ClientOptions) {
     if (!(timeoutMs > 0)) throw new RangeError(`timeoutMs is ${timeoutMs}, but must be more than 0.`);
     this.#url = String(url).replace(/\/+$/, "");
     this.#headers = apiKey ? { Authorization: `Bearer ${apiKey}` } : {};
     this.#timeoutMs = Math.min(timeoutMs, LONGEST_TIMER_MS);
     this.#retries = retries;
+    this.warn = onWarning ?? ((text) => console.warn(`opserve: ${text}`));
   }
 
   async send(method: string, path: string, { query = {}, headers, body, signal }: Call): Promise<Uint8Array> {
@@ -72,6 +76,8 @@ export class Transport {
     try {
       for (let retry = 0; ; retry++) {
         const response = await fetch(url, request);
+        const warning = response.headers.get("Opserve-Warning");
+        if (response.ok && warning) this.warn(warning);
         if (response.ok) return new Uint8Array(await response.arrayBuffer());
         const error = new OpserveError(response, await response.text());
         const delay = retryDelayMs(response);

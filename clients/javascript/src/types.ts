@@ -1,8 +1,11 @@
 import type { DType, Tensor } from "./tensor.js";
 import type { CallOptions } from "./transport.js";
 
-/** Inline values, an upload, or an array under the server's --data. A slice is NumPy's, such as `0:10,:,5`. */
-export type Input = Tensor | { ref: string; slice?: string } | { file: string; slice?: string };
+/**
+ * Inline values, an upload, or an array under the server's --data. A slice is NumPy's, such as `0:10,:,5`.
+ * `decode` applies a file's fill value, scale and offset. By default that is done for NetCDF and HDF5, but not for Zarr.
+ */
+export type Input = Tensor | { ref: string; slice?: string } | { file: string; slice?: string; decode?: boolean };
 
 /** An input, or a bare number, which follows the dtype of the tensors beside it. */
 export type Operand = Input | number | bigint | boolean;
@@ -16,7 +19,8 @@ export type Condition =
 
 /** An op's arguments, by their names in the catalogue. Those that are undefined or null are left out. */
 export interface Arguments {
-  dimensions?: number | readonly number[];
+  /** Numbers, or the names that a file gives its axes. */
+  dimensions?: number | string | readonly (number | string)[];
   keepDims?: boolean;
   condition?: Condition;
   [name: string]: unknown;
@@ -42,7 +46,7 @@ export interface Graph<Output extends string = string> {
   outputs?: readonly Output[];
 }
 
-/** An upload or a file. Only a Zarr array has the optional fields. */
+/** An upload or a file. It has the optional fields if its format does. */
 export interface Description {
   name: string;
   dtype: DType;
@@ -50,6 +54,15 @@ export interface Description {
   chunks?: number[];
   fillValue?: number | boolean | "NaN" | "Infinity" | "-Infinity" | null;
   attributes?: Record<string, unknown>;
+  dimensionNames?: (string | null)[];
+  storedDtype?: string;
+  decodedDtype?: DType;
+}
+
+/** An array of a known format that the server cannot read, and why. */
+export interface Unreadable {
+  name: string;
+  detail: string;
 }
 
 export interface ListOptions extends CallOptions {

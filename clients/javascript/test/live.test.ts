@@ -100,7 +100,7 @@ test("a listing follows its pages", async () => {
 
 test("files", async () => {
   const odd = "odd dir/50% +é?#&.npy";
-  assert.deepEqual(await names(client.files({ pageSize: 1 })), ["grid.npy", odd, "tas.zarr"]);
+  assert.deepEqual(await names(client.files({ pageSize: 1 })), ["grid.npy", odd, "tas.zarr", "z-packed"]);
   assert.deepEqual(await client.describeFile(odd), { name: odd, dtype: "int64", shape: [3] });
   const { chunks, fillValue, attributes } = await client.describeFile("tas.zarr");
   assert.deepEqual([chunks, fillValue, attributes], [[2], -9999, { units: "K" }]);
@@ -152,4 +152,21 @@ test("what would be misread is refused", async () => {
   await assert.rejects(client.execute("sum", [{ ...matrix, dtype: "int32" } as never]), /cannot be a Float32Array/);
   await assert.rejects(client.execute("sum", [matrix.data as never]), /Wrap it in tensor/);
   await assert.rejects(client.execute("sum", [matrix], { condition: { mode: "equals", value: 2n ** 64n } }), /64 bits/);
+});
+
+test("decoding, names of axes, warnings and what cannot be read", async () => {
+  const warnings: string[] = [];
+  const warned = new Client(url, { apiKey: process.env.OPSERVE_API_KEY, onWarning: (text) => warnings.push(text) });
+  const most = async (decode?: boolean) =>
+    (await warned.execute("max", [{ file: "z-packed", decode }], { dimensions: ["time"] })).data[0];
+  assert.deepEqual([await most(true), await most(false), warnings], [2, 4, []]);
+  assert.equal(await most(), 4);
+  assert.match(warnings.pop() ?? "", /scale_factor/);
+  const { dimensionNames, decodedDtype } = await warned.describeFile("z-packed");
+  assert.deepEqual([dimensionNames, decodedDtype], [["time"], "float64"]);
+
+  assert.deepEqual(await names(warned.files({ prefix: "z-" })), ["z-packed"]);
+  const unreadable = [];
+  for await (const each of warned.unreadableFiles()) unreadable.push(each);
+  assert.deepEqual(unreadable, [{ name: "z-bad.npy", detail: warnings[0] }]);
 });

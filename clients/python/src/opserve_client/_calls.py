@@ -8,7 +8,8 @@ import httpx
 import msgpack
 from numpy.typing import ArrayLike
 
-from opserve_client._values import Array, Description, Expression, Operand, Slice, Step
+from opserve_client._errors import warn
+from opserve_client._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
 from opserve_client._wire import MSGPACK, Body, array_of, bare, document, plain, query, segment, slice_text, tensor
 
 T = TypeVar("T")
@@ -32,17 +33,26 @@ def _json(method: str, path: str, body: Body | None = None, /, **fields: Any) ->
 
 def _msgpack(method: str, path: str, body: Body | None = None, /, **fields: Any) -> Call[Any]:
     reply = yield Request(method, path, MSGPACK, body, query(fields))
+    if warning := reply.headers.get("opserve-warning"):
+        warn(warning)
     return msgpack.unpackb(reply.content)
 
 
-def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Description]]:
-    found: list[Description] = []
-    after = None
+def _pages(kind: str, prefix: str, page_size: int | None) -> Call[tuple[list[Description], list[Unreadable]]]:
+    found, unreadable, after = [], [], None
     while True:
         page = yield from _json("GET", kind, prefix=prefix, limit=page_size, after=after)
         found += page[kind]
+        unreadable += page.get("unreadable", [])
         if not (after := page.get("next")):
-            return found
+            return found, unreadable
+
+
+def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Description]]:
+    found, unreadable = yield from _pages(kind, prefix, page_size)
+    for each in unreadable:
+        warn(each["detail"])
+    return found
 
 
 def _step(step: Step | Expression) -> dict[str, Any]:
@@ -69,7 +79,7 @@ def gradient(
 
 
 def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -> Call[Array]:
-    """Run an op on an array, a memmap or the path of a .npy file, sent a block at a time.
+    """Run an op on an array, a memmap or the path of a .npy or ND4J file, sent a block at a time.
 
     For a file of raw bytes, give `dtype` and `shape` too.
     """
@@ -132,10 +142,15 @@ def tensors(prefix: str = "", *, page_size: int | None = None) -> Call[list[Desc
 
 
 def files(prefix: str = "", *, page_size: int | None = None) -> Call[list[Description]]:
-    """Every array under the server's --data whose name starts with `prefix`."""
+    """Every array under the server's --data whose name starts with `prefix`, with a warning for any it cannot read."""
     return _listing("files", prefix, page_size)
 
 
+def unreadable_files(prefix: str = "", *, page_size: int | None = None) -> Call[list[Unreadable]]:
+    """The arrays that `files` leaves out."""
+    return (yield from _pages("files", prefix, page_size))[1]
+
+
 def describe_file(name: str) -> Call[Description]:
-    """A file's dtype and shape, and for Zarr its chunks, fill value and attributes."""
+    """A file's dtype and shape, and whatever it has of dimension names, chunks and attributes."""
     return _json("GET", "files/" + "/".join(map(segment, name.split("/"))))

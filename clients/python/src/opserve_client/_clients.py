@@ -132,6 +132,7 @@ class Client(_Base[httpx.Client]):
     delete = _blocking(calls.delete)
     tensors = _blocking(calls.tensors)
     files = _blocking(calls.files)
+    unreadable_files = _blocking(calls.unreadable_files)
     describe_file = _blocking(calls.describe_file)
 
     def _send(self, request: Request) -> httpx.Response:
@@ -169,6 +170,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     delete = _awaitable(calls.delete)
     tensors = _awaitable(calls.tensors)
     files = _awaitable(calls.files)
+    unreadable_files = _awaitable(calls.unreadable_files)
     describe_file = _awaitable(calls.describe_file)
 
     async def _send(self, request: Request) -> httpx.Response:

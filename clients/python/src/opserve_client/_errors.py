@@ -1,5 +1,7 @@
-"""A reply that is not a success, as an exception."""
+"""A reply that is not a success, as an exception, and what the server warns of."""
 
+import sys
+import warnings
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -33,3 +35,15 @@ def error_of(reply: httpx.Response) -> OpserveError:
     except (ValueError, KeyError, TypeError):
         return OpserveError(status, reply.reason_phrase, " ".join(reply.text[:500].split()), request_id=request_id)
     return OpserveError(status, title, detail, code, problem.get("field"), request_id)
+
+
+class OpserveWarning(UserWarning):
+    """An answer may not be the one that was meant, or a listing has left something out."""
+
+
+def warn(text: str) -> None:
+    """As from the line that called the client."""
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__package__") == __package__:
+        level += 1
+    warnings.warn(text, OpserveWarning, stacklevel=level)

@@ -21,10 +21,14 @@ class Ref:
 
 @dataclass(frozen=True)
 class File:
-    """An array under the server's --data, such as "era5.zarr/tas". `slice` is as for `Ref`."""
+    """An array under the server's --data, such as "sst.nc/tos". `slice` is as for `Ref`.
+
+    `decode` applies its fill value, scale and offset. By default that is done for NetCDF and HDF5, but not for Zarr.
+    """
 
     name: str
     slice: Slice = None
+    decode: bool | None = None
 
 
 Operand: TypeAlias = ArrayLike | Ref | File
@@ -52,7 +56,7 @@ class Expression:
 
 
 class Description(TypedDict):
-    """An upload or a file. Only Zarr arrays have the last three keys."""
+    """An upload or a file. It has the optional keys if its format does."""
 
     name: str
     dtype: str
@@ -60,3 +64,13 @@ class Description(TypedDict):
     chunks: NotRequired[list[int]]
     fillValue: NotRequired[Any]
     attributes: NotRequired[dict[str, Any]]
+    dimensionNames: NotRequired[list[str | None]]
+    storedDtype: NotRequired[str]
+    decodedDtype: NotRequired[str]
+
+
+class Unreadable(TypedDict):
+    """An array of a known format that the server cannot read, and why."""
+
+    name: str
+    detail: str

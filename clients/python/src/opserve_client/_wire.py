@@ -1,6 +1,7 @@
 """Python values as bodies and queries, and replies as arrays. No large input is ever copied whole."""
 
 import json
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -65,8 +66,10 @@ def _layout(array: Array) -> dict[str, Any]:
 def tensor(value: Operand) -> object:
     if type(value) in (bool, float) or (type(value) is int and -(2**63) <= value < 2**64):
         return value  # a bare number, which follows the dtype of the tensors beside it
-    if isinstance(value, Ref | File):
-        return {"ref" if isinstance(value, Ref) else "file": value.name, "slice": slice_text(value.slice)}
+    if isinstance(value, Ref):
+        return {"ref": value.name, "slice": slice_text(value.slice)}
+    if isinstance(value, File):
+        return plain({"file": value.name, "slice": slice_text(value.slice), "decode": value.decode})
     array = _array(value)
     if array.nbytes >= 2**32:
         raise ValueError(f"msgpack holds under 4 GiB, but this array has {array.nbytes} bytes. Use stream or upload.")
@@ -74,10 +77,15 @@ def tensor(value: Operand) -> object:
 
 
 def slice_text(index: Slice) -> str | None:
+    def whole(item: Any) -> str:
+        if isinstance(item, bool | np.bool_) or np.ndim(item):
+            raise TypeError("A slice has no lists, arrays or masks. To pick by those, use the op gather or choose.")
+        return str(operator.index(item))
+
     def axis(item: object) -> str:
         if isinstance(item, slice):
-            return ":".join("" if bound is None else str(bound) for bound in (item.start, item.stop, item.step))
-        return "..." if item is ... else str(item)
+            return ":".join("" if bound is None else whole(bound) for bound in (item.start, item.stop, item.step))
+        return "..." if item is ... else str(item) if item is None or isinstance(item, str) else whole(item)
 
     return None if index is None else ",".join(map(axis, index if isinstance(index, tuple) else [index]))
 

@@ -5,6 +5,7 @@ import static java.util.stream.Collectors.joining;
 
 import com.fasterxml.jackson.annotation.JsonAlias;
 import com.fasterxml.jackson.core.type.TypeReference;
+import java.lang.System.Logger.Level;
 import java.net.URLEncoder;
 import java.net.http.HttpClient;
 import java.time.Duration;
@@ -14,6 +15,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.stream.Stream;
 import opserve.Wire.Packed;
@@ -29,7 +31,13 @@ public final class Client {
 
     private record Catalogue(List<Op> ops) {}
 
-    private record Page(@JsonAlias({"tensors", "files"}) List<Description> entries, String next) {}
+    private record Page(
+            @JsonAlias({"tensors", "files"}) List<Description> entries, List<Unreadable> unreadable,
+            String next) {
+        Page {
+            unreadable = Objects.requireNonNullElse(unreadable, List.of());
+        }
+    }
 
     private static final int PAGE_SIZE = 1000;
 
@@ -54,6 +62,7 @@ public final class Client {
         private Duration timeout = Duration.ofSeconds(90);
         private int retries = 3;
         private HttpClient http;
+        private Consumer<String> onWarning = text -> System.getLogger("opserve").log(Level.WARNING, text);
 
         private Builder(String url) {
             this.url = url.replaceAll("/+$", "");
@@ -85,9 +94,15 @@ public final class Client {
             return this;
         }
 
+        /** Told of an answer that may not be the one meant, and of what a listing leaves out. By default, a log. */
+        public Builder onWarning(Consumer<String> onWarning) {
+            this.onWarning = onWarning;
+            return this;
+        }
+
         public Client build() {
             var chosen = http != null ? http : HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
-            return new Client(new Transport(chosen, url, apiKey, timeout, retries));
+            return new Client(new Transport(chosen, url, apiKey, timeout, retries, onWarning));
         }
     }
 
@@ -173,17 +188,28 @@ public final class Client {
         return list("files", prefix, after, pageSize);
     }
 
+    /** The arrays that {@link #files} leaves out, and warns of. */
+    public Stream<Unreadable> unreadableFiles(String prefix) {
+        return pages("files", prefix, "", PAGE_SIZE).flatMap(page -> page.unreadable.stream());
+    }
+
     public Description describeFile(String path) {
         var escaped = Arrays.stream(path.split("/", -1)).map(Client::segment).collect(joining("/"));
         return get("files/" + escaped, new TypeReference<>() {});
     }
 
     private Stream<Description> list(String kind, String prefix, String after, int pageSize) {
+        return pages(kind, prefix, after, pageSize).flatMap(page -> {
+            page.unreadable.forEach(each -> transport.onWarning().accept(each.detail()));
+            return page.entries.stream();
+        });
+    }
+
+    private Stream<Page> pages(String kind, String prefix, String after, int pageSize) {
         var target = kind + "?prefix=" + escape(prefix) + "&limit=" + pageSize + "&after=";
         Function<String, Page> fetch = name -> get(target + escape(name), new TypeReference<Page>() {});
         return Stream.iterate(
-                        fetch.apply(after), Objects::nonNull, page -> page.next == null ? null : fetch.apply(page.next))
-                .flatMap(page -> page.entries.stream());
+                fetch.apply(after), Objects::nonNull, page -> page.next == null ? null : fetch.apply(page.next));
     }
 
     private List<Tensor> run(String route, String op, Map<String, ?> arguments, Input[] inputs) {

@@ -19,9 +19,11 @@ import java.time.format.DateTimeParseException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Consumer;
 
 /** HTTP with the key, the timeout and retries. */
-record Transport(HttpClient http, String url, String apiKey, Duration timeout, int retries) {
+record Transport(
+        HttpClient http, String url, String apiKey, Duration timeout, int retries, Consumer<String> onWarning) {
     private static final long DEFAULT_RETRY_MILLIS = 1000;
 
     byte[] send(String method, String target, byte[] body, String... headers) {
@@ -48,6 +50,7 @@ record Transport(HttpClient http, String url, String apiKey, Duration timeout, i
         for (int retry = 0; ; retry++) {
             var response = attempt(request, millisLeft(start));
             if (response.statusCode() / 100 == 2) {
+                response.headers().firstValue("Opserve-Warning").ifPresent(onWarning);
                 return response.body();
             }
             long asked = askedMillis(response.headers().firstValue("Retry-After").orElse(""));

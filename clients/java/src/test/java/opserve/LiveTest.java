@@ -159,12 +159,30 @@ class LiveTest {
     @Test
     void files() {
         var odd = "odd dir/50% +é?#&.npy";
-        assertEquals(List.of("grid.npy", odd, "tas.zarr"), names(CLIENT.files("", "", 1)));
+        assertEquals(List.of("grid.npy", odd, "tas.zarr", "z-packed"), names(CLIENT.files("", "", 1)));
         assertEquals(List.of(CLIENT.describeFile(odd)), CLIENT.files("odd dir/50% +").toList());
         var tas = new Description("tas.zarr", DType.INT16, List.of(4L), List.of(2L), -9999, Map.of("units", "K"));
         assertEquals(tas, CLIENT.describeFile("tas.zarr"));
         var rows = Input.file("grid.npy").withSlice("1:");
         assertEquals(int64(22, 38), CLIENT.execute("sum", Map.of("dimensions", 1), rows));
+    }
+
+    @Test
+    void decodingAndWarnings() {
+        var warnings = new ArrayList<String>();
+        var client = Client.builder(URL).apiKey(System.getenv("OPSERVE_API_KEY")).onWarning(warnings::add).build();
+        var packed = Input.file("z-packed");
+        var overTime = Map.of("dimensions", List.of("time"));
+        assertEquals(2, client.execute("max", overTime, packed.withDecode(true).withSlice(":")).toDoubles()[0]);
+        assertEquals(4, client.execute("max", overTime, packed.withDecode(false)).toInts()[0]);
+        assertEquals(List.of(), warnings);
+        assertEquals(4, client.execute("max", overTime, packed).toInts()[0]);
+        assertTrue(warnings.get(0).contains("scale_factor"));
+        assertEquals(List.of("time"), client.describeFile("z-packed").dimensionNames());
+        assertEquals(DType.FLOAT64, client.describeFile("z-packed").decodedDtype());
+
+        assertEquals(List.of("z-packed"), names(client.files("z-")));
+        assertEquals(List.of(new Unreadable("z-bad.npy", warnings.get(1))), client.unreadableFiles("").toList());
     }
 
     @Test

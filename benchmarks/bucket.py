@@ -1,0 +1,40 @@
+"""A folder as an S3 bucket that can only be read, on loopback. It takes little CPU, so that it is not what is timed."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from tests.servers import free_port, is_listening, wait_until
+
+
+@contextmanager
+def served_as_bucket(folder: Path, delay: float) -> Iterator[int]:
+    """Its port. Any bucket's name and any keys will do, and each request waits `delay` seconds."""
+    port = free_port()
+    with subprocess.Popen([sys.executable, "-m", __name__, folder, str(port), str(delay)]) as process:
+        try:
+            wait_until(lambda: is_listening(port))
+            yield port
+        finally:
+            process.kill()
+
+
+def _serve(folder: Path, port: int, delay: float) -> None:
+    async def get(request: web.Request) -> web.StreamResponse:
+        await asyncio.sleep(delay)
+        path = folder / request.match_info["key"]
+        is_there = path.resolve().is_relative_to(folder.resolve()) and path.is_file()
+        return web.FileResponse(path) if is_there else web.Response(status=404)
+
+    app = web.Application()
+    app.router.add_get("/{bucket}/{key:.*}", get)
+    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, backlog=1024)
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
