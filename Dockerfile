@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 
-# "extras" has Zarr, Dask and OpenTelemetry. "serve" leaves them out.
+# "extras" has Zarr, NetCDF, S3, Dask and OpenTelemetry. "serve" leaves them out.
 ARG REQUIREMENTS=extras
 WORKDIR /src
 COPY requirements/${REQUIREMENTS}.txt requirements.txt

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.calls import execute, post, refusal
+from tests.calls import execute
 from tests.servers import running_server
+from tests.storage.samples import assert_unreadable, small_netcdf
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,8 +28,13 @@ def test_an_installed_opserve_serves(tmp_path, source):
 
     (tmp_path / "data/x.zarr").mkdir(parents=True)
     (tmp_path / "data/x.zarr/.zarray").write_text("{}")
+    (tmp_path / "data/3.nc").write_bytes(small_netcdf("NETCDF3_CLASSIC"))
+    (tmp_path / "data/4.nc").write_bytes(small_netcdf("NETCDF4"))
     with running_server("--data", "data", command=[tmp_path / "venv/bin/opserve"], cwd=tmp_path) as server:
         assert execute(server.client, "countNonZero", np.array([1, 0, 2])) == 2
         assert server.client.get("/docs/static/swagger-ui-bundle.js").status_code == 200
-        reply = post(server.client, {"op": "sum", "inputs": [{"file": "x.zarr"}]})
-        assert "zarr extra" in refusal(reply, 422, "unreadable_file")["detail"]
+        for name, extra in ("x.zarr", "zarr"), ("4.nc/t", "netcdf"):
+            assert f"pip install -e '.[{extra}]'" in assert_unreadable(server.client, name)
+        assert execute(server.client, "sum", {"file": "3.nc/t"}) == 21
+    on_s3 = subprocess.run([tmp_path / "venv/bin/opserve", "serve", "--data", "s3://b"], capture_output=True, text=True)
+    assert "pip install -e '.[s3]'" in on_s3.stderr

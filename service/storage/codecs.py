@@ -53,8 +53,16 @@ def _blosc(data: memoryview, room: Array, _: int) -> memoryview:
 def _unshuffle(data: memoryview, room: Array, width: int) -> memoryview:
     """numcodecs' own holds the GIL. Bytes after the last whole element stay as they are."""
     shuffled, whole = np.frombuffer(data, np.uint8), len(data) - len(data) % width
-    for place, plane in enumerate(shuffled[:whole].reshape(width, -1)):
-        room[place:whole:width] = plane
+    planes = shuffled[:whole].reshape(width, -1)
+    if width in (2, 4):  # twice as fast as scattering bytes
+        elements = room[:whole].view(f"<u{width}")
+        elements[:] = planes[-1]
+        for plane in planes[-2::-1]:
+            elements <<= 8
+            elements |= plane
+    else:
+        for place, plane in enumerate(planes):
+            room[place:whole:width] = plane
     room[whole : len(data)] = shuffled[whole:]
     return room.data[: len(data)]
 

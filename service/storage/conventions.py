@@ -55,8 +55,7 @@ class Decoding:
         if self.offset != 0:
             result += self.offset
         for is_missing in tests:
-            if is_missing.any():
-                np.putmask(result, is_missing, np.nan)
+            np.copyto(result, self.dtype.type(np.nan), where=is_missing)
 
 
 def _given(array: StoredArray) -> dict[str, Any]:

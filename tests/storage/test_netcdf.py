@@ -1,6 +1,10 @@
 """NetCDF and HDF5 files that netCDF-C and libhdf5 wrote, against what netCDF4-python and h5py read from them."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 import warnings
 
 import h5py
@@ -239,3 +243,20 @@ def test_nothing_is_read_from_another_file_and_each_refusal_names_its_cause(watc
         assert cause in detail
         assert "damaged" not in detail
     refusal(watched.client.get("/v1/files/outward.h5/link/x"), 404, "file_not_found")
+
+
+def test_the_command_decodes_and_sends_axes_by_number(watched):
+    def printed(*words):
+        command = [sys.executable, "-m", "service", *words, "--json"]
+        done = subprocess.run(
+            command, cwd=watched.data, capture_output=True, text=True, env=os.environ | {"no_proxy": "*"}
+        )
+        return json.loads(done.stdout)["outputs"][0]["data"]
+
+    (watched.data / "shell.nc").write_bytes(small_netcdf("NETCDF3_CLASSIC"))
+    remote = ("--url", watched.server.url)
+    assert printed("run", "sum", "shell.nc/t", "--dimensions", "x", "--no-decode", *remote) == [12, 30]
+    assert printed("eval", "sum(t, dimensions='x') + max(t, dimensions=['time', 1])", "t=shell.nc/t", *remote) == [
+        12,
+        21,
+    ]

@@ -133,7 +133,9 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     size, run = _wanted_span(party.loops, lead, itemsize)
     axes = tuple(range(len(host.domain))) if party.riders else host.axes
     for_one_result = sum(fold.state_bytes for loop in party.loops for fold in loop.folds)
-    most_state = max(tuning.span_state, for_one_result)
+    # One chunk may have more state than a span should. More chunks along the reduced axes then add none.
+    for_one_unit = for_one_result * (results_in(tuple(map(min, unit, host.domain)), axes) if unit else 1)
+    most_state = max(tuning.span_state, for_one_unit)
     results, least = most_state // for_one_result, max(loop.least_block for loop in party.loops)
     size, lines, unit = (
         max(size, least),

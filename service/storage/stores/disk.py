@@ -161,7 +161,7 @@ class DiskEntry(Entry):
 
     def _follow(self, folder: str, part: str, name: str) -> str | None:
         """The real path of an entry, or None if there is none."""
-        path = os.path.join(folder, part)
+        path = f"{folder.removesuffix('/')}/{part}"
         try:
             if part not in (".", "..") and not stat.S_ISLNK(os.lstat(path).st_mode):
                 return path
