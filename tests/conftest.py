@@ -1,3 +1,4 @@
+import gc
 from collections import defaultdict
 
 import pytest
@@ -15,6 +16,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 MOST_UNCHECKED = 0.25
+
+
+def pytest_collection_finish():
+    """Collecting garbage among all that the tests import would take a good part of their time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

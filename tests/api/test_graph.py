@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from service.storage.formats.format import HEAD_BYTES
 from tests.calls import execute, outputs, post, refusal, tensor
 from tests.storage.samples import assert_same, noise, save_zarr
 from tests.storage.watched import watched_server
@@ -77,7 +78,7 @@ def test_a_bad_step_is_named_before_any_step_runs_even_if_no_output_needs_it(wat
     problem = refusal(reply, 422, code)
     assert problem["field"].startswith(f"steps[2].{field}")
     assert problem["detail"].startswith(f"Step {bad.get('name', 'bad')!r}: ")
-    assert sum(read.nbytes for read in reads) <= 12 + 128, "only the header"
+    assert sum(read.nbytes for read in reads) <= HEAD_BYTES, "only the header"
 
 
 def test_errors_outside_steps(client):
@@ -146,7 +147,7 @@ def test_fused_questions_of_files_larger_than_memory(watched):
     body = {"inputs": {"a": {"file": "wide.npy"}, "b": {"file": "tall.npy"}}, "steps": steps}
     with watched.reads() as reads:
         assert post(watched.client, body, "/v1/explain").is_success
-    assert sum(read.nbytes for read in reads) < 4096, "explaining reads only the headers"
+    assert sum(read.nbytes for read in reads) <= 2 * HEAD_BYTES, "explaining reads only the headers"
     assert outputs(post(watched.client, body, "/v1/graph")) == texts
 
 

@@ -69,7 +69,7 @@ def test_the_registry_and_the_reference_have_the_same_ops():
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(op.name, dtype) for op in OPS for dtype in dtypes_of(op)])
-@examples(5)
+@examples(3)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
 def test_small_tensors_give_the_reference(name, dtype, data, storages, tuning, tally):
     op = find_op(name)

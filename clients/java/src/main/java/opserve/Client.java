@@ -42,9 +42,11 @@ public final class Client {
     private static final int PAGE_SIZE = 1000;
 
     private final Transport transport;
+    private final Boolean decode;
 
-    private Client(Transport transport) {
+    private Client(Transport transport, Boolean decode) {
         this.transport = transport;
+        this.decode = decode;
     }
 
     /** A client with the default settings. */
@@ -102,8 +104,16 @@ public final class Client {
 
         public Client build() {
             var chosen = http != null ? http : HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
-            return new Client(new Transport(chosen, url, apiKey, timeout, retries, onWarning));
+            return new Client(new Transport(chosen, url, apiKey, timeout, retries, onWarning), null);
         }
+    }
+
+    /**
+     * A client on the same connections that does, or does not, apply the fill value, scale and offset of the files that
+     * it names. Otherwise that is done for NetCDF and HDF5, but not for Zarr.
+     */
+    public Client withDecode(boolean decode) {
+        return new Client(transport, decode);
     }
 
     /** Runs any op in the catalogue. Arguments go by their names there, and null ones are left out. */
@@ -194,8 +204,15 @@ public final class Client {
     }
 
     public Description describeFile(String path) {
-        var escaped = Arrays.stream(path.split("/", -1)).map(Client::segment).collect(joining("/"));
-        return get("files/" + escaped, new TypeReference<>() {});
+        return get(fileTarget(path), new TypeReference<>() {});
+    }
+
+    public FileDetails fileDetails(String path) {
+        return get(fileTarget(path), new TypeReference<>() {});
+    }
+
+    private static String fileTarget(String path) {
+        return "files/" + Arrays.stream(path.split("/", -1)).map(Client::segment).collect(joining("/"));
     }
 
     private Stream<Description> list(String kind, String prefix, String after, int pageSize) {
@@ -218,7 +235,8 @@ public final class Client {
     }
 
     private <T> T post(String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
-        var body = transport.send("POST", route, Wire.MSGPACK.write(request), "Content-Type", Wire.MSGPACK_TYPE);
+        var packed = Wire.MSGPACK.write(request, decode);
+        var body = transport.send("POST", route, packed, "Content-Type", Wire.MSGPACK_TYPE);
         return Wire.MSGPACK.read(body, type).outputs;
     }
 

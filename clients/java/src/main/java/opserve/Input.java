@@ -19,20 +19,10 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File {
         }
     }
 
-    /** A null {@code decode} leaves it to the format: NetCDF and HDF5 are decoded, and Zarr is not. */
-    record File(String file, String slice, Boolean decode) implements Input {
-        public File(String file, String slice) {
-            this(file, slice, null);
-        }
-
+    record File(String file, String slice) implements Input {
         /** A part of the whole array, as in {@link Ref#withSlice}. */
         public File withSlice(String slice) {
-            return new File(file, slice, decode);
-        }
-
-        /** Whether to apply its fill value, scale and offset. */
-        public File withDecode(boolean decode) {
-            return new File(file, slice, decode);
+            return new File(file, slice);
         }
     }
 }

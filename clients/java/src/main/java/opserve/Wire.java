@@ -3,10 +3,13 @@ package opserve;
 import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
 
 import com.fasterxml.jackson.annotation.JsonInclude;
+import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.DeserializationFeature;
+import com.fasterxml.jackson.databind.JsonSerializer;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.SerializationFeature;
+import com.fasterxml.jackson.databind.SerializerProvider;
 import com.fasterxml.jackson.databind.module.SimpleModule;
 import com.fasterxml.jackson.databind.ser.std.StdDelegatingSerializer;
 import com.fasterxml.jackson.databind.util.StdConverter;
@@ -37,10 +40,21 @@ final class Wire {
         }
     }
 
+    private record NamedFile(String file, String slice, Object decode) {}
+
+    private static final class FileWriter extends JsonSerializer<Input.File> {
+        @Override
+        public void serialize(Input.File file, JsonGenerator out, SerializerProvider call) throws IOException {
+            call.defaultSerializeValue(new NamedFile(file.file(), file.slice(), call.getAttribute("decode")), out);
+        }
+    }
+
     private final ObjectMapper mapper;
 
     private Wire(ObjectMapper mapper) {
-        var tensors = new SimpleModule().addSerializer(Tensor.class, new StdDelegatingSerializer(new Packer()));
+        var tensors = new SimpleModule()
+                .addSerializer(Tensor.class, new StdDelegatingSerializer(new Packer()))
+                .addSerializer(Input.File.class, new FileWriter());
         this.mapper = mapper.registerModule(tensors)
                 .setDefaultPropertyInclusion(JsonInclude.Value.construct(NON_NULL, NON_NULL))
                 .enable(SerializationFeature.WRITE_ENUMS_USING_TO_STRING)
@@ -55,9 +69,9 @@ final class Wire {
         return merged;
     }
 
-    byte[] write(Object value) {
+    byte[] write(Object value, Boolean decode) {
         try {
-            return mapper.writeValueAsBytes(value);
+            return mapper.writer().withAttribute("decode", decode).writeValueAsBytes(value);
         } catch (IOException e) {
             throw new IllegalArgumentException("An argument cannot be sent: " + e.getMessage(), e);
         }

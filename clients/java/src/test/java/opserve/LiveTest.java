@@ -173,13 +173,12 @@ class LiveTest {
         var client = Client.builder(URL).apiKey(System.getenv("OPSERVE_API_KEY")).onWarning(warnings::add).build();
         var packed = Input.file("z-packed");
         var overTime = Map.of("dimensions", List.of("time"));
-        assertEquals(2, client.execute("max", overTime, packed.withDecode(true).withSlice(":")).toDoubles()[0]);
-        assertEquals(4, client.execute("max", overTime, packed.withDecode(false)).toInts()[0]);
+        assertEquals(2, client.withDecode(true).execute("max", overTime, packed).toDoubles()[0]);
+        assertEquals(4, client.withDecode(false).execute("max", overTime, packed).toInts()[0]);
         assertEquals(List.of(), warnings);
         assertEquals(4, client.execute("max", overTime, packed).toInts()[0]);
         assertTrue(warnings.get(0).contains("scale_factor"));
-        assertEquals(List.of("time"), client.describeFile("z-packed").dimensionNames());
-        assertEquals(DType.FLOAT64, client.describeFile("z-packed").decodedDtype());
+        assertEquals(new FileDetails(List.of("time"), null, DType.FLOAT64), client.fileDetails("z-packed"));
 
         assertEquals(List.of("z-packed"), names(client.files("z-")));
         assertEquals(List.of(new Unreadable("z-bad.npy", warnings.get(1))), client.unreadableFiles("").toList());

@@ -23,7 +23,7 @@ class TransportTest {
 
     static final Tensor SEVEN = Tensor.of(new int[] {7});
     static final HttpHandler SUCCESS =
-            reply(200, Wire.MSGPACK_TYPE, "0", Wire.MSGPACK.write(Map.of("outputs", List.of(SEVEN))));
+            reply(200, Wire.MSGPACK_TYPE, "0", Wire.MSGPACK.write(Map.of("outputs", List.of(SEVEN)), null));
 
     final List<Seen> seen = new CopyOnWriteArrayList<>();
     HttpServer server;
