@@ -15,8 +15,8 @@ from benchmarks.peers import BATCHING_PEERS, DISCARD, PEERS, PLAIN, running_peer
 from benchmarks.report import Target, at_least, print_table, reported
 from benchmarks.rig import ROOT, Findings, Options, median_ratio, sample, take_turns
 from benchmarks.wrk import Call, execute_call, prepared_load
+from service.api.transport.prepared import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
-from service.wire.templates import MOST_FRAME_BYTES
 from tests import calls
 
 EXECUTE, STREAM = "opserve /v1/execute", "opserve /v1/ops"

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from service.api.app import create_api
+from service.api.app import create_app
 from service.api.problems import CODES
 from service.api.spec.catalogue import entry
-from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.cli.flags import flag_for
 from service.core.dtypes import BFLOAT16, DTYPES, SPELLINGS
@@ -141,7 +140,7 @@ def filled(page: str) -> str:
 
 
 def generated() -> dict[Path, str]:
-    document = create_api(AppState(Settings.model_construct())).openapi()
+    document = create_app(Settings.model_construct()).openapi()
     pages = {page: filled(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
     return {ROOT / "openapi/openapi.json": json.dumps(document, indent=2) + "\n", **pages}
 

@@ -14,7 +14,7 @@ from service.core.sizes import MIB
 
 MAPPED_FROM = 32 * MIB  # the most that glibc will take from its heap, and so reuse
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def _cgroup_limits(controller: str, files: tuple[str, ...], root: Path) -> Iterator[list[int]]:
@@ -46,12 +46,22 @@ def memory_limit(root: Path = Path("/")) -> int | None:
     return min((limit for (limit,) in limits), default=None)
 
 
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 def reuse_freed_memory(up_to: int = 256 * MIB) -> None:
     """By default glibc hands each socket read and each block back to the system, and faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, MAPPED_FROM)
-        mallopt(_M_TRIM_THRESHOLD, min(up_to, 256 * MIB))
+    if glibc := _glibc():
+        glibc.mallopt(_M_MMAP_THRESHOLD, MAPPED_FROM)
+        glibc.mallopt(_M_TRIM_THRESHOLD, min(up_to, 256 * MIB))
+        glibc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena could not be trimmed on demand
+
+
+def give_back_freed_memory() -> None:
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
 
 
 @cache

@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     inline_below: int = Field(
         2_000_000, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
     )
+    no_fast_path: bool = Field(False, description="Send every request through FastAPI. Only the speed changes.")
 
     max_body: Size = Field(256 * MIB, description="The largest body that is held whole, after decompression.")
     max_values: int = Field(

@@ -42,6 +42,8 @@ async def compute(context: RequestContext, job: Job, json_advice: str | None) ->
     engine = context.state.engine
     schedule = await scheduled(context, job)
     engine.check_output(job, schedule)
+    if engine.waits_in_line(job, schedule):
+        context.link.note(schedule)
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)
     with tracing.span("opserve.run", context):

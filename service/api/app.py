@@ -4,7 +4,7 @@ import asyncio
 import gc
 import multiprocessing
 import signal
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
@@ -16,7 +16,6 @@ from pydantic.alias_generators import to_camel
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
@@ -33,6 +32,7 @@ ND4J's tensor ops over HTTP, in msgpack or JSON. Names of fields, ops, dtypes an
 case and underscores. This page can compose only JSON: pick an op among the examples of `/v1/execute`."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+_EXPOSED = ("X-Request-Id", "Server-Timing", "Retry-After", "Opserve-Warning", "Inference-Header-Content-Length")
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
@@ -63,8 +63,9 @@ def _stop_with_parent() -> None:
         loop.add_reader(parent.sentinel, stop, parent.sentinel)
 
 
-def create_api(state: AppState) -> FastAPI:
-    settings = state.settings
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """It is complete on any ASGI server: `uvicorn --factory service.api.app:create_app` reads OPSERVE_* variables."""
+    state = AppState(settings := settings or Settings())
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -72,9 +73,10 @@ def create_api(state: AppState) -> FastAPI:
         _stop_with_parent()
         ops.catalogue_json(), app.openapi()  # slow the first time, so not under load
         gc.freeze()  # a full collection of all that was imported would stall the event loop
-        sampler = asyncio.create_task(metrics.keep_sampling(state.engine))
+        chores = list(map(asyncio.create_task, [metrics.keep_sampling(state.engine), state.engine.memory.keep_tidy()]))
         yield
-        sampler.cancel()
+        for chore in chores:
+            chore.cancel()
         await state.engine.close()
 
     app = FastAPIOffline(
@@ -94,33 +96,14 @@ def create_api(state: AppState) -> FastAPI:
     app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
 
+    app.state.opserve = state
     app.add_middleware(Gateway, state=state)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
+            allow_methods=_METHODS,
+            allow_headers=["*"],
+            expose_headers=_EXPOSED,
+        )
     return app
-
-
-def create_app(settings: Settings) -> ASGIApp:
-    state = AppState(settings)
-    api = create_api(state)
-    gateway = Gateway(api, state)
-
-    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        # FastAPI's own layers make the spans, so a traced server takes no direct route.
-        if scope.get("method") == "POST" and not tracing.ENABLED and (direct := compute.direct_route(scope["path"])):
-            return gateway(scope, receive, send, direct)
-        return api(scope, receive, send)
-
-    if not settings.cors_origin:
-        return app
-    return CORSMiddleware(
-        app,
-        allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
-        allow_methods=_METHODS,
-        allow_headers=["*"],
-        expose_headers=[
-            "X-Request-Id",
-            "Server-Timing",
-            "Retry-After",
-            "Opserve-Warning",
-            "Inference-Header-Content-Length",
-        ],
-    )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from service.api.context import RequestContext
-from service.api.transport.body import UNREAD_BYTES
+from service.api.incoming import UNREAD_BYTES
 from service.core import costs
 from service.core.errors import Refusal
 from service.core.limits import check_body, check_stream

@@ -1,107 +1,83 @@
 """The middleware around every request: the key, the run, errors, cancellation, metrics and the access log."""
 
 import asyncio
-import hashlib
-import hmac
+import errno
 import traceback
-from collections.abc import Awaitable, Callable
 from time import perf_counter
-from typing import NamedTuple
 
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from service.api.access import is_open
 from service.api.context import SCOPE_KEY, RequestContext
-from service.api.problems import problem
+from service.api.incoming import HungUp
+from service.api.problems import internal_error, problem
 from service.api.reply import Reply
 from service.api.state import AppState
 from service.api.telemetry import metrics
-from service.api.telemetry.logs import log
-from service.api.transport.body import HungUp
-from service.core.errors import Refusal, shorten
+from service.api.telemetry.served import Served, log_access
+from service.core.errors import Refusal
 
 CLIENT_LEFT = 499  # nginx's status for it, seen only in metrics and logs
 
 
-class DirectRoute(NamedTuple):
-    """A route's handler, to be called without FastAPI's layers, which cost more than a small op."""
-
-    route: str
-    handler: Callable[[RequestContext], Awaitable[Reply]]
-
-
-def is_open(path: str) -> bool:
-    """Whether a path needs no key."""
-    return path in ("/", "/docs", "/openapi.json") or path.startswith(("/health/", "/v2/health/", "/docs/"))
-
-
-def _digest(key: bytes) -> bytes:
-    return hashlib.sha256(key.strip()).digest()  # so that a comparison cannot show the key's length
-
-
-def refuse(context: RequestContext, refusal: Refusal) -> Response:
+def refuse(context: RequestContext, refusal: Refusal) -> Reply:
     metrics.count_refusal(refusal)
     return problem(refusal, context.scope["path"])
 
 
 class Gateway:
-    """The ASGI app around FastAPI: it checks the key, gives each request its run, and records it."""
+    """It checks the key, gives each request its run, and records it."""
 
     def __init__(self, app: ASGIApp, state: AppState) -> None:
         self._app = app
         self._state = state
-        key = state.settings.api_key
-        self._key = _digest(key.get_secret_value().encode()) if key else None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send, direct: DirectRoute | None = None) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        context = RequestContext(self._state, scope, send)
-        connection, task = context.connection, asyncio.current_task()
+        context, task = RequestContext(self._state, scope, receive, send), asyncio.current_task()
         assert task is not None
-        connection.on_hang_up = task.cancel
+        context.link.watch(task.cancel)
         try:
             try:
-                if self._key:
-                    _check_key(context, self._key)
-                if not direct:
-                    scope[SCOPE_KEY] = context
-                    await self._app(scope, receive, context.send)
-                elif not context.reply_at_once(reply := await direct.handler(context)):
-                    await reply(scope, receive, context.send)
+                await self._admit(context)
+                scope[SCOPE_KEY] = context
+                await self._app(scope, receive, context.send)
             except BaseException as error:
                 _let_go(error)
-                if not isinstance(error, Refusal):
+                if not (refusal := _as_refusal(error)):
                     raise
-                await refuse(context, error)(scope, receive, context.send)
+                await _last_words(context, refusal, receive)
         except HungUp:
             pass
         except asyncio.CancelledError:  # the client left, or --drain-timeout has passed
             task.uncancel()
             refusal = Refusal("shutting_down", "The server stopped before this request was done.")
-            await _last_words(context, refusal, receive)
+            await _last_words(context, refusal, receive, may_wait=False)
         except Exception:
-            log.exception("request failed", extra={"fields": {"request_id": context.id.decode()}})
-            refusal = Refusal("internal_error", "This is a bug in opserve. Quote X-Request-Id.")
-            await _last_words(context, refusal, receive)
+            await _last_words(context, internal_error(context.id), receive, may_wait=False)
         finally:
-            if connection.on_hang_up == task.cancel:  # a pipelined request may have taken over
-                connection.on_hang_up = None
+            context.link.close()
             scope.pop(SCOPE_KEY, None)
-            context.status = context.status or CLIENT_LEFT
-            metrics.record(context, direct.route if direct else getattr(scope.get("route"), "path", ""))
-            if context.settings.access_log:
-                _log_access(context)
+            _record(context)
             await context.run.close()
 
+    async def _admit(self, context: RequestContext) -> None:
+        if is_open(path := context.scope["path"]):
+            return
+        if not self._state.key.admits(context.headers):
+            raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
+        if path != "/metrics":
+            await self._state.engine.pool.pacer.admit()
+        if context.link.is_lost and context.scope["method"] == "POST":  # it left before anyone was watching
+            raise HungUp
 
-def _check_key(context: RequestContext, key: bytes) -> None:
-    scheme, _, token = context.headers.get(b"authorization", b"").partition(b" ")
-    if not (hmac.compare_digest(_digest(token), key) and scheme.lower() == b"bearer") and not is_open(
-        context.scope["path"]
-    ):
-        raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
+
+def _as_refusal(error: BaseException) -> Refusal | None:
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return Refusal("overloaded", "Too many files and connections are open. Try again after Retry-After.")
+    return error if isinstance(error, Refusal) else None
 
 
 def _let_go(error: BaseException | None) -> None:
@@ -111,29 +87,28 @@ def _let_go(error: BaseException | None) -> None:
         error = error.__context__
 
 
-async def _last_words(context: RequestContext, refusal: Refusal, receive: Receive) -> None:
-    connection = context.connection
-    if connection.is_lost:
+async def _last_words(context: RequestContext, refusal: Refusal, receive: Receive, *, may_wait: bool = True) -> None:
+    link = context.link
+    if link.is_lost:
         return
-    if context.status or connection.flow.write_paused:
-        connection.drop()
+    if context.status or (link.is_stuck and not may_wait):
+        link.drop()
     else:
         await refuse(context, refusal)(context.scope, receive, context.send)
 
 
-def _log_access(context: RequestContext) -> None:
-    scope, run = context.scope, context.run
-    fields = {
-        "request_id": context.id.decode(),
-        "client": scope["client"] and scope["client"][0],
-        "method": scope["method"],
-        "path": shorten(scope["path"]),
-        "op": context.op or None,
-        "status": context.status,
-        "received_bytes": context.incoming.nbytes,
-        "sent_bytes": context.sent_bytes,
-        "ms": round((perf_counter() - context.started) * 1e3, 3),
-        "queue_ms": round(run.clock.queue_seconds * 1e3, 3),
-        "compute_ms": round(run.clock.compute_seconds * 1e3, 3),
-    }
-    log.info("request", extra={"fields": fields})
+def _record(context: RequestContext) -> None:
+    scope, clock = context.scope, context.run.clock
+    served = Served(
+        getattr(scope.get("route"), "path", ""),
+        context.op,
+        context.status or CLIENT_LEFT,
+        context.incoming.nbytes,
+        context.sent_bytes,
+        perf_counter() - context.started,
+        clock.queue_seconds,
+        clock.compute_seconds,
+    )
+    metrics.record([served])
+    if context.settings.access_log:
+        log_access(served, context.id, scope["client"], scope["method"], scope["path"])

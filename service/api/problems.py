@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from service.api.reply import Reply
+from service.api.telemetry.logs import log
 from service.core.errors import Refusal
 
 MEDIA_TYPE = "application/problem+json"
@@ -62,7 +63,7 @@ CODES = {
     "unreadable_file": Kind(422, "A file is damaged, unsupported, or changed while it was read."),
     "headers_too_large": Kind(431, "The request line and headers are past 64KiB."),
     "internal_error": Kind(500, "A bug of ours. The log has it under the request's id."),
-    "overloaded": Kind(503, "There was no room in --memory or --max-queue within a second."),
+    "overloaded": Kind(503, "The backlog would make the request late, or there is no room for it."),
     "shutting_down": Kind(503, "The server is stopping."),
     "cluster_unavailable": Kind(503, "The Dask scheduler does not answer, or has no workers."),
     "storage_unavailable": Kind(503, "The folder or bucket of --store or --data is gone, fails or stalls."),
@@ -92,3 +93,9 @@ def problem(refusal: Refusal, path: str = "") -> Reply:
         }
         body, media_type = body | ({"field": refusal.field} if refusal.field else {}), MEDIA_TYPE
     return Reply([json.dumps(body).encode()], media_type, status, _HEADERS.get(status, ()))
+
+
+def internal_error(request_id: bytes) -> Refusal:
+    """Called while the exception is being handled, which it logs."""
+    log.exception("request failed", extra={"fields": {"request_id": request_id.decode()}})
+    return Refusal("internal_error", "This is a bug in opserve. Quote X-Request-Id.")

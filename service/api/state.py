@@ -1,12 +1,12 @@
 """What one process serves requests with."""
 
+from service.api.access import Key
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.settings import Settings
 from service.storage.data import Data
 from service.storage.stores.roots import root_of
 from service.storage.uploads import Store
-from service.wire.templates import Templates
 
 
 class AppState:
@@ -15,7 +15,7 @@ class AppState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = Engine(settings)
-        self.templates = Templates()
+        self.key = Key(settings)
         self._store = Store(settings.store, settings.store_quota) if settings.store else None
         self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None
         if settings.scheduler:

@@ -5,6 +5,7 @@ The unit is a visit, as in --inline-below: about the time to compare and count o
 
 import math
 
+SECONDS_PER_VISIT = 2e-10  # until it has been measured
 BLOCKING = math.inf  # for work that must never run on the event loop
 PER_ACCUMULATOR = 40_000  # Python's own time for one, however small the tensor
 PER_STEP = 20_000  # the same, for a step or a read of a block program

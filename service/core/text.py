@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from service.core.errors import Refusal, shorten, show
@@ -40,9 +40,9 @@ def _finite(digits: str) -> float:
     return value
 
 
-def read_json(text: str | bytes | bytearray) -> Any:
+def read_json(text: str | bytes | bytearray, integer: Callable[[str], Any] | None = None) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=unique_keys, parse_float=_finite)
+        return json.loads(text, object_pairs_hook=unique_keys, parse_float=_finite, parse_int=integer)
     except Refusal:
         raise
     except RecursionError:

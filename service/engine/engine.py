@@ -13,6 +13,7 @@ from service.core.limits import check_output
 from service.core.specs import Spec
 from service.engine.compile.schedule import Schedule, cached_schedule, make_schedule
 from service.engine.compile.stages import Resources, Stage
+from service.engine.estimates import Estimates
 from service.engine.execute import executors
 from service.engine.execute.executors import Executor, Sweep
 from service.engine.execute.sinks import FoldSink, RowSink, Sink
@@ -38,6 +39,7 @@ class Engine:
     def __init__(self, settings: Settings, tuning: Tuning | None = None) -> None:
         self.settings = settings
         self.cluster: Cluster | None = None
+        self.estimates = Estimates()
         self.memory = Memory(memory := settings.memory_each)
         self.pool = Pool(settings.threads_each, settings.max_queue)
         spare = min(memory // 4, executors.SENT_TO_WORKERS) if settings.scheduler else memory // 4
@@ -59,7 +61,25 @@ class Engine:
             ) from None
 
     async def execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
-        """The results stay reserved until the run closes."""
+        """The results stay reserved until the run closes. Scratch is reserved only once the work may start."""
+        if not self.waits_in_line(job, schedule):
+            return await self._execute(job, schedule, run)
+        before, results = run.threads.thread_seconds, None
+        async with run.threads.in_line(self.estimates.of(schedule)):
+            try:
+                return (results := await self._execute(job, schedule, run))
+            finally:
+                self.estimates.learn(schedule, run.threads.thread_seconds - before, is_done=results is not None)
+
+    def is_inline(self, schedule: Schedule) -> bool:
+        return schedule.visits < self.settings.inline_below and not schedule.on_disk
+
+    def waits_in_line(self, job: Job, schedule: Schedule) -> bool:
+        """A stream goes at its client's pace, a cluster has its own line, and what can never fit is told at once."""
+        is_elsewhere = schedule.streamed or (self.cluster and self.cluster.may_take(job.tensors))
+        return not (is_elsewhere or self.is_inline(schedule) or schedule.peak_bytes > self.memory.capacity)
+
+    async def _execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
         try:
             # A stream's memory is held at its client's pace, as a body's is.
             await run.memory.reserve(schedule.peak_bytes, is_body=schedule.streamed)
@@ -94,7 +114,7 @@ class _Execution:
 
     def __init__(self, engine: Engine, schedule: Schedule, run: Run) -> None:
         self._engine, self._schedule, self._run = engine, schedule, run
-        self._inline = run.threads.is_light(schedule.visits) and not schedule.on_disk
+        self._inline = engine.is_inline(schedule)
         self._output_bytes = schedule.output_bytes
 
     async def stages(self, inputs: Sequence[Tensor]) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from service.core.dtypes import DTYPES, Array, DType, name_of
 from service.core.errors import Refusal, either
 from service.core.fields import is_unset
-from service.core.specs import check_shape
+from service.core.specs import Spec, check_shape
 from service.graph.elementwise import CAST
 from service.graph.expr import Expr
 from service.graph.leaves import NUMBER
@@ -50,6 +50,8 @@ class Op:
     input_dtypes: tuple[DType, ...] = DTYPES
     for_other_dtypes: str = "Convert it with the op cast."
     edges: str = "Empty tensors give empty results, and a NaN is a value like any other."
+    # For one input: the arguments with which a stack of such inputs gives a stack of the very same results, if any do.
+    stacked: Callable[[Any, Spec], Arguments | None] = lambda *_: None
     op_num: int | None = None
     aliases: tuple[str, ...] = ()
     onnx_name: str | None = None

@@ -5,8 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from service.core.dtypes import DType, Returns, greatest, is_float, least
+from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, DType, Returns, greatest, is_float, least
 from service.core.errors import Refusal
+from service.core.specs import MAX_RANK, Spec
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.labels import Labels
 from service.graph.rearranging import reshape
@@ -91,6 +92,13 @@ def reduction(
             else primitive(scope, *operands)
         )
 
+    def stacked(given: AxisArguments, x: Spec) -> AxisArguments | None:
+        """A sum of floats would be added in another order there, and could differ in its last bits."""
+        is_exact = returns in (AS_INPUT, AS_MAGNITUDE) or not is_float(returns.of(x.dtype))
+        if not (is_exact and 0 < len(x.shape) < MAX_RANK):
+            return None
+        return given.model_copy(update={"dimensions": tuple(axis + 1 for axis in given.axes(x.shape))})
+
     edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
     return Op(
         name,
@@ -103,5 +111,6 @@ def reduction(
         arguments,
         input_counts=(1, 2) if can_group else (inputs,),
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
+        stacked=stacked,
         **identity,
     )

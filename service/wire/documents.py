@@ -2,22 +2,28 @@
 
 import codecs
 import json
+import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import msgpack
 
 from service.core import costs
 from service.core.errors import Refusal
-from service.core.limits import check_values
+from service.core.limits import check_size, check_values
+from service.core.sizes import MIB
 from service.core.text import read_json, unique_keys
+from service.wire import long_texts
 from service.wire.formats import Format
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 
 BYTES_PER_VALUE = 120  # a number, and its copies on the way into an array
 BYTES_PER_NODE = 160  # more, for a container or a map's key
+PARSED_PER_VALUE, LEAST_PARSED = 48, 48 * MIB  # bytes
+LONGEST_INTEGER = 400  # digits
 ALIGNMENT = 16  # what malloc gives
 
 _JSON_PIECE = 2**18
@@ -32,7 +38,7 @@ class Survey:
     values: int
     nbytes: int  # to decode it
     cost: int
-    bins: list[tuple[int, int, int]]  # where each bin's header and data start, and where it ends
+    bins: list[tuple[int, int, int]]  # where each bin or long text starts, and where its data starts and ends
 
 
 def survey(body: Buffer, format: Format, max_values: int) -> Survey:
@@ -42,7 +48,7 @@ def survey(body: Buffer, format: Format, max_values: int) -> Survey:
 
 
 def decode(body: Buffer, format: Format, found: Survey) -> Any:
-    return _decode_msgpack(body, found) if format is Format.MSGPACK else read_json(bytes(body))
+    return _decode_msgpack(body, found) if format is Format.MSGPACK else _decode_json(body, found)
 
 
 def padding_to_align(start: bytes | bytearray) -> int:
@@ -53,16 +59,45 @@ def padding_to_align(start: bytes | bytearray) -> int:
 
 def _survey_json(body: Buffer, max_values: int) -> Survey:
     """A container's first value follows its bracket, and each other one a comma."""
-    values, nodes = 1, 0
-    for piece in _pieces(body):
+    texts = list(long_texts.find(memoryview(body))) if len(body) > long_texts.PIECE else []
+    lifted = sum(end - start for _, start, end in texts)
+    _check_parsed_size(len(body) - lifted, max_values)
+    values, nodes, is_ascii = 1, 0, True
+    for piece in chain.from_iterable(map(_pieces, _around(body, texts, 1))):
         containers = piece.count(b"[") + piece.count(b"{")
         values += containers + piece.count(b",")
         nodes += containers + piece.count(b":")
-        if values > max_values:  # which is too many if some are in strings, or open empty containers
-            values, nodes = _count_json_exactly(body, max_values), len(body)
-            break
-    nbytes = 4 * len(body) + values * BYTES_PER_VALUE + min(nodes, 2 * values) * BYTES_PER_NODE
-    return Survey(values, nbytes, costs.PER_JSON_BYTE * len(body) + values * costs.PER_DECODED_VALUE, [])
+        is_ascii = is_ascii and piece.isascii() and b"\\u" not in piece
+    if values > max_values:  # which is too many if some are in strings, or open empty containers
+        values = _count_json_exactly(body, max_values)
+    copies = 4 if is_ascii else 10  # one wide character makes Python's text of the whole take four bytes for each
+    nbytes = lifted + copies * (len(body) - lifted) + values * BYTES_PER_VALUE + min(nodes, 2 * values) * BYTES_PER_NODE
+    return Survey(values, nbytes, costs.PER_JSON_BYTE * len(body) + values * costs.PER_DECODED_VALUE, texts)
+
+
+def _check_parsed_size(nbytes: int, max_values: int) -> None:
+    """A parser holds the GIL, and so the event loop, for as long as it finds nothing to hand back."""
+    limit, setting = max(PARSED_PER_VALUE * max_values, LEAST_PARSED), "what --max-values allows"
+    check_size("Apart from tensors' bytes, the body takes", nbytes, limit, setting, "too_many_values", _ADVICE)
+
+
+def _around(body: Buffer, lifted: list[tuple[int, int, int]], closing: int) -> list[memoryview]:
+    """What lies before, between and after some values, whose data is followed by `closing` more bytes."""
+    starts, ends = [0, *(end + closing for *_, end in lifted)], [*(start for start, *_ in lifted), len(body)]
+    return [memoryview(body)[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def _decode_json(body: Buffer, found: Survey) -> Any:
+    """Each long text is swapped for an integer that stands for its bytes."""
+    if len(body) <= long_texts.PIECE:
+        return read_json(bytes(body))
+    mark, texts = str(secrets.randbits(128)), (memoryview(body)[start:end] for _, start, end in found.bins)
+
+    def integer(digits: str) -> Any:
+        """Being Python, it also lets other threads run. No dtype holds so many digits, and more take long."""
+        return long_texts.decode(next(texts)) if digits == mark else int(digits[:LONGEST_INTEGER])
+
+    return read_json(f" {mark} ".encode().join(_around(body, found.bins, 1)), integer)
 
 
 def _pieces(body: Buffer) -> Iterator[bytes]:
@@ -152,6 +187,7 @@ def _survey_msgpack(body: Buffer, max_values: int) -> Survey:
     if at < len(body):
         raise _malformed(body, f"has {len(body) - at} bytes after its first value")
     copied = len(body) - sum([end - start for _, start, end in bins]) if bins else len(body)
+    _check_parsed_size(copied, max_values)
     nbytes = 3 * copied + values * BYTES_PER_VALUE + nodes * BYTES_PER_NODE
     return Survey(values, nbytes, costs.PER_COPIED_BYTE * copied + values * costs.PER_DECODED_VALUE, bins)
 

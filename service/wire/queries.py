@@ -2,16 +2,24 @@
 
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import parse_qsl
 
 from service.core.errors import Refusal, at_field
 from service.core.fields import Fields, Model
 from service.core.text import read_list, read_scalar
+from service.ops.arguments import Arguments
+from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS
+from service.wire.requests import read_arguments
 from service.wire.tensors import Header, TensorLayout
 
 MAX_ITEMS = 1024
 
 QUERY_FIELDS = Fields((*ARGUMENT_FIELDS.names, *TensorLayout.fields.names))
+
+
+def query_pairs(query: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(query.decode("latin-1"), keep_blank_values=True)
 
 
 def read_text_fields(pairs: Iterable[tuple[str, Any]], fields: Fields, *models: type[Model]) -> dict[str, Any]:
@@ -50,3 +58,10 @@ def take_raw_header(present: dict[str, Any]) -> Header | None:
     """Remove the fields that describe raw bytes from a query's. With none of them, the body is a .npy file."""
     layout = {name: present.pop(name) for name in TensorLayout.fields.names if name in present}
     return TensorLayout.check(layout).header() if layout else None
+
+
+def read_stream_query(op: Op, pairs: Iterable[tuple[str, str]]) -> tuple[Arguments, Header | None]:
+    """The op's arguments, and what the body holds if it is raw bytes."""
+    query = read_text_fields(pairs, QUERY_FIELDS, op.arguments, TensorLayout)
+    raw = take_raw_header(query)
+    return read_arguments(op, query), raw

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from fastapi import APIRouter
 
 from service.api import bodies
 from service.api.answers import accepted, answer, plan, scheduled
 from service.api.context import CurrentContext, RequestContext
-from service.api.gateway import DirectRoute
 from service.api.references import resolve
 from service.api.reply import Reply
 from service.api.spec import openapi
@@ -20,10 +19,9 @@ from service.engine.loops.sources import layout_of
 from service.ops.graphs import ExpressionStep
 from service.ops.registry import find_op
 from service.wire.formats import Format, request_format
-from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
+from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding, explanation, write_document
-from service.wire.requests import Call, Graph, read_arguments, read_call, read_graph
-from service.wire.tensors import TensorLayout
+from service.wire.requests import Call, Graph, read_call, read_graph
 
 T = TypeVar("T")
 
@@ -51,17 +49,9 @@ async def _tensors(context: RequestContext, call: Call) -> list[Input]:
 @router.post("/execute", **openapi.EXECUTE)
 async def execute(context: CurrentContext) -> Reply:
     """Run one op on tensors in the body, or on uploads and files that it names."""
-    format, templates = _format(context), context.state.templates
-    body = await bodies.whole(context)
-    if format is Format.MSGPACK and (call := templates.match(body)):
-        context.op, tensors = call.op.name, cast("list[Input]", call.inputs)
-    else:
-        call = await bodies.decoded(context, body, format, partial(read_call, format=format))
-        tensors = await _tensors(context, call)
-        if format is Format.MSGPACK:
-            templates.learn(body, call)
-    job = op_job(call.op, call.arguments, tensors)
-    return await answer(context, job, Encoding(accepted(context, format), call.numpy_layout))
+    call, format = await _document(context, read_call)
+    job = op_job(call.op, call.arguments, await _tensors(context, call))
+    return await answer(context, job, Encoding(format, call.numpy_layout))
 
 
 @router.post("/gradient", **openapi.GRADIENT)
@@ -115,9 +105,7 @@ async def stream(op: str, context: CurrentContext) -> Reply:
     """
     found = find_op(op, in_path=True)
     context.op = found.name
-    query = read_text_fields(context.query_pairs(), QUERY_FIELDS, found.arguments, TensorLayout)
-    raw = take_raw_header(query)
-    arguments = read_arguments(found, query)
+    arguments, raw = read_stream_query(found, context.query_pairs())
     encoding = Encoding(accepted(context, Format.JSON))
     if found.input_counts == (0,) and not context.has_body:
         context.run.clock.allow(context.allowed_seconds())
@@ -131,17 +119,3 @@ async def stream(op: str, context: CurrentContext) -> Reply:
         job = job._replace(tensors=[await arriving.read(arriving.spec.shape)])
         await arriving.finish()
     return await answer(context, job, encoding)
-
-
-_DIRECT_ROUTES = {
-    path: DirectRoute(path, handler)
-    for path, handler in (("/v1/execute", execute), ("/v1/gradient", gradient), ("/v1/graph", graph))
-}
-
-
-def direct_route(path: str) -> DirectRoute | None:
-    """The route that FastAPI would find for a POST to this path, if it is one of these."""
-    if found := _DIRECT_ROUTES.get(path):
-        return found
-    folder, _, op = path.rpartition("/")
-    return DirectRoute("/v1/ops/{op}", partial(stream, op)) if folder == "/v1/ops" and op else None

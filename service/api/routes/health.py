@@ -24,7 +24,7 @@ async def live() -> dict[str, str]:
 @router.head("/health/ready", include_in_schema=False)
 async def ready(context: CurrentContext) -> dict[str, str]:
     """200 until the server is told to stop, unless the folder of `--store` cannot be written."""
-    if context.connection.server_state.lame_duck:
+    if context.link.is_draining:
         raise Refusal("shutting_down", "The server is stopping. Send new requests to another replica.")
     if context.settings.store:
         await asyncio.to_thread(context.state.check_ready)  # not on the disk's own threads, which may all be busy

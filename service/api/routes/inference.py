@@ -1,7 +1,6 @@
 """The Open Inference Protocol, version 2."""
 
 from functools import partial
-from importlib.metadata import version as installed_version
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -33,9 +32,9 @@ def _model(request: Request) -> Op:
 
 @router.get("", **openapi.inference_reply("ServerMetadata"))
 @router.get("/", include_in_schema=False)
-async def server_metadata() -> dict[str, Any]:
+async def server_metadata(request: Request) -> dict[str, Any]:
     """The server's name, version and protocol extensions."""
-    return {"name": "opserve", "version": installed_version("opserve"), "extensions": inference.EXTENSIONS}
+    return {"name": "opserve", "version": request.app.version, "extensions": inference.EXTENSIONS}
 
 
 router.get("/health/live", name="server_live", **openapi.HEALTH)(health.live)

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from service.api import problems
-from service.api.gateway import is_open
+from service.api.access import is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
 from service.api.spec.schemas import BYTES, TEXT, Page, Schema, SliceQuery, ref

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from time import perf_counter
@@ -10,7 +11,7 @@ from time import perf_counter
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
 
-from service.api.context import RequestContext
+from service.api.telemetry.served import Served
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 
@@ -34,6 +35,7 @@ REQUESTS = prometheus.Counter("opserve_requests_total", "Finished requests.", ("
 REFUSALS = prometheus.Counter("opserve_refusals_total", "Errors, by their code.", ("code",))
 RECEIVED = prometheus.Counter("opserve_received_bytes_total", "Bytes of request bodies that were read.", ("op",))
 SENT = prometheus.Counter("opserve_sent_bytes_total", "Bytes of response bodies.", ("op",))
+FAST = prometheus.Counter("opserve_fast_path_requests_total", "Requests that were answered without FastAPI.")
 DURATION = _histogram("request_seconds", "From a request's headers to the last byte of its response.", "op")
 QUEUE = _histogram("queue_seconds", "A request's waits for memory and for threads.", "op")
 COMPUTE = _histogram("compute_seconds", "A request's decoding, computing and encoding.", "op")
@@ -49,7 +51,7 @@ THREADS = _gauge("pool_threads", "Worker threads.")
 
 
 # What requests measured, by op. Observing these in one loop costs a fraction of doing so as each request ends.
-_unobserved: defaultdict[str, list[tuple[int, int, float, float, float]]] = defaultdict(list)
+_unobserved: defaultdict[str, list[Served]] = defaultdict(list)
 
 
 @cache
@@ -58,11 +60,11 @@ def _requests(route: str, op: str, status: int) -> prometheus.Counter:
     return REQUESTS.labels(route, op, status)
 
 
-def record(context: RequestContext, route: str) -> None:
-    _requests(route, context.op, context.status).inc()
-    run, seconds = context.run, perf_counter() - context.started
-    sizes = context.incoming.nbytes, context.sent_bytes
-    _unobserved[context.op].append((*sizes, seconds, run.clock.queue_seconds, run.clock.compute_seconds))
+def record(alike: Sequence[Served]) -> None:
+    """Requests with the same route, op and status."""
+    route, op, status = alike[0][:3]
+    _requests(route, op, status).inc(len(alike))
+    _unobserved[op] += alike
 
 
 def count_refusal(refusal: Refusal) -> None:
@@ -72,7 +74,7 @@ def count_refusal(refusal: Refusal) -> None:
 def _observe() -> None:
     while _unobserved:
         op, measured = _unobserved.popitem()
-        received, sent, *timings = zip(*measured, strict=True)
+        _, _, _, received, sent, *timings = zip(*measured, strict=True)
         RECEIVED.labels(op).inc(sum(received))
         SENT.labels(op).inc(sum(sent))
         for histogram, seconds in zip((DURATION, QUEUE, COMPUTE), timings, strict=True) if op else ():

@@ -8,11 +8,13 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from service.api.incoming import HungUp, RequestBody
+from service.api.link import LINK_KEY
 from service.api.problems import problem
-from service.api.transport.body import RequestBody
 from service.core.errors import Refusal
+from service.engine.compile.schedule import Schedule
+from service.wire.documents import Buffer
 
-CONNECTION_KEY = "opserve.connection"
 MAX_HEAD_BYTES = 2**16
 MAX_PIPELINED = 64  # the connection is closed after these, and the client sends the rest again
 LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
@@ -26,6 +28,51 @@ class _Outlet:
         self.write = connection.transport.write
         self.is_closing = connection.transport.is_closing
         self.close = connection.close_after_body
+
+
+class _Link:
+    """One request's hold on its connection."""
+
+    note: Callable[[Schedule], None] = staticmethod(lambda _: None)
+
+    def __init__(self, connection: "Connection", cycle: RequestResponseCycle) -> None:
+        self._connection, self._cycle = connection, cycle
+        self.incoming = RequestBody(self)
+        self._on_hang_up: Callable[[], object] | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        return self._connection.is_lost
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._cycle.flow.write_paused
+
+    @property
+    def is_draining(self) -> bool:
+        return self._connection.server_state.lame_duck
+
+    def pause(self) -> None:
+        self._cycle.flow.pause_reading()
+
+    def ask_for_more(self) -> None:
+        if (cycle := self._cycle).disconnected:
+            raise HungUp
+        if cycle.waiting_for_100_continue:
+            cycle.waiting_for_100_continue = False
+            cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        cycle.flow.resume_reading()
+
+    def watch(self, on_hang_up: Callable[[], object]) -> None:
+        self._connection.on_hang_up = self._on_hang_up = on_hang_up
+
+    def drop(self) -> None:
+        self._connection.drop()
+
+    def close(self) -> None:
+        self.incoming.discard()
+        if self._connection.on_hang_up is self._on_hang_up:  # a pipelined request may have taken over
+            self._connection.on_hang_up = None
 
 
 class _Direct(asyncio.BufferedProtocol):
@@ -70,7 +117,7 @@ class Connection(HttpToolsProtocol):
         self._framing_bytes = 0  # received since the last that were of any use
         self._body_seen = 0
         self._body_left = 0  # of a body that bypasses the parser
-        self._is_direct = False
+        self._is_direct = self._has_served = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -143,28 +190,40 @@ class Connection(HttpToolsProtocol):
         length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
         if length - self._body_seen > _LONG_BODY_BYTES:
             self._body_left = length - self._body_seen
-            self._incoming.on_room = self._choose_protocol if self.scheme == "http" else None
+            self._read_directly()
+
+    def _read_directly(self) -> None:
+        self._incoming.on_room = self._choose_protocol if self.scheme == "http" else None
+
+    @property
+    def _room(self) -> memoryview | None:
+        """Where the next bytes of a body are wanted."""
+        return self._incoming.room
+
+    def _count_arrival(self, nbytes: int) -> None:
+        self._incoming.filled(nbytes)
 
     def _choose_protocol(self) -> None:
-        direct = bool(self._body_left and self._incoming.room)
+        direct = bool(self._body_left and self._room)
         if direct != self._is_direct and not self.transport.is_closing():
             self._is_direct = direct
             self.transport.set_protocol(_Direct(self) if direct else self)
 
     def room_for_body(self) -> memoryview:
-        assert self._incoming.room is not None
-        return self._incoming.room[: self._body_left]
+        room = self._room
+        assert room is not None
+        return room[: self._body_left]
 
     def body_arrived(self, nbytes: int) -> None:
-        self._incoming.filled(nbytes)
+        self._count_arrival(nbytes)
         self._passed_parser(nbytes)
         self._choose_protocol()
 
     def _passed_parser(self, nbytes: int) -> None:
         self._body_left -= nbytes
         if not self._body_left:
-            self._new_parser()
             self.on_message_complete()
+            self._new_parser()
 
     def _new_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
@@ -184,9 +243,16 @@ class Connection(HttpToolsProtocol):
         if nbytes > MAX_HEAD_BYTES:
             raise Refusal("headers_too_large", f"The request line and headers may take {MAX_HEAD_BYTES} bytes at most.")
 
-    def on_message_begin(self) -> None:
+    def _check_whole_head(self) -> None:
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+
+    def _check_pipeline(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:
             raise Refusal("malformed_request", "Too many requests are pipelined.")
+
+    def on_message_begin(self) -> None:
+        self._check_pipeline()
         super().on_message_begin()
         self._in_head, self._since = True, monotonic()
 
@@ -201,15 +267,14 @@ class Connection(HttpToolsProtocol):
         self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        if self._framing_bytes > MAX_HEAD_BYTES:
-            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+        self._check_whole_head()
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self._incoming = RequestBody(self.cycle)
-            self.scope[CONNECTION_KEY] = self, self._incoming  # type: ignore[literal-required]
+            self._link = self.scope[LINK_KEY] = _Link(self, self.cycle)  # type: ignore[literal-required]
+            self._incoming, self._has_served = self._link.incoming, True
             self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
 
-    def on_body(self, body: bytes) -> None:
+    def on_body(self, body: Buffer) -> None:
         self._framing_bytes = 0
         self._body_seen += len(body)
         if not self.cycle.response_complete:
@@ -227,22 +292,6 @@ class Connection(HttpToolsProtocol):
             self.flow.resume_reading()  # a paused transport would not notice the client leave
 
     # Writing
-
-    @property
-    def is_clear(self) -> bool:
-        return not (self.is_lost or self.flow.write_paused or self.transport.is_closing())
-
-    def respond(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
-        """A whole response in one write. ASGI takes two, and checks each header, which costs more than a small op."""
-        cycle = self._in_hand
-        assert cycle is not None
-        cycle.response_started = cycle.response_complete = True
-        lines = b"\r\n".join(map(b": ".join, self.server_state.default_headers + headers))
-        ending = b"\r\n\r\n" if cycle.keep_alive else b"\r\nconnection: close\r\n\r\n"
-        self.transport.write(b"".join((STATUS_LINE[status], lines, ending, body)))
-        if not cycle.keep_alive:
-            self.close_after_body()
-        self.on_response_complete()
 
     def on_response_complete(self) -> None:
         """As uvicorn's, without a timer for each request: the patrol sees to keep-alive."""
@@ -301,7 +350,7 @@ class Connection(HttpToolsProtocol):
         self.timeout_keep_alive = 0
         if self.cycle and not self.cycle.response_complete:
             self.cycle.keep_alive = False
-        elif self.cycle and not (self._in_head or self.in_body):
+        elif self._has_served and not (self._in_head or self.in_body):
             self._close()
 
     def _patrol(self) -> None:
@@ -311,7 +360,7 @@ class Connection(HttpToolsProtocol):
         if in_hand and (self.on_hang_up or not self.flow.write_paused):  # a CORS preflight never reaches the gateway
             return
         is_stuck = self.transport.is_closing() or self.transport.get_write_buffer_size()
-        resting = self.cycle and not (is_stuck or self._in_head or self.in_body or self._closing)
+        resting = self._has_served and not (is_stuck or self._in_head or self.in_body or self._closing)
         if monotonic() - self._since <= (self.timeout_keep_alive if resting else self._idle_timeout):
             return
         if is_stuck:

@@ -5,22 +5,47 @@ import os
 import signal
 import socket
 import tempfile
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from service.api.app import create_app
-from service.api.telemetry import metrics
+from service.api.telemetry import metrics, tracing
 from service.api.telemetry.logs import log, log_config
 from service.api.transport.connection import Connection
+from service.api.transport.fast_connection import FastConnection
+from service.api.transport.fast_path import FastPath
 from service.settings import Settings
+
+WORKER_SILENCE = 120  # seconds before one is taken to hang. uvicorn's 5 can pass while several start on one core.
+
+
+@cache
+def _fast_path_of(app: FastAPI) -> FastPath:
+    return FastPath(app.state.opserve)
+
+
+def _protocol(settings: Settings) -> Any:
+    """FastAPI's own layers make a trace's spans, so a traced server has no fast path."""
+    is_fast = not (settings.no_fast_path or tracing.ENABLED)
+    kind = partial(FastConnection, fast_path=_fast_path_of) if is_fast else Connection
+    return partial(kind, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal)
 
 
 class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for gone in (process for process in before if process not in self.processes):
+            log.warning(
+                "Worker %s ended with status %s or stopped answering, and was replaced", gone.pid, gone.exitcode
+            )
+
     def terminate_all(self) -> None:
         for listener in self.sockets:  # or the port would stay open, with nobody accepting, until the last worker ends
             listener.close()
@@ -72,7 +97,8 @@ def serve(settings: Settings) -> None:
         factory=True,
         workers=settings.workers,
         loop="uvloop" if find_spec("uvloop") else "asyncio",
-        http=partial(Connection, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal),  # type: ignore[arg-type]
+        http=_protocol(settings),
+        timeout_worker_healthcheck=WORKER_SILENCE,
         ws="none",
         lifespan="on",
         interface="asgi3",

@@ -9,7 +9,7 @@ import concurrent.futures
 import logging
 import pickle
 from collections import deque
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -27,7 +27,7 @@ from service.core.sizes import MIB
 from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
 from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
-from service.engine.loops.sources import Source, read_all, spec_of
+from service.engine.loops.sources import Source, Tensor, read_all, spec_of
 from service.engine.runtime.run import Run
 from service.machine import hold_blas_to_one_thread
 
@@ -84,12 +84,15 @@ class Cluster:
         dask_log.handlers, dask_log.propagate = [], True
         dask_log.setLevel(logging.WARNING)
 
+    def may_take(self, tensors: Iterable[Tensor]) -> bool:
+        return any(isinstance(x, Source) and x.shared and x.spec.nbytes >= self._from_bytes for x in tensors)
+
     def takes(self, sweep: Sweep) -> bool:
         """Whether this reduces a large file, and anything that the workers cannot read is small."""
         return (
             isinstance(sweep.work, Pass)
             and all(fold.axes for loop in sweep.work.loops for fold in loop.folds)
-            and any(_is_shared(x) and spec_of(x).nbytes >= self._from_bytes for x in _operands(sweep).values())
+            and self.may_take(_operands(sweep).values())
             and _sent_bytes(sweep) <= SENT_TO_WORKERS
         )
 

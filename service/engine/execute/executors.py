@@ -33,13 +33,13 @@ Executor: TypeAlias = Callable[[Sweep, Run], Awaitable[list[Array]]]
 
 
 async def inline(sweep: Sweep, run: Run) -> list[Array]:
-    return await run.threads.do(partial(_in_turn, sweep), 0)
+    return await run.threads.do(partial(in_turn, sweep), 0)
 
 
 async def on_threads(sweep: Sweep, run: Run) -> list[Array]:
     stage, work, bound, sink = sweep
     if work.spans.count <= 1:
-        return await run.threads.do(partial(_in_turn, sweep), costs.BLOCKING)
+        return await run.threads.do(partial(in_turn, sweep), costs.BLOCKING)
     spans = spans_with_reads_begun(work, bound, stage.ahead) if stage.ahead else zip(work.spans, repeat(bound))
     await run.threads.do_in_order(
         spans, lambda item: work.run(*item), lambda item, found: sink.add(item[0], found), stage.lanes
@@ -67,7 +67,7 @@ async def finished(sweep: Sweep, run: Run) -> list[Array]:
     return await run.threads.do(sweep.sink.results, costs.PER_FINISHED_ELEMENT * size)
 
 
-def _in_turn(sweep: Sweep) -> list[Array]:
+def in_turn(sweep: Sweep) -> list[Array]:
     _, work, bound, sink = sweep
     for span in work.spans:
         sink.add(span, work.run(span, bound))

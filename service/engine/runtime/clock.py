@@ -24,6 +24,10 @@ class Clock:
             self._deadline, self._allowance = deadline, seconds
 
     @property
+    def seconds_left(self) -> float:
+        return self._deadline - perf_counter()
+
+    @property
     def patience(self) -> float:
         """Seconds to wait for another system, so that there is still time to say that it is at fault."""
         return max(self._allowance / 2, 1)

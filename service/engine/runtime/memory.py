@@ -10,9 +10,11 @@ from service.core.errors import Refusal
 from service.core.limits import check_size
 from service.core.sizes import show_size
 from service.engine.runtime.cache import Cache
+from service.machine import give_back_freed_memory
 
 PATIENCE = 1.0  # seconds that a request waits for room
 SPARE_SECONDS = 1.0
+QUIET_SECONDS, QUIET_BYTES = 3.0, 2**23
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class Memory:
         self.cache = Cache(lambda: min(capacity // 2, capacity - self.held.total))
         self._admitted: list[_Claim] = []
         self._spares: list[Array] = []
-        self._spare_bytes = 0
+        self._spare_bytes = self._peak = 0
         self._expiry: asyncio.TimerHandle | None = None
         self._arriving: list[_Claim] = []
 
@@ -106,6 +108,14 @@ class Memory:
                 self._expiry.cancel()
             self._expiry = asyncio.get_running_loop().call_later(SPARE_SECONDS, self._drop_spares)
 
+    async def keep_tidy(self) -> None:
+        """Freed memory is kept for reuse while there is large work, and goes back to the system after."""
+        while True:
+            self._peak = self.held.total
+            await asyncio.sleep(QUIET_SECONDS)
+            if self._peak < QUIET_BYTES:
+                await asyncio.to_thread(give_back_freed_memory)
+
     def _drop_spares(self) -> None:
         self._spares, self._spare_bytes = [], 0
 
@@ -124,6 +134,7 @@ class Memory:
             account.body += nbytes
         held.total += nbytes
         account.total += nbytes
+        self._peak = max(self._peak, held.total)
         if held.total + self._spare_bytes + self.cache.nbytes > self.capacity:
             self._drop_spares()
             self.cache.shrink_to(self.capacity - held.total)

@@ -7,7 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from service.core.errors import Refusal
+from service.engine.runtime.line import Line
 from service.engine.runtime.memory import PATIENCE
+from service.engine.runtime.pacer import Pacer
 from service.machine import hold_blas_to_one_thread
 
 T = TypeVar("T")
@@ -21,6 +23,7 @@ class Pool:
     def __init__(self, threads: int, max_queue: int) -> None:
         hold_blas_to_one_thread()
         self.threads = threads
+        self.line, self.pacer = Line(threads), Pacer()
         self.requests = 0  # that hold a place: running, or waiting for a thread
         self._places = threads + max_queue
         self._waiting: OrderedDict[asyncio.Event, None] = OrderedDict()

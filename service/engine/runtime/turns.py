@@ -1,9 +1,10 @@
 """One request's turns on the threads."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
-from functools import cached_property
+from contextlib import asynccontextmanager
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -22,8 +23,9 @@ Item = TypeVar("Item")
 class Turns:
     """Light work runs at once on the event loop, where a thread would cost more than it saves. The rest is pooled."""
 
+    thread_seconds = 0.0  # of all its threads together
     _accounted = 0.0  # time up to here is counted already, as tasks may overlap
-    _returning = False
+    _returning = _has_place = False
 
     def __init__(self, pool: Pool, clock: Clock, memory: Reservation, inline_below: int) -> None:
         self.unfinished: set[Future[Any]] = set()
@@ -41,17 +43,23 @@ class Turns:
 
     async def do(self, task: Callable[[], T], cost: float) -> T:
         if self.is_light(cost):
+            await self._pool.pacer.resume()
             started = perf_counter()
             with np.errstate(all="ignore"):
                 result = task()
             self._clock.compute_seconds += perf_counter() - started
             self._clock.check()
             return result
-        await self._enter_pool()
-        try:
-            return await self._outcome(self._submit(task))
-        finally:
-            self._pool.leave()
+        async with self._place():
+            return await self._outcome(self._submit(partial(self._counted, task)))
+
+    @asynccontextmanager
+    async def in_line(self, seconds: float) -> AsyncIterator[None]:
+        """For a job of about this many seconds of one thread."""
+        self._pool.line.check(seconds, self._clock.seconds_left)
+        before = self.thread_seconds
+        async with self._place(), self._pool.line.place(seconds, lambda: self.thread_seconds - before, self._clock):
+            yield
 
     async def do_in_order(
         self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
@@ -65,29 +73,45 @@ class Turns:
         running: set[asyncio.Future[None]] = set()
 
         def lane() -> None:
-            while relay.step() and not pool.queued and (pool.is_busy or len(running) == lanes):
+            while self._counted(relay.step) and not pool.queued and (pool.is_busy or len(running) == lanes):
                 self._clock.check()
 
-        await self._enter_pool()
-        try:
-            while running or not relay.is_over:
-                while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
-                    running.add(asyncio.wrap_future(self._submit(lane)))
-                done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
-                if errors := [error for future in done if (error := future.exception())]:
-                    raise errors[0]
-        finally:
-            pool.leave()
-            for future in running:
-                future.cancel()
+        async with self._place():
+            try:
+                while running or not relay.is_over:
+                    while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
+                        running.add(asyncio.wrap_future(self._submit(lane)))
+                    done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
+                    if errors := [error for future in done if (error := future.exception())]:
+                        raise errors[0]
+            finally:
+                for future in running:
+                    future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
         return await self._outcome(self._track(self._pool.disk.submit(self._requester.serve, task)))
 
-    async def _enter_pool(self) -> None:
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        """One of those that --max-queue bounds."""
+        if self._has_place:
+            yield
+            return
         if not self._pool.enter_now(returning=self._returning):
             await self._clock.queue(self._pool.enter())
-        self._returning = True
+        self._returning = self._has_place = True
+        try:
+            yield
+        finally:
+            self._has_place = False
+            self._pool.leave()
+
+    def _counted(self, task: Callable[[], T]) -> T:
+        started = perf_counter()
+        result = task()
+        seconds = perf_counter() - started
+        self.thread_seconds += seconds
+        return result
 
     def _submit(self, task: Callable[[], T]) -> Future[T]:
         submitted, requester = perf_counter(), self._requester

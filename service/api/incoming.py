@@ -1,19 +1,15 @@
-"""A request's body as it comes off the socket, and the pace that a client must keep.
-
-ASGI's `receive` copies each chunk twice, and wakes the app and pauses the socket for each. Here a chunk goes straight
-to where the request wants it, and the request wakes once that place is full.
-"""
+"""A request's body as it arrives, and the pace that a client must keep."""
 
 import asyncio
 import math
 from collections.abc import Callable
 from time import perf_counter
-
-from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
+from typing import Protocol
 
 from service.core.errors import Refusal
 from service.core.sizes import show_size
 from service.settings import Settings
+from service.wire.documents import Buffer
 
 UNREAD_BYTES = 2**16  # past this, the socket waits for the request
 
@@ -28,23 +24,33 @@ def patience(nbytes: int, waited: float, stalled: float, settings: Settings) -> 
     return min(max(earned, settings.idle_timeout) - waited, settings.idle_timeout - stalled)
 
 
+class Flow(Protocol):
+    """How a body holds its sender back."""
+
+    def pause(self) -> None: ...
+
+    def ask_for_more(self) -> None:
+        """Raises `HungUp` if there can be none."""
+
+
 class RequestBody:
-    """A request's bytes, as they arrive from its connection."""
+    """Each chunk goes straight to where the request wants it, and the request wakes once that place is full."""
 
     nbytes = 0
     ended = False
-    _unread: bytes | bytearray = b""
+    _unread: Buffer = b""
     room: memoryview | None = None  # what is left of the place being filled
+    on_taken: Callable[[], None] | None = None  # for whoever has memory reserved for what has arrived so far
     _wake: asyncio.Future[None] | None = None
     _waited = _last_arrival = 0.0
 
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle = cycle
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
         self.on_room: Callable[[], None] | None = None  # called when there is a new place to fill, or none any more
 
     # For the connection
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: Buffer) -> None:
         self.nbytes += len(data)
         if room := self.room:
             self._last_arrival = perf_counter()
@@ -58,7 +64,7 @@ class RequestBody:
         else:
             self._unread = data
         if len(self._unread) > UNREAD_BYTES:
-            self._cycle.flow.pause_reading()
+            self._flow.pause()
         self._rouse()
 
     def filled(self, nbytes: int) -> None:
@@ -78,16 +84,22 @@ class RequestBody:
             self._wake.set_result(None)
 
     def discard(self) -> None:
-        self._unread = b""
+        self.take()
+
+    def _note_taken(self) -> None:
+        if on_taken := self.on_taken:
+            self.on_taken = None
+            on_taken()
 
     # For the request
 
-    def peek(self) -> bytes | bytearray:
-        return self._unread
+    def peek(self) -> bytes:
+        return bytes(self._unread[:4096])
 
-    def take(self) -> bytes | bytearray:
+    def take(self) -> Buffer:
         """Whatever has arrived and is unread."""
         data, self._unread = self._unread, b""
+        self._note_taken()
         return data
 
     async def has_more(self, settings: Settings) -> bool:
@@ -105,6 +117,7 @@ class RequestBody:
         ready = min(len(self._unread), len(target))
         target[:ready], self._unread = memoryview(self._unread)[:ready], self._unread[ready:]
         self.room = target[ready:]
+        self._note_taken()
         try:
             while self.room and not self.ended:
                 if self.on_room:
@@ -117,13 +130,7 @@ class RequestBody:
                 self.on_room()
 
     async def _wait(self, settings: Settings) -> None:
-        cycle = self._cycle
-        if cycle.disconnected:
-            raise HungUp
-        if cycle.waiting_for_100_continue:
-            cycle.waiting_for_100_continue = False
-            cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        cycle.flow.resume_reading()
+        self._flow.ask_for_more()
         self._wake = wake = asyncio.get_running_loop().create_future()
         started = self._last_arrival = perf_counter()
         timer: asyncio.TimerHandle
