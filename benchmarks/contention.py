@@ -3,22 +3,27 @@
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
+from benchmarks.calls import Call, Work, in_msgpack, values
 from benchmarks.host import memory_of, server_on_one_core
 from benchmarks.report import print_table, under
-from benchmarks.rig import Findings, Options, sample, take_turns
-from benchmarks.wrk import Speed, execute_call, prepared_load
+from benchmarks.rig import Findings, Options, take_turns
+from benchmarks.wrk import Speed, prepared_load
 from service.core.sizes import KIB, MIB
 from tests.servers import running_server
 
 SMALL_CONNECTIONS, LARGE_CONNECTIONS = 4, 2
 
 
+def _counting(nbytes: int) -> Call:
+    return in_msgpack(Work("countNonZero", values(nbytes)))
+
+
 def measure_latency(options: Options) -> Findings:
     seconds = options.seconds(3)
     with (
         server_on_one_core() as server,
-        prepared_load(server.url, execute_call(sample(KIB // 4)), SMALL_CONNECTIONS) as small,
-        prepared_load(server.url, execute_call(sample(options.size(64 * MIB) // 4)), LARGE_CONNECTIONS) as large,
+        prepared_load(server.url, [_counting(KIB)], SMALL_CONNECTIONS) as small,
+        prepared_load(server.url, [_counting(options.size(64 * MIB))], LARGE_CONNECTIONS) as large,
         ThreadPoolExecutor(1) as background,
     ):
         large_rates = []
@@ -42,9 +47,9 @@ def measure_latency(options: Options) -> Findings:
 
 
 def measure_memory(options: Options) -> Findings:
-    call = execute_call(sample((options.size(256 * MIB) - KIB) // 4))  # the whole body must fit --max-body
+    call = _counting(options.size(256 * MIB) - KIB)  # the whole body must fit --max-body
     with running_server() as server:
-        execute_call(sample(1)).send(server.url)
+        _counting(KIB).send(server.url)
         idle = memory_of(server.process.pid, "VmRSS")
         for _ in range(options.rounds):
             call.send(server.url)

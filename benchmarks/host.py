@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.rig import CACHE, RELEASE, ROOT
 from tests.servers import Server, running_server
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -28,14 +30,22 @@ def on_core(core: int, *command: object) -> list[str]:
     return ["taskset", "--cpu-list", str(core), *map(str, command)]
 
 
-def server_on_one_core(**options: Any) -> AbstractContextManager[Server]:
-    return running_server(command=on_core(SERVER_CORE, sys.executable, "-m", "service"), **options)
+def server_on_one_core(*flags: object, **options: Any) -> AbstractContextManager[Server]:
+    return running_server(*flags, command=on_core(SERVER_CORE, sys.executable, "-m", "service"), **options)
+
+
+def released_tree() -> Path:
+    if not (folder := CACHE / f"release-{RELEASE}").exists():
+        folder.mkdir(parents=True)
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    return folder
 
 
 @contextmanager
-def pinned() -> Iterator[None]:
+def pinned(core: int = SERVER_CORE) -> Iterator[None]:
     """Keep this thread, and those that it starts, on one core."""
-    os.sched_setaffinity(0, {SERVER_CORE})
+    os.sched_setaffinity(0, {core})
     try:
         yield
     finally:

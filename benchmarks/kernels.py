@@ -107,7 +107,7 @@ def _targets(headline: list[Result], others: list[Result]) -> Iterator[Target]:
         yield reported(f"Other kernels over NumPy: geometric mean of {len(others)} cases", _mean(others))
     for name, results in (("headline", headline), ("other", others)):
         if results:
-            yield at_least(f"The worst {name} kernel: {results[0].case}", results[0].speedup, 0.5)
+            yield at_least(f"The worst {name} kernel: {results[0].case}", results[0].speedup, 0.6)
 
 
 def measure(options: Options) -> Findings:

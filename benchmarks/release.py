@@ -14,33 +14,34 @@ from statistics import geometric_mean
 from typing import Any
 
 from benchmarks import files, kernels, throughput
-from benchmarks.host import server_on_one_core
+from benchmarks.calls import as_npy, in_json, in_msgpack
+from benchmarks.host import released_tree, server_on_one_core
 from benchmarks.report import at_least, print_table, reported
-from benchmarks.rig import CACHE, ROOT, Findings, Options, median_ratio, race, take_turns, timed
+from benchmarks.rig import RELEASE, ROOT, Findings, Options, median_ratio, race, take_turns, timed
 from benchmarks.samples import sample_file
 from benchmarks.wrk import prepared_load
+from service.core.sizes import KIB
 from tests.servers import running_server
 
-RELEASE = "3f7d0e8"
 LEAST = 1 / 1.1
 
 
 def _trees() -> dict[str, Path]:
-    if not (released := CACHE / f"release-{RELEASE}").exists():
-        released.mkdir(parents=True)
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=released, check=True)
-    return {"now": ROOT, "then": released}
+    return {"now": ROOT, "then": released_tree()}
 
 
 def _http(options: Options) -> Iterator[tuple[str, float]]:
     with ExitStack() as stack:
         servers = {age: stack.enter_context(server_on_one_core(cwd=tree)) for age, tree in _trees().items()}
-        for name, case in throughput.CASES.items():
-            for route, call in throughput.our_calls(case, options).items():
+        for name, case in throughput.CHARTED.items():
+            (work,) = case.works()
+            routes = {"/v1/execute": in_msgpack(work), "/v1/ops": as_npy(work)}
+            if work.x.nbytes == KIB:
+                routes |= {"JSON": in_json(work), "an unfamiliar call": in_msgpack(work, **throughput.UNFAMILIAR)}
+            for route, call in routes.items():
                 with ExitStack() as loading:
                     loads = {
-                        age: loading.enter_context(prepared_load(each.url, call, case.connections))
+                        age: loading.enter_context(prepared_load(each.url, [call], case.connections))
                         for age, each in servers.items()
                     }
                     speeds = take_turns({age: partial(load.run, 1) for age, load in loads.items()}, 2 * options.rounds)

@@ -1,98 +1,134 @@
-"""Requests a second for countNonZero of float32: opserve with its default settings, and its peers, in turns."""
+"""Requests a second: opserve with its default settings, and its peers, in turns."""
 
-import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks import chart
-from benchmarks.host import server_on_one_core
-from benchmarks.peers import BATCHING_PEERS, DISCARD, PEERS, PLAIN, running_peer
+from benchmarks import chart, peers
+from benchmarks.calls import IN_NUMPY, Call, Work, as_npy, in_json, in_msgpack, values
+from benchmarks.host import released_tree, server_on_one_core
+from benchmarks.peers import DISCARD, MOSEC_BATCHING, PLAIN, PLAIN_INLINE, Peer, running_peer
 from benchmarks.report import Target, at_least, print_table, reported
-from benchmarks.rig import ROOT, Findings, Options, median_ratio, sample, take_turns
-from benchmarks.wrk import Call, execute_call, prepared_load
+from benchmarks.rig import RELEASE, ROOT, Findings, Options, median_ratio, take_turns
+from benchmarks.wrk import prepared_load
 from service.api.transport.prepared import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
-from tests import calls
 
-EXECUTE, STREAM = "opserve /v1/execute", "opserve /v1/ops"
-UNFAMILIAR = "opserve, validating each call"
-OURS = {EXECUTE, STREAM, UNFAMILIAR}
+OURS, KEYED, STREAM, RELEASED = "opserve", "opserve --api-key", "opserve /v1/ops", f"opserve {RELEASE}"
+BEST = "the best peer"
+KEY = "a key for benchmarks"
+UNBATCHED = (PLAIN, peers.MOSEC, peers.TRITON)
+# Blank text is an absent field, and makes a call too long for the server to remember.
+UNFAMILIAR = {"condition": " " * MOST_FRAME_BYTES}
 
 Rates = dict[str, list[float]]
 
 
 class Case(NamedTuple):
-    nbytes: int
+    """Some work, who is given it, and the least ratio that is wanted between two of them (or None to report it)."""
+
+    works: Callable[[], Sequence[Work]]
     connections: int
-    seconds: int
-    over_best_peer: float
-    over_plain: float | None = None
-    of_discarding: float | None = None
+    peers: Sequence[Peer]
+    ratios: dict[tuple[str, str], float | None]
+    format: Callable[[Work], Call] | None = None  # for all contenders, in place of each one's own
+    seconds: int = 2
 
 
-CASES = {
-    "1 KiB, 32 connections": Case(KIB, 32, 2, over_best_peer=1.2, over_plain=1.5),
-    "1 MiB, 8 connections": Case(MIB, 8, 2, over_best_peer=1.3),
-    "64 MiB, 2 connections": Case(64 * MIB, 2, 3, over_best_peer=4, over_plain=3, of_discarding=0.8),
+def _counting(nbytes: int) -> Callable[[], list[Work]]:
+    return lambda: [Work("countNonZero", values(nbytes))]
+
+
+def _sixteen() -> list[Work]:
+    x = values(KIB)
+    layouts = [(x, None), (x.reshape(16, 16), 0), (x.reshape(16, 16), 1), (x.reshape(4, 8, 8), 1)]
+    return [Work(op, *layout) for op in IN_NUMPY for layout in layouts]
+
+
+def _validated(format: Callable[[Work], Call]) -> Case:
+    ratios = {(OURS, PLAIN.name): 1.2, (OURS, PLAIN_INLINE.name): None}
+    return Case(_counting(KIB), 32, [PLAIN, PLAIN_INLINE], ratios, format)
+
+
+_OVER_BATCHING = {(OURS, MOSEC_BATCHING.name): 1.5, (KEYED, MOSEC_BATCHING.name): 1.5}
+CHARTED = {
+    "1 KiB, 32 connections": Case(
+        _counting(KIB), 32, [*UNBATCHED, MOSEC_BATCHING, peers.TRITON_BATCHING, DISCARD], _OVER_BATCHING
+    ),
+    "1 MiB, 8 connections": Case(_counting(MIB), 8, [*UNBATCHED, DISCARD], {(OURS, BEST): 1.8, (STREAM, BEST): None}),
+    "64 MiB, 2 connections": Case(
+        _counting(64 * MIB), 2, [*UNBATCHED, DISCARD], {(OURS, BEST): 5, (STREAM, DISCARD.name): 0.8}, seconds=3
+    ),
+}
+CASES = CHARTED | {
+    "1 KiB, imin along an axis": Case(
+        lambda: [Work("imin", values(KIB).reshape(16, 16), 1)], 32, [MOSEC_BATCHING], _OVER_BATCHING
+    ),
+    "1 KiB, 16 different calls": Case(_sixteen, 32, [MOSEC_BATCHING], {(OURS, MOSEC_BATCHING.name): 0.9}),
+    "1 KiB, one connection": Case(_counting(KIB), 1, [], {(OURS, RELEASED): 1.3}),
+    "1 KiB, validated each time, in msgpack": _validated(partial(in_msgpack, **UNFAMILIAR)),
+    "1 KiB, validated each time, in JSON": _validated(in_json),
+    "1 KiB, validated each time, at /v1/ops": _validated(partial(as_npy, **UNFAMILIAR)),
 }
 
 
-def _stream_call(x: np.ndarray) -> Call:
-    np.save(body := io.BytesIO(), x)
-    return Call("/v1/ops/countNonZero", {}, body.getvalue(), lambda reply: calls.outputs(reply)[0], np.count_nonzero(x))
+def _with_key(work: Work) -> Call:
+    call = in_msgpack(work)
+    return call._replace(headers=call.headers | {"authorization": f"Bearer {KEY}"})
 
 
-def _values(case: Case, options: Options) -> np.ndarray:
-    return sample(min(case.nbytes, options.size(256 * MIB)) // 4)
+_OUR_SERVERS = {
+    OURS: (server_on_one_core, in_msgpack),
+    STREAM: (server_on_one_core, as_npy),
+    KEYED: (partial(server_on_one_core, "--api-key", KEY), _with_key),
+    RELEASED: (lambda: server_on_one_core(cwd=released_tree()), in_msgpack),
+}
 
 
-def our_calls(case: Case, options: Options) -> dict[str, Call]:
-    x = _values(case, options)
-    # Blank text is an absent field, and makes the call too long for the server to remember.
-    unfamiliar = {UNFAMILIAR: execute_call(x, condition=" " * MOST_FRAME_BYTES)} if case.nbytes == KIB else {}
-    return {EXECUTE: execute_call(x), STREAM: _stream_call(x), **unfamiliar}
-
-
-def _rates(case: Case, options: Options) -> Rates:
-    x = _values(case, options)
-    # Batching pays only where the hand-off between a peer's processes outweighs the bytes.
-    peers = (*PEERS, *(BATCHING_PEERS if case.nbytes == KIB else ()), DISCARD)
+def _rates(case: Case, url_of: Callable[[str | Peer], str], options: Options) -> Rates:
+    ours = [name for name in _OUR_SERVERS if any(name in pair for pair in case.ratios)]
+    contenders = {name: (url_of(name), _OUR_SERVERS[name][1]) for name in ours}
+    contenders |= {peer.name: (url_of(peer), peer.call) for peer in case.peers}
     with ExitStack() as stack:
-        ours = stack.enter_context(server_on_one_core()).url
-        plans = {name: (ours, call) for name, call in our_calls(case, options).items()}
-        plans |= {peer.name: (stack.enter_context(running_peer(peer)), peer.call(x)) for peer in peers}
-        loads = {name: stack.enter_context(prepared_load(*plan, case.connections)) for name, plan in plans.items()}
-        turns = {name: partial(load.run, options.seconds(case.seconds)) for name, load in loads.items()}
+        turns = {}
+        for name, (url, format) in contenders.items():
+            calls = list(map(case.format or format, case.works()))
+            load = stack.enter_context(prepared_load(url, calls, case.connections))
+            turns[name] = partial(load.run, options.seconds(case.seconds))
         return {name: [speed.rate for speed in speeds] for name, speeds in take_turns(turns, options.rounds).items()}
 
 
 def _targets(name: str, case: Case, rates: Rates) -> Iterator[Target]:
-    peers = sorted(rates.keys() - {*OURS, DISCARD.name}, key=lambda peer: -median(rates[peer]))
-    best, unbatched = peers[0], next(each for each in peers if each in {peer.name for peer in PEERS})
-    for ours, theirs, role, bound in (
-        (EXECUTE, best, f"the best peer ({best})", case.over_best_peer),
-        *([(EXECUTE, unbatched, f"the best peer with no batching ({unbatched})", None)] if unbatched != best else []),
-        (EXECUTE, PLAIN.name, PLAIN.name, case.over_plain),
-        *([(UNFAMILIAR, PLAIN.name, PLAIN.name, None)] if UNFAMILIAR in rates else []),
-        (STREAM, DISCARD.name, DISCARD.name, case.of_discarding),
-    ):
-        what, ratio = f"{name}: {ours} over {role}", median_ratio(rates[ours], rates[theirs])
+    for (ours, role), bound in case.ratios.items():
+        theirs = role
+        if role == BEST:
+            theirs = max((peer.name for peer in UNBATCHED), key=lambda peer: median(rates[peer]))
+        what = f"{name}: {ours} over {role}" + (f" ({theirs})" if role == BEST else "")
+        ratio = median_ratio(rates[ours], rates[theirs])
         yield at_least(what, ratio, bound) if bound else reported(what, ratio)
 
 
 def measure(options: Options) -> Findings:
-    found = {name: _rates(case, options) for name, case in CASES.items() if options.wants(name)}
+    with ExitStack() as stack:
+
+        @cache
+        def url_of(server: str | Peer) -> str:
+            if isinstance(server, Peer):
+                return stack.enter_context(running_peer(server))
+            return stack.enter_context(_OUR_SERVERS[server][0]()).url
+
+        found = {name: _rates(case, url_of, options) for name, case in CASES.items() if options.wants(name)}
     medians = {name: {server: median(each) for server, each in rates.items()} for name, rates in found.items()}
-    servers = dict.fromkeys(server for rates in found.values() for server in rates)
-    rows = [(server, *(rates.get(server, "") for rates in medians.values())) for server in servers]
-    print_table(("Server", *found), rows, "Requests a second, with the server on one core and wrk on another.")
-    if found:
+    rows = [(name, server, rate) for name, rates in medians.items() for server, rate in rates.items()]
+    print_table(("Work", "Server", "Requests a second"), rows, "The server has one core, and wrk another.")
+    if charted := {name: medians[name] for name in CHARTED if name in medians}:
         path = (options.results if options.partial else ROOT / "docs") / "performance.svg"
-        chart.draw(medians, ours=OURS, ceiling=DISCARD.name, path=path)
+        shown = {
+            case: {name: rate for name, rate in rates.items() if name not in (KEYED, STREAM)}
+            for case, rates in charted.items()
+        }
+        chart.draw(shown, ours=[OURS], ceiling=DISCARD.name, path=path)
         print(f"\nChart: {path}")
     return Findings([each for name, rates in found.items() for each in _targets(name, CASES[name], rates)], found)

@@ -6,9 +6,12 @@ from functools import partial
 
 from benchmarks.host import describe_host
 from benchmarks.report import print_targets
-from loadtest import crowd, idle, overload, restart, soak
+from loadtest import burst, crowd, health, idle, overload, passing, restart, soak
 
-SCENARIOS = {"crowd": crowd, "overload": overload, "idle": idle, "restart": restart, "soak": soak}
+SCENARIOS = {
+    module.__name__.removeprefix("loadtest."): module
+    for module in (overload, burst, passing, health, crowd, idle, restart, soak)
+}
 
 
 def main() -> None:

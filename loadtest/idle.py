@@ -1,7 +1,6 @@
 """1,000 connections fall silent, each kind at another point of a request, while other clients go on asking."""
 
 import math
-import resource
 import socket
 import time
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.report import Target, at_most, reported
-from loadtest.servers import comes_to_rest, print_flags
+from loadtest.servers import allow_many_files, comes_to_rest, print_flags
 from loadtest.traffic import counting, large_reply, on_the_wire, only, repeating
 from service.core.sizes import KIB, MIB
 from tests.servers import running_server
@@ -68,8 +67,7 @@ def run(quick: bool) -> list[Target]:
     timeout = 3 if quick else 10
     flags = ("--idle-timeout", timeout, "--keep-alive", timeout)
     print_flags(flags)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # the server inherits it
+    allow_many_files()
     with running_server(*flags) as server, ExitStack() as stack:
         with repeating(server.port, [SMALL, counting(MIB)], pause=0.01) as outcomes:
             stalled = [

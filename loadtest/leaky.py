@@ -1,21 +1,22 @@
 """`opserve` with a leak planted in it, to show that the soak would notice one."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from service.api.gateway import Gateway
+from service.api.telemetry import metrics
+from service.api.telemetry.served import Served
 from service.cli.main import main
 
 BYTES_A_REQUEST = 16 * 1024
 
 
 def plant() -> None:
-    kept, serve = [], Gateway.__call__
+    kept, record = [], metrics.record
 
-    async def leaking(self: Gateway, *request: Any) -> None:
-        kept.append(b"x" * BYTES_A_REQUEST)
-        await serve(self, *request)
+    def leaking(served: Sequence[Served]) -> None:
+        kept.append(b"x" * BYTES_A_REQUEST * len(served))
+        record(served)
 
-    Gateway.__call__ = leaking
+    metrics.record = leaking
 
 
 if __name__ == "__main__":

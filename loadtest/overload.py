@@ -1,79 +1,119 @@
-"""Compute-bound requests arrive at five times a one-core server's capacity, whether or not it answers. Then calm."""
+"""Requests arrive at several times a one-core server's capacity, whether or not it answers. Then comes calm."""
 
-import math
-import sys
+import itertools
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
 
-from benchmarks.host import SERVER_CORE, on_core
-from benchmarks.report import Target, at_least, at_most, reported
-from loadtest.servers import comes_to_rest, print_flags
-from loadtest.traffic import REFUSED, RIGHT, Outcome, ask, computing, connect, only, repeating
-from tests.servers import running_server
+import numpy as np
 
-QUESTION = computing(4000)
-ONE_CORE = on_core(SERVER_CORE, sys.executable, "-m", "service")
-OVERLOAD, CALM = 5, 0.4  # of capacity
-QUEUE_SECONDS = 0.25  # the wait that an operator accepts. --max-queue is this much work.
-MOST_IN_FLIGHT = 900
+from benchmarks.host import CLIENT_CORE, pinned, server_on_one_core
+from benchmarks.report import Target, at_least, print_table, under
+from loadtest.arrivals import Client
+from loadtest.servers import allow_many_files, comes_to_rest, print_flags
+from loadtest.traffic import ABANDONED, LATE, REFUSED, RIGHT, Outcome, Question, only, repeating
+from loadtest.work import data_folder, lasting, pairing, reading
+
+WORK = {"5 ms": (0.005, pairing), "100 ms": (0.1, reading)}
+MIXES = {"5 ms": ["5 ms"], "100 ms": ["100 ms"], "both": ["5 ms", "100 ms"]}  # which share the offered work equally
+OVERLOADS, CALM = (3, 10), 0.3  # of capacity
+RECOVERY_SECONDS = 3
 
 
-def _capacity(seconds: float) -> float:
-    with running_server(command=ONE_CORE) as server, repeating(server.port, [QUESTION] * 2) as outcomes:
+class Manner(NamedTuple):
+    """How clients behave, and what share of its capacity the server must give them."""
+
+    headers: dict[str, str]
+    patience: float
+    least: float
+    may_be: str
+
+
+MANNERS = {
+    "Request-Timeout: 2": Manner({"Request-Timeout": "2"}, 30, 0.8, LATE),
+    "giving up after 3 s": Manner({}, 3, 0.7, ABANDONED),
+}
+
+
+class Trial(NamedTuple):
+    """One overload."""
+
+    outcomes: list[Outcome]
+    useful: float  # the work of its right answers, over capacity
+    late: float  # the share of its requests that got a 504
+    afterwards: list[Outcome]  # once the time for recovery has passed
+    slowdown: float  # of those, over the calm before
+
+
+def _seconds_each(port: int, question: Question, seconds: float) -> float:
+    """The inverse of capacity, from clients that keep the server busy."""
+    with repeating(port, [question] * 3) as outcomes:
         time.sleep(seconds)
     if not (check := only("Capacity", outcomes)).met:
         raise SystemExit(f"Requests failed with no overload: {check.found}")
-    return len(outcomes) / (max(each.ended for each in outcomes) - min(each.began for each in outcomes))
+    return (max(each.ended for each in outcomes) - min(each.began for each in outcomes)) / len(outcomes)
 
 
-def _offer(port: int, *phases: tuple[float, float]) -> list[list[Outcome]]:
-    """An open loop, with a rate and a duration for each phase. Latency counts from when a request was due."""
-
-    def arrive(due: float) -> Outcome:
-        with connect(port) as connection:
-            return ask(connection, QUESTION)._replace(began=due)
-
-    due, arrivals = time.monotonic(), []
-    with ThreadPoolExecutor(MOST_IN_FLIGHT) as threads:
-        for rate, seconds in phases:
-            arrivals.append([])
-            for _ in range(max(round(rate * seconds), 2)):
-                time.sleep(max(due - time.monotonic(), 0))
-                arrivals[-1].append(threads.submit(arrive, due))
-                due += 1 / rate
-    return [[arrival.result() for arrival in phase] for phase in arrivals]
+def _arrivals(costs: dict[str, float], load: float, start: float, end: float) -> Iterator[tuple[float, str]]:
+    """At random times."""
+    random = np.random.default_rng(0)
+    for name, cost in costs.items():
+        count = max(round(load * (end - start) / cost / len(costs)), 1)
+        yield from ((float(due), name) for due in random.uniform(start, end, count))
 
 
-def _recovery(calm: list[Outcome], normal: float) -> float:
-    """Seconds until the first whole second in which every request is answered within `normal`."""
-    for first in calm:
-        second = [each for each in calm if 0 <= each.began - first.began <= 1]
-        if calm[-1].began > first.began + 1 and all(each.kind == RIGHT and each.seconds <= normal for each in second):
-            return first.began - calm[0].began
-    return math.inf
+def _usual(outcomes: list[tuple[str, Outcome]], costs: dict[str, float]) -> float:
+    return median(outcome.seconds / costs[name] for name, outcome in outcomes)
+
+
+def _trial(client: Client, costs: dict[str, float], load: float, seconds: float, calm: list) -> Trial:
+    storm = sorted(_arrivals(costs, load, 0, seconds))
+    settling = sorted(_arrivals(costs, CALM, seconds, settled := seconds + RECOVERY_SECONDS))
+    found = client.offer([*storm, *settling, *sorted(_arrivals(costs, CALM, settled, settled + 2))])
+    during, afterwards = found[: len(storm)], found[len(storm) + len(settling) :]
+    end = during[-1][1].began
+    work = sum(costs[name] for name, outcome in during if outcome.kind == RIGHT and outcome.ended <= end)
+    return Trial(
+        [outcome for _, outcome in found],
+        work / (end - during[0][1].began),
+        sum(outcome.kind == LATE for _, outcome in during) / len(during),
+        [outcome for _, outcome in afterwards],
+        _usual(afterwards, costs) / _usual(calm, costs),
+    )
+
+
+def _targets(name: str, manner: Manner, trials: list[Trial]) -> Iterator[Target]:
+    yield only(f"{name}: outcomes", [each for trial in trials for each in trial.outcomes], REFUSED, manner.may_be)
+    yield at_least(f"{name}: right answers over capacity, at worst", min(each.useful for each in trials), manner.least)
+    yield under(f"{name}: 504s, at worst", 100 * max(each.late for each in trials), 5, "%")
+    later = f"from {RECOVERY_SECONDS} s after"
+    yield only(f"{name}: outcomes {later}", [each for trial in trials for each in trial.afterwards])
+    yield under(f"{name}: median latency {later}, over that before", max(each.slowdown for each in trials), 2)
 
 
 def run(quick: bool) -> list[Target]:
-    short, long = (2, 3) if quick else (5, 15)
-    capacity = _capacity(short)
-    flags = ("--max-queue", math.ceil(capacity * QUEUE_SECONDS))
-    print_flags(flags)
-    with running_server(*flags, command=ONE_CORE) as server:
-        before, storm, after = _offer(
-            server.port, (CALM * capacity, short), (OVERLOAD * capacity, long), (CALM * capacity, short + 2)
-        )
+    allow_many_files()
+    print_flags(("--data", "DIR"))
+    trials: dict[str, dict[tuple[str, int], Trial]] = {name: {} for name in MANNERS}
+    cases = [("both", OVERLOADS[0])] if quick else list(itertools.product(MIXES, OVERLOADS))
+    with data_folder() as folder, server_on_one_core("--data", folder) as server, pinned(CLIENT_CORE):
+        plain = {name: lasting(seconds, server.port, make) for name, (seconds, make) in WORK.items()}
+        for (name, manner), (mix, load) in itertools.product(MANNERS.items(), cases):
+            costs = {each: _seconds_each(server.port, plain[each], 0.5 if quick else 2) for each in MIXES[mix]}
+            questions = {
+                each: plain[each]._replace(headers={**plain[each].headers, **manner.headers}) for each in costs
+            }
+            client = Client(server.port, questions, manner.patience)
+            calm = client.offer(sorted(_arrivals(costs, CALM, 0, 2)))
+            trials[name][mix, load] = _trial(client, costs, load, 3 if quick else 15, calm)
         rest = comes_to_rest(server)
-    start, end = storm[0].began, after[0].began
-    good = sum(each.kind == RIGHT and each.ended <= end for each in storm) / (end - start)
-    usual = median(each.seconds for each in before)
-    return [
-        reported("Capacity", capacity, " a second"),
-        reported(f"Median latency at {CALM} of capacity", usual * 1e3, " ms"),
-        only("Replies before the overload", before),
-        only("Replies during and after it", storm + after, REFUSED),
-        at_least("Right answers a second in the overload, over capacity", good / capacity, 0.7),
-        reported("The slowest reply in the overload", max(each.seconds for each in storm), " s"),
-        at_most("Time until all latencies are within three times that median", _recovery(after, 3 * usual), 2, " s"),
-        rest,
-    ]
+    print_table(
+        ("Clients", "Work", "Load", "Right answers over capacity", "504s, %", "Latency afterwards over before"),
+        [
+            (name, mix, load, trial.useful, 100 * trial.late, trial.slowdown)
+            for name, found in trials.items()
+            for (mix, load), trial in found.items()
+        ],
+    )
+    return [*(each for name in MANNERS for each in _targets(name, MANNERS[name], list(trials[name].values()))), rest]

@@ -1,5 +1,6 @@
 """The servers under test, and nginx with the configuration from deploy/."""
 
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +15,12 @@ from tests.servers import Server, free_port, is_listening, wait_until
 
 def print_flags(flags: Sequence[object]) -> None:
     print(f"\nThe server: `{' '.join(map(str, ['opserve serve', *flags]))}`", flush=True)
+
+
+def allow_many_files() -> None:
+    """Servers inherit it."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def comes_to_rest(server: Server) -> Target:

@@ -17,7 +17,7 @@ from benchmarks.report import Target
 from benchmarks.rig import sample
 from tests import calls
 
-RIGHT, WRONG, REFUSED, ABANDONED = "right", "wrong answer", "503", "abandoned"
+RIGHT, WRONG, REFUSED, LATE, ABANDONED = "right", "wrong answer", "503", "504", "abandoned"
 AS_MSGPACK = {"Content-Type": calls.MSGPACK}
 
 
@@ -78,11 +78,13 @@ def connect(port: int) -> closing[HTTPConnection]:
     return closing(HTTPConnection("127.0.0.1", port, timeout=30))
 
 
-def _judge(question: Question, reply: httpx.Response) -> str:
+def judge(question: Question, reply: httpx.Response) -> str:
     if reply.status_code == question.status:
         return RIGHT if question.is_right(reply) else f"{WRONG} from {question.path}"
     if reply.status_code == 503 and "retry-after" in reply.headers and reply.json()["code"] == "overloaded":
         return REFUSED
+    if reply.status_code == 504 and reply.json()["code"] == "deadline_exceeded":
+        return LATE
     return f"status {reply.status_code} from {question.path}"
 
 
@@ -97,7 +99,7 @@ def ask(connection: HTTPConnection, question: Question) -> Outcome:
         connection.close()
         return Outcome(type(error).__name__, began, monotonic())
     ended, reply = monotonic(), httpx.Response(response.status, headers=response.getheaders(), content=content)
-    return Outcome(_judge(question, reply), began, ended)
+    return Outcome(judge(question, reply), began, ended)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections import defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import servers
 from tests.servers import running_server
 
 settings.register_profile(
@@ -16,6 +17,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 MOST_UNCHECKED = 0.25
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fast-path", action="store_true", help="start every server with this flag")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-fast-path"):
+        servers.ENVIRONMENT["OPSERVE_NO_FAST_PATH"] = "true"
 
 
 def pytest_collection_finish():

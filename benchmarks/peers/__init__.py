@@ -17,9 +17,9 @@ from typing import NamedTuple
 import httpx
 import numpy as np
 
+from benchmarks.calls import Call, Work, in_msgpack
 from benchmarks.host import SERVER_CORE, on_core
 from benchmarks.rig import CACHE
-from benchmarks.wrk import Call, execute_call
 from service.core.sizes import MIB
 from tests.servers import free_port, is_listening, wait_until
 
@@ -38,7 +38,7 @@ class Peer(NamedTuple):
     name: str
     requirements: str
     command: Callable[[Path, int, Path], Command]  # from its venv, a port and a scratch folder
-    call: Callable[[np.ndarray], Call]
+    call: Callable[[Work], Call]
 
 
 def _venv(name: str) -> Path:
@@ -68,7 +68,8 @@ def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
     packages = venv / f"lib/python{PYTHON}/site-packages"
     home, model = packages / "pytriton/tritonserver", scratch / "models/count"
     (model / "1").mkdir(parents=True)
-    shutil.copy(home / "python_backend_stubs" / PYTHON / "triton_python_backend_stub", model)
+    if not (stub := home / "backends/python/triton_python_backend_stub").exists():
+        shutil.copy(home / "python_backend_stubs" / PYTHON / stub.name, stub)
     shutil.copy(SERVERS / "with_triton.py", model / "1/model.py")
     shutil.copy(SERVERS / "kernel.py", model / "1")
     batching = f"max_batch_size: {batch}\n" + ("dynamic_batching {}\n" if batch > 1 else "")
@@ -89,7 +90,8 @@ def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
     ]
 
 
-def _triton_call(x: np.ndarray) -> Call:
+def _triton_call(work: Work) -> Call:
+    x = work.x
     tensor = {"name": "x", "datatype": "FP32", "shape": [1, x.size], "parameters": {"binary_data_size": x.nbytes}}
     output = {"name": "count", "parameters": {"binary_data": True}}
     head = json.dumps({"inputs": [tensor], "outputs": [output]}).encode()
@@ -98,32 +100,32 @@ def _triton_call(x: np.ndarray) -> Call:
         {"inference-header-content-length": str(len(head))},
         head + x.tobytes(),
         lambda reply: int.from_bytes(reply.content[int(reply.headers["inference-header-content-length"]) :], "little"),
-        np.count_nonzero(x),
+        work.answer,
     )
 
 
-def _discard_call(x: np.ndarray) -> Call:
-    return Call("/", {}, x.tobytes(), lambda reply: int(reply.text), x.nbytes)
+def _discard_call(work: Work) -> Call:
+    return Call("/", {}, work.x.tobytes(), lambda reply: int(reply.text), work.x.nbytes)
 
 
-_mosec_call = partial(execute_call, path="/inference")
+def _without_a_pool(venv: Path, port: int, scratch: Path) -> Command:
+    return ["env", "INLINE=1", *_uvicorn("with_fastapi", venv, port, scratch)]
 
-PLAIN = Peer("plain FastAPI", "plain", partial(_uvicorn, "with_fastapi"), execute_call)
-PEERS = (
-    PLAIN,
-    Peer("mosec", "mosec", partial(_mosec, 1), _mosec_call),
-    Peer("Triton", "triton", partial(_triton, 1), _triton_call),
-)
-BATCHING_PEERS = (
-    Peer("mosec, batching", "mosec", partial(_mosec, BATCH), _mosec_call),
-    Peer("Triton, batching", "triton", partial(_triton, BATCH), _triton_call),
-)
+
+_mosec_call = partial(in_msgpack, path="/inference")
+
+PLAIN = Peer("plain FastAPI", "plain", partial(_uvicorn, "with_fastapi"), in_msgpack)
+PLAIN_INLINE = Peer("plain FastAPI, no pool", "plain", _without_a_pool, in_msgpack)
+MOSEC = Peer("mosec", "mosec", partial(_mosec, 1), _mosec_call)
+MOSEC_BATCHING = Peer("mosec, batching", "mosec", partial(_mosec, BATCH), _mosec_call)
+TRITON = Peer("Triton", "triton", partial(_triton, 1), _triton_call)
+TRITON_BATCHING = Peer("Triton, batching", "triton", partial(_triton, BATCH), _triton_call)
 DISCARD = Peer("uvicorn discarding the body", "plain", partial(_uvicorn, "discard"), _discard_call)
 
 
 def _answers(peer: Peer, url: str) -> bool:
     with suppress(httpx.HTTPError):
-        return bool(peer.call(np.ones(1, np.float32)).send(url))
+        return bool(peer.call(Work("countNonZero", np.ones(1, np.float32))).send(url))
     return False
 
 

@@ -182,7 +182,7 @@ func TestGradient(t *testing.T) {
 
 func TestCatalogue(t *testing.T) {
 	imin, all := must(live(t).Op(ctx, "argmin")), must(live(t).Ops(ctx))
-	equal(t, []any{imin.Name, *imin.OpNum, imin.ONNXName, imin.Inputs.Counts}, []any{"imin", 1, "ArgMin", []int{1}})
+	equal(t, []any{imin.Name, *imin.OpNum, imin.ONNXName, imin.Inputs.Counts}, []any{"imin", 1, "ArgMin", []int{1, 2}})
 	equal(t, all[slices.IndexFunc(all, func(op Op) bool { return op.Name == "imin" })], imin)
 }
 

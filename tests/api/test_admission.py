@@ -1,21 +1,24 @@
 """Memory, the queue and deadlines, as a client meets them."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 
 from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, request, response
-from tests.calls import MSGPACK, execute, outputs, post, refusal, tensor
+from tests.calls import MSGPACK, execute, npy, outputs, post, refusal, tensor
 from tests.servers import running_server, wait_until
 
 MIB = 2**20
+RESERVED = "opserve_memory_reserved_bytes"
 
 
 @pytest.fixture(scope="module")
 def running():
-    with running_server("--memory", "32MiB", "--threads", 1, "--max-queue", 1) as server:
+    with running_server("--memory", "32MiB", "--threads", 1, "--max-queue", 1, "--timeout", 3600) as server:
         yield server
         assert '"level": "error"' not in server.log
 
@@ -111,3 +114,31 @@ def test_timeout_caps_the_header_and_starts_at_the_end_of_the_body():
             assert outcome(connection) == (504, "deadline_exceeded")
         slow.sendall(SMALL)
         assert outcome(slow) == 200
+
+
+def test_a_request_that_the_backlog_would_make_late_is_refused_and_holds_nothing(small):
+    with request(small, ENDLESS):
+        reserved = wait_until(lambda: small.metric("opserve_pool_busy_threads") and small.metric(RESERVED))
+        with request(small, ENDLESS, "Request-Timeout: 5") as late:
+            status, headers, problem = response(late)
+        assert (status, headers["retry-after"], "past its deadline" in problem["detail"]) == (503, "1", True)
+        with request(small, ENDLESS):
+            wait_until(lambda: small.metric("opserve_pool_requests") == 2)
+            assert small.metric(RESERVED) < reserved + 3 * len(ENDLESS), "scratch is taken when work starts"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
+def test_with_no_file_descriptors_left_no_route_is_a_500(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(3))
+    with running_server("--data", tmp_path, "--store", tmp_path / "store") as server:
+        client, process = server.client, psutil.Process(server.process.pid)
+        client.get("/health/live")
+        limits = process.rlimit(psutil.RLIMIT_NOFILE)
+        process.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+        assert client.get("/v2").status_code == 200
+        refusal(post(client, {"op": "sum", "inputs": [{"file": "x.npy"}]}), 503, "overloaded")
+        refusal(client.put("/v1/tensors/x", content=npy(np.ones(3))), 503, "overloaded")
+        for path in ("/v1/files", "/v1/tensors", "/metrics", "/docs", "/v1/ops"):
+            assert client.get(path).status_code in (200, 503), path
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+        assert execute(client, "sum", {"file": "x.npy"}) == 3

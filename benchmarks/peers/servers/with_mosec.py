@@ -3,19 +3,19 @@
 import os
 from typing import Any
 
-from kernel import answer
+from kernel import answer, answer_together
 from mosec import Server, Worker
 from mosec.mixin import MsgpackMixin
 
 BATCH = int(os.environ["BATCH"])
 
 
-class Count(MsgpackMixin, Worker):
+class Ops(MsgpackMixin, Worker):
     def forward(self, data: Any) -> Any:
-        return list(map(answer, data)) if BATCH > 1 else answer(data)
+        return answer_together(data) if BATCH > 1 else answer(data)
 
 
 if __name__ == "__main__":
     server = Server()
-    server.append_worker(Count, num=1, max_batch_size=BATCH, max_wait_time=1)
+    server.append_worker(Ops, num=1, max_batch_size=BATCH, max_wait_time=1)
     server.run()

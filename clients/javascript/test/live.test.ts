@@ -76,7 +76,7 @@ test("gradients", async () => {
 
 test("the catalogue", async () => {
   const imin = await client.op("argmin");
-  assert.deepEqual([imin.name, imin.opNum, imin.inputs.counts], ["imin", 1, [1]]);
+  assert.deepEqual([imin.name, imin.opNum, imin.inputs.counts], ["imin", 1, [1, 2]]);
   assert.deepEqual((await client.ops()).find(({ name }) => name === "imin"), imin);
 });
 

@@ -67,8 +67,8 @@ def record(alike: Sequence[Served]) -> None:
     _unobserved[op] += alike
 
 
-def count_refusal(refusal: Refusal) -> None:
-    REFUSALS.labels(refusal.code).inc()
+def count_refusal(refusal: Refusal, times: int = 1) -> None:
+    REFUSALS.labels(refusal.code).inc(times)
 
 
 def _observe() -> None:

@@ -18,6 +18,7 @@ from service.wire.documents import Buffer
 MAX_HEAD_BYTES = 2**16
 MAX_PIPELINED = 64  # the connection is closed after these, and the client sends the rest again
 LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
+CLOSEST_PATROLS = 0.1  # seconds
 _LONG_BODY_BYTES = 2**16
 
 
@@ -122,7 +123,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._outlet = _Outlet(self)
-        self._patrol()
+        self._next_patrol = self.loop.call_later(self._least_wait, self._patrol)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._next_patrol.cancel()
@@ -348,14 +349,25 @@ class Connection(HttpToolsProtocol):
         self.deadline = monotonic()
         self._idle_timeout = min(self._idle_timeout, LAST_CALL_SECONDS)
         self.timeout_keep_alive = 0
+        self._patrol_in(0)
         if self.cycle and not self.cycle.response_complete:
             self.cycle.keep_alive = False
         elif self._has_served and not (self._in_head or self.in_body):
             self._close()
 
+    @property
+    def _least_wait(self) -> float:
+        """Before any limit can have passed. Thousands of connections that each looked often would take a core."""
+        limits, waited = (self._idle_timeout, self.timeout_keep_alive), monotonic() - self._since
+        return max(min(limit - waited if limit > waited else limit for limit in limits), CLOSEST_PATROLS)
+
+    def _patrol_in(self, seconds: float) -> None:
+        self._next_patrol.cancel()
+        self._next_patrol = self.loop.call_later(seconds, self._patrol)
+
     def _patrol(self) -> None:
         """While a request is in hand, the gateway times the client. This does at all other times."""
-        self._next_patrol = self.loop.call_later(min(self._idle_timeout / 8, 0.25), self._patrol)
+        self._patrol_in(self._least_wait)
         in_hand = self._in_hand and not (self._in_hand.response_complete or self.is_lost)
         if in_hand and (self.on_hang_up or not self.flow.write_paused):  # a CORS preflight never reaches the gateway
             return

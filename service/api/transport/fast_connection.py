@@ -1,5 +1,6 @@
 """A connection that offers each request to the fast path first. Only one that is handed on gets a task and a scope."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from time import monotonic, perf_counter
@@ -41,6 +42,7 @@ class FastConnection(Connection):
 
     _request: Request | None = None
     _buffer: memoryview | None = None  # for a long body
+    _overdue: asyncio.TimerHandle | None = None
     _received = _reserved = 0
     _dated: tuple[Any, bytes] = (None, b"")
 
@@ -51,8 +53,7 @@ class FastConnection(Connection):
     # Reading
 
     def on_message_begin(self) -> None:
-        if self._request:
-            self._fast_path.settle(self._request)
+        self.hand_on()  # the app keeps the replies to a pipeline in order
         self._check_pipeline()
         self.url, self.headers, self.expect_100_continue = b"", [], False
         self._in_head, self._since = True, monotonic()
@@ -98,7 +99,9 @@ class FastConnection(Connection):
     def _bypass_parser(self) -> None:
         if not (request := self._request):
             super()._bypass_parser()
-        elif self._received and request.head.length - self._received > UNREAD_BYTES:
+            return
+        self._overdue = self._overdue or self.loop.call_later(PATIENCE, self._hand_on_if_overdue)
+        if self._received and request.head.length - self._received > UNREAD_BYTES:
             self._body_left = request.head.length - self._received
             self._choose_protocol()
 
@@ -189,9 +192,15 @@ class FastConnection(Connection):
         self.hand_on()
         super().shutdown()
 
+    def _hand_on_if_overdue(self) -> None:
+        self._overdue = None
+        if self._request and self.in_body:
+            if (left := self._request.began + PATIENCE - perf_counter()) > 0:
+                self._overdue = self.loop.call_later(left, self._hand_on_if_overdue)
+            else:
+                self.hand_on()
+
     def _patrol(self) -> None:
-        if self._request and self.in_body and perf_counter() > self._request.began + PATIENCE:
-            self.hand_on()
         if self._request:
             self._since = monotonic()
         super()._patrol()

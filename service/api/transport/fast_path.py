@@ -4,12 +4,12 @@ Requests wait only for the end of the event loop's turn, so those that arrived t
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -60,6 +60,14 @@ class Request:
     is_waiting: bool = True  # until it has been answered or handed on
 
 
+class _Shed(NamedTuple):
+    """Why a request is refused for overload, and what it asked for."""
+
+    detail: str
+    route: str
+    op: str
+
+
 class FastPath:
     """One for each process."""
 
@@ -72,6 +80,10 @@ class FastPath:
         self._known, self._arrived = Known(), deque[Request]()
         self._weighed: WeakValueDictionary[int, Schedule] = WeakValueDictionary()
         self._bodies, self._scratch = Account(), Account()
+        # These three last for one turn.
+        self._batches: defaultdict[Prepared, list[Request]] = defaultdict(list)
+        self._shed: defaultdict[_Shed, list[Request]] = defaultdict(list)
+        self._let_in = Counter[Schedule]()
 
     def take(self, client: Client, url: bytes, pairs: list[tuple[bytes, bytes]]) -> Request | None:
         """Of a POST, from its head. None if it is the app's."""
@@ -105,38 +117,39 @@ class FastPath:
         request.arrived = perf_counter()
         self._arrived.append(request)
 
-    def settle(self, request: Request) -> None:
-        """At once, because another request follows it on its connection."""
-        if self._engine.pool.pacer.has_time:
-            self._serve(deque([request]))
-        else:
-            request.client.hand_on()
-
     def _take_a_turn(self) -> None:
         try:
-            self._serve(self._arrived)
+            with np.errstate(all="ignore"):
+                self._sort_arrivals()
+                for prepared, batch in self._batches.items():
+                    self._answer(prepared, batch, partial(prepared.replies, [each.body for each in batch]))
+            for shed, batch in self._shed.items():
+                self._refuse(shed, batch)
+            if self._shed and not (self._batches or self._let_in or self._arrived):
+                # Waking for each request, only to refuse it, would take a third of a core from the threads.
+                self._engine.pool.pause_for_threads(TURN_SECONDS)
         finally:
+            self._batches.clear()
+            self._shed.clear()
+            self._let_in.clear()
             if self._arrived:
                 asyncio.get_running_loop().call_soon(self._take_a_turn)
 
-    def _serve(self, requests: deque[Request]) -> None:
-        batches: defaultdict[Prepared, list[Request]] = defaultdict(list)
-        end, match = perf_counter() + TURN_SECONDS, self._known.match
-        with np.errstate(all="ignore"):
-            while requests and (now := perf_counter()) < end:
-                if not (request := requests.popleft()).is_waiting:
-                    continue
-                if not (prepared := match(request.head, request.body)):
-                    self._serve_new(request)
-                elif not prepared.function:
-                    self._refuse_or_hand_on(request, prepared.schedule, prepared.route, prepared.op.name)
-                elif requests and now - request.arrived > min(LONGEST_WAIT, request.allowance / 2):
-                    self._refuse(request, too_busy(), prepared.route, prepared.op.name)
-                else:
-                    batches[prepared].append(request)
-                    end -= prepared.schedule.visits * costs.SECONDS_PER_VISIT
-            for prepared, batch in batches.items():
-                self._answer(prepared, batch, partial(prepared.replies, [each.body for each in batch]))
+    def _sort_arrivals(self) -> None:
+        """As many as there is time for in this turn."""
+        requests, end, match = self._arrived, perf_counter() + TURN_SECONDS, self._known.match
+        while requests and (now := perf_counter()) < end:
+            if not (request := requests.popleft()).is_waiting:
+                continue
+            if not (prepared := match(request.head, request.body)):
+                self._serve_new(request)
+            elif not prepared.function:
+                self._refuse_or_hand_on(request, prepared.schedule, prepared.route, prepared.op.name)
+            elif requests and now - request.arrived > min(LONGEST_WAIT, request.allowance / 2):
+                self._shed[_Shed(too_busy().detail, prepared.route, prepared.op.name)].append(request)
+            else:
+                self._batches[prepared].append(request)
+                end -= prepared.schedule.visits * costs.SECONDS_PER_VISIT
 
     def _serve_new(self, request: Request) -> None:
         head, body = request.head, request.body
@@ -167,10 +180,11 @@ class FastPath:
         engine = self._engine
         try:
             if not (engine.is_inline(schedule) or request.head.url.startswith(OPS)):
-                engine.pool.line.check(engine.estimates.of(schedule), request.allowance)
+                engine.pool.check(engine.estimates.of(schedule), request.allowance, self._let_in[schedule])
         except Refusal as refusal:
-            self._refuse(request, refusal, route, op)
+            self._shed[_Shed(refusal.detail, route, op)].append(request)
         else:
+            self._let_in[schedule] += 1
             request.client.hand_on()
 
     def _answer(self, prepared: Prepared, batch: list[Request], work: Callable[[], list[bytes]]) -> None:
@@ -189,11 +203,12 @@ class FastPath:
         seconds, content_type = (perf_counter() - started) / len(batch), b"content-type: %s\r\n" % prepared.media_type
         self._respond(batch, replies, content_type, Served(prepared.route, prepared.op.name, 200, 0, 0, 0, 0, seconds))
 
-    def _refuse(self, request: Request, refusal: Refusal, route: str, op: str) -> None:
-        metrics.count_refusal(refusal)
+    def _refuse(self, shed: _Shed, batch: list[Request]) -> None:
+        metrics.count_refusal(refusal := Refusal("overloaded", shed.detail), len(batch))
         reply = problem(refusal)
         headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
-        self._respond([request], [b"".join(reply.pieces)], headers, Served(route, op, reply.status_code, 0, 0, 0, 0, 0))
+        served = Served(shed.route, shed.op, reply.status_code, 0, 0, 0, 0, 0)
+        self._respond(batch, [b"".join(reply.pieces)] * len(batch), headers, served)
 
     def _respond(self, batch: Sequence[Request], bodies: Sequence[bytes], headers: bytes, common: Served) -> None:
         route, op, status, *_, compute_seconds = common

@@ -23,6 +23,7 @@ from service.api.transport.fast_path import FastPath
 from service.settings import Settings
 
 WORKER_SILENCE = 120  # seconds before one is taken to hang. uvicorn's 5 can pass while several start on one core.
+ACCEPTS_IN_A_TURN = 32
 
 
 @cache
@@ -117,15 +118,17 @@ def serve(settings: Settings) -> None:
     )
     if warning := exposure_warning(settings):
         log.warning(warning)
+    # libuv accepts one connection from each descriptor in a turn, so a crowd would take seconds to enter a busy loop.
+    listeners = [listener, *(listener.dup() for _ in range(ACCEPTS_IN_A_TURN - 1))]
     if settings.workers == 1:
         # uvicorn raises the signal again after a clean stop, which would make the exit status a failure.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)
-        uvicorn.Server(config).run([listener])
+        uvicorn.Server(config).run(listeners)
         return
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as folder:
         os.environ[metrics.SHARED_FOLDER] = folder
-        supervisor = _Supervisor(config, [listener])
+        supervisor = _Supervisor(config, listeners)
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise SystemExit(STARTUP_FAILURE)

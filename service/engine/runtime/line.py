@@ -19,6 +19,7 @@ from service.engine.runtime.overload import Overload
 SMALLEST = 0.016  # seconds of work that the first queue goes up to
 GROWTH = 8  # from each queue to the next
 SAFETY = 1.5  # times its usual run that a job must have left in order to start
+EARLY = 0.7  # an early check is stricter under overload, so that the dearer refusal seldom follows it
 MEMORY = 0.9  # how much of what has been measured still counts after each job
 
 
@@ -110,12 +111,16 @@ class Line:
     def __init__(self, threads: int) -> None:
         self._queues: defaultdict[int, _Queue] = defaultdict(lambda: _Queue(threads))
 
-    def check(self, seconds: float, left: float) -> None:
-        """Refuse a job of this many seconds of work, if it would not be done in the time that it has left."""
+    def check(self, seconds: float, left: float, ahead: int | None = None) -> None:
+        """Refuse a job of this many seconds of work, if it would not be done in the time that it has left.
+
+        An early check says how many like it have passed that check and have not yet reached the line.
+        """
         if (queue := self._queues[_size_of(seconds)]).has_room:
             return
-        duration, wait = queue.duration(seconds), queue.wait()
-        if queue.overload.is_lasting(duration, queue.rate) and wait > (most := Overload.bearable_wait(duration)):
+        duration, wait = queue.duration(seconds), queue.wait() + (ahead or 0) * seconds / queue.rate
+        most = Overload.bearable_wait(duration)
+        if queue.overload.is_lasting(duration, queue.rate) and wait > most * (1 if ahead is None else EARLY):
             queue.shed_down_to(most)
             cause = _LASTING
         elif wait + SAFETY * duration > left:
@@ -124,6 +129,10 @@ class Line:
             return
         queue.overload.offered += seconds
         raise _refusal(cause)
+
+    def note_refused(self, seconds: float) -> None:
+        """A job that was refused before it came here is part of the load too."""
+        self._queues[_size_of(seconds)].overload.offered += seconds
 
     @asynccontextmanager
     async def place(self, seconds: float, used: Callable[[], float], clock: Clock) -> AsyncIterator[None]:

@@ -24,6 +24,10 @@ class Pacer:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
     def has_time(self) -> bool:
         if self._turn_began is None:
             self._turn_began = perf_counter()

@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from service.core.errors import Refusal
@@ -15,6 +15,11 @@ from service.machine import hold_blas_to_one_thread
 T = TypeVar("T")
 
 DISK_THREADS = 8
+MOST_HOPING = 64
+
+
+def _queue_is_full() -> Refusal:
+    return Refusal("overloaded", "--max-queue was full. Try again after Retry-After.")
 
 
 class Pool:
@@ -44,6 +49,18 @@ class Pool:
     def queued(self) -> int:
         return max(len(self._pending) - self.threads, 0)
 
+    def check(self, seconds: float, left: float, ahead: int) -> None:
+        """As the line's check. It also refuses if --max-queue will be full, with many more waiting for a place."""
+        self.line.check(seconds, left, ahead)
+        if self.requests + len(self._waiting) + self.pacer.waiting >= self._places + MOST_HOPING:
+            self.line.note_refused(seconds)
+            raise _queue_is_full()
+
+    def pause_for_threads(self, seconds: float) -> None:
+        """Block the event loop while every thread is working, but no longer than this."""
+        if self.is_busy:
+            wait(list(self._pending), seconds, FIRST_COMPLETED)
+
     def enter_now(self, *, returning: bool) -> bool:
         """Take a place. A request that has had one before does not wait again, so begun work finishes first."""
         may = returning or (self.requests < self._places and not self._waiting)
@@ -61,7 +78,7 @@ class Pool:
                 self.leave()
             self._waiting.pop(turn, None)
             if isinstance(error, TimeoutError):
-                raise Refusal("overloaded", "--max-queue was full. Try again after Retry-After.") from None
+                raise _queue_is_full() from None
             raise
 
     def leave(self) -> None:

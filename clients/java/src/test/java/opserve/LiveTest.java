@@ -131,7 +131,7 @@ class LiveTest {
     @Test
     void catalogue() {
         var imin = CLIENT.op("argmin");
-        assertEquals(List.of("imin", 1, List.of(1)), List.of(imin.name(), imin.opNum(), imin.inputs().counts()));
+        assertEquals(List.of("imin", 1, List.of(1, 2)), List.of(imin.name(), imin.opNum(), imin.inputs().counts()));
         assertTrue(CLIENT.ops().contains(imin));
     }
 

@@ -1,0 +1,167 @@
+"""The fast path changes nothing but speed: each test compares it with a server that has none."""
+
+import json
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import numpy as np
+import pytest
+
+from tests.api.sockets import SMALL, call, connect, read_to_end
+from tests.calls import MSGPACK, npy, tensor
+from tests.servers import running_server, wait_until
+
+FLAGS = ("--api-key", "secret", "--cors-origin", "https://a.example", "--access-log", "--max-body", "1MiB")
+KEY = "Authorization: Bearer secret"
+FAST = "opserve_fast_path_requests_total"
+
+
+def _running(no_fast_path):
+    with running_server(*FLAGS, env={"OPSERVE_NO_FAST_PATH": no_fast_path}) as server:
+        server.client.headers["authorization"] = "Bearer secret"
+        yield server
+        server.wait_until_idle()
+        assert '"level": "error"' not in server.log
+
+
+@pytest.fixture(scope="module")
+def fast():
+    yield from _running("false")
+
+
+@pytest.fixture(scope="module")
+def plain():
+    yield from _running("true")
+
+
+def message(body, *lines, path="/v1/execute", media_type=MSGPACK):
+    head = [f"POST {path} HTTP/1.1", "Host: test", f"Content-Type: {media_type}", f"Content-Length: {len(body)}"]
+    return "\r\n".join([*head, *lines, "", ""]).encode() + body
+
+
+def read_reply(stream):
+    """The status line, the headers that do not tell the time, and the body."""
+    status, headers = stream.readline(), {}
+    while line := stream.readline().strip():
+        name, value = line.split(b": ", 1)
+        headers[name] = re.sub(rb"dur=[\d.]+", b"", value) if name != b"date" else b""
+    return status, headers, stream.read(int(headers[b"content-length"]))
+
+
+def alone(server, sent):
+    with connect(server, sent) as connection, connection.makefile("rb") as stream:
+        return read_reply(stream)
+
+
+ID = "X-Request-Id: mine"
+IN_JSON = json.dumps({"op": "max", "inputs": [{"dtype": "float32", "data": [1, "NaN"]}]}).encode()
+ORDINARY = {
+    "msgpack": message(SMALL, KEY, ID),
+    "JSON": message(IN_JSON, KEY, ID, media_type="application/json"),
+    "a .npy reply": message(SMALL, KEY, ID, "Accept: application/x-npy"),
+    "a .npy body": message(npy(np.eye(3)), KEY, ID, path="/v1/ops/imin?dimensions=0"),
+    "raw bytes": message(bytes(8), KEY, ID, path="/v1/ops/sum?dtype=int16&shape=4"),
+    "a long body": message(call("countNonZero", np.ones(200_000, np.float32)), KEY, ID),
+    "a deadline": message(SMALL, KEY, ID, "Request-Timeout: 5"),
+    "the last on its connection": message(SMALL, KEY, ID, "Connection: close"),
+}
+UNUSUAL = {
+    "no key": message(SMALL, ID),
+    "a wrong key": message(SMALL, ID, KEY + "x"),
+    "an origin": message(SMALL, KEY, ID, "Origin: https://a.example"),
+    "a bad deadline": message(SMALL, KEY, ID, "Request-Timeout: soon"),
+    "a query": message(SMALL, KEY, ID, path="/v1/execute?x=1"),
+    "past --max-body": message(call("countNonZero", np.ones(2**20, np.int8)), KEY, ID),
+    "an unknown op": message(call("nothing", np.ones(1)), KEY, ID),
+    "a bad index": message(call("gather", np.ones(2), np.array([2])), KEY, ID),
+    "a short body": message(npy(np.eye(3))[:-1], KEY, ID, path="/v1/ops/sum"),
+}
+
+
+@pytest.mark.parametrize("name", [*ORDINARY, *UNUSUAL])
+def test_a_reply_is_the_same_on_both_paths(fast, plain, name):
+    sent, before = (ORDINARY | UNUSUAL)[name], fast.metric(FAST)
+    expected = alone(plain, sent)
+    assert [alone(fast, sent), alone(fast, sent)] == [expected] * 2
+    assert (b" 200 " in expected[0]) == (name in ORDINARY or name == "an origin")
+    assert (fast.metric(FAST) - before, plain.metric(FAST)) == (2 if name in ORDINARY else 0, 0)
+
+
+def test_metrics_and_the_access_log_are_the_same_on_both_paths(fast, plain):
+    def records(server):
+        for _ in range(3):
+            alone(server, message(call("amax", np.ones(3)), KEY, "X-Request-Id: logged"))
+        wait_until(lambda: server.log.count('"logged"') == 3)
+        line = json.loads(next(line for line in reversed(server.log.splitlines()) if '"logged"' in line))
+        names = ("requests_total", "received_bytes_total", "sent_bytes_total", "request_seconds_count")
+        varying = re.compile("time|client|.*(seconds|ms)")
+        return (
+            {name: None if varying.fullmatch(name) else value for name, value in line.items()},
+            [server.metric(f"opserve_{name}", op="amax") for name in names],
+        )
+
+    assert records(fast) == records(plain)
+    assert fast.metric("opserve_requests_total", op="amax", route="/v1/execute", status="200") == 3
+
+
+def _any_message(draw, serial):
+    """Few kinds of call, so that equal ones meet, each time with other data. Some of that data is at fault."""
+    x = np.array([draw.choice([0, 1, -2, 3.5, np.nan]) for _ in range(12)], np.float32).reshape(3, 4)
+    lines = KEY, f"X-Request-Id: {serial}"
+    op, dimensions = draw.choice([("countNonZero", None), ("imin", [1]), ("max", [0]), ("sum", None), ("sum", [9])])
+    match draw.randrange(8):
+        case 0:
+            return message(call("gather", x, np.array([draw.randrange(5)])), *lines)
+        case 1:
+            return message(npy(x), *lines, path="/v1/ops/imax?dimensions=0")
+        case 2:
+            return message(call("countNonZero", np.tile(x, 4000)), *lines)
+        case 3:
+            graph = {"inputs": {"x": tensor(x)}, "steps": [{"name": "y", "expression": "x * 2"}], "outputs": ["y"]}
+            return message(msgpack.packb(graph), *lines, path="/v1/graph")
+    return message(call(op, x, dimensions=dimensions), *lines)
+
+
+def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain):
+    draw = random.Random(0)
+    messages = [_any_message(draw, serial) for serial in range(150)]
+    expected = {each: alone(plain, each) for each in messages}
+
+    def converse(seed):
+        """On several connections at once, so that requests arrive in one turn."""
+        draw = random.Random(seed)
+        for _ in range(8):
+            connections = [connect(fast) for _ in range(8)]
+            streams = [each.makefile("rb") for each in connections]
+            for _ in range(3):
+                pipelines = [draw.choices(messages, k=draw.choice([1, 1, 1, 3])) for _ in connections]
+                for connection, pipeline in zip(connections, pipelines, strict=True):
+                    sent = b"".join(pipeline)
+                    cut = draw.choice([0, draw.randrange(len(sent))])
+                    connection.sendall(sent[:cut])
+                    connection.sendall(sent[cut:])
+                for stream, pipeline in zip(streams, pipelines, strict=True):
+                    assert [read_reply(stream) for _ in pipeline] == [expected[each] for each in pipeline]
+            for connection, stream in zip(connections, streams, strict=True):
+                last = draw.choice(messages)
+                connection.sendall(last[: draw.choice([len(last), draw.randrange(len(last))])])
+                stream.close()
+                connection.close()
+
+    before = fast.metric(FAST)
+    with ThreadPoolExecutor(3) as clients:
+        list(clients.map(converse, range(3)))
+    assert fast.metric(FAST) - before > 100
+    assert {status.split()[1] for status, *_ in expected.values()} == {b"200", b"422"}
+
+
+def test_a_draining_server_closes_each_connection_after_its_reply():
+    with running_server("--drain-delay", 1.5, env={"OPSERVE_NO_FAST_PATH": "false"}) as server:
+        server.process.terminate()
+        wait_until(lambda: server.client.get("/health/ready").status_code == 503)
+        with connect(server, message(SMALL)) as connection:
+            reply = read_to_end(connection)
+        assert reply.startswith(b"HTTP/1.1 200")
+        assert b"connection: close" in reply
