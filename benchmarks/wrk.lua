@@ -30,6 +30,9 @@ function init(arguments)
     table.insert(requests, { text = read(arguments[at]), id = id, high = high, low = low })
     expected[read(arguments[at + 1])] = true
   end
+  if #requests[1].text > 2 ^ 24 then -- wrk copies each new request, which would make it the slower side
+    request, wrk.format = nil, function() return requests[1].text end
+  end
 end
 
 -- The text is changed in place, as building 64 MiB anew would make the client the slower side.

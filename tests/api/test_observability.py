@@ -8,7 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client import Histogram
 
+from service.api.telemetry import metrics
 from tests.calls import execute, post, refusal, tensor
 from tests.servers import running_server, wait_until
 
@@ -104,3 +106,12 @@ def test_spans_reach_the_collector_that_the_otel_variables_name():
         collector.shutdown()
     assert spans["opserve.run"].trace_id.hex() == trace_id
     assert {each.key: each.value.string_value for each in spans["opserve.run"].attributes}["opserve.op"] == "reduce_sum"
+
+
+def test_observing_many_at_once_equals_observing_each():
+    seconds = [0, 0.0001, 0.00011, 0.5, 0.5, 60, 61]
+    together, each = (Histogram("h", "", buckets=metrics._SECONDS, registry=None) for _ in range(2))
+    metrics._observe_all(together, seconds)
+    for one in seconds:
+        each.observe(one)
+    assert together.collect() == each.collect()

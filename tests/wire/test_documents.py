@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.core.errors import Refusal
+from service.core.text import read_json
 from service.wire import documents
 from service.wire.documents import decode, survey
 from service.wire.formats import Format
@@ -79,3 +80,10 @@ def test_json_meets_max_values_exactly_where_msgpack_does(value, encoding, piece
         assert survey(body, Format.JSON, count(value)).values == count(value)
         with pytest.raises(Refusal, match="--max-values"):
             survey(body, Format.JSON, count(value) - 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("number", ["1e309", "-1E+309", "1.0e0400", "1" + "0" * 309 + ".0", "1" + "0" * 210 + "e99"])
+def test_a_float_past_the_range_of_float64_is_refused_however_it_is_written(number, encoding):
+    with pytest.raises(Refusal, match="beyond float64"):
+        read_json(f"[{number}]".encode(encoding))

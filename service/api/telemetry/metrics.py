@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
 
@@ -71,6 +72,14 @@ def count_refusal(refusal: Refusal, times: int = 1) -> None:
     REFUSALS.labels(refusal.code).inc(times)
 
 
+def _observe_all(histogram: prometheus.Histogram, seconds: Sequence[float]) -> None:
+    """prometheus-client has no call for this, and one `observe` for each would take a sixth of a small call's time."""
+    histogram._sum.inc(sum(seconds))
+    counts = np.bincount(np.searchsorted(_SECONDS, seconds), minlength=len(_SECONDS) + 1)
+    for bucket, count in zip(histogram._buckets, counts.tolist(), strict=True):
+        bucket.inc(count)
+
+
 def _observe() -> None:
     while _unobserved:
         op, measured = _unobserved.popitem()
@@ -78,9 +87,7 @@ def _observe() -> None:
         RECEIVED.labels(op).inc(sum(received))
         SENT.labels(op).inc(sum(sent))
         for histogram, seconds in zip((DURATION, QUEUE, COMPUTE), timings, strict=True) if op else ():
-            observe = histogram.labels(op).observe
-            for each in seconds:
-                observe(each)
+            _observe_all(histogram.labels(op), seconds)
 
 
 def sample(engine: Engine, own_requests: int = 0) -> None:

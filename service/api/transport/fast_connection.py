@@ -53,7 +53,8 @@ class FastConnection(Connection):
     # Reading
 
     def on_message_begin(self) -> None:
-        self.hand_on()  # the app keeps the replies to a pipeline in order
+        if self._request:
+            self.hand_on()  # the app keeps the replies to a pipeline in order
         self._check_pipeline()
         self.url, self.headers, self.expect_100_continue = b"", [], False
         self._in_head, self._since = True, monotonic()
@@ -129,7 +130,7 @@ class FastConnection(Connection):
     # For the fast path
 
     def respond(self, status: int, headers: bytes, body: bytes) -> None:
-        """A whole response in one write."""
+        """A whole response in one write. The last header has no line break."""
         request, self._request, self._has_served = self._request, None, True
         assert request
         request.is_waiting, request.body, self._since = False, b"", monotonic()
@@ -137,9 +138,10 @@ class FastConnection(Connection):
         if self._dated[0] is not (defaults := self.server_state.default_headers):
             self._dated = defaults, b"".join([b"%s: %s\r\n" % each for each in defaults])
         stays = request.keeps_alive and self._since < self.deadline
-        head = STATUS_LINE[status], self._dated[1], headers, len(body), b"" if stays else b"connection: close\r\n"
         if not self.transport.is_closing():
-            self.transport.write(b"%s%s%scontent-length: %d\r\n%s\r\n%s" % (*head, body))
+            last = b"" if stays else b"connection: close\r\n"
+            parts = STATUS_LINE[status], self._dated[1], last, len(body), headers, body
+            self.transport.write(b"%s%s%scontent-length: %d\r\n%s\r\n\r\n%s" % parts)
         if not stays:
             self._is_deaf = True
             self._close()

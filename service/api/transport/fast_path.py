@@ -91,15 +91,15 @@ class FastPath:
             return None
         headers = dict(pairs)
         length = int(headers.get(b"content-length", 0))
-        if not (0 < length <= self._longest and self._for_the_app.isdisjoint(headers) and self._key.admits(headers)):
+        is_plain = len(headers) == len(pairs) and headers.keys().isdisjoint(self._for_the_app)
+        if not (is_plain and 0 < length <= self._longest and self._key.admits(headers)):
             return None
         try:
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
-        is_plain = allowance >= SHORTEST_TIMEOUT and len(headers) == len(pairs)
-        return Request(client, head, headers, allowance, perf_counter()) if is_plain else None
+        return Request(client, head, headers, allowance, perf_counter()) if allowance >= SHORTEST_TIMEOUT else None
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""
@@ -212,11 +212,11 @@ class FastPath:
 
     def _respond(self, batch: Sequence[Request], bodies: Sequence[bytes], headers: bytes, common: Served) -> None:
         route, op, status, *_, compute_seconds = common
-        headers += b"%sserver-timing: %s\r\n" % (self._always, access.server_timing(0, compute_seconds))
+        headers += b"%sserver-timing: %s\r\nx-request-id: " % (self._always, access.server_timing(0, compute_seconds))
         records = []
         for request, body in zip(batch, bodies, strict=True):
             request_id = access.request_id(request.headers)
-            request.client.respond(status, b"%sx-request-id: %s\r\n" % (headers, request_id), body)
+            request.client.respond(status, headers + request_id, body)
             seconds = perf_counter() - request.began
             records.append(Served(route, op, status, request.head.length, len(body), seconds, 0, compute_seconds))
             if self._logs:
