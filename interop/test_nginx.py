@@ -2,6 +2,7 @@
 
 import socket
 from http.client import HTTPResponse
+from itertools import islice
 
 import httpx
 import numpy as np
@@ -11,6 +12,7 @@ from loadtest.servers import running_nginx
 from loadtest.traffic import RIGHT, computing, counting, repeating
 from service.core.sizes import KIB, MIB
 from tests import calls
+from tests.api.sockets import ENDLESS
 from tests.servers import running_server, wait_until
 
 MAX_BODY = 8 * MIB
@@ -104,6 +106,14 @@ def test_an_error_arrives_intact(proxy, replicas, status, code, path, body, head
     direct, proxied = (client.post(path, content=body, headers=headers) for client in (replicas[0].client, proxy))
     assert calls.refusal(proxied, status, code) == direct.json()
     assert proxied.headers["x-request-id"] == "mine"
+
+
+def test_progress_arrives_as_it_is_sent_and_leaving_cancels_the_work(proxy, replicas):
+    with calls.long_work(proxy, ENDLESS) as reply:
+        first, *_, last = (data["done"] for _, data in islice(calls.events(reply), 5))
+    assert first < last < 1
+    for replica in replicas:
+        replica.wait_until_idle()
 
 
 def test_no_request_fails_across_a_sigterm(replicas):

@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     max_queue: int = Field(1024, ge=0, description="The most requests that wait for a worker thread.")
 
     timeout: Seconds = Field(60, gt=0, description="Seconds allowed for a request's work, from the end of its body.")
+    long_timeout: Seconds = Field(3600, gt=0, description="The same, for a request that asks for progress events.")
     idle_timeout: Seconds = Field(30, gt=0, description="Seconds that a client may stall, sending or reading.")
     min_rate: Size = Field(64 * KIB, description="Bytes a second that a client must average after --idle-timeout.")
     keep_alive: Seconds = Field(75, description="Seconds that a connection may rest between requests.")

@@ -1,6 +1,8 @@
 """Arrays to requests, and replies to arrays, as a client would do it."""
 
+import base64
 import io
+import json
 
 import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import msgpack
@@ -21,7 +23,7 @@ def npy(array, version=None):
 
 
 def array(output):
-    data = output["data"]
+    data = base64.b64decode(output["data"]) if isinstance(output["data"], str) else output["data"]
     if isinstance(data, bytes):
         return np.frombuffer(data, output["dtype"]).reshape(output["shape"])
     return np.array([float(x) if isinstance(x, str) else x for x in data], output["dtype"]).reshape(output["shape"])
@@ -49,3 +51,29 @@ def refusal(reply, status, code):
     problem = reply.json()
     assert (problem["status"], problem["code"]) == (status, code), problem
     return problem
+
+
+def events(reply):
+    """Each server-sent event of a streamed reply, as its name and its data."""
+    assert (reply.status_code, reply.headers["content-type"]) == (200, "text/event-stream"), reply.read()
+    lines = reply.iter_lines()
+    for name, data, blank in zip(lines, lines, lines, strict=True):
+        assert not blank
+        yield name.removeprefix("event: "), json.loads(data.removeprefix("data: "))
+
+
+def long_work(client, body, path="/v1/execute", **headers):
+    headers = {"content-type": MSGPACK, "accept": "text/event-stream", **headers}
+    return client.stream(
+        "POST", path, content=body if isinstance(body, bytes) else msgpack.packb(body), headers=headers
+    )
+
+
+def result_of(client, body, path="/v1/execute"):
+    """The outputs of a request with progress, whose events must be in order."""
+    with long_work(client, body, path) as reply:
+        *progress, (last, data) = events(reply)
+    shares = [each["done"] for name, each in progress if name == "progress"]
+    assert (last, len(shares), shares[-1]) == ("result", len(progress), 1), data
+    assert shares == sorted(shares)
+    return data["outputs"]

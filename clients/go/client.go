@@ -32,6 +32,9 @@ type Client struct {
 	retries int
 	warn    func(string)
 	http    *http.Client
+
+	ifMatch, ifNoneMatch *string
+	progress             func(done float64)
 }
 
 // An Option configures a [Client].
@@ -81,6 +84,10 @@ type call struct {
 	query  url.Values
 	header http.Header
 	body   []byte
+	file   *io.SectionReader // in place of body
+	// read takes a successful reply, whose body is then not returned.
+	read   func(*http.Response) error
+	isLong bool // whether the client's timeout does not apply
 }
 
 func (c *Client) address(call call) (string, error) {
@@ -107,7 +114,16 @@ func (c *Client) attempt(ctx context.Context, call call) (*http.Response, []byte
 	if err != nil {
 		return nil, nil, err
 	}
+	if call.file != nil {
+		request.ContentLength, request.GetBody = call.file.Size(), nil
+		request.Body = io.NopCloser(io.NewSectionReader(call.file, 0, call.file.Size()))
+	}
 	maps.Copy(request.Header, call.header)
+	for name, tag := range map[string]*string{"If-Match": c.ifMatch, "If-None-Match": c.ifNoneMatch} {
+		if tag != nil && call.method != http.MethodGet {
+			request.Header.Set(name, *tag)
+		}
+	}
 	if c.apiKey != "" {
 		request.Header.Set("Authorization", "Bearer "+c.apiKey)
 	}
@@ -116,12 +132,15 @@ func (c *Client) attempt(ctx context.Context, call call) (*http.Response, []byte
 		return nil, nil, err
 	}
 	defer response.Body.Close()
+	if call.read != nil && response.StatusCode/100 == 2 {
+		return response, nil, call.read(response)
+	}
 	body, err := io.ReadAll(response.Body)
 	return response, body, err
 }
 
 func (c *Client) send(ctx context.Context, call call) ([]byte, error) {
-	if c.timeout != 0 {
+	if c.timeout != 0 && !call.isLong {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.timeout)
 		defer cancel()

@@ -123,15 +123,20 @@ func TestVectors(t *testing.T) {
 			for _, input := range vector.Inputs {
 				inputs = append(inputs, input.tensor())
 			}
-			got, err := client.Execute(ctx, vector.Op, exact(vector.Arguments).(map[string]any), inputs...)
-			if vector.Error != nil {
-				refused := refusal(t, err)
-				equal(t, &Error{Status: refused.Status, Code: refused.Code, Field: refused.Field}, vector.Error)
-				return
+			var done float64
+			for _, each := range []*Client{client, client.WithProgress(func(share float64) { done = share })} {
+				got, err := each.Execute(ctx, vector.Op, exact(vector.Arguments).(map[string]any), inputs...)
+				if vector.Error != nil {
+					refused := refusal(t, err)
+					equal(t, &Error{Status: refused.Status, Code: refused.Code, Field: refused.Field}, vector.Error)
+				} else {
+					equal(t, must(got, err), vector.Output.tensor())
+				}
 			}
-			equal(t, must(got, err), vector.Output.tensor())
-			must(client.Upload(ctx, "go-vector", got))
-			equal(t, must(client.Download(ctx, Ref{Name: "go-vector"})), got)
+			if vector.Error == nil {
+				equal(t, done, 1)
+				goesThroughTheStoreAndAFile(t, client, vector.Output.tensor())
+			}
 		})
 	}
 }
@@ -288,4 +293,46 @@ func TestDecodingAndWarnings(t *testing.T) {
 		unreadable = append(unreadable, must(each, err))
 	}
 	equal(t, unreadable, []Unreadable{{"z-bad.npy", warnings[1]}})
+}
+
+func goesThroughTheStoreAndAFile(t *testing.T, client *Client, tensor Tensor) {
+	ref := Ref{Name: "go-vector"}
+	described, inputs := must(client.Upload(ctx, ref.Name, tensor)), map[string]Input{"x": ref}
+	explained := must(client.Explain(ctx, Graph{Inputs: inputs, Steps: []Step{Expression("y", "x")}}))
+	equal(t, explained.Outputs["y"], Description{DType: tensor.DType, Shape: tensor.Shape})
+	equal(t, must(client.Store(ctx, ref.Name, "x", inputs)), described)
+	if tensor.DType != "bfloat16" {
+		file := must(os.Create(t.TempDir() + "/vector.npy"))
+		equal(t, errors.Join(client.DownloadTo(ctx, ref, file), file.Close()), nil)
+		must(client.UploadFile(ctx, ref.Name, file.Name()))
+	}
+	equal(t, must(client.Download(ctx, ref)), tensor)
+}
+
+func TestAWriteCanDependOnTheVersionThatItReplaces(t *testing.T) {
+	client := live(t)
+	must(client.IfNoneMatch("*").Upload(ctx, "go-version", matrix))
+	_, err := client.IfNoneMatch("*").Upload(ctx, "go-version", matrix)
+	equal(t, refusal(t, err).Code, "precondition_failed")
+	replacing := client.IfMatch(must(client.ETag(ctx, "go-version")))
+	must(replacing.Store(ctx, "go-version", "1", nil))
+	equal(t, refusal(t, replacing.Delete(ctx, "go-version")).Status, 412)
+	equal(t, client.IfMatch(must(client.ETag(ctx, "go-version"))).Delete(ctx, "go-version"), nil)
+}
+
+func TestAStoredStepIsLeftOutOfTheOutputs(t *testing.T) {
+	client, steps := live(t), []Step{Expression("a", "x + 1").StoredAs("go-step"), Expression("b", "max(a)")}
+	outputs := must(client.Graph(ctx, Graph{Inputs: map[string]Input{"x": matrix}, Steps: steps}))
+	equal(t, outputs, map[string]Tensor{"b": Scalar[float32](6)})
+	equal(t, client.Delete(ctx, "go-step"), nil)
+	_, err := client.Execute(ctx, "sum", Args{"store": "go-step"}, matrix)
+	mentions(t, err, "use Store")
+}
+
+func TestALateErrorOfLongWorkIsAnError(t *testing.T) {
+	reports, zeros := 0, make([]int8, 20_000)
+	inputs := map[string]Input{"a": NewTensor(zeros, len(zeros), 1), "b": NewTensor(zeros)}
+	_, err := live(t).WithProgress(func(float64) { reports++ }).Evaluate(ctx, "gather(b, sum(a + b) + 99999)", inputs)
+	refused := refusal(t, err)
+	equal(t, []any{refused.Status, refused.Code, reports > 0}, []any{422, "invalid_data", true})
 }

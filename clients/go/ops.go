@@ -2,6 +2,7 @@ package opserve
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -42,6 +43,12 @@ func Expression(name, text string) Step {
 	return Step{Name: name, Args: Args{"expression": text}}
 }
 
+// StoredAs returns the same step, with its value kept as the upload of this name.
+func (step Step) StoredAs(name string) Step {
+	step.Args = step.Args.with(Args{"store": name})
+	return step
+}
+
 // An Op is an entry of the catalogue.
 type Op struct {
 	Name            string
@@ -63,14 +70,22 @@ type Op struct {
 }
 
 func compute[Outputs any](ctx context.Context, c *Client, route string, request Args) (outputs Outputs, err error) {
+	if store := request["store"]; store != nil && store != "" {
+		return outputs, errors.New("opserve: this method returns values; use Store to keep a result on the server")
+	}
 	body, err := msgpack.Marshal(request)
 	if err != nil {
 		return outputs, err
 	}
-	reply, err := fetchMsgpack[struct {
+	type reply = struct {
 		Outputs Outputs `msgpack:"outputs"`
-	}](ctx, c, call{method: http.MethodPost, path: []string{route}, body: body})
-	return reply.Outputs, err
+	}
+	fetch := fetchMsgpack[reply]
+	if c.progress != nil {
+		fetch = fetchByEvents[reply]
+	}
+	found, err := fetch(ctx, c, call{method: http.MethodPost, path: []string{route}, body: body})
+	return found.Outputs, err
 }
 
 // Execute runs any op in the catalogue.
@@ -90,21 +105,69 @@ func (c *Client) Gradient(ctx context.Context, op string, args Args, inputs ...I
 	return compute[[]Tensor](ctx, c, "gradient", args.with(Args{"op": op, "inputs": inputs}))
 }
 
-// Graph runs a graph and returns its outputs by name.
-func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, error) {
+func (graph Graph) request() Args {
 	steps := make([]Args, len(graph.Steps))
 	for i, step := range graph.Steps {
 		steps[i] = step.Args.with(Args{"name": step.Name, "op": step.Op, "inputs": step.Inputs})
 	}
-	request := Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
-	return compute[map[string]Tensor](ctx, c, "graph", request)
+	return Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
 }
+
+type output struct {
+	Tensor `msgpack:",inline"`
+	Ref    string `msgpack:"ref"` // in place of the data, if it was stored
+}
+
+// Graph runs a graph and returns its outputs by name, apart from those that are stored.
+func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, error) {
+	outputs, err := compute[map[string]output](ctx, c, "graph", graph.request())
+	if err != nil {
+		return nil, err
+	}
+	tensors := map[string]Tensor{}
+	for name, each := range outputs {
+		if each.Ref == "" {
+			tensors[name] = each.Tensor
+		}
+	}
+	return tensors, nil
+}
+
+const onlyStep = "the expression"
 
 // Evaluate works out an expression such as "max(abs(a - b))", whose names are the keys of inputs.
 func (c *Client) Evaluate(ctx context.Context, expression string, inputs map[string]Input) (Tensor, error) {
-	step := Expression("the expression", expression)
-	outputs, err := c.Graph(ctx, Graph{Inputs: inputs, Steps: []Step{step}})
-	return outputs[step.Name], err
+	outputs, err := c.Graph(ctx, Graph{Inputs: inputs, Steps: []Step{Expression(onlyStep, expression)}})
+	return outputs[onlyStep], err
+}
+
+// Store works out an expression, and keeps its value on the server as a [Ref] of this name, whatever its size.
+func (c *Client) Store(ctx context.Context, name, expression string, inputs map[string]Input) (Description, error) {
+	if name == "" {
+		return Description{}, errors.New(`opserve: "" cannot be a name`)
+	}
+	graph := Graph{Inputs: inputs, Steps: []Step{Expression(onlyStep, expression).StoredAs(name)}}
+	outputs, err := compute[map[string]output](ctx, c, "graph", graph.request())
+	kept := outputs[onlyStep]
+	return Description{Name: kept.Ref, DType: kept.DType, Shape: kept.Shape}, err
+}
+
+// An Explanation is what a [Graph] would give and take.
+type Explanation struct {
+	Outputs map[string]Description // DType and Shape, in which a length of -1 depends on the data
+	Passes  map[string]int         // the most times that each input is read
+	Memory  int64                  // the most bytes that the work would hold
+}
+
+// Explain tells of a graph without running it.
+func (c *Client) Explain(ctx context.Context, graph Graph) (Explanation, error) {
+	body, err := msgpack.Marshal(graph.request())
+	if err != nil {
+		return Explanation{}, err
+	}
+	header := http.Header{"Accept": {"application/json"}, "Content-Type": {msgpackType}}
+	post := call{method: http.MethodPost, path: []string{"explain"}, header: header, body: body}
+	return fetchJSON[Explanation](ctx, c, post)
 }
 
 // Ops returns the catalogue.

@@ -2,9 +2,11 @@ package opserve
 
 import (
 	"context"
+	"io"
 	"iter"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -44,6 +46,63 @@ func (c *Client) Upload(ctx context.Context, name string, t Tensor) (Description
 	}
 	put := call{method: http.MethodPut, path: []string{"tensors", name}, query: query, body: t.Data}
 	return fetchJSON[Description](ctx, c, put)
+}
+
+// UploadFile uploads a .npy file as it is read. Only the context bounds its time.
+func (c *Client) UploadFile(ctx context.Context, name, path string) (Description, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Description{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return Description{}, err
+	}
+	whole := io.NewSectionReader(file, 0, info.Size())
+	put := call{method: http.MethodPut, path: []string{"tensors", name}, file: whole, isLong: true}
+	return fetchJSON[Description](ctx, c, put)
+}
+
+// DownloadTo writes an upload of any size as a .npy file, while it arrives. Only the context bounds its time.
+func (c *Client) DownloadTo(ctx context.Context, ref Ref, file io.Writer) error {
+	_, err := c.send(ctx, call{
+		method: http.MethodGet,
+		path:   []string{"tensors", ref.Name, "data"},
+		query:  url.Values{"slice": {ref.Slice}},
+		header: http.Header{"Accept": {"application/x-npy"}},
+		isLong: true,
+		read: func(response *http.Response) error {
+			_, err := io.Copy(file, response.Body)
+			return err
+		},
+	})
+	return err
+}
+
+// ETag returns what names an upload's present version, for [Client.IfMatch].
+func (c *Client) ETag(ctx context.Context, name string) (tag string, err error) {
+	read := func(response *http.Response) error {
+		tag = response.Header.Get("ETag")
+		_, err := io.Copy(io.Discard, response.Body)
+		return err
+	}
+	_, err = c.send(ctx, call{method: http.MethodGet, path: []string{"tensors", name}, read: read})
+	return tag, err
+}
+
+// IfMatch returns a client on the same connections whose writes fail with a 412 unless the upload has this ETag.
+func (c *Client) IfMatch(tag string) *Client {
+	derived := *c
+	derived.ifMatch = &tag
+	return &derived
+}
+
+// IfNoneMatch is the opposite of [Client.IfMatch]. With "*", writes fail if the upload exists.
+func (c *Client) IfNoneMatch(tag string) *Client {
+	derived := *c
+	derived.ifNoneMatch = &tag
+	return &derived
 }
 
 // Describe returns an upload's dtype and shape.

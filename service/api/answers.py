@@ -1,11 +1,15 @@
 """From a job to the pieces of its reply. All that could refuse the reply is checked before the work is done."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
+from starlette.responses import Response
+
 from service.api.context import RequestContext
+from service.api.events import Events
 from service.api.reply import Reply
+from service.api.storing import Storing
 from service.api.telemetry import tracing
 from service.core import costs
 from service.core.dtypes import Array
@@ -22,7 +26,7 @@ MSGPACK_ADVICE = f"Send Accept: {Format.MSGPACK.value}."
 
 def accepted(context: RequestContext, default: Format) -> Format:
     accept = context.header(b"accept")
-    return reply_format(accept, default) if accept else default
+    return reply_format(accept, default) if accept and not context.is_long else default
 
 
 async def plan(context: RequestContext, steps: int, planning: Callable[[], T]) -> T:
@@ -37,17 +41,21 @@ async def scheduled(context: RequestContext, job: Job) -> Schedule:
     return await plan(context, len(job.steps) + len(job.tensors), partial(engine.schedule, job))
 
 
-async def compute(context: RequestContext, job: Job, json_advice: str | None) -> list[Array]:
+async def compute(
+    context: RequestContext, job: Job, json_advice: str | None, storing: Storing | None = None
+) -> list[Array]:
     """`json_advice` is for a reply in JSON that would be too long, and None for a binary one."""
     engine = context.state.engine
     schedule = await scheduled(context, job)
     engine.check_output(job, schedule)
-    if engine.waits_in_line(job, schedule):
+    if engine.waits_in_line(job, schedule) and not job.stored:
         context.link.note(schedule)
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)
+    if storing:
+        await storing.claim_room(job)
     with tracing.span("opserve.run", context):
-        return await engine.execute(job, schedule, context.run)
+        return await engine.execute(job, schedule, context.run, storing.writer if storing else None)
 
 
 async def write(
@@ -64,8 +72,18 @@ async def write(
     return await run.threads.do(partial(writer, arrays), values * costs.PER_WRITTEN_VALUE)
 
 
-async def answer(context: RequestContext, job: Job, encoding: Encoding) -> Reply:
+async def answer(context: RequestContext, job: Job, encoding: Encoding) -> Response:
+    if context.is_long:
+        return Events(context, partial(_for_an_event, context, job, encoding))
     encoding.check(job.outputs)
-    advice = MSGPACK_ADVICE if encoding.format is Format.JSON else None
-    arrays = await compute(context, job, advice)
-    return Reply(await write(context, arrays, encoding.write, advice), encoding.format.value)
+    storing, advice = Storing(context), MSGPACK_ADVICE if encoding.format is Format.JSON else None
+    arrays = await compute(context, job, advice, storing)
+    pieces = await write(context, arrays, lambda _: encoding.write(storing.among(arrays, encoding.stored)), advice)
+    await storing.commit()
+    return Reply(pieces, encoding.format.value)
+
+
+async def _for_an_event(context: RequestContext, job: Job, encoding: Encoding) -> Iterator[Buffer]:
+    arrays = await compute(context, job, None, storing := Storing(context))
+    await storing.commit()
+    return encoding.in_base64(storing.among(arrays, encoding.stored))

@@ -32,7 +32,14 @@ ND4J's tensor ops over HTTP, in msgpack or JSON. Names of fields, ops, dtypes an
 case and underscores. This page can compose only JSON: pick an op among the examples of `/v1/execute`."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
-_EXPOSED = ("X-Request-Id", "Server-Timing", "Retry-After", "Opserve-Warning", "Inference-Header-Content-Length")
+_EXPOSED = (
+    "ETag",
+    "X-Request-Id",
+    "Server-Timing",
+    "Retry-After",
+    "Opserve-Warning",
+    "Inference-Header-Content-Length",
+)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

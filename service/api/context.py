@@ -1,7 +1,7 @@
 """One request and its response: headers, the client's pace, and what the metrics record."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from typing import Annotated, TypeVar
 
@@ -12,14 +12,18 @@ from service.api import access
 from service.api.incoming import HungUp, patience
 from service.api.link import LINK_KEY, AsgiLink, Link
 from service.api.state import AppState
+from service.core.errors import Refusal
 from service.core.fields import Model
 from service.core.text import unique_keys
+from service.wire.formats import wants_events
+from service.wire.preconditions import Preconditions
 from service.wire.queries import query_pairs
 
 M = TypeVar("M", bound=Model)
 
 SCOPE_KEY = "opserve.context"
 MOST_WARNINGS, LONGEST_WARNING = 4, 2048
+_CONDITIONAL = (b"if-match", b"if-none-match")
 
 
 class RequestContext:
@@ -28,6 +32,8 @@ class RequestContext:
     op = ""
     status = 0  # until a response has begun
     sent_bytes = 0
+    last_words: Callable[[Refusal], Awaitable[None]] | None = None  # for a reply that can still fail once it has begun
+    is_long = False  # whether it gets progress events
     _send_waited = 0.0
     _warnings: tuple[str, ...] = ()
 
@@ -58,7 +64,17 @@ class RequestContext:
         return model.read(unique_keys(self.query_pairs()))
 
     def allowed_seconds(self) -> float:
-        return access.allowed_seconds(self.headers, self.settings.timeout)
+        return access.allowed_seconds(
+            self.headers, self.settings.long_timeout if self.is_long else self.settings.timeout
+        )
+
+    def offer_events(self) -> None:
+        if wants_events(self.header(b"accept")):
+            self.is_long, self.run.clock.setting = True, "--long-timeout"
+
+    @property
+    def preconditions(self) -> Preconditions:
+        return Preconditions(*(self.header(name) if name in self.headers else None for name in _CONDITIONAL))
 
     def warn(self, text: str) -> None:
         self._warnings = tuple(dict.fromkeys((*self._warnings, text)))

@@ -91,8 +91,10 @@ async def _last_words(context: RequestContext, refusal: Refusal, receive: Receiv
     link = context.link
     if link.is_lost:
         return
-    if context.status or (link.is_stuck and not may_wait):
+    if (context.status and not context.last_words) or (link.is_stuck and not may_wait):
         link.drop()
+    elif context.last_words:
+        await context.last_words(refusal)
     else:
         await refuse(context, refusal)(context.scope, receive, context.send)
 

@@ -31,8 +31,11 @@ CODES = {
     "uploads_off": Kind(404, "The server was started without --store."),
     "files_off": Kind(404, "The server was started without --data."),
     "method_not_allowed": Kind(405, "The route does not take this method. Allow lists those that it does."),
-    "not_acceptable": Kind(406, "A .npy reply was asked for, but the result is bfloat16 or is not one tensor."),
+    "not_acceptable": Kind(
+        406, "Accept rules out every format, or asks for a .npy of what is not one tensor or is bfloat16."
+    ),
     "client_stalled": Kind(408, "The client sent nothing for --idle-timeout, or averaged under --min-rate."),
+    "precondition_failed": Kind(412, "If-Match or If-None-Match does not hold for the upload."),
     "body_too_large": Kind(413, "The body, after decompression, is past --max-body."),
     "stream_too_large": Kind(413, "A streamed body is past --max-stream."),
     "too_many_values": Kind(413, "The body or the JSON reply has more than --max-values values."),
@@ -67,7 +70,7 @@ CODES = {
     "shutting_down": Kind(503, "The server is stopping."),
     "cluster_unavailable": Kind(503, "The Dask scheduler does not answer, or has no workers."),
     "storage_unavailable": Kind(503, "The folder or bucket of --store or --data is gone, fails or stalls."),
-    "deadline_exceeded": Kind(504, "The work was not done within --timeout or Request-Timeout."),
+    "deadline_exceeded": Kind(504, "The work was not done within --timeout, --long-timeout or Request-Timeout."),
     "store_full": Kind(507, "--store-quota or the disk is full."),
 }
 

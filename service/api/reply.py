@@ -1,7 +1,7 @@
 """A response made of pieces, sent in slices so that the client's pace holds the server back."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -28,13 +28,30 @@ class Reply(Response):
         if self.size <= SLICE_BYTES:
             await send({"type": "http.response.body", "body": b"".join(self.pieces)})
             return
-        for body in self._slices():
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-            await asyncio.sleep(0)  # a client that reads as fast as we write would never make us wait
+        await send_in_slices(send, self.pieces)
         await send({"type": "http.response.body"})
 
-    def _slices(self) -> Iterator[bytes]:
-        """Copies: a view that waited in the socket's buffer would keep the whole result alive, uncounted."""
-        for piece in self.pieces:
-            for start in range(0, len(piece), SLICE_BYTES):
-                yield bytes(memoryview(piece)[start : start + SLICE_BYTES])
+
+class Flowing(Reply):
+    """A response of a known length, whose pieces are made as the client takes them."""
+
+    def __init__(self, pieces: AsyncIterator[Buffer], size: int, media_type: str) -> None:
+        super().__init__((), media_type)
+        self._flow = pieces
+        self.headers["content-length"] = str(size)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        if scope["method"] != "HEAD":
+            async for piece in self._flow:
+                await send_in_slices(send, [piece])
+        await send({"type": "http.response.body"})
+
+
+async def send_in_slices(send: Send, pieces: Iterable[Buffer]) -> None:
+    """They are copies: a view that waited in the socket's buffer would keep the whole result alive, uncounted."""
+    for piece in pieces:
+        for start in range(0, len(piece), SLICE_BYTES):
+            body = bytes(memoryview(piece)[start : start + SLICE_BYTES])
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+            await asyncio.sleep(0)  # a client that reads as fast as we write would never make us wait

@@ -1,22 +1,14 @@
-"""Work out an expression, such as 'max(abs(a - b))', on array files, in this process or on a server."""
+"""`opserve eval`."""
 
 import argparse
-from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from service.cli.computing import FILE_FORMS, Options, add_options, compute, opened
+from service.cli.computing import FILE_FORMS, FLAGS_WITH_VALUES, Options, add_options, compute
 from service.cli.flags import CommandError
-from service.core.errors import Refusal, show
-from service.engine.jobs import graph_job, names_of
-from service.engine.loops.sources import Source
-from service.graph.leaves import Bare
-from service.graph.syntax import Applied, parse
-from service.ops.arguments import AxisArguments
-from service.ops.graphs import ExpressionStep
-from service.ops.registry import ARGUMENT_FIELDS
-
-RESULT = "the expression"  # no input can have this name
+from service.cli.questions import expression_question
+from service.core.errors import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +22,7 @@ def normalise(words: list[str]) -> list[str]:
     rest, positional = list[str](), list[str]()
     for before, word in pairwise(["", *words]):
         is_flag = word.startswith("--") or word in ("-h", "-o")
-        is_its_value = before in ("--slice", "--url", "--api-key", "--data-auth", "--output", "-o")
+        is_its_value = before in FLAGS_WITH_VALUES
         if is_its_value:
             rest[-1] += f"={word}"
         elif is_flag:
@@ -49,31 +41,4 @@ def handle(expression: str, inputs: list[str], **flags: Any) -> None:
         if name in files:
             raise CommandError(f"{name} is given twice. Keep one.")
         files[name] = file
-    step = ExpressionStep(RESULT, expression)
-    with opened(files.values(), options) as sources:
-        named = dict(zip(files, sources, strict=True))
-        try:
-            job = graph_job(named, [step], [step.name])
-        except Refusal as refusal:
-            raise CommandError(refusal.detail.removeprefix(f"Step {show(step.name)}: ")) from None
-        compute(
-            job,
-            options,
-            lambda server: server.evaluate(step._replace(text=_with_numbered_axes(expression, named)), named),
-        )
-
-
-def _with_numbered_axes(text: str, inputs: Mapping[str, Source | Bare]) -> str:
-    """Values are sent to a server without the names of their axes."""
-    edits, terms = [], [parse(text)]
-    for term in terms:
-        if isinstance(term, Applied):
-            terms += term.inputs
-            for spot, name, value in term.arguments:
-                source = inputs.get(term.inputs[0].spot.text) if term.inputs else None
-                if ARGUMENT_FIELDS.meaning(name) == "dimensions" and source and (names := names_of(source)):
-                    axes = AxisArguments.check({"dimensions": value}).with_axes_numbered(names).dimensions
-                    edits.append((spot, f"dimensions={list(axes)}"))
-    for spot, new in sorted(edits, reverse=True):
-        text = text[: spot.start] + new + text[spot.start + len(spot.text) :]
-    return text
+    compute(list(files.values()), options, partial(expression_question, expression, list(files)))

@@ -1,40 +1,75 @@
 """Parse the command line, and turn every expected failure into one line and a non-zero status."""
 
+import argparse
+import io
 import os
 import sys
-from importlib.metadata import version
+from importlib import import_module
+from typing import Any, NamedTuple
 
-from service.cli import evaluate, ops, run, serve
-from service.cli.flags import CommandError, Parser, flag_for
+from service.cli.flags import CommandError, Parser
+from service.cli.terminal import printable, say
 from service.core.errors import Refusal
-from service.ops.registry import ARGUMENT_FIELDS
+
+INTERRUPTED, CUT_OFF = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+class Command(NamedTuple):
+    """Its module is imported only when it is the one to run."""
+
+    module: str
+    about: str
+    gives_a_verdict: bool = False  # in its status, where 1 is then a finding and trouble is 2
+
+
+COMMANDS = {
+    "serve": Command("serve", "Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY."),
+    "run": Command("run", "Run an op on array files, in this process or on a server."),
+    "eval": Command("evaluate", "Work out an expression, such as 'max(abs(a - b))', on array files."),
+    "ls": Command("ls", "List the arrays in a folder or a file."),
+    "stats": Command("stats", "Sum up each array in a folder or a file.", gives_a_verdict=True),
+    "diff": Command("diff", "Compare two files or folders, array by array.", gives_a_verdict=True),
+    "ops": Command("ops", "List the ops, or describe one."),
+}
+
+
+class _Version(argparse.Action):
+    def __call__(self, *_: Any) -> None:
+        print(f"opserve {import_module('importlib.metadata').version('opserve')}")
+        sys.exit(0)
+
+
+def _top_parser() -> Parser:
+    parser = Parser(prog="opserve", description="Questions about arrays, over HTTP and from the shell.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(required=True, metavar=f"{{{','.join(COMMANDS)}}}")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.about)
+    return parser
 
 
 def main() -> None:
-    parser = Parser(prog="opserve", description="Tensor ops over HTTP, and from the shell.")
-    parser.add_argument("--version", action="version", version=f"opserve {version('opserve')}")
-    commands = parser.add_subparsers(required=True, metavar="{serve,run,eval,ops}")
-    for name, module in (("serve", serve), ("run", run), ("eval", evaluate), ("ops", ops)):
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        command.set_defaults(handle=module.handle, command=command)
-        module.add_arguments(command)
-
-    first, words = sys.argv[1:2], sys.argv[2:]
-    normalise = {"run": run.normalise, "eval": evaluate.normalise}.get("".join(first), list)
-    parsed, unknown = parser.parse_known_args(first + normalise(words))
-    options = vars(parsed)
-    command = options.pop("command")
-    if unknown:
-        command.error(f"unrecognized arguments: {' '.join(unknown)}")
+    name, *words = sys.argv[1:] or [""]
+    if not (command := COMMANDS.get(name)):
+        _top_parser().parse_args()
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.pop("handle")(**options)
+        module = import_module(f"service.cli.{command.module}")
+        parser = Parser(prog=f"opserve {name}", description=command.about, allow_abbrev=False)
+        module.add_arguments(parser)
+        status = module.handle(**vars(parser.parse_args(getattr(module, "normalise", list)(words))))
         sys.stdout.flush()
-    except Refusal as refusal:
-        about_a_flag = refusal.field in ARGUMENT_FIELDS.names
-        sys.exit(f"opserve: {flag_for(str(refusal.field))}: {refusal}" if about_a_flag else f"opserve: {refusal}")
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (CommandError, OSError) as error:
-        sys.exit(f"opserve: {error}")
+        status = CUT_OFF if command.gives_a_verdict else 0
+    except (Refusal, CommandError, OSError) as error:
+        if not command.gives_a_verdict:
+            sys.exit(f"opserve: {printable(str(error))}")
+        say(error)
+        status = 2
     except KeyboardInterrupt:
-        sys.exit(130)
+        status = INTERRUPTED
+    if status:
+        sys.exit(status)

@@ -1,4 +1,4 @@
-"""List the ops, or describe one."""
+"""`opserve ops`."""
 
 import argparse
 import json

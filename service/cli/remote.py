@@ -1,96 +1,134 @@
-"""Send files to a server: one as a stream, and several in one msgpack body."""
+"""The server at --url. Its uploads are named `ref:NAME`, and the arrays under its --data `file:PATH`."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn, Self
+from urllib.parse import quote
 
 import httpx
 import msgpack
 import numpy as np
-from tqdm import tqdm
 
 from service.cli.flags import CommandError
-from service.core.dtypes import Array, name_of
-from service.core.regions import ranges_of
-from service.core.sizes import MIB
-from service.engine.loops.sources import Source
-from service.engine.loops.tiling import consecutive_tiles
-from service.graph.leaves import Bare
-from service.ops.graphs import ExpressionStep
-from service.ops.op import Op
-from service.wire.formats import Format
-from service.wire.replies import raw_bytes
+from service.cli.terminal import say
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.storage.listing import Listed
+from service.wire.formats import EVENTS, Format
 from service.wire.tensors import read_tensor
 
-PIECE_BYTES = 4 * MIB
-SLAB_BYTES = 512 * MIB
+REF, FILE = "ref:", "file:"
+MSGPACK = Format.MSGPACK.value
 
 
-def _layout(source: Source) -> dict[str, Any]:
-    order = "F" if source.layout.fortran else "C"
-    return {"dtype": name_of(source.spec.dtype), "shape": list(source.spec.shape), "order": order}
+def tensor_in(output: dict[str, Any]) -> Array:
+    return np.asarray(read_tensor(output, Format.JSON if isinstance(output["data"], str) else Format.MSGPACK))
 
 
-def _bytes(source: Source, progress: "tqdm[Any]") -> Iterator[bytes]:
-    """In storage order. A chunked array is read a whole layer of chunks at a time, so that each is decoded once."""
-    (dtype, shape), layout = source.spec, source.layout
-    layer = layout.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if layout.chunk else 0
-    size = min(max(PIECE_BYTES, layer), SLAB_BYTES) // dtype.itemsize
-    for region in consecutive_tiles(shape, size, layout.fortran):
-        data = raw_bytes(source.read(ranges_of(region)).ravel("F" if layout.fortran else "C"))
-        for start in range(0, len(data), PIECE_BYTES):
-            piece = bytes(data[start : start + PIECE_BYTES])
-            yield piece
-            progress.update(len(piece))
+def _route(name: str) -> tuple[str, str]:
+    """The listing that a name is in, and its name there."""
+    if name.startswith(REF):
+        return "tensors", name.removeprefix(REF)
+    return "files", "/".join(part for part in name.removeprefix(FILE).split("/") if part not in ("", "."))
 
 
-def _inline(x: Source | Bare, progress: "tqdm[Any]") -> Any:
-    return x.array.item() if isinstance(x, Bare) else _layout(x) | {"data": b"".join(_bytes(x, progress))}
+class Server:
+    """A refusal from it is raised as a `Refusal` with the same code."""
 
+    lanes = 2
 
-def _packed(body: dict[str, Any]) -> dict[str, Any]:
-    return {"content": msgpack.packb(body), "headers": {"content-type": Format.MSGPACK.value}}
-
-
-class Server(NamedTuple):
-    """The server at --url."""
-
-    url: str
-    api_key: str | None
-
-    def run(self, op: Op, text: list[tuple[str, str]], given: dict[str, Any], inputs: Sequence[Source | Bare]) -> Array:
-        """`text` and `given` are the same arguments, as text for a query and as values for a body."""
-        with _progress(inputs) as progress:
-            if len(inputs) == 1 and isinstance(source := inputs[0], Source):
-                query = httpx.QueryParams([*text, *((key, str(value)) for key, value in _layout(source).items())])
-                body, length = _bytes(source, progress), {"content-length": str(source.spec.nbytes)}
-                return self._post(f"/v1/ops/{op.name}", 0, params=query, content=body, headers=length)
-            call = {"op": op.name, "inputs": [_inline(x, progress) for x in inputs], **given}
-            return self._post("/v1/execute", 0, **_packed(call))
-
-    def evaluate(self, step: ExpressionStep, inputs: Mapping[str, Source | Bare]) -> Array:
-        with _progress(inputs.values()) as progress:
-            tensors = {name: _inline(x, progress) for name, x in inputs.items()}
-            graph = {"inputs": tensors, "steps": [{"name": step.name, "expression": step.text}]}
-            return self._post("/v1/graph", step.name, **_packed(graph))
-
-    def _post(self, path: str, output: int | str, **request: Any) -> Array:
-        url, key = self
-        headers = {"accept": Format.MSGPACK.value} | ({"authorization": f"Bearer {key}"} if key else {})
-        base_url, timeout = url if "://" in url else f"http://{url}", httpx.Timeout(None, connect=10)
+    def __init__(self, url: str, api_key: str | None, decode: bool | None) -> None:
+        self._url, self.decode = url, decode
+        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
         try:
-            with httpx.Client(base_url=base_url, headers=headers, timeout=timeout) as client:
-                reply = client.post(path, **request)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            base_url = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
             raise CommandError(f"The request to {url} failed: {error}") from None
+        self._http = httpx.AsyncClient(base_url=base_url, headers=headers, timeout=httpx.Timeout(None, connect=10))
 
-        kind = reply.headers.get("content-type", "")
-        if kind != Format.MSGPACK.value:
-            detail = reply.json()["detail"] if kind == "application/problem+json" else "Is it an opserve server?"
-            raise CommandError(f"{url} answered {reply.status_code}. {detail}")
-        return np.asarray(read_tensor(msgpack.unpackb(reply.content)["outputs"][output], Format.MSGPACK))
+    async def __aenter__(self) -> Self:
+        return self
 
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
 
-def _progress(inputs: Iterable[Source | Bare]) -> "tqdm[Any]":
-    total = sum(x.spec.nbytes for x in inputs if isinstance(x, Source))
-    return tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None)
+    def reference(self, name: str) -> dict[str, Any]:
+        kind, inner = _route(name)
+        return {"ref": inner} if kind == "tensors" else {"file": inner, "decode": self.decode}
+
+    async def describe(self, name: str) -> dict[str, Any]:
+        kind, inner = _route(name)
+        found: dict[str, Any] = await self.fetch("GET", f"/v1/{kind}/{quote(inner)}")
+        return found
+
+    async def under(self, path: str) -> dict[str, Listed]:
+        (kind, own), found, after = _route(path), {}, ""
+        while True:
+            page = await self.fetch("GET", f"/v1/{kind}", params={"prefix": own, "after": after})
+            for key in (kind, "unreadable"):
+                for entry in page.get(key, ()):
+                    if not own or f"{entry['name']}/".startswith(f"{own}/"):
+                        name = (REF if kind == "tensors" else FILE) + entry["name"]
+                        found[entry["name"][len(own) :].strip("/")] = Listed(name, entry, key == kind)
+            if not (after := page.get("next")):
+                break
+        if own and not found:
+            return {"": Listed(path, await self.describe(path), True)}  # or the server says why there is none
+        return dict(sorted(found.items()))
+
+    async def ask(
+        self, names: Mapping[str, str], steps: Mapping[str, str], report: Callable[[float], None]
+    ) -> dict[str, Array]:
+        graph = {
+            "inputs": {name: self.reference(path) for name, path in names.items()},
+            "steps": [{"name": name, "expression": text} for name, text in steps.items()],
+            "outputs": [name for name in steps if not name.startswith("_")],
+        }
+        return {name: tensor_in(each) for name, each in (await self.compute("/v1/graph", graph, report)).items()}
+
+    async def compute(self, path: str, body: dict[str, Any], report: Callable[[float], None]) -> Any:
+        """The outputs. A server that is too old to send events answers in msgpack."""
+        headers = {"content-type": MSGPACK, "accept": f"{EVENTS}, {MSGPACK};q=0.5"}
+        async with self._reply("POST", path, content=msgpack.packb(body), headers=headers) as reply:
+            if reply.headers.get("content-type") != EVENTS:
+                return (await self._document(reply))["outputs"]
+            name = ""
+            async for line in reply.aiter_lines():
+                if line.startswith("event:"):
+                    name = line.removeprefix("event:").strip()
+                elif line.startswith("data:"):
+                    data = json.loads(line.removeprefix("data:"))
+                    if name == "progress":
+                        report(data["done"])
+                    elif name == "result":
+                        return data["outputs"]
+                    elif name == "error":
+                        self._refuse(data)
+        raise CommandError(f"The reply from {self._url} ended with no result.")
+
+    async def fetch(self, method: str, path: str, **request: Any) -> Any:
+        headers = {"accept": MSGPACK} | request.pop("headers", {})
+        async with self._reply(method, path, headers=headers, **request) as reply:
+            return None if reply.status_code == httpx.codes.NO_CONTENT else await self._document(reply)
+
+    @asynccontextmanager
+    async def _reply(self, method: str, path: str, **request: Any) -> AsyncIterator[httpx.Response]:
+        try:
+            async with self._http.stream(method, path, **request) as reply:
+                if warning := reply.headers.get("opserve-warning"):
+                    say(f"warning: {warning}")
+                yield reply
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise CommandError(f"The request to {self._url} failed: {str(error) or type(error).__name__}") from None
+
+    async def _document(self, reply: httpx.Response) -> Any:
+        body, kind = await reply.aread(), reply.headers.get("content-type")
+        if kind == "application/problem+json":
+            self._refuse(json.loads(body))
+        if not reply.is_success or kind not in (MSGPACK, Format.JSON.value):
+            raise CommandError(f"{self._url} answered {reply.status_code}. Is it an opserve server?")
+        return msgpack.unpackb(body) if kind == MSGPACK else json.loads(body)
+
+    def _refuse(self, problem: dict[str, Any]) -> NoReturn:
+        raise Refusal(problem["code"], f"{self._url} answered {problem['status']}. {problem['detail']}")

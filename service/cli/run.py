@@ -1,15 +1,14 @@
-"""Run an op on array files, in this process or on a server."""
+"""`opserve run`."""
 
 import argparse
+from functools import partial
 from typing import Any
 
-from service.cli.computing import FILE_FORMS, Options, add_options, compute, opened
+from service.cli.computing import FILE_FORMS, Options, add_options, compute
 from service.cli.flags import flag_for
+from service.cli.questions import op_question
 from service.core.names import Names
-from service.engine.jobs import names_of, op_job
 from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
-from service.wire.queries import read_text_fields
-from service.wire.requests import read_arguments
 
 _SWITCHES = {info.alias for op in OPS for info in op.arguments.model_fields.values() if info.annotation is bool}
 _NAMES = Names({name: name for name in (*ARGUMENT_FIELDS.names, "slice")})
@@ -51,10 +50,4 @@ def normalise(words: list[str]) -> list[str]:
 def handle(op: str, files: list[str], **flags: Any) -> None:
     found, options = find_op(op), Options.take_from(flags)
     pairs = [(name, value) for name, values in flags.items() for value in values]
-    given = read_text_fields(pairs, ARGUMENT_FIELDS, found.arguments)
-    with opened(files, options) as inputs:
-        job = op_job(found, arguments := read_arguments(found, given), inputs)
-        if inputs and "dimensions" in given and (names := names_of(inputs[0])):  # values are sent without their names
-            given["dimensions"] = list(dict(arguments.with_axes_numbered(names))["dimensions"])
-            pairs = [*(pair for pair in pairs if pair[0] != "dimensions"), ("dimensions", str(given["dimensions"]))]
-        compute(job, options, lambda server: server.run(found, pairs, given, inputs))
+    compute(files, options, partial(op_question, found, pairs))

@@ -1,4 +1,4 @@
-"""Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY."""
+"""`opserve serve`."""
 
 import argparse
 from importlib.util import find_spec

@@ -1,32 +1,26 @@
 """The engine: admit a job as a whole, then run its stages in order."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_output
-from service.core.specs import Spec
 from service.engine.compile.schedule import Schedule, cached_schedule, make_schedule
-from service.engine.compile.stages import Resources, Stage
+from service.engine.compile.stages import Resources
 from service.engine.estimates import Estimates
 from service.engine.execute import executors
-from service.engine.execute.executors import Executor, Sweep
-from service.engine.execute.sinks import FoldSink, RowSink, Sink
+from service.engine.execute.execution import Execution
 from service.engine.jobs import Job
-from service.engine.loops.passes import Pass
-from service.engine.loops.readers import Bound
-from service.engine.loops.sources import Tensor, layout_of
+from service.engine.loops.sources import layout_of
 from service.engine.loops.tuning import Tuning, tuning_within
+from service.engine.loops.writing import OpenWriter
 from service.engine.runtime.memory import Memory
 from service.engine.runtime.pool import Pool
 from service.engine.runtime.run import Run
 from service.graph.expr import BadValues
-from service.graph.forms import Whole
 from service.settings import Settings
 
 if TYPE_CHECKING:
@@ -50,7 +44,7 @@ class Engine:
 
     def schedule(self, job: Job) -> Schedule:
         make = cached_schedule if job.recurs else make_schedule
-        return make(job.outputs, tuple(map(layout_of, job.tensors)), self.resources)
+        return make(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), self.resources)
 
     def check_output(self, job: Job, schedule: Schedule) -> None:
         try:
@@ -60,14 +54,17 @@ class Engine:
                 max(job.outputs, key=lambda node: node.spec.nbytes), refusal, self.settings.max_output
             ) from None
 
-    async def execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
-        """The results stay reserved until the run closes. Scratch is reserved only once the work may start."""
+    async def execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None = None) -> list[Array]:
+        """The outputs stay reserved until the run closes. Scratch is reserved only once the work may start.
+
+        `files` takes what the job stores.
+        """
         if not self.waits_in_line(job, schedule):
-            return await self._execute(job, schedule, run)
+            return await self._execute(job, schedule, run, files)
         before, results = run.threads.thread_seconds, None
-        async with run.threads.in_line(self.estimates.of(schedule)):
+        async with run.threads.in_line(self.estimates.of(schedule), run.progress.on_accepted):
             try:
-                return (results := await self._execute(job, schedule, run))
+                return (results := await self._execute(job, schedule, run, files))
             finally:
                 self.estimates.learn(schedule, run.threads.thread_seconds - before, is_done=results is not None)
 
@@ -79,20 +76,23 @@ class Engine:
         is_elsewhere = schedule.streamed or (self.cluster and self.cluster.may_take(job.tensors))
         return not (is_elsewhere or self.is_inline(schedule) or schedule.peak_bytes > self.memory.capacity)
 
-    async def _execute(self, job: Job, schedule: Schedule, run: Run) -> list[Array]:
+    async def _execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None) -> list[Array]:
         try:
             # A stream's memory is held at its client's pace, as a body's is.
             await run.memory.reserve(schedule.peak_bytes, is_body=schedule.streamed)
         except Refusal as refusal:
             if refusal.code != "exceeds_memory":
                 raise
-            raise job.too_large(schedule.largest, refusal, self.memory.capacity) from None
+            stored = zip(job.stored.values(), schedule.stored, strict=True)
+            is_written = any(node is schedule.largest and slot in schedule.written for node, slot in stored)
+            raise job.too_large(schedule.largest, refusal, self.memory.capacity, is_written=is_written) from None
+        run.progress.on_accepted()
         try:
             if only := schedule.lone_function:
                 inputs = [job.tensors[slot] for slot in schedule.stages[0].whole_inputs]
                 results = [await run.threads.do(partial(only, *inputs), schedule.visits)]
             else:
-                results = await _Execution(self, schedule, run).stages(job.tensors)
+                results = await Execution(self, job, schedule, run, files).stages()
         except BadValues as refusal:
             raise job.in_its_step(refusal) from None
         run.memory.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
@@ -107,48 +107,3 @@ class Engine:
         self.pool.close()
         if self.cluster:
             await self.cluster.close()
-
-
-class _Execution:
-    """One job's way through its stages."""
-
-    def __init__(self, engine: Engine, schedule: Schedule, run: Run) -> None:
-        self._engine, self._schedule, self._run = engine, schedule, run
-        self._inline = engine.is_inline(schedule)
-        self._output_bytes = schedule.output_bytes
-
-    async def stages(self, inputs: Sequence[Tensor]) -> list[Array]:
-        tensors: dict[int, Any] = dict(enumerate(inputs))
-        bound = Bound(tensors, self._run.clock.check)
-        for stage, spent in zip(self._schedule.stages, self._schedule.spent, strict=True):
-            tensors.update(zip([result.slot for result in stage.results], await self._stage(stage, bound), strict=True))
-            for slot in spent:
-                del tensors[slot]
-        return [tensors[slot] for slot in self._schedule.outputs]
-
-    async def _stage(self, stage: Stage, bound: Bound) -> list[Array]:
-        work, inputs = stage.work, [bound.tensors[slot] for slot in stage.whole_inputs]
-        if isinstance(work, Whole):
-            return [await self._run.threads.do(partial(work.function, *inputs), 0 if self._inline else costs.BLOCKING)]
-        sink = (
-            FoldSink(work, stage.results)
-            if isinstance(work, Pass)
-            else await self._rows(stage.results[0].spec, *inputs)
-        )
-        sweep = Sweep(stage, work, bound, sink)
-        return await self._executor(sweep)(sweep, self._run)
-
-    def _executor(self, sweep: Sweep) -> Executor:
-        if self._schedule.streamed and 0 in sweep.stage.needs:
-            return executors.as_it_arrives
-        if (cluster := self._engine.cluster) and cluster.takes(sweep):
-            return cluster.execute
-        return executors.inline if self._inline else executors.on_threads
-
-    async def _rows(self, most: Spec, count: Array) -> Sink:
-        """A selection's size is known only now."""
-        spec = Spec(most.dtype, (int(count), *most.shape[1:]))
-        self._output_bytes += spec.nbytes
-        check_output(self._output_bytes, self._engine.settings.max_output)
-        await self._run.memory.reserve(spec.nbytes)
-        return RowSink(spec)

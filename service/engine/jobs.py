@@ -28,13 +28,20 @@ class Job(NamedTuple):
         False  # whether the same expressions are likely to come again, so that their schedule is worth keeping
     )
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
+    stored: Mapping[str, Expr] = {}  # what is wanted in files, by name
 
-    def too_large(self, node: Expr | None, refusal: Refusal, limit: int) -> Refusal:
+    def storing(self, name: str) -> "Job":
+        """With its only output sent to a file."""
+        (node,) = self.outputs
+        return self._replace(outputs=(), stored={name: node})
+
+    def too_large(self, node: Expr | None, refusal: Refusal, limit: int, *, is_written: bool = False) -> Refusal:
         """A refusal for size, as the fault of one step. Its value is named if that is much of the limit."""
         if node is None or node not in self.steps:
             return refusal
         index, name = self.steps[node]
-        cause = f" has to hold {node.spec} whole." if 16 * node.spec.nbytes > limit else ":"
+        is_to_blame = 16 * node.spec.nbytes > limit and not is_written
+        cause = f" has to hold {node.spec} whole." if is_to_blame else ":"
         return refusal.within(f"steps[{index}]", f"Step {show(name)}{cause} ")
 
     def in_its_step(self, refusal: BadValues) -> Refusal:
@@ -95,5 +102,11 @@ def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Seque
     for index, name in enumerate(outputs):
         if name not in graph.named:
             raise Refusal("invalid_graph", f"The output {show(name)} is no step or input.", f"outputs[{index}]")
-    nodes = tuple(graph.named[name] for name in outputs)
-    return Job(nodes, _tensors(inputs.values()), len(graph.makers) <= SMALL_PLAN, graph.makers)
+    stored = {step.name: step.store for step in steps if step.store}
+    return Job(
+        tuple(graph.named[name] for name in outputs if name not in stored),
+        _tensors(inputs.values()),
+        len(graph.makers) <= SMALL_PLAN,
+        graph.makers,
+        {store: graph.named[name] for name, store in stored.items()},
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from service.core.dtypes import Array
+from service.core.dtypes import FLOAT16, Array
 from service.kernels.blocks import Block
 from service.kernels.states import Merge, State, fieldwise
 
@@ -58,4 +58,10 @@ def counter(part: Callable[[Block], Array]) -> Accumulator:
 
 def streamlined(summing: Accumulator) -> Accumulator:
     """For one that only sums the values as they are, which NumPy does through a small buffer of its own."""
-    return replace(summing, in_place=lambda block: None if block.is_half or block.skip_nan else summing.part(block))
+
+    def in_place(block: Block) -> State | None:
+        if block.skip_nan or block.stored.dtype == FLOAT16:  # NumPy widens that one slowly
+            return None
+        return summing.part(replace(block, _x=block.stored))
+
+    return replace(summing, in_place=in_place)

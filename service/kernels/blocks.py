@@ -102,7 +102,7 @@ class Block:
 
     def sum(self, values: Array) -> Array:
         """Accumulated in 64 bits of the values' own kind."""
-        if values.dtype.kind == "f":
+        if values.dtype.kind not in "biu":
             return self.float_sum(values)
         return np.asarray(np.add.reduce(self.filled(values, 0), 1, INT64 if values.dtype.kind == "i" else UINT64))
 

@@ -69,7 +69,7 @@ class Extreme:
         x = block.stored
         outer, rows, inner = x.shape
         group = 16 if rows < 1024 else 32
-        if rows % group or rows < max(256, 1024 // x.itemsize**2) or not x.flags.c_contiguous:
+        if rows % group or rows < max(256, 1024 // x.itemsize**2) or not (x.flags.c_contiguous and x.flags.aligned):
             return None
         if (of_groups := self._plain_best(x.reshape(-1, group, inner))) is None:
             return None

@@ -41,8 +41,8 @@ class Layout(NamedTuple):
         return (block.copy() if self.transposes else block).reshape(self.shape)
 
     def view(self, block: Array) -> Array | None:
-        """As `arrange`, if that takes no copy."""
-        if self.transposes or not block.flags.aligned:
+        """As `arrange`, if that takes no copy. It may be unaligned: ufuncs cope, but `take` would copy it all."""
+        if self.transposes:
             return None
         try:
             return block.transpose(self.order).reshape(self.shape, copy=False)

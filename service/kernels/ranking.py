@@ -88,7 +88,7 @@ def ranking(k: int, smallest: bool) -> Accumulator:
         """The k best of a long line are in the k runs whose own best are best, so the rest is read only once."""
         lines = block.stored[..., 0]
         run = min(lines.shape[1] // (SPARE_SHARE * (k + 1)), _LONGEST_RUN)
-        if run < _SAMPLE or block.is_half or lines.strides[1] != lines.itemsize:
+        if run < _SAMPLE or block.is_half or lines.strides[1] != lines.itemsize or not lines.flags.aligned:
             return None
         pick = ((np.maximum, np.fmax), (np.minimum, np.fmin))[smallest][block.skip_nan]
         _, runs = best_of(pick.reduceat(lines, np.arange(0, lines.shape[1], run), 1), None, block.skip_nan)

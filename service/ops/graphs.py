@@ -45,6 +45,7 @@ class OpStep(NamedTuple):
     op: Op
     arguments: Arguments
     inputs: Sequence[str | Bare]
+    store: str | None = None
 
 
 class ExpressionStep(NamedTuple):
@@ -52,6 +53,7 @@ class ExpressionStep(NamedTuple):
 
     name: str
     text: str
+    store: str | None = None
 
 
 Step: TypeAlias = OpStep | ExpressionStep

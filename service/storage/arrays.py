@@ -24,6 +24,7 @@ class StoredArray(Source):
     name: str
     shared = True
     attributes: Mapping[str, Any] | None = None  # if the format has any. Numbers may be arrays, with their dtype.
+    e_tag: str | None = None  # of an upload
     stored_dtype: str | None = None  # if it is not one of ours
     decodes_by_default = False
     held_bytes = 0  # that it keeps between reads

@@ -4,12 +4,13 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 
 from service.core.errors import Refusal, show
 from service.storage.arrays import StoredArray
 from service.storage.formats.registry import NAME_FORMS, contents_of
-from service.storage.listing import Listed, Page, Walk
+from service.storage.listing import Listed, Page, Walk, listed
 from service.storage.stores.store import Entry, unreadable
 
 LONGEST_NAME = 4096
@@ -52,6 +53,25 @@ class Data:
     def list(self, page: Page) -> Generator[Listed]:
         self._root.check_available()
         yield from Walk(page).folder(self._root)
+
+    def under(self, name: str) -> Iterator[tuple[str, Listed]]:
+        """The arrays that a name stands for or holds, each with its name from there on."""
+        with ExitStack() as files:
+            entry, folder, member = self._follow(name)
+            own, member = entry.name_of(member).removesuffix("/"), member.removesuffix("/")
+            found: Iterable[Listed] = ()
+            if contents := contents_of(entry, folder, files):
+                members = [each for each in contents.members if not member or f"{each}/".startswith(f"{member}/")]
+                found = [
+                    listed(entry.name_of(each).removesuffix("/"), partial(contents.open, each)) for each in members
+                ]
+            elif entry.is_folder and (not entry.is_remote or entry.some_names()):
+                yield from ((each.name[len(own) :].strip("/"), each) for each in Walk(Page()).folder(entry))
+                return
+        if not found:
+            with self.open(name) as array:
+                found = [listed(own, lambda: array)]
+        yield from ((each.name[len(own) :].strip("/"), each) for each in found)
 
     def _open(self, name: str, files: ExitStack) -> StoredArray:
         entry, folder, member = self._follow(name)

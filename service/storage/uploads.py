@@ -3,39 +3,34 @@
 import errno
 import fcntl
 import os
-import re
 import secrets
-from collections.abc import Callable, Generator, Iterator
+import time
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
+from service.engine.runtime.requester import requester
 from service.kernels.numeric import canonical
 from service.storage.arrays import StoredArray
 from service.storage.formats.safetensors import Safetensors, write_header
-from service.storage.ledger import INCOMING, SUFFIX, size_of, turn
+from service.storage.ledger import INCOMING, SUFFIX, Ledger, size_of, turn
 from service.storage.listing import Listed, Page, listed
-from service.storage.stores.disk import File, names_in, opening, refusal_for
+from service.storage.stores.disk import File, names_in, opening, refusal_for, write_all
 from service.storage.stores.store import unreadable
+from service.wire.preconditions import ANYHOW, Preconditions
 from service.wire.replies import raw_bytes
+from service.wire.tensors import UPLOAD_NAME
 
 FORMAT_VERSION = "1"
-NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 _KEY = "tensor"
-
-
-def check_name(name: str) -> None:
-    if not NAME.fullmatch(name):
-        detail = (
-            f"{show(name)} is not a name for an upload: use 1 to 128 of A-Z a-z 0-9 . _ - and do not start with a dot."
-        )
-        raise Refusal("invalid_name", detail)
 
 
 def _missing(name: str) -> Refusal:
@@ -44,6 +39,17 @@ def _missing(name: str) -> Refusal:
 
 def _unavailable(cause: str) -> Refusal:
     return Refusal("storage_unavailable", f"The folder that --store names {cause}.")
+
+
+def _e_tag(status: os.stat_result) -> str:
+    return f'"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"'
+
+
+def _e_tag_at(path: Path) -> str | None:
+    try:
+        return _e_tag(path.stat())
+    except FileNotFoundError:
+        return None
 
 
 @contextmanager
@@ -87,7 +93,7 @@ class Store:
             if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
                 raise unreadable(name, f"It is not an upload in format {FORMAT_VERSION}.")
             array = stored.open(_KEY, name, transposed=order == "F")
-            array.shared = False
+            array.shared, array.e_tag = False, _e_tag(file.status)
             yield array
 
     def _file(self, name: str) -> File:
@@ -111,17 +117,17 @@ class Store:
             else:
                 yield found
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, conditions: Preconditions = ANYHOW) -> None:
         with _using_the_disk():
             with turn(self._folder) as ledger:
-                try:
-                    ledger.remove(self._own_path(name))
-                except FileNotFoundError:
-                    raise _missing(name) from None
+                if not (e_tag := _e_tag_at(path := self._own_path(name))):
+                    raise _missing(name)
+                conditions.check_before_writing(name, e_tag)
+                ledger.remove(path)
             self._sync()
 
     @contextmanager
-    def begin(self, name: str, spec: Spec, fortran: bool) -> Iterator["Upload"]:
+    def begin(self, name: str, spec: Spec, fortran: bool, conditions: Preconditions = ANYHOW) -> Iterator["Upload"]:
         """Claim room for an upload. Unless it is committed, nothing of it remains."""
         stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
         header = write_header(_KEY, stored, {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"})
@@ -129,6 +135,7 @@ class Store:
         with ExitStack() as cleanup:
             cleanup.callback(self._discard, incoming)
             with _using_the_disk(), turn(self._folder) as ledger:
+                conditions.check_before_writing(name, _e_tag_at(self._target(name)))
                 growth = size - size_of(self._target(name))
                 if ledger.taken() + growth > self._quota:
                     ledger.recount()
@@ -137,16 +144,23 @@ class Store:
                 file = cleanup.enter_context(ledger.create(incoming))
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.truncate(size)  # its size is its claim on the quota
-            upload = Upload(file, partial(self._put_in_place, incoming, name))
-            upload.write_bytes(memoryview(header))
+            upload = Upload(name, spec, conditions, incoming, file, len(header))
+            upload.write_at(memoryview(header), -len(header))
             yield upload
 
-    def _put_in_place(self, incoming: Path, name: str) -> bool:
-        with turn(self._folder) as ledger:
-            existed = (target := self._target(name)).exists()
-            ledger.replace(incoming, target)
-        self._sync()
-        return existed
+    def commit(self, uploads: Sequence["Upload"]) -> Sequence["Committed"]:
+        """Make them all durable, and then visible. If a condition fails for one, none is."""
+        with _using_the_disk():
+            for upload in uploads:
+                os.fsync(upload.file.fileno())
+            requester().check()
+            with turn(self._folder) as ledger:
+                targets = [self._target(upload.name) for upload in uploads]
+                for upload, target in zip(uploads, targets, strict=True):
+                    upload.conditions.check_before_writing(upload.name, _e_tag_at(target))
+                done = [_put_in_place(upload, target, ledger) for upload, target in zip(uploads, targets, strict=True)]
+            self._sync()
+        return done
 
     def _discard(self, incoming: Path) -> None:
         with suppress(OSError):  # the next upload removes what stays
@@ -168,7 +182,7 @@ class Store:
         return next((each for each in names if each.lower() == name.lower()), None)
 
     def _own_path(self, name: str) -> Path:
-        if not NAME.fullmatch(name) or self._twin_of(name):
+        if not UPLOAD_NAME.fullmatch(name) or self._twin_of(name):
             raise _missing(name)
         return self._folder / f"{name}{SUFFIX}"
 
@@ -179,23 +193,35 @@ class Store:
         return self._own_path(name)
 
 
+@dataclass
 class Upload:
     """An upload that is being written, and is not visible until it is committed."""
 
-    def __init__(self, file: BinaryIO, put_in_place: Callable[[], bool]) -> None:
-        self._file, self._put_in_place = file, put_in_place
+    name: str
+    spec: Spec
+    conditions: Preconditions
+    path: Path
+    file: BinaryIO
+    data_start: int
+    _written: int = 0
 
     def write(self, values: Array | Source) -> None:
         """The next elements, as a vector."""
-        self.write_bytes(raw_bytes(canonical(read_all(values))))
+        self.write_at(data := raw_bytes(canonical(read_all(values))), self._written)
+        self._written += len(data)
 
-    def write_bytes(self, data: memoryview) -> None:
+    def write_at(self, data: memoryview, offset: int) -> None:
         with _using_the_disk():
-            while data:
-                data = data[self._file.write(data) :]
+            write_all(self.file.fileno(), data, self.data_start + offset)
 
-    def commit(self) -> bool:
-        """Make it durable, then visible. Returns whether it replaced another."""
-        with _using_the_disk():
-            os.fsync(self._file.fileno())
-            return self._put_in_place()
+
+class Committed(NamedTuple):
+    e_tag: str
+    has_replaced: bool
+
+
+def _put_in_place(upload: Upload, target: Path, ledger: Ledger) -> Committed:
+    existed, now = target.exists(), time.time_ns()
+    os.utime(upload.path, ns=(now, now))  # the disk's own clock is so coarse that two versions could share an ETag
+    ledger.replace(upload.path, target)
+    return Committed(_e_tag(target.stat()), existed)

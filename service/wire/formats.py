@@ -15,6 +15,9 @@ class Format(Enum):
     NPY = "application/x-npy"
 
 
+EVENTS = "text/event-stream"
+
+_UNNAMED = 1e-9  # the weight of a format that Accept says nothing about
 _DOCUMENTS = {
     Format.MSGPACK.value: Format.MSGPACK,
     "application/msgpack": Format.MSGPACK,
@@ -36,17 +39,24 @@ def request_format(content_type: str) -> Format:
     raise Refusal("unsupported_media_type", f"Content-Type is {given}, but must be {either(_DOCUMENTS)}.")
 
 
+def _weights(accept: str) -> dict[str, float]:
+    entries = ((entry.partition(";")[0].strip(), _QUALITY.search(entry)) for entry in accept.lower().split(","))
+    return {name: float(quality[1]) if quality else 1 for name, quality in entries}
+
+
+def wants_events(accept: str) -> bool:
+    """Whether Accept likes nothing better than server-sent events."""
+    return EVENTS in accept.lower() and (weights := _weights(accept)).get(EVENTS, 0) == max(weights.values()) > 0
+
+
 @lru_cache(maxsize=64)
 def reply_format(accept: str, default: Format) -> Format:
-    """The best-liked format that Accept names, and the default on a tie or if it names none."""
-    named: dict[Format, float] = {}
-    anything = 0.0
-    for entry in accept.lower().split(","):
-        name, quality = entry.partition(";")[0].strip(), _QUALITY.search(entry)
-        weight = float(quality[1]) if quality else 1
-        if name in _REPLIES:
-            named[_REPLIES[name]] = weight
-        elif name in ("*/*", "application/*"):
-            anything = weight
-    best = max(named, key=lambda format: (named[format], format is default), default=default)
-    return best if named.get(best, 0) > 0 and (default in named or named[best] >= anything) else default
+    """The best-liked format that Accept names, and the default on a tie or if it names none. q=0 rules one out."""
+    weights = _weights(accept)
+    named = {_REPLIES[name]: weight for name, weight in weights.items() if name in _REPLIES}
+    anything = weights.get("application/*", weights.get("*/*"))
+    liked = dict.fromkeys((default, Format.JSON, Format.MSGPACK), _UNNAMED if anything is None else anything) | named
+    best = max(liked, key=lambda format: (liked[format], format in named, format is default))
+    if not liked[best]:
+        raise Refusal("not_acceptable", f"Accept rules out {either(format.value for format in Format)}.")
+    return best

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib import format as npy
 
-from service.core.dtypes import DTYPES, Array, native
+from service.core.dtypes import DTYPES, native
 from service.core.errors import Refusal, shorten
 from service.core.fields import integer
 from service.core.specs import Spec, check_shape
@@ -53,7 +53,7 @@ def read_header(header: bytes) -> Header:
     return Header(Spec(np.dtype(dtype.name), check_shape(tuple(map(integer, shape)))), fortran, not dtype.isnative)
 
 
-def write_header(array: Array) -> bytes:
+def write_header(spec: Spec, fortran: bool = False) -> bytes:
     file = io.BytesIO()
-    npy.write_array_header_1_0(file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape})
+    npy.write_array_header_1_0(file, {"descr": spec.dtype.str, "fortran_order": fortran, "shape": spec.shape})
     return file.getvalue()

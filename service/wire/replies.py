@@ -1,16 +1,18 @@
 """Results as bytes. A large tensor's data is a view of the result, never a copy."""
 
+import base64
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import msgpack
 import numpy as np
 
-from service.core.dtypes import BFLOAT16, Array, is_float, name_of
+from service.core.dtypes import BFLOAT16, Array, Shape, is_float, name_of
 from service.core.errors import Refusal
 from service.core.limits import check_values
+from service.core.specs import Spec
 from service.graph.expr import Expr
 from service.wire import npy
 from service.wire.documents import Buffer
@@ -18,6 +20,7 @@ from service.wire.formats import Format
 
 JSON_BYTES_PER_VALUE = 26  # -2.2250738585072014e-308 and a comma
 _JSON_PIECE = 2**12  # values: the encoder holds the GIL, and Python floats are large
+_BASE64_PIECE = 3 * 2**16  # bytes
 VIEW_FROM = 4096  # bytes from which data is sent as a view of the result
 MAX_BIN = 2**32 - 1
 
@@ -47,13 +50,37 @@ def json_list(array: Array) -> Iterator[bytes]:
     yield b"]"
 
 
-def _json_tensor(array: Array) -> Iterator[Buffer]:
+class Kept(NamedTuple):
+    """What stands in a reply for an output that was stored."""
+
+    ref: str
+    dtype: str
+    shape: Shape
+
+
+Output: TypeAlias = Array | Kept
+
+
+def _base64(array: Array) -> Iterator[bytes]:
+    data = raw_bytes(array)
+    yield b'"'
+    for start in range(0, len(data), _BASE64_PIECE):
+        yield base64.b64encode(data[start : start + _BASE64_PIECE])
+    yield b'"'
+
+
+def _json_tensor(array: Output, write_data: Callable[[Array], Iterator[bytes]] = json_list) -> Iterator[Buffer]:
+    if isinstance(array, Kept):
+        yield write_document(array._asdict(), Format.JSON)
+        return
     yield f'{{"dtype":"{name_of(array.dtype)}","shape":[{",".join(map(str, array.shape))}],"data":'.encode()
-    yield from json_list(array)
+    yield from write_data(array)
     yield b"}"
 
 
-def _msgpack_tensor(array: Array, numpy_layout: bool) -> list[Buffer]:
+def _msgpack_tensor(array: Output, numpy_layout: bool) -> list[Buffer]:
+    if isinstance(array, Kept):
+        return [write_document(array._asdict(), Format.MSGPACK)]
     data = array.tobytes() if array.nbytes < VIEW_FROM else b""
     fields: dict[Any, Any] = {"dtype": name_of(array.dtype), "shape": array.shape, "data": data}
     if numpy_layout:
@@ -75,30 +102,41 @@ class Encoding(NamedTuple):
     numpy_layout: bool = False
     names: Sequence[str] | None = None
     bare: bool = False
+    stored: Sequence[str | None] = ()  # for each output, the upload that it goes to, if any do
 
     def check(self, outputs: Sequence[Expr]) -> None:
+        if self.format is Format.NPY and any(self.stored):
+            raise Refusal("not_acceptable", f"A stored output is no .npy file. Send Accept: {Format.JSON.value}.")
         if self.format is Format.NPY and (len(outputs) != 1 or outputs[0].dtype == BFLOAT16):
             fault = (
                 "has no code for bfloat16" if len(outputs) == 1 else f"holds one tensor, but there are {len(outputs)}"
             )
             raise Refusal("not_acceptable", f"A .npy file {fault}. Send Accept: {Format.MSGPACK.value}.")
 
-    def write(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def write(self, arrays: Sequence[Output]) -> list[Buffer]:
         if self.format is Format.NPY:
-            return [npy.write_header(arrays[0]), raw_bytes(arrays[0])]
-        return self._json(arrays) if self.format is Format.JSON else self._msgpack(arrays)
+            array = arrays[0]
+            assert not isinstance(array, Kept)
+            return [npy.write_header(Spec(array.dtype, array.shape)), raw_bytes(array)]
+        return list(self._json(arrays, json_list)) if self.format is Format.JSON else self._msgpack(arrays)
 
-    def _json(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def in_base64(self, arrays: Sequence[Output]) -> Iterator[Buffer]:
+        """JSON on one line, made as it is taken."""
+        return self._json(arrays, _base64)
+
+    def _json(self, arrays: Sequence[Output], write_data: Callable[[Array], Iterator[bytes]]) -> Iterator[Buffer]:
         if self.bare:
-            return list(_json_tensor(arrays[0]))
+            yield from _json_tensor(arrays[0])
+            return
         opening, closing = (b"[", b"]") if self.names is None else (b"{", b"}")
-        pieces: list[Buffer] = [b'{"outputs":' + opening]
+        yield b'{"outputs":' + opening
         for index, array in enumerate(arrays):
             key = "" if self.names is None else json.dumps(self.names[index]) + ":"
-            pieces += [b"," * bool(index) + key.encode(), *_json_tensor(array)]
-        return [*pieces, closing + b"}"]
+            yield b"," * bool(index) + key.encode()
+            yield from _json_tensor(array, write_data)
+        yield closing + b"}"
 
-    def _msgpack(self, arrays: Sequence[Array]) -> list[Buffer]:
+    def _msgpack(self, arrays: Sequence[Output]) -> list[Buffer]:
         if self.bare:
             return _msgpack_tensor(arrays[0], self.numpy_layout)
         packer = msgpack.Packer(buf_size=256)
@@ -112,16 +150,15 @@ class Encoding(NamedTuple):
 
 
 def explanation(outputs: Mapping[str, Expr], passes: Mapping[str, int], memory: int) -> dict[str, Any]:
-    """A length that depends on the data is -1, and counts toward the memory at its greatest."""
+    """A length that depends on the data is -1."""
 
     def described(node: Expr) -> dict[str, Any]:
         return {"dtype": name_of(node.dtype), "shape": [-1, *node.shape[1:]] if node.op.is_selection else node.shape}
 
-    rows = sum(node.spec.nbytes for node in outputs.values() if node.op.is_selection)
     return {
         "outputs": {name: described(node) for name, node in outputs.items()},
         "passes": passes,
-        "memory": memory + rows,
+        "memory": memory,
     }
 
 

@@ -14,13 +14,13 @@ from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS, find_op
 from service.wire.formats import Format
-from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor
+from service.wire.tensors import Operand, Reference, check_upload_name, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
 MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed
 
-_CALL = Fields(("op", "inputs", *ARGUMENT_FIELDS.names, "outputGradient"))
-_STEP = Fields(("name", "op", "expression", "inputs", *ARGUMENT_FIELDS.names))
+_CALL = Fields(("op", "inputs", *ARGUMENT_FIELDS.names, "outputGradient", "store"))
+_STEP = Fields(("name", "op", "expression", "inputs", *ARGUMENT_FIELDS.names, "store"))
 _GRAPH = Fields(("inputs", "steps", "outputs"))
 
 
@@ -32,6 +32,7 @@ class Call(NamedTuple):
     inputs: list[Operand | Bare]
     output_gradient: Operand | Bare | None = None
     numpy_layout: bool = False
+    store: str | None = None
 
 
 class Graph(NamedTuple):
@@ -41,6 +42,12 @@ class Graph(NamedTuple):
     steps: list[Step]
     outputs: list[str]
     numpy_layout: bool
+
+    @property
+    def stored(self) -> list[str | None]:
+        """For each output, the upload that it goes to."""
+        names = {step.name: step.store for step in self.steps}
+        return [names.get(output) for output in self.outputs]
 
 
 def _tensor(raw: object, format: Format, field: str) -> Operand | Bare:
@@ -78,13 +85,25 @@ def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Cal
     if gradient is not None and not for_gradient:
         raise Refusal("unknown_field", "outputGradient belongs to POST /v1/gradient.", "outputGradient")
     numpy_layout = any(map(is_numpy_layout, inputs)) or (for_gradient and is_numpy_layout(gradient))
+    store = _store(present)
     return Call(
         op,
         read_arguments(op, present, format),
         [_tensor(tensor, format, f"inputs[{index}]") for index, tensor in enumerate(inputs)],
         None if gradient is None else _tensor(gradient, format, "outputGradient"),
         numpy_layout,
+        store,
     )
+
+
+def _store(present: dict[str, Any]) -> str | None:
+    if isinstance(name := present.pop("store", None), str):
+        with at_field("store"):
+            check_upload_name(name)
+        return name
+    if name is None:
+        return None
+    raise Refusal("invalid_field", f"store must be the name for an upload, but is {show(name)}.", "store")
 
 
 def read_arguments(op: Op, present: dict[str, Any], format: Format = Format.JSON) -> Arguments:
@@ -143,6 +162,10 @@ def read_graph(raw: object, format: Format) -> Graph:
     steps = [_step(step, index, format) for index, step in enumerate(_list(present, "steps", "steps"))]
     if not steps:
         raise Refusal("missing_field", "steps is required: a list of at least one step.", "steps")
+    for index, step in enumerate(steps):
+        if step.store and any(step.store == earlier.store for earlier in steps[:index]):
+            detail = f"An earlier step is stored as {show(step.store)} too. Choose another name."
+            raise Refusal("invalid_graph", detail, f"steps[{index}].store")
     outputs = _names(present, "outputs") or [step.name for step in steps]
     return Graph(inputs, steps, list(dict.fromkeys(outputs)), numpy_layout)
 
@@ -162,14 +185,14 @@ def _step(raw: object, index: int, format: Format) -> Step:
     label = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
     with at_field(f"steps[{index}]", f"Step {show(label) if isinstance(label, str) else index}: "):
         present = _STEP.read(raw)
-        name = _name(present.pop("name", None), "name")
+        name, store = _name(present.pop("name", None), "name"), _store(present)
         if "expression" in present:
-            return ExpressionStep(name, _expression(present))
+            return ExpressionStep(name, _expression(present), store)
         if "op" not in present:
             raise Refusal("missing_field", "A step needs an op such as countNonZero, or an expression.", "op")
         op = find_step_op(present.pop("op"))
         inputs = [_step_input(each, f"inputs[{at}]") for at, each in enumerate(_list(present, "inputs", "names"))]
-        return OpStep(name, op, read_arguments(op, present, format), inputs)
+        return OpStep(name, op, read_arguments(op, present, format), inputs, store)
 
 
 def _step_input(raw: object, field: str) -> str | Bare:

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from itertools import chain
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -81,6 +82,7 @@ _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
 _REFERENCE_FIELDS = ("ref", "file", "slice", "decode")
 _FIELDS = Fields((*TensorLayout.fields.names, "data", *_REFERENCE_FIELDS))
+UPLOAD_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -113,6 +115,14 @@ def _from_numpy_layout(raw: object) -> dict[str, Any]:
         detail = "This msgpack-numpy array is not of a plain numeric type. Send bfloat16 as dtype, shape and data."
         raise Refusal("invalid_dtype", detail, "type")
     return {"dtype": present["type"], "shape": present.get("shape", []), "data": present.get("data")}
+
+
+def check_upload_name(name: str) -> None:
+    if not UPLOAD_NAME.fullmatch(name):
+        detail = (
+            f"{show(name)} is not a name for an upload: use 1 to 128 of A-Z a-z 0-9 . _ - and do not start with a dot."
+        )
+        raise Refusal("invalid_name", detail)
 
 
 def _reference(present: dict[str, Any]) -> Reference:

@@ -37,9 +37,10 @@ def decoded(tensor):
 
 
 @pytest.mark.parametrize("case", VECTORS, ids=lambda case: case["name"])
-def test_vectors(opserve, case):
+@pytest.mark.parametrize("progress", [False, float], ids=["plainly", "by events"])
+def test_vectors(opserve, case, progress):
     def run():
-        return opserve.execute(case["op"], *map(decoded, case["inputs"]), **case["arguments"])
+        return opserve.execute(case["op"], *map(decoded, case["inputs"]), progress=progress, **case["arguments"])
 
     if "error" in case:
         with pytest.raises(OpserveError) as raised:
@@ -186,7 +187,7 @@ def test_both_clients_have_the_same_documented_methods():
         return {name: (inspect.signature(method), method.__doc__.strip()) for name, method in found.items()}
 
     assert methods(Client) == methods(AsyncClient)
-    assert list(inspect.signature(Client.execute).parameters) == ["self", "op", "inputs", "arguments"]
+    assert list(inspect.signature(Client.execute).parameters) == ["self", "op", "inputs", "progress", "arguments"]
     assert inspect.iscoroutinefunction(AsyncClient.execute)
 
 
@@ -220,3 +221,41 @@ def test_a_list_of_positions_is_not_taken_for_a_slice(server, index):
         for reference in Ref("x", index), File("x.npy", index):
             with pytest.raises(TypeError, match="gather"):
                 client.execute("sum", reference)
+
+
+def test_a_result_is_stored_with_a_bar_and_goes_to_a_file_and_back(opserve, tmp_path, capsys):
+    x, path = np.arange(2**20, dtype=np.float32).reshape(4, -1), tmp_path / "y.npy"
+    described = opserve.store("py-stored", "x * 2", {"x": x}, progress=True)
+    assert described == opserve.describe("py-stored")
+    assert "100%" in capsys.readouterr().err
+    opserve.download_file("py-stored", path, np.s_[1:])
+    assert_array_equal(np.load(path), 2 * x[1:], strict=True)
+    with pytest.raises(OpserveError, match="tensor_not_found"):
+        opserve.download_file("py-absent", path)
+    assert (list(tmp_path.iterdir()), opserve.upload("py-stored", path)["shape"]) == ([path], [3, 2**18])
+
+
+def test_a_stored_step_is_explained_and_is_left_out_of_the_outputs(opserve):
+    steps = [Expression("a", "x + 1", store="py-step"), Step("b", "max", "a"), Step("c", "min", "a", store="py-least")]
+    assert opserve.explain({"x": X}, steps)["outputs"]["a"] == {"dtype": "float32", "shape": [2, 3]}
+    assert (opserve.graph({"x": X}, steps), opserve.download("py-least")) == ({"b": 6}, 1)
+    with pytest.raises(TypeError, match="use store"):
+        opserve.execute("sum", X, store="py-step")
+
+
+def test_a_write_can_depend_on_the_version_that_it_replaces(opserve):
+    opserve.upload("py-version", X, if_none_match="*")
+    with pytest.raises(OpserveError, match="412 precondition_failed"):
+        opserve.upload("py-version", X, if_none_match="*")
+    opserve.store("py-version", "1", if_match=(first := opserve.etag("py-version")))
+    with pytest.raises(OpserveError, match="412 precondition_failed"):
+        opserve.delete("py-version", if_match=first)
+    opserve.delete("py-version", if_match=opserve.etag("py-version"))
+
+
+def test_a_late_error_of_long_work_is_raised(opserve):
+    shares, b = [], np.zeros(5000, np.int8)
+    with pytest.raises(OpserveError, match="422 invalid_data") as raised:
+        opserve.evaluate("gather(b, sum(a + b) + 99999)", {"a": b[:, None], "b": b}, progress=shares.append)
+    assert shares
+    assert raised.value.request_id

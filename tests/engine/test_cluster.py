@@ -12,13 +12,14 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 
 import distributed
 import httpx
 import numpy as np
 import pytest
 
-from tests.calls import execute, outputs, post, refusal, tensor
+from tests.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
 from tests.servers import free_port, is_listening, running_server, wait_until
 from tests.storage.samples import assert_same, noise, save_zarr, upload
 
@@ -160,6 +161,15 @@ def test_answers_are_the_local_ones_and_both_workers_work(dask, front, client, o
     assert_same(execute(front.client, op, source, **arguments), execute(client, op, source, **arguments))
     assert (dask.executed() > executed).all()
     assert 0 < sent_bytes() - sent < 2**21, "only states come back"
+
+
+def test_work_on_the_cluster_reports_progress_and_can_be_stored(dask, front, x):
+    executed, body = dask.executed(), {"op": "imin", "inputs": [{"file": "x.npy"}], "dimensions": [0], "store": "least"}
+    with stopped(*dask.workers), long_work(front.client, body) as reply:
+        assert list(islice(events(reply), 2)) == [("progress", {"done": 0})] * 2
+    assert result_of(front.client, body)[0]["ref"] == "least"
+    assert_same(execute(front.client, "add", {"ref": "least"}, np.int64(0)), x.argmin(0))
+    assert (dask.executed() > executed).any()
 
 
 def test_a_graph_and_its_first_ties(dask, front, x):

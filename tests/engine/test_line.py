@@ -18,7 +18,7 @@ class Job:
 
     async def _run(self, line, seconds, allowed):
         (clock := Clock()).allow(allowed)
-        async with line.place(seconds, lambda: self.used, clock):
+        async with line.place(seconds, lambda: self.used, clock, lambda: None):
             self.has_started = True
             await self._end.wait()
 

@@ -14,7 +14,7 @@ import pytest
 from safetensors.numpy import save
 
 from service.storage.stores.roots import s3_root
-from tests.calls import execute, npy, post, refusal
+from tests.calls import array, execute, npy, post, refusal, result_of
 from tests.servers import running_server, wait_until
 from tests.storage.buckets import KEY, SECRET, Bucket, proxy_to, variables_for
 from tests.storage.samples import (
@@ -118,6 +118,11 @@ def test_a_bucket_gives_what_a_folder_gives(front, originals):
 def test_a_slice_fetches_only_what_it_needs(front, proxy, name, text, index, most):
     assert_same(values_of(front.client, name, slice=text), X[index])
     assert most <= sum(each.nbytes for each in proxy.seen) < most + 4096
+
+
+def test_progress_of_work_on_a_bucket(front):
+    (greatest,) = result_of(front.client, {"op": "max", "inputs": [{"file": "x.zarr"}]})
+    assert array(greatest) == X.max()
 
 
 def holding_chunks(wait):

@@ -271,7 +271,7 @@ def test_a_store_that_has_gone(tmp_path):
 def put(store, name, values):
     with store.begin(name, Spec(values.dtype, values.shape), False) as incoming:
         incoming.write(values)
-        return incoming.commit()
+        return store.commit([incoming])[0].has_replaced
 
 
 def test_a_read_only_store(tmp_path, monkeypatch):

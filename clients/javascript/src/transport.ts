@@ -14,10 +14,24 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-interface Call extends CallOptions {
+export interface WorkOptions extends CallOptions {
+  /** Told the share that is done, from 0 to 1. The server's --long-timeout then applies, and `timeoutMs` does not. */
+  onProgress?: (done: number) => void;
+}
+
+export interface WriteOptions extends CallOptions {
+  /** Write only if the upload has this `etag`. */
+  ifMatch?: string;
+  /** With `*`, write only if there is no such upload. */
+  ifNoneMatch?: string;
+}
+
+interface Call extends WriteOptions {
   query?: Record<string, string | number | undefined>;
   headers?: Record<string, string>;
-  body?: Uint8Array;
+  body?: Uint8Array | Blob;
+  /** Whether it may take any time. */
+  isLong?: boolean;
 }
 
 const DEFAULT_RETRY_MS = 1000;
@@ -58,27 +72,38 @@ export class Transport {
     this.warn = onWarning ?? ((text) => console.warn(`opserve: ${text}`));
   }
 
-  async send(method: string, path: string, { query = {}, headers, body, signal }: Call): Promise<Uint8Array> {
+  send(method: string, path: string, call: Call): Promise<Uint8Array> {
+    return this.exchange(method, path, call, async (response) => new Uint8Array(await response.arrayBuffer()));
+  }
+
+  /** `read` is given the reply if that is a success. */
+  async exchange<T>(method: string, path: string, call: Call, read: (response: Response) => Promise<T>): Promise<T> {
+    const { query = {}, headers, body, signal, ifMatch, ifNoneMatch, isLong } = call;
+    const conditions = {
+      ...(ifMatch != null && { "If-Match": ifMatch }),
+      ...(ifNoneMatch != null && { "If-None-Match": ifNoneMatch }),
+    };
     const given = Object.entries(query).flatMap(([key, value]) => (value == null ? [] : [[key, String(value)]]));
     const url = `${this.#url}/v1/${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
     const deadline = performance.now() + this.#timeoutMs;
     // AbortSignal.timeout would keep a timer for the whole period after each call has ended.
     const timeout = new AbortController();
     const expire = () => timeout.abort(new DOMException(`No answer within ${this.#timeoutMs} ms.`, "TimeoutError"));
-    const timer = setTimeout(expire, this.#timeoutMs);
+    const timer = isLong ? undefined : setTimeout(expire, this.#timeoutMs);
     const request = {
       method,
-      headers: { ...this.#headers, ...headers },
-      body: body as Uint8Array<ArrayBuffer> | undefined,
+      headers: { ...this.#headers, ...conditions, ...headers },
+      body: body as Uint8Array<ArrayBuffer> | Blob | undefined,
       signal: signal ? AbortSignal.any([signal, timeout.signal]) : timeout.signal,
-      redirect: "manual" as const, // following one can turn the call into a GET
+      // Following a redirect can turn the call into a GET. Unless one is an error, fetch keeps a copy of a file.
+      ...(body instanceof Blob ? { redirect: "error" as const, window: null } : { redirect: "manual" as const }),
     };
     try {
       for (let retry = 0; ; retry++) {
         const response = await fetch(url, request);
         const warning = response.headers.get("Opserve-Warning");
         if (response.ok && warning) this.warn(warning);
-        if (response.ok) return new Uint8Array(await response.arrayBuffer());
+        if (response.ok) return await read(response);
         const error = new OpserveError(response, await response.text());
         const delay = retryDelayMs(response);
         if (!(error.status === 503 && retry < this.#retries && performance.now() + delay < deadline)) throw error;

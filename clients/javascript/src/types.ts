@@ -31,12 +31,15 @@ export interface Step extends Arguments {
   op: string;
   /** Names of the graph's inputs and of earlier steps, or bare numbers. */
   inputs?: readonly (string | number | bigint | boolean)[];
+  /** Keep its value as the upload of this name. It is then left out of the outputs. */
+  store?: string;
 }
 
 /** A step that is written as text, such as `max(abs(a - b))`. */
 export interface ExpressionStep {
   name: string;
   expression: string;
+  store?: string;
 }
 
 export interface Graph<Output extends string = string> {
@@ -44,6 +47,15 @@ export interface Graph<Output extends string = string> {
   steps: readonly (Step | ExpressionStep)[];
   /** By default, every step. */
   outputs?: readonly Output[];
+}
+
+export interface Explanation {
+  /** A length of -1 depends on the data. */
+  outputs: Record<string, { dtype: DType; shape: number[] }>;
+  /** The most times that each input is read. */
+  passes: Record<string, number>;
+  /** The most bytes that the work would hold. */
+  memory: number;
 }
 
 /** An upload or a file. It has the optional fields if its format does. */

@@ -1,6 +1,7 @@
 // Against the server that interop/test_clients.py starts.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { createWriteStream, openAsBlob, readFileSync } from "node:fs";
+import { Writable } from "node:stream";
 import { test } from "node:test";
 
 import { Client, type Description, type DType, fromBytes, OpserveError, tensor, toBytes } from "opserve-client";
@@ -27,11 +28,23 @@ const read = ({ dtype, shape, hex }: { dtype: DType; shape: number[]; hex: strin
 for (const { name, op, inputs, arguments: args, output, error } of cases) {
   test(`vector: ${name}`, async () => {
     const call = client.execute(op, inputs.map(read), args);
-    if (error) return assert.rejects(call, error);
+    const shares: number[] = [];
+    const slowly = () => client.execute(op, inputs.map(read), args, { onProgress: (done) => shares.push(done) });
+    if (error) return assert.rejects(call, error).then(() => assert.rejects(slowly, error));
     const result = await call;
+    assert.deepEqual([await slowly(), shares.at(-1)], [result, 1]);
     const hex = Buffer.from(toBytes(result)).toString("hex");
     assert.deepEqual({ dtype: result.dtype, shape: result.shape, hex }, output);
     await client.upload("js-vector", result);
+    const { dtype, shape } = result;
+    const inGraph = { x: { ref: "js-vector" } };
+    const { outputs } = await client.explain({ inputs: inGraph, steps: [{ name: "y", expression: "x" }] });
+    assert.deepEqual(outputs, { y: { dtype, shape } });
+    assert.deepEqual(await client.store("js-vector", "x", inGraph), { name: "js-vector", dtype, shape });
+    if (dtype !== "bfloat16") {
+      await client.downloadFile("js-vector", Writable.toWeb(createWriteStream("build/vector.npy")));
+      await client.uploadFile("js-vector", await openAsBlob("build/vector.npy"));
+    }
     assert.deepEqual(await client.download("js-vector"), result);
   });
 }
@@ -169,4 +182,30 @@ test("decoding, names of axes, warnings and what cannot be read", async () => {
   const unreadable = [];
   for await (const each of warned.unreadableFiles()) unreadable.push(each);
   assert.deepEqual(unreadable, [{ name: "z-bad.npy", detail: warnings[0] }]);
+});
+
+test("a write can depend on the version that it replaces", async () => {
+  const failed = { status: 412, code: "precondition_failed" };
+  await client.upload("js-version", matrix, { ifNoneMatch: "*" });
+  await assert.rejects(client.upload("js-version", matrix, { ifNoneMatch: "*" }), failed);
+  const ifMatch = await client.etag("js-version");
+  await client.store("js-version", "1", {}, { ifMatch });
+  await assert.rejects(client.delete("js-version", { ifMatch }), failed);
+  await client.delete("js-version", { ifMatch: await client.etag("js-version") });
+});
+
+test("a stored step is left out of the outputs, and execute does not store", async () => {
+  const steps = [{ name: "a", expression: "x + 1", store: "js-step" }, { name: "b", expression: "max(a)" }];
+  assert.deepEqual(Object.keys(await client.graph({ inputs: { x: matrix }, steps })), ["b"]);
+  await client.delete("js-step");
+  await assert.rejects(client.execute("sum", [matrix], { store: "js-step" }), TypeError);
+});
+
+test("long work outlasts timeoutMs, and its late error is an OpserveError", async () => {
+  const hasty = new Client(url, { apiKey: process.env.OPSERVE_API_KEY, timeoutMs: 1 });
+  const inputs = { a: tensor(new Int8Array(20_000), [20_000, 1]), b: tensor(new Int8Array(20_000)) };
+  const shares: number[] = [];
+  const late = hasty.evaluate("gather(b, sum(a + b) + 99999)", inputs, { onProgress: (done) => shares.push(done) });
+  await assert.rejects(late, { name: "OpserveError", status: 422, code: "invalid_data" });
+  assert.ok(shares.length);
 });

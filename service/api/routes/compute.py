@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
 from service.api import bodies
 from service.api.answers import accepted, answer, plan, scheduled
@@ -46,22 +46,33 @@ async def _tensors(context: RequestContext, call: Call) -> list[Input]:
     return [await resolve(context, operand, f"inputs[{index}]") for index, operand in enumerate(call.inputs)]
 
 
+async def _answer_call(context: RequestContext, call: Call, job: Job, format: Format) -> Response:
+    if not call.store:
+        return await answer(context, job, Encoding(format, call.numpy_layout))
+    if len(job.outputs) != 1:
+        detail = f"store takes one result, but there are {len(job.outputs)}. In a graph, store a step for each grad."
+        raise Refusal("invalid_field", detail, "store")
+    return await answer(context, job.storing(call.store), Encoding(format, stored=[call.store]))
+
+
 @router.post("/execute", **openapi.EXECUTE)
-async def execute(context: CurrentContext) -> Reply:
+async def execute(context: CurrentContext) -> Response:
     """Run one op on tensors in the body, or on uploads and files that it names."""
+    context.offer_events()
     call, format = await _document(context, read_call)
     job = op_job(call.op, call.arguments, await _tensors(context, call))
-    return await answer(context, job, Encoding(format, call.numpy_layout))
+    return await _answer_call(context, call, job, format)
 
 
 @router.post("/gradient", **openapi.GRADIENT)
-async def gradient(context: CurrentContext) -> Reply:
+async def gradient(context: CurrentContext) -> Response:
     """The vector-Jacobian product of one op: a tensor for each input, of that input's shape and dtype."""
+    context.offer_events()
     call, format = await _document(context, lambda raw, format: read_call(raw, format, for_gradient=True))
     tensors, g = await _tensors(context, call), call.output_gradient
     resolved = None if g is None else await resolve(context, g, "outputGradient")
     job = gradient_job(call.op, call.arguments, tensors, resolved)
-    return await answer(context, job, Encoding(format, call.numpy_layout))
+    return await _answer_call(context, call, job, format)
 
 
 async def _graph_job(context: RequestContext) -> tuple[Graph, Job, Format]:
@@ -75,11 +86,12 @@ async def _graph_job(context: RequestContext) -> tuple[Graph, Job, Format]:
 
 
 @router.post("/graph", **openapi.GRAPH)
-async def graph(context: CurrentContext) -> Reply:
+async def graph(context: CurrentContext) -> Response:
     """Run named steps over named tensors. A step is an op or an expression, and steps are fused into few passes."""
     context.op = "graph"
+    context.offer_events()
     request, job, format = await _graph_job(context)
-    return await answer(context, job, Encoding(format, request.numpy_layout, request.outputs))
+    return await answer(context, job, Encoding(format, request.numpy_layout, request.outputs, stored=request.stored))
 
 
 @router.post("/explain", **openapi.EXPLAIN)
@@ -89,16 +101,18 @@ async def explain(context: CurrentContext) -> Reply:
     request, job, format = await _graph_job(context)
     schedule = await scheduled(context, job)
     passes = await plan(context, len(job.steps), partial(schedule.passes, list(map(layout_of, job.tensors))))
+    held = iter(job.outputs)
+    nodes = [job.stored[name] if name else next(held) for name in request.stored]
     found = explanation(
-        dict(zip(request.outputs, job.outputs, strict=True)),
+        dict(zip(request.outputs, nodes, strict=True)),
         dict(zip(request.inputs, passes, strict=True)),
-        schedule.peak_bytes,
+        schedule.peak_bytes + sum(node.spec.nbytes for node in job.outputs if node.op.is_selection),
     )
     return Reply([write_document(found, format)], format.value)
 
 
 @router.post("/ops/{op}", **openapi.STREAM)
-async def stream(op: str, context: CurrentContext) -> Reply:
+async def stream(op: str, context: CurrentContext) -> Response:
     """Run one op on the body: a .npy file, or raw bytes if the query has `dtype` and `shape`.
 
     A reduction folds the bytes as they arrive, so the body may be far larger than memory.

@@ -1,6 +1,6 @@
 """Uploads, and the arrays under --data."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -8,9 +8,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from service.api import bodies
-from service.api.answers import accepted, answer
 from service.api.context import CurrentContext, RequestContext
-from service.api.references import open_reference
+from service.api.downloads import download
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.api.spec.schemas import NoQuery, Page, SliceQuery
@@ -18,18 +17,18 @@ from service.core.dtypes import Array, name_of
 from service.core.errors import Refusal
 from service.core.regions import ranges_of
 from service.core.specs import Spec
-from service.engine.jobs import copy_job
 from service.engine.loops.sources import Source, layout_of, read_part, spec_of
 from service.engine.loops.tiling import consecutive_tiles
 from service.storage import listing
+from service.storage.arrays import StoredArray, sliced
 from service.storage.conventions import described
 from service.storage.data import Data
-from service.storage.uploads import Store, check_name
+from service.storage.uploads import Store
 from service.wire.formats import Format, document_format
 from service.wire.queries import read_text_fields, take_raw_header
-from service.wire.replies import Encoding, write_document
+from service.wire.replies import write_document
 from service.wire.streams import TensorStream
-from service.wire.tensors import Reference, TensorLayout, read_tensor
+from service.wire.tensors import Reference, TensorLayout, check_upload_name, read_tensor
 
 PIECE_BYTES = 2**21
 
@@ -51,11 +50,21 @@ async def _listing(context: RequestContext, key: str, folder: Store | Data) -> R
     return await context.run.threads.on_disk(one_page)
 
 
-async def _description(context: RequestContext, folder: Store | Data, name: str) -> Reply:
+async def _tagged(context: RequestContext, array: StoredArray, reply: Callable[[], Awaitable[Response]]) -> Response:
+    """With an upload's ETag, and no body if the client has this version already."""
+    if not array.e_tag:
+        return await reply()
+    context.preconditions.check_match(array.name, array.e_tag)
+    response = Response(status_code=304) if context.preconditions.has_already(array.e_tag) else await reply()
+    response.headers.update({"etag": array.e_tag, "vary": "Accept"})
+    return response
+
+
+async def _description(context: RequestContext, folder: Store | Data, name: str) -> Response:
     context.query(NoQuery)
     context.run.clock.allow(context.allowed_seconds())
     array = await context.run.hold(folder.open(name))
-    return await context.run.threads.on_disk(lambda: _json(described(array)))
+    return await _tagged(context, array, partial(context.run.threads.on_disk, lambda: _json(described(array))))
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
@@ -96,13 +105,15 @@ async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[
 async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
     store, run = context.state.store, context.run
-    check_name(name)
+    check_upload_name(name)
     spec, fortran, pieces = await _incoming(context)
-    upload = await run.hold(store.begin(name, spec, fortran))
+    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions))
     async for piece in pieces:
         await run.threads.on_disk(partial(upload.write, piece))
-    replaced = await run.threads.on_disk(upload.commit)
-    return _json({"name": name, "dtype": name_of(spec.dtype), "shape": spec.shape}, 200 if replaced else 201)
+    (done,) = await run.threads.on_disk(partial(store.commit, [upload]))
+    reply = _json({"name": name, "dtype": name_of(spec.dtype), "shape": spec.shape}, 200 if done.has_replaced else 201)
+    reply.headers["etag"] = done.e_tag
+    return reply
 
 
 @router.get("/tensors", **openapi.listing("TensorList"))
@@ -111,26 +122,26 @@ async def list_tensors(context: CurrentContext) -> Reply:
     return await _listing(context, "tensors", context.state.store)
 
 
-@router.get("/tensors/{name}", **openapi.DESCRIPTION)
-async def describe_tensor(name: str, context: CurrentContext) -> Reply:
+@router.get("/tensors/{name}", **openapi.UPLOAD_DESCRIPTION)
+async def describe_tensor(name: str, context: CurrentContext) -> Response:
     """An upload's dtype and shape."""
     return await _description(context, context.state.store, name)
 
 
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
-async def download_tensor(name: str, context: CurrentContext) -> Reply:
-    """An upload's values, or a slice of them."""
+async def download_tensor(name: str, context: CurrentContext) -> Response:
+    """An upload's values, or a slice of them. As a .npy file they are sent as they are read, whatever their size."""
     if b"%2f" in context.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
         name += "/data"
-    context.run.clock.allow(context.allowed_seconds())
-    tensor = await open_reference(context, Reference("ref", name, context.query(SliceQuery).slice), "")
-    return await answer(context, copy_job(tensor), Encoding(accepted(context, Format.JSON), bare=True))
+    slicing, seconds = context.query(SliceQuery).slice, context.allowed_seconds()
+    whole = await context.run.hold(context.state.store.open(name))
+    return await _tagged(context, whole, partial(download, context, sliced(whole, slicing), seconds))
 
 
-@router.delete("/tensors/{name}", status_code=204, responses=openapi.errors(404, 422, 503))
+@router.delete("/tensors/{name}", status_code=204, **openapi.DELETION)
 async def delete_tensor(name: str, context: CurrentContext) -> Response:
     """Remove an upload. Requests that are using it finish on it."""
-    await context.run.threads.on_disk(partial(context.state.store.delete, name))
+    await context.run.threads.on_disk(partial(context.state.store.delete, name, context.preconditions))
     return Response(status_code=204)
 
 
@@ -141,6 +152,6 @@ async def list_files(context: CurrentContext) -> Reply:
 
 
 @router.get("/files/{path:path}", **openapi.DESCRIPTION)
-async def describe_file(path: str, context: CurrentContext) -> Reply:
+async def describe_file(path: str, context: CurrentContext) -> Response:
     """An array's dtype and shape, and whatever its format has of dimension names, chunks and attributes."""
     return await _description(context, context.state.data, path)

@@ -11,7 +11,7 @@ from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
 from service.api.spec.schemas import BYTES, TEXT, Page, Schema, SliceQuery, ref
 from service.ops.registry import OPS
-from service.wire.formats import Format
+from service.wire.formats import EVENTS, Format
 from service.wire.tensors import TensorLayout
 
 Route = dict[str, Any]  # keyword arguments for a route's decorator
@@ -25,6 +25,7 @@ _ERROR_NAMES = {
     404: "NotFound",
     406: "NotAcceptable",
     408: "RequestTimeout",
+    412: "PreconditionFailed",
     413: "ContentTooLarge",
     415: "UnsupportedMediaType",
     422: "UnprocessableContent",
@@ -45,6 +46,22 @@ _TIMEOUT = {
     "description": "Seconds allowed for the work, if fewer than --timeout.",
     "schema": {"type": "number", "exclusiveMinimum": 0},
 }
+_E_TAG = {"headers": {"ETag": {"description": "This version of the upload.", "schema": TEXT}}}
+_CONDITIONS = [
+    {
+        "name": "If-Match",
+        "in": "header",
+        "description": "Only if the upload has this ETag, or with * exists.",
+        "schema": TEXT,
+    },
+    {
+        "name": "If-None-Match",
+        "in": "header",
+        "description": "Only if it does not. * is for a new one.",
+        "schema": TEXT,
+    },
+]
+_NOT_MODIFIED = {"description": "If-None-Match names this version."}
 _PATH_EXAMPLES = {"op": OPS[0].name, "model": OPS[0].name, "name": "scores", "path": "scores.npy"}
 
 
@@ -105,6 +122,15 @@ def _computing(reply: str, content: dict[str, Any], query: dict[str, Schema] | N
     return _route({200: _tensors(reply), **errors(*_WITH_BODY, 406)}, content, parameters)
 
 
+def _long(reply: str, content: dict[str, Any]) -> Route:
+    """For the routes that can store their results, and report progress."""
+    route = _computing(reply, content)
+    events = TEXT | {"description": "`progress` events, and then one `result` or `error`."}
+    route["responses"][200]["content"][EVENTS] = {"schema": events}
+    route["responses"] |= errors(412, 507)
+    return route
+
+
 def listing(schema: str) -> Route:
     return _route({200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(Page)))
 
@@ -140,9 +166,9 @@ _HEADER_LENGTH = {
 }
 
 MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
-EXECUTE = _computing("Outputs", _documents("ExecuteRequest", _EXAMPLES))
-GRADIENT = _computing("Outputs", _documents("GradientRequest", _EXAMPLES))
-GRAPH = _computing("NamedOutputs", _documents("GraphRequest", _GRAPHS))
+EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
+GRADIENT = _long("Outputs", _documents("GradientRequest", _EXAMPLES))
+GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))
 EXPLAIN = _route(
     {
         200: {"description": "OK", "content": {kind: {"schema": ref("Explanation")} for kind in (JSON, MSGPACK)}},
@@ -152,15 +178,23 @@ EXPLAIN = _route(
 )
 STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(TensorLayout))
 UPLOAD = _route(
-    {200: _json("Description", "Replaced"), 201: _json("Description", "Created"), **errors(*_WITH_BODY, 507)},
+    {
+        200: _json("Description", "Replaced") | _E_TAG,
+        201: _json("Description", "Created") | _E_TAG,
+        **errors(*_WITH_BODY, 412, 507),
+    },
     _documents("Tensor", {"scores": {"value": _SCORES}}) | _BINARY,
-    _query(schemas.properties(TensorLayout)),
+    [*_query(schemas.properties(TensorLayout)), *_CONDITIONS],
 )
 DESCRIPTION = _route({200: _json("Description"), **errors(400, 404, 413, 422, 503, 504)})
-DOWNLOAD = _route(
-    {200: _tensors("OutputTensor"), **errors(400, 404, 406, 413, 422, 503, 504)},
-    parameters=_query(schemas.properties(SliceQuery)),
+UPLOAD_DESCRIPTION = _route(
+    DESCRIPTION["responses"] | {200: _json("Description") | _E_TAG, 304: _NOT_MODIFIED, 412: {}}, None, _CONDITIONS
 )
+DOWNLOAD = _route(
+    {200: _tensors("OutputTensor") | _E_TAG, 304: _NOT_MODIFIED, **errors(400, 404, 406, 412, 413, 422, 503, 504)},
+    parameters=[*_query(schemas.properties(SliceQuery)), *_CONDITIONS],
+)
+DELETION = _route(errors(404, 412, 422, 503), parameters=_CONDITIONS)
 INFER = _route(
     {
         200: {

@@ -22,6 +22,7 @@ TEXT: Schema = {"type": "string"}
 SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}, "maxItems": MAX_RANK}
 BYTES: Schema = {"type": "string", "format": "binary"}
 _COUNT: Schema = {"type": "integer", "format": "int64"}
+_STORE: Schema = TEXT | {"description": "Keep the result as the upload of this name, in place of sending it."}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
 
 
@@ -111,10 +112,14 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
     output = ref(f"OutputTensor{suffix}")
     layout = _refined(TensorLayout, shape=SHAPE)["properties"]
     closed: Schema = {"additionalProperties": False}
-    call = {"inputs": array(operand, maxItems=MAX_GRAPH), **argument_properties()}
+    call = {"inputs": array(operand, maxItems=MAX_GRAPH), **argument_properties(), "store": _STORE}
     schemas = {
         "Tensor": record({"dtype": layout.pop("dtype")}, {**layout, "data": data_in}, **closed),
-        "OutputTensor": record({"dtype": ref("DType"), "shape": SHAPE, "data": data_out}, **closed),
+        "OutputTensor": record(
+            {"dtype": ref("DType"), "shape": SHAPE},
+            {"data": data_out, "ref": TEXT | {"description": "In place of data, the upload that it was stored as."}},
+            **closed,
+        ),
         "ExecuteRequest": record({"op": ref("OpName")}, call, **closed),
         "GradientRequest": record({"op": ref("OpName")}, {**call, "outputGradient": operand}, **closed),
         "GraphRequest": record(
@@ -180,6 +185,7 @@ def components() -> dict[str, Schema]:
                 "inputs": array({"anyOf": [TEXT, *_SCALARS]}, description="Names, or bare numbers."),
                 "expression": TEXT | {"maxLength": MAX_LENGTH, "description": "In place of op, inputs and arguments."},
                 **argument_properties(),
+                "store": _STORE,
             },
             additionalProperties=False,
         ),

@@ -61,7 +61,7 @@ def prepare(head: Head, body: Buffer, engine: Engine) -> tuple[Prepared, list[An
             return None
         call, format, nbytes = found
         inputs: list[Any] = call.inputs
-        if any(isinstance(x, Reference) for x in inputs):
+        if call.store or any(isinstance(x, Reference) for x in inputs):
             return None
         format = reply_format(head.accept.decode("latin-1"), format) if head.accept else format
         job, encoding = op_job(call.op, call.arguments, inputs), Encoding(format, call.numpy_layout)

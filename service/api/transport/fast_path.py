@@ -27,6 +27,7 @@ from service.engine.compile.schedule import Schedule
 from service.engine.runtime.memory import Account
 from service.engine.runtime.pacer import LONGEST_WAIT, TURN_SECONDS, too_busy
 from service.wire.documents import Buffer
+from service.wire.formats import wants_events
 
 LONGEST_BODY = 2**21  # bytes
 SHORTEST_TIMEOUT = 0.05  # seconds. Light work is not watched, so a nearer deadline is left to the app.
@@ -99,7 +100,9 @@ class FastPath:
         except Refusal:
             return None
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
-        return Request(client, head, headers, allowance, perf_counter()) if allowance >= SHORTEST_TIMEOUT else None
+        if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
+            return None
+        return Request(client, head, headers, allowance, perf_counter())
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""

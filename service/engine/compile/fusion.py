@@ -5,7 +5,7 @@ tensors transposed and subtracts, and no step in between needs memory of its own
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from service.core.dtypes import BOOL, Shape
@@ -43,6 +43,7 @@ class Task:
     domain: Shape
     operands: tuple[Value, ...] = ()
     whole_inputs: tuple[int, ...] = ()  # slots
+    is_written: bool = False  # to a file as it is made, in place of being held
 
     @cached_property
     def accesses(self) -> frozenset[Access]:
@@ -74,7 +75,8 @@ class Fusion:
                 for route in dict.fromkeys(use.route for use in holding.computed_for(node)):
                     self._values[node, route] = self._value(node, form, route)
             if node in holding.held:
-                self.tasks[node] = self._task(node, form, slot=len(layouts) + len(self.tasks))
+                task = self._task(node, form, slot=len(layouts) + len(self.tasks))
+                self.tasks[node] = replace(task, is_written=True) if node in holding.written else task
             if node in holding.read_back:
                 held = self._stored(self.tasks[node].slot, node.spec, in_memory(len(node.shape)))
                 for route in dict.fromkeys(use.route for use in holding.uses[node]):

@@ -60,10 +60,12 @@ def _reads_again(node: Expr, form: Assembled, position: int) -> bool:
 class Holding:
     """Walks from the outputs to the inputs, and notes for each node every route by which it is wanted."""
 
-    def __init__(self, outputs: Sequence[Expr], layouts: Sequence[ReadLayout], spare: int) -> None:
+    def __init__(
+        self, outputs: Sequence[Expr], stored: Sequence[Expr], layouts: Sequence[ReadLayout], spare: int
+    ) -> None:
         """`spare` is how many bytes may be held only to save reading something again."""
         self.forms: dict[Expr, Form] = {}
-        self.nodes = in_order_of_need(outputs, self._lower)
+        self.nodes = in_order_of_need([*outputs, *stored], self._lower)
         self.held: set[Expr] = set()  # the nodes that get a task of their own
         self.read_back: set[Expr] = set()  # those of them that other nodes read from memory
         self.uses: defaultdict[Expr, dict[Use, None]] = defaultdict(dict)
@@ -73,7 +75,9 @@ class Holding:
         for node in self.nodes:
             self._survey(node, layouts)
 
-        wanted_whole = set(outputs)
+        wanted_whole, to_store = set(outputs), set(stored)
+        taken_whole = {x for node in self.nodes for x in whole_inputs(node, self.forms[node])}
+        self.written: set[Expr] = set()  # the stored nodes that nothing needs in memory
         for node in reversed(self.nodes):
             form = self.forms[node]
             self._use_count += len(self.uses[node])
@@ -85,8 +89,11 @@ class Holding:
                 or self._is_overused(node, form)
             ):
                 self.read_back.add(node)
-            if node in self.read_back or node in wanted_whole:
+            if node in self.read_back or node in wanted_whole or node in to_store:
                 self.held.add(node)
+            is_needed = node in wanted_whole or node in taken_whole or (node in self.read_back and self.uses[node])
+            if node in to_store and not (is_needed or isinstance(form, Whole)):
+                self.written.add(node)
             wanted_whole.update(x for x in whole_inputs(node, form) if not self._is_array(x, layouts))
             if not isinstance(form, Whole | Constant):
                 self._pass_on(node, form)

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from service.core.dtypes import Array
 from service.core.views import View
-from service.engine.compile.fusion import Fusion
+from service.engine.compile.fusion import Fusion, Task
 from service.engine.compile.holding import Holding
 from service.engine.compile.ordering import in_rounds
 from service.engine.compile.stages import Resources, Stage, stages_for
@@ -35,11 +35,13 @@ class Schedule:
     largest: Expr | None  # at the peak: the largest value that is held, or if the work takes more, what that is for
     output_bytes: int  # this and the next leave out selections, which are sized as they run
     output_values: int
+    stored: tuple[int, ...] = ()  # slots
+    written: frozenset[int] = frozenset()  # those of them that are never held
 
     @cached_property
     def lone_function(self) -> Callable[..., Array] | None:
         """If one call is all that there is to do."""
-        work = self.stages[0].work if len(self.stages) == len(self.outputs) == 1 else None
+        work = self.stages[0].work if len(self.stages) == len(self.outputs) == 1 and not self.stored else None
         return work.function if isinstance(work, Whole) else None
 
     @cached_property
@@ -75,28 +77,33 @@ def _extent(access: Access, layout: ReadLayout) -> tuple[float, float]:
     return (positions[0] + phase) // side, (positions[-1] + phase) // side + 1
 
 
-def make_schedule(outputs: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources) -> Schedule:
-    fusion = Fusion(Holding(outputs, layouts, resources.spare), layouts, resources.tuning)
+def make_schedule(
+    outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources
+) -> Schedule:
+    fusion = Fusion(Holding(outputs, stored, layouts, resources.spare), layouts, resources.tuning)
     tasks = list(fusion.tasks.values())
     stages = tuple(stage for group in in_rounds(tasks) for stage in stages_for(group, fusion.stored, resources))
-    slots = tuple(fusion.tasks[node].slot for node in outputs)
+    slots, stored_slots = (tuple(fusion.tasks[node].slot for node in nodes) for nodes in (outputs, stored))
     last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
     spent = tuple(
-        tuple(slot for slot in stage.needs.difference(slots) if last_reader.get(slot) is stage) for stage in stages
+        tuple(slot for slot in stage.needs.difference(slots, stored_slots) if last_reader.get(slot) is stage)
+        for stage in stages
     )
-    peak_bytes, largest = _peak(stages, spent, {task.slot: task.node for task in tasks})
+    peak_bytes, largest = _peak(stages, spent, {task.slot: task for task in tasks})
     sized = [node.spec for node in outputs if not node.op.is_selection]
     return Schedule(
         stages,
         spent,
         slots,
-        on_disk=any(layout.on_disk for layout in layouts),
+        on_disk=bool(stored) or any(layout.on_disk for layout in layouts),
         streamed=any(layout.sequential for layout in layouts),
         visits=sum(stage.visits for stage in stages),
         peak_bytes=peak_bytes,
         largest=largest,
         output_bytes=sum(spec.nbytes for spec in sized),
         output_values=sum(spec.size for spec in sized),
+        stored=stored_slots,
+        written=frozenset(task.slot for task in tasks if task.is_written),
     )
 
 
@@ -104,15 +111,18 @@ cached_schedule = lru_cache(maxsize=512)(make_schedule)
 
 
 def _peak(
-    stages: Sequence[Stage], spent: Sequence[Sequence[int]], nodes: Mapping[int, Expr]
+    stages: Sequence[Stage], spent: Sequence[Sequence[int]], tasks: Mapping[int, Task]
 ) -> tuple[int, Expr | None]:
     live: dict[int, int] = {}
     peak, largest = 0, None
     for stage, freed in zip(stages, spent, strict=True):
-        live |= {result.slot: result.spec.nbytes for result in stage.results if not nodes[result.slot].op.is_selection}
+        made = (tasks[result.slot] for result in stage.results)
+        live |= {
+            task.slot: task.node.spec.nbytes for task in made if not (task.node.op.is_selection or task.is_written)
+        }
         if (held := sum(live.values()) + stage.scratch) > peak:
             is_for_work = stage.scratch > 8 * sum(live.values()) or not live
-            peak, largest = held, nodes[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)]
+            peak, largest = held, tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
         for slot in freed:
             del live[slot]
     return peak, largest

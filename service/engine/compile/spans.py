@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from service.core.dtypes import Shape
+from service.core.regions import innermost_first
 from service.core.reshapes import Regrouping
 from service.core.views import View
 from service.engine.compile.sharing import Party
@@ -129,6 +130,8 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     host, tuning = party.host, party.host.tuning
     layouts = [access.layout for access in party.accesses]
     lead, orders = dearest(layouts, len(host.domain)), orders_of(layouts, host.domain)
+    if any(loop.writes for loop in party.loops):
+        orders = tuple(dict.fromkeys((*orders, innermost_first(len(host.domain)))))
     itemsize = max((party.stored[access.slot].spec.dtype.itemsize for access in party.accesses), default=1)
     size, run = _wanted_span(party.loops, lead, itemsize)
     axes = tuple(range(len(host.domain))) if party.riders else host.axes

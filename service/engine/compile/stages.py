@@ -121,7 +121,8 @@ def _loop(tasks: Sequence[Task], tuning: Tuning) -> Loop:
     folds = _folds_of(tasks)
     outputs = {value: index for index, value in enumerate(dict.fromkeys(x for _, own in folds for x in own))}
     operands = tuple(tuple(outputs[x] for x in own) for _, own in folds)
-    return Loop(tasks[0].domain, program_for(list(outputs)), tuple(fold for fold, _ in folds), operands, tuning)
+    writes = any(task.is_written for task in tasks)
+    return Loop(tasks[0].domain, program_for(list(outputs)), tuple(fold for fold, _ in folds), operands, tuning, writes)
 
 
 def _rides_well(work: Pass, party: Party, resources: Resources) -> bool:
@@ -179,7 +180,7 @@ def _reading_ahead(stage: Stage, work: Pass | Picking, resources: Resources) -> 
 def _simplified(stage: Stage, work: Pass) -> Stage:
     """One small reduction of arrays as they are needs no loop, whose bookkeeping would take most of its time."""
     loop, program, (result, *others) = work.host, work.host.program, stage.results
-    if others or work.riders or work.spans.count > 1 or result.spec.size > loop.tuning.block_results:
+    if others or work.riders or loop.writes or work.spans.count > 1 or result.spec.size > loop.tuning.block_results:
         return stage
     slots = [reader.slot for reader in program.readers if isinstance(reader, Stored) and reader.is_free]
     is_plain = len(slots) == len(program.readers) and not (program.instructions or program.constants)

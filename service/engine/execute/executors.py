@@ -64,7 +64,8 @@ async def as_it_arrives(sweep: Sweep, run: Run) -> list[Array]:
 
 async def finished(sweep: Sweep, run: Run) -> list[Array]:
     size = sum(result.spec.size for result in sweep.stage.results if result.is_cut)
-    return await run.threads.do(sweep.sink.results, costs.PER_FINISHED_ELEMENT * size)
+    writes = isinstance(sweep.work, Pass) and any(loop.writes for loop in sweep.work.loops)
+    return await run.threads.do(sweep.sink.results, costs.BLOCKING if writes else costs.PER_FINISHED_ELEMENT * size)
 
 
 def in_turn(sweep: Sweep) -> list[Array]:

@@ -15,6 +15,8 @@ from service.kernels.layout import is_fortran
 from service.kernels.numeric import as_result, canonical
 from service.kernels.states import State
 
+CACHED_BYTES = 2**19
+
 
 def result_region(region: Region, axes: Shape) -> Region:
     return tuple([slice(0, 1) if axis in axes else part for axis, part in enumerate(region)])
@@ -98,6 +100,8 @@ def fold_arrays(
     first, size, results = arrays[0], block_size(fold, tuning), block_results(fold, tuning)
     if state := fold.in_place(arrays, origin_of(region)):
         return state
+    if not first.flags.aligned:  # each block is copied, and the copy should stay in the cache
+        size = max(min(size, CACHED_BYTES // first.itemsize), fold.least_block)
     if first.size <= min(size, results) or (first.size <= size and len(fold.axes) == first.ndim):
         return fold.part(list(map(canonical, arrays)), origin_of(region))
 

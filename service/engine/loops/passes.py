@@ -31,6 +31,7 @@ class Loop:
     folds: tuple[Fold, ...]
     operands: tuple[tuple[int, ...], ...]  # for each fold, which of the program's outputs it takes
     tuning: Tuning
+    writes: bool = False  # whether a result goes to a file, in C order
 
     @cached_property
     def axes(self) -> Shape:

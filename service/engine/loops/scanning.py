@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array, is_float
+from service.core.dtypes import FLOAT64, INT64, is_float
 from service.core.regions import Region, moved
-from service.core.specs import Spec, collapsed
+from service.core.specs import collapsed
 from service.engine.loops.folding import result_region
 from service.engine.loops.passes import Loop
 from service.engine.loops.tiling import consecutive_tiles
+from service.engine.loops.writing import Canvas
 from service.graph.forms import Scan
 from service.kernels.folds import WIDE_SCRATCH
 from service.kernels.numeric import as_result, working
@@ -22,10 +23,10 @@ def scanning_bytes(form: Scan, loop: Loop) -> int:
 
 
 class Scanning:
-    def __init__(self, form: Scan, spec: Spec, loop: Loop) -> None:
+    def __init__(self, form: Scan, values: Canvas, loop: Loop) -> None:
         self._form, self._block = form, loop.tuning.block_size(WIDE_SCRATCH)
-        self._values, lines = np.empty(spec.shape, spec.dtype), collapsed(spec.shape, (form.axis,))
-        wide = FLOAT64 if is_float(spec.dtype) else INT64  # unsigned ones wrap to the same bits
+        self.values, lines = values, collapsed(values.shape, (form.axis,))
+        wide = FLOAT64 if is_float(values.dtype) else INT64  # unsigned ones wrap to the same bits
         self._carry = np.full(lines, form.scanner.identity, wide), np.zeros(lines, INT64)
 
     def add(self, region: Region, state: State) -> None:
@@ -36,7 +37,7 @@ class Scanning:
             found, (start[...], exponent[...]) = scanner.advance(
                 working(values[block]).swapaxes(axis, -1), (start, exponent)
             )
-            self._values[place] = as_result(found.swapaxes(axis, -1), self._values.dtype)
+            self.values[place] = as_result(found.swapaxes(axis, -1), self.values.dtype)
 
-    def values(self) -> Array:
-        return self._values
+    def end(self) -> None:
+        """Each block was finished as it came."""

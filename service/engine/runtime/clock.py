@@ -16,6 +16,7 @@ class Clock:
 
     queue_seconds = compute_seconds = 0.0
     is_stopped = False
+    setting = "--timeout"  # that bounds the deadline
     _deadline = _allowance = math.inf
 
     def allow(self, seconds: float) -> None:
@@ -56,5 +57,7 @@ class Clock:
             self.queue_seconds += perf_counter() - started
 
     def _late(self) -> Refusal:
-        detail = f"The work was not done within {self._allowance:g} s, the shorter of --timeout and Request-Timeout."
+        detail = (
+            f"The work was not done within {self._allowance:g} s, the shorter of {self.setting} and Request-Timeout."
+        )
         return Refusal("deadline_exceeded", f"{detail} Allow more time, or ask for less.")

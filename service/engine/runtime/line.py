@@ -135,7 +135,9 @@ class Line:
         self._queues[_size_of(seconds)].overload.offered += seconds
 
     @asynccontextmanager
-    async def place(self, seconds: float, used: Callable[[], float], clock: Clock) -> AsyncIterator[None]:
+    async def place(
+        self, seconds: float, used: Callable[[], float], clock: Clock, on_waiting: Callable[[], object]
+    ) -> AsyncIterator[None]:
         """The block runs when it is the job's turn. `used` gives the seconds of work that it has had so far."""
         self.check(seconds, clock.seconds_left)
         loop = asyncio.get_running_loop()
@@ -155,6 +157,7 @@ class Line:
             if (queue := self._queues[ticket.size]).has_room:
                 queue.running.add(ticket)
             else:
+                on_waiting()
                 await clock.queue(_turn(queue, ticket, clock))
             move_up_if_underrated()
             yield

@@ -7,6 +7,7 @@ from typing import TypeVar
 from service.engine.runtime.clock import Clock
 from service.engine.runtime.memory import Memory
 from service.engine.runtime.pool import Pool
+from service.engine.runtime.progress import Progress
 from service.engine.runtime.reservation import Reservation
 from service.engine.runtime.turns import Turns
 
@@ -19,7 +20,7 @@ class Run:
     _files: ExitStack | None = None
 
     def __init__(self, memory: Memory, pool: Pool, inline_below: int) -> None:
-        self.clock = Clock()
+        self.clock, self.progress = Clock(), Progress()
         self.memory = Reservation(memory, self.clock)
         self.threads = Turns(pool, self.clock, self.memory, inline_below)
         self._pool = pool

@@ -54,11 +54,11 @@ class Turns:
             return await self._outcome(self._submit(partial(self._counted, task)))
 
     @asynccontextmanager
-    async def in_line(self, seconds: float) -> AsyncIterator[None]:
+    async def in_line(self, seconds: float, on_waiting: Callable[[], object]) -> AsyncIterator[None]:
         """For a job of about this many seconds of one thread."""
-        self._pool.line.check(seconds, self._clock.seconds_left)
-        before = self.thread_seconds
-        async with self._place(), self._pool.line.place(seconds, lambda: self.thread_seconds - before, self._clock):
+        line, before = self._pool.line, self.thread_seconds
+        line.check(seconds, self._clock.seconds_left)
+        async with self._place(), line.place(seconds, lambda: self.thread_seconds - before, self._clock, on_waiting):
             yield
 
     async def do_in_order(

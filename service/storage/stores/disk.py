@@ -72,6 +72,12 @@ def _as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def write_all(descriptor: int, data: memoryview, offset: int) -> None:
+    while data:
+        count = os.pwrite(descriptor, data, offset)
+        data, offset = data[count:], offset + count
+
+
 class File(Blob):
     """An open file. It stays readable if its name is replaced or removed."""
 
@@ -81,6 +87,7 @@ class File(Blob):
         if not stat.S_ISREG((status := os.fstat(self._descriptor)).st_mode):
             os.close(self._descriptor)
             raise unreadable(name, "It is not a regular file.")
+        self.status = status
         self.size, self.version, self.identity = status.st_size, _version(status), _identity(status)
 
     def __exit__(self, *_: object) -> None:

@@ -1,18 +1,24 @@
 """The API, free of I/O. A call yields requests and is sent the replies, so one definition serves both clients."""
 
 import os
-from collections.abc import Generator, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Generator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import httpx
 import msgpack
 from numpy.typing import ArrayLike
 
-from opserve_client._errors import warn
+from opserve_client._errors import error_in, warn
+from opserve_client._progress import EVENTS, Events, Progress, reporting
 from opserve_client._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
 from opserve_client._wire import MSGPACK, Body, array_of, bare, document, plain, query, segment, slice_text, tensor
 
 T = TypeVar("T")
+
+JSON, NPY = "application/json", "application/x-npy"
+_ONLY_STEP = "the expression"
 
 
 class Request(NamedTuple):
@@ -21,21 +27,46 @@ class Request(NamedTuple):
     accept: str
     body: Body | None
     query: dict[str, str]
+    headers: Mapping[str, str] = {}
+    take: Callable[[bytes], object] | None = None  # each piece of a successful reply, which is then not kept
 
 
 Call: TypeAlias = Generator[Request, httpx.Response, T]
 
 
 def _json(method: str, path: str, body: Body | None = None, /, **fields: Any) -> Call[Any]:
-    reply = yield Request(method, path, "application/json", body, query(fields))
-    return None if reply.status_code == httpx.codes.NO_CONTENT else reply.json()
+    reply = yield Request(method, path, JSON, body, query(fields))
+    return reply.json()
 
 
 def _msgpack(method: str, path: str, body: Body | None = None, /, **fields: Any) -> Call[Any]:
     reply = yield Request(method, path, MSGPACK, body, query(fields))
-    if warning := reply.headers.get("opserve-warning"):
-        warn(warning)
     return msgpack.unpackb(reply.content)
+
+
+def _outputs(
+    path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}
+) -> Call[Any]:
+    if request.get("store"):
+        raise TypeError(
+            "This method returns values. To keep a result on the server, use store(name, expression, inputs)."
+        )
+    if not progress:
+        reply = yield Request("POST", path, MSGPACK, document(request), {}, conditions)
+        return msgpack.unpackb(reply.content)["outputs"]
+    with reporting(progress) as report:
+        events = Events(report)
+        reply = yield Request("POST", path, EVENTS, document(request), {}, conditions, events.take)
+    if not events.last:
+        raise httpx.RemoteProtocolError("The events ended with no result.", request=reply.request)
+    name, data = events.last
+    if name == b"error":
+        raise error_in(data, data["status"], reply)
+    return data["outputs"]
+
+
+def _conditions(if_match: str | None, if_none_match: str | None) -> dict[str, str]:
+    return dict(plain({"if-match": if_match, "if-none-match": if_none_match}))
 
 
 def _pages(kind: str, prefix: str, page_size: int | None) -> Call[tuple[list[Description], list[Unreadable]]]:
@@ -57,25 +88,35 @@ def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Descrip
 
 def _step(step: Step | Expression) -> dict[str, Any]:
     if isinstance(step, Expression):
-        return {"name": step.name, "expression": step.text}
+        return dict(plain({"name": step.name, "expression": step.text, "store": step.store}))
     return dict(name=step.name, op=step.op, inputs=plain(step.inputs), **plain(step.arguments))
 
 
-def execute(op: str, /, *inputs: Operand, **arguments: Any) -> Call[Array]:
-    """Run an op. An argument that is None is left out, so the op's default applies."""
-    body = document(dict(op=op, inputs=list(map(tensor, inputs)), **plain(arguments)))
-    reply = yield from _msgpack("POST", "execute", body)
-    return array_of(reply["outputs"][0])
+def _graph(
+    inputs: Mapping[str, Operand] | None, steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
+) -> dict[str, Any]:
+    tensors = {name: tensor(value) for name, value in (inputs or {}).items()}
+    return {"inputs": tensors, "steps": list(map(_step, steps)), "outputs": outputs}
+
+
+def execute(op: str, /, *inputs: Operand, progress: Progress = False, **arguments: Any) -> Call[Array]:
+    """Run an op. An argument that is None is left out, so the op's default applies.
+
+    `progress` is True for a bar, or a function that is told the share done. Either allows the server's --long-timeout.
+    """
+    (output,) = yield from _outputs(
+        "execute", dict(op=op, inputs=list(map(tensor, inputs)), **plain(arguments)), progress
+    )
+    return array_of(output)
 
 
 def gradient(
-    op: str, /, *inputs: Operand, output_gradient: Operand | None = None, **arguments: Any
+    op: str, /, *inputs: Operand, output_gradient: Operand | None = None, progress: Progress = False, **arguments: Any
 ) -> Call[list[Array]]:
     """The gradient for each input. `output_gradient` has the output's shape, and is ones by default."""
     upstream = None if output_gradient is None else tensor(output_gradient)
-    body = document(dict(op=op, inputs=list(map(tensor, inputs)), outputGradient=upstream, **plain(arguments)))
-    reply = yield from _msgpack("POST", "gradient", body)
-    return list(map(array_of, reply["outputs"]))
+    request = dict(op=op, inputs=list(map(tensor, inputs)), outputGradient=upstream, **plain(arguments))
+    return list(map(array_of, (yield from _outputs("gradient", request, progress))))
 
 
 def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -> Call[Array]:
@@ -89,19 +130,45 @@ def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -
 
 
 def graph(
-    inputs: Mapping[str, Operand], steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
+    inputs: Mapping[str, Operand],
+    steps: Sequence[Step | Expression],
+    outputs: Sequence[str] | None = None,
+    *,
+    progress: Progress = False,
 ) -> Call[dict[str, Array]]:
-    """Run several steps in one request. Returns the steps named in `outputs`, or else all of them."""
-    tensors = {name: tensor(value) for name, value in inputs.items()}
-    maps = list(map(_step, steps))
-    reply = yield from _msgpack("POST", "graph", document({"inputs": tensors, "steps": maps, "outputs": outputs}))
-    return {name: array_of(output) for name, output in reply["outputs"].items()}
+    """Run several steps in one request. Returns those named in `outputs`, or else all, unless they are stored."""
+    found = yield from _outputs("graph", _graph(inputs, steps, outputs), progress)
+    return {name: array_of(output) for name, output in found.items() if "ref" not in output}
 
 
-def evaluate(expression: str, inputs: Mapping[str, Operand] | None = None) -> Call[Array]:
+def evaluate(
+    expression: str, inputs: Mapping[str, Operand] | None = None, *, progress: Progress = False
+) -> Call[Array]:
     """Work out an expression such as "max(abs(a - b))". Its names are the keys of `inputs`."""
-    outputs = yield from graph(inputs or {}, [Expression("the expression", expression)])
-    return outputs["the expression"]
+    outputs = yield from graph(inputs or {}, [Expression(_ONLY_STEP, expression)], progress=progress)
+    return outputs[_ONLY_STEP]
+
+
+def store(
+    name: str,
+    expression: str,
+    inputs: Mapping[str, Operand] | None = None,
+    *,
+    progress: Progress = False,
+    if_match: str | None = None,
+    if_none_match: str | None = None,
+) -> Call[Description]:
+    """Work out an expression, and keep its value on the server as `Ref(name)`, whatever its size."""
+    request = _graph(inputs, [Expression(_ONLY_STEP, expression, segment(name))])
+    kept = (yield from _outputs("graph", request, progress, _conditions(if_match, if_none_match)))[_ONLY_STEP]
+    return {"name": kept["ref"], "dtype": kept["dtype"], "shape": kept["shape"]}
+
+
+def explain(
+    inputs: Mapping[str, Operand], steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
+) -> Call[dict[str, Any]]:
+    """What `graph` would give and take, without running it: its `outputs`, `passes` over each input, and `memory`."""
+    return _msgpack("POST", "explain", document(_graph(inputs, steps, outputs)))
 
 
 def ops() -> Call[list[dict[str, Any]]]:
@@ -115,10 +182,27 @@ def op(name: str) -> Call[dict[str, Any]]:
     return _json("GET", f"ops/{segment(name)}")
 
 
-def upload(name: str, source: ArrayLike | os.PathLike[str], **layout: Any) -> Call[Description]:
-    """Keep a tensor on the server, for use as `Ref(name)`. `source` and `layout` are as for `stream`."""
+def upload(
+    name: str,
+    source: ArrayLike | os.PathLike[str],
+    *,
+    if_match: str | None = None,
+    if_none_match: str | None = None,
+    **layout: Any,
+) -> Call[Description]:
+    """Keep a tensor on the server, for use as `Ref(name)`. `source` and `layout` are as for `stream`.
+
+    With `if_match`, it replaces only the version with that `etag`. With `if_none_match="*"`, it replaces nothing.
+    """
     body, own_layout = bare(source)
-    return _json("PUT", f"tensors/{segment(name)}", body, **own_layout, **plain(layout))
+    fields, conditions = query(dict(**own_layout, **layout)), _conditions(if_match, if_none_match)
+    description: Description = (yield Request("PUT", f"tensors/{segment(name)}", JSON, body, fields, conditions)).json()
+    return description
+
+
+def etag(name: str) -> Call[str]:
+    """What names an upload's present version, for `if_match`."""
+    return (yield Request("GET", f"tensors/{segment(name)}", JSON, None, {})).headers["etag"]
 
 
 def describe(name: str) -> Call[Description]:
@@ -131,9 +215,20 @@ def download(name: str, slice: Slice = None) -> Call[Array]:
     return array_of((yield from _msgpack("GET", f"tensors/{segment(name)}/data", slice=slice_text(slice))))
 
 
-def delete(name: str) -> Call[None]:
+def download_file(name: str, path: str | os.PathLike[str], slice: Slice = None) -> Call[None]:
+    """Write an upload of any size, or a slice of it, to a .npy file. That is replaced only once all has arrived."""
+    fields, draft = query({"slice": slice_text(slice)}), Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.part")
+    try:
+        with draft.open("xb") as file:
+            yield Request("GET", f"tensors/{segment(name)}/data", NPY, None, fields, take=file.write)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def delete(name: str, *, if_match: str | None = None) -> Call[None]:
     """Remove an upload."""
-    return _json("DELETE", f"tensors/{segment(name)}")
+    yield Request("DELETE", f"tensors/{segment(name)}", JSON, None, {}, _conditions(if_match, None))
 
 
 def tensors(prefix: str = "", *, page_size: int | None = None) -> Call[list[Description]]:

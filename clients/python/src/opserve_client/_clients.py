@@ -5,7 +5,7 @@ import inspect
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import suppress
+from contextlib import aclosing, closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
@@ -14,7 +14,7 @@ import httpx
 
 from opserve_client import _calls as calls
 from opserve_client._calls import Call, Request
-from opserve_client._errors import error_of
+from opserve_client._errors import error_of, warn
 from opserve_client._wire import BLOCK_BYTES, Body
 
 P = ParamSpec("P")
@@ -29,6 +29,12 @@ def _retry_after(reply: httpx.Response) -> float | None:
     with suppress(ValueError):
         return float(text) if text.isdecimal() else max(0, parsedate_to_datetime(text).timestamp() - time.time())
     return None
+
+
+def _heeded(reply: httpx.Response) -> httpx.Response:
+    if warning := reply.headers.get("opserve-warning"):
+        warn(warning)
+    return reply
 
 
 class _Base(Generic[Http]):
@@ -53,7 +59,7 @@ class _Base(Generic[Http]):
     def _build(
         self, request: Request, blocks: Callable[[Body], Iterable[bytes] | AsyncIterator[bytes]]
     ) -> httpx.Request:
-        body, headers = request.body, {"accept": request.accept}
+        body, headers = request.body, {"accept": request.accept, **request.headers}
         content = body and (b"".join(body) if body.size <= BLOCK_BYTES else blocks(body))
         headers |= body.headers if body else {}
         return self._http.build_request(
@@ -89,6 +95,8 @@ def _blocking(start: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P],
                 request = call.send(self._send(request))
         except StopIteration as done:
             return cast(T, done.value)
+        finally:
+            call.close()
 
     _document_as(method, start)
     return method
@@ -103,6 +111,8 @@ def _awaitable(start: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient
                 request = call.send(await self._send(request))
         except StopIteration as done:
             return cast(T, done.value)
+        finally:
+            call.close()
 
     _document_as(method, start)
     return method
@@ -124,11 +134,15 @@ class Client(_Base[httpx.Client]):
     stream = _blocking(calls.stream)
     graph = _blocking(calls.graph)
     evaluate = _blocking(calls.evaluate)
+    store = _blocking(calls.store)
+    explain = _blocking(calls.explain)
     ops = _blocking(calls.ops)
     op = _blocking(calls.op)
     upload = _blocking(calls.upload)
     describe = _blocking(calls.describe)
     download = _blocking(calls.download)
+    download_file = _blocking(calls.download_file)
+    etag = _blocking(calls.etag)
     delete = _blocking(calls.delete)
     tensors = _blocking(calls.tensors)
     files = _blocking(calls.files)
@@ -137,9 +151,18 @@ class Client(_Base[httpx.Client]):
 
     def _send(self, request: Request) -> httpx.Response:
         attempt = 0
-        while not (reply := self._http.send(self._build(request, iter))).is_success:
+        while not (reply := self._attempt(request)).is_success:
             time.sleep(self._pause(reply, attempt))
             attempt += 1
+        return _heeded(reply)
+
+    def _attempt(self, request: Request) -> httpx.Response:
+        with closing(self._http.send(self._build(request, iter), stream=True)) as reply:
+            if request.take and reply.is_success:
+                for piece in reply.iter_bytes():
+                    request.take(piece)
+            else:
+                reply.read()
         return reply
 
     def close(self) -> None:
@@ -162,11 +185,15 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     stream = _awaitable(calls.stream)
     graph = _awaitable(calls.graph)
     evaluate = _awaitable(calls.evaluate)
+    store = _awaitable(calls.store)
+    explain = _awaitable(calls.explain)
     ops = _awaitable(calls.ops)
     op = _awaitable(calls.op)
     upload = _awaitable(calls.upload)
     describe = _awaitable(calls.describe)
     download = _awaitable(calls.download)
+    download_file = _awaitable(calls.download_file)
+    etag = _awaitable(calls.etag)
     delete = _awaitable(calls.delete)
     tensors = _awaitable(calls.tensors)
     files = _awaitable(calls.files)
@@ -175,9 +202,21 @@ class AsyncClient(_Base[httpx.AsyncClient]):
 
     async def _send(self, request: Request) -> httpx.Response:
         attempt = 0
-        while not (reply := await self._http.send(self._build(request, _off_the_loop))).is_success:
+        while not (reply := await self._attempt(request)).is_success:
             await asyncio.sleep(self._pause(reply, attempt))
             attempt += 1
+        return _heeded(reply)
+
+    async def _attempt(self, request: Request) -> httpx.Response:
+        async with aclosing(await self._http.send(self._build(request, _off_the_loop), stream=True)) as reply:
+            if not (request.take and reply.is_success):
+                await reply.aread()
+            elif request.accept == calls.NPY:
+                async for piece in reply.aiter_bytes(BLOCK_BYTES):
+                    await asyncio.to_thread(request.take, piece)
+            else:
+                async for piece in reply.aiter_bytes():
+                    request.take(piece)
         return reply
 
     async def aclose(self) -> None:

@@ -27,14 +27,17 @@ class OpserveError(Exception):
         return type(self), astuple(self)
 
 
+def error_in(problem: Any, status: int, reply: httpx.Response) -> OpserveError:
+    title, detail, code = problem["title"], problem["detail"], problem["code"]
+    return OpserveError(status, title, detail, code, problem.get("field"), reply.headers.get("x-request-id"))
+
+
 def error_of(reply: httpx.Response) -> OpserveError:
-    status, request_id = reply.status_code, reply.headers.get("x-request-id")
     try:
-        problem = reply.json()
-        title, detail, code = problem["title"], problem["detail"], problem["code"]
+        return error_in(reply.json(), reply.status_code, reply)
     except (ValueError, KeyError, TypeError):
-        return OpserveError(status, reply.reason_phrase, " ".join(reply.text[:500].split()), request_id=request_id)
-    return OpserveError(status, title, detail, code, problem.get("field"), request_id)
+        page, request_id = " ".join(reply.text[:500].split()), reply.headers.get("x-request-id")
+        return OpserveError(reply.status_code, reply.reason_phrase, page, request_id=request_id)
 
 
 class OpserveWarning(UserWarning):

@@ -49,10 +49,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Expression:
-    """A step of a graph that is written as text, such as "max(abs(a - b))"."""
+    """A step of a graph that is written as text, such as "max(abs(a - b))". `store` names an upload for its value."""
 
     name: str
     text: str
+    store: str | None = None
 
 
 class Description(TypedDict):

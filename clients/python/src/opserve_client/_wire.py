@@ -1,5 +1,6 @@
 """Python values as bodies and queries, and replies as arrays. No large input is ever copied whole."""
 
+import base64
 import json
 import operator
 import os
@@ -149,5 +150,6 @@ def array_of(output: Mapping[str, Any]) -> Array:
             import ml_dtypes  # noqa: F401, PLC0415 - optional; it teaches NumPy the name
         except ImportError as error:
             raise ImportError("The result is bfloat16, which needs ml_dtypes: install the bfloat16 extra.") from error
-    stored = np.frombuffer(output["data"], np.dtype(output["dtype"]).newbyteorder("<"))
+    data = base64.b64decode(output["data"]) if isinstance(output["data"], str) else output["data"]
+    stored = np.frombuffer(data, np.dtype(output["dtype"]).newbyteorder("<"))
     return stored.reshape(output["shape"]).astype(output["dtype"])  # a copy, so writable and aligned

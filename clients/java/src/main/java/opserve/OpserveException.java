@@ -5,7 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.fasterxml.jackson.core.type.TypeReference;
 import java.io.Serializable;
 import java.io.UncheckedIOException;
-import java.net.http.HttpResponse;
+import java.net.http.HttpHeaders;
 import java.util.Objects;
 
 /** A reply that is not a success. One from a proxy has no code, and the start of its body as the detail. */
@@ -18,20 +18,19 @@ public final class OpserveException extends RuntimeException {
     private final Problem problem;
     private final String requestId;
 
-    OpserveException(HttpResponse<byte[]> response) {
-        status = response.statusCode();
-        problem = readProblem(response);
-        requestId = response.headers().firstValue("X-Request-Id").orElse(null);
+    OpserveException(int status, HttpHeaders headers, byte[] body, boolean isProblem) {
+        this.status = status;
+        problem = readProblem(body, isProblem);
+        requestId = headers.firstValue("X-Request-Id").orElse(null);
     }
 
-    private static Problem readProblem(HttpResponse<byte[]> response) {
-        var text = "%.200s".formatted(new String(response.body(), UTF_8).strip());
-        var page = new Problem("HTTP error", null, text, null);
-        if (!response.headers().firstValue("Content-Type").orElse("").startsWith("application/problem+json")) {
+    private static Problem readProblem(byte[] body, boolean isProblem) {
+        var page = new Problem("HTTP error", null, "%.200s".formatted(new String(body, UTF_8).strip()), null);
+        if (!isProblem) {
             return page;
         }
         try {
-            return Objects.requireNonNullElse(Wire.JSON.read(response.body(), new TypeReference<Problem>() {}), page);
+            return Objects.requireNonNullElse(Wire.JSON.read(body, new TypeReference<Problem>() {}), page);
         } catch (UncheckedIOException mislabelled) {
             return page;
         }

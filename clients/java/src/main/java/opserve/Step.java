@@ -13,4 +13,9 @@ public record Step(String name, String op, Map<String, ?> arguments, List<String
     public static Step expression(String name, String text) {
         return new Step(name, "", Map.of("expression", text));
     }
+
+    /** The same step, with its value kept as the upload of this name. It is then left out of a graph's outputs. */
+    public Step storedAs(String upload) {
+        return new Step(name, op, Wire.merged(arguments, Map.of("store", upload)), inputs);
+    }
 }

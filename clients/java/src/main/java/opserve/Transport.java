@@ -1,15 +1,19 @@
 package opserve;
 
+import static java.net.http.HttpRequest.BodyPublishers.noBody;
+import static java.net.http.HttpRequest.BodyPublishers.ofByteArray;
 import static java.time.format.DateTimeFormatter.RFC_1123_DATE_TIME;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.InterruptedIOException;
 import java.io.UncheckedIOException;
 import java.net.URI;
 import java.net.http.HttpClient;
+import java.net.http.HttpHeaders;
 import java.net.http.HttpRequest;
-import java.net.http.HttpRequest.BodyPublishers;
+import java.net.http.HttpRequest.BodyPublisher;
 import java.net.http.HttpResponse;
 import java.net.http.HttpResponse.BodyHandlers;
 import java.net.http.HttpTimeoutException;
@@ -26,17 +30,54 @@ record Transport(
         HttpClient http, String url, String apiKey, Duration timeout, int retries, Consumer<String> onWarning) {
     private static final long DEFAULT_RETRY_MILLIS = 1000;
 
+    /** Takes a successful reply as it arrives. */
+    interface Reader<T> {
+        T read(HttpHeaders headers, InputStream body) throws IOException;
+    }
+
+    private interface Attempt<T> {
+        HttpResponse<T> make(long millisLeft) throws IOException, InterruptedException;
+    }
+
     byte[] send(String method, String target, byte[] body, String... headers) {
-        var request = HttpRequest.newBuilder(URI.create(url + "/v1/" + target))
-                .method(method, body == null ? BodyPublishers.noBody() : BodyPublishers.ofByteArray(body));
+        return exchange(method, target, body, headers).body();
+    }
+
+    HttpResponse<byte[]> exchange(String method, String target, byte[] body, String... headers) {
+        var request = request(method, target, body == null ? noBody() : ofByteArray(body), headers);
+        return unchecked(() -> retrying(millis -> attempt(request, millis), bytes -> bytes));
+    }
+
+    /** For progress and for files, which may take any time. */
+    <T> T stream(String method, String target, BodyPublisher body, Reader<T> reader, String... headers) {
+        var request = request(method, target, body, headers);
+        return unchecked(() -> {
+            Attempt<InputStream> attempt = millis -> http.send(request, BodyHandlers.ofInputStream());
+            var response = retrying(attempt, InputStream::readAllBytes);
+            try (var arriving = response.body()) {
+                return reader.read(response.headers(), arriving);
+            }
+        });
+    }
+
+    private HttpRequest request(String method, String target, BodyPublisher body, String... headers) {
+        var request = HttpRequest.newBuilder(URI.create(url + "/v1/" + target)).method(method, body);
         if (headers.length > 0) {
             request.headers(headers);
         }
         if (apiKey != null) {
             request.header("Authorization", "Bearer " + apiKey);
         }
+        return request.build();
+    }
+
+    private interface Work<T> {
+        T run() throws IOException, InterruptedException;
+    }
+
+    private static <T> T unchecked(Work<T> work) {
         try {
-            return retrying(request.build());
+            return work.run();
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         } catch (InterruptedException e) {
@@ -45,19 +86,27 @@ record Transport(
         }
     }
 
-    private byte[] retrying(HttpRequest request) throws IOException, InterruptedException {
+    private interface Draining<T> {
+        byte[] bytesOf(T body) throws IOException;
+    }
+
+    private <T> HttpResponse<T> retrying(Attempt<T> attempt, Draining<T> draining)
+            throws IOException, InterruptedException {
         long start = System.nanoTime();
         for (int retry = 0; ; retry++) {
-            var response = attempt(request, millisLeft(start));
+            var response = attempt.make(millisLeft(start));
+            var headers = response.headers();
             if (response.statusCode() / 100 == 2) {
-                response.headers().firstValue("Opserve-Warning").ifPresent(onWarning);
-                return response.body();
+                headers.firstValue("Opserve-Warning").ifPresent(onWarning);
+                return response;
             }
-            long asked = askedMillis(response.headers().firstValue("Retry-After").orElse(""));
+            var body = draining.bytesOf(response.body());
+            long asked = askedMillis(headers.firstValue("Retry-After").orElse(""));
             // Up to a quarter more, so that refused clients do not come back together.
             long delay = asked + ThreadLocalRandom.current().nextLong(asked / 4 + 1);
             if (response.statusCode() != 503 || retry >= retries || delay >= millisLeft(start)) {
-                throw new OpserveException(response);
+                var isProblem = headers.firstValue("Content-Type").orElse("").startsWith("application/problem+json");
+                throw new OpserveException(response.statusCode(), headers, body, isProblem);
             }
             Thread.sleep(delay);
         }

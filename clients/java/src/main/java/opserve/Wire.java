@@ -3,7 +3,9 @@ package opserve;
 import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
 
 import com.fasterxml.jackson.annotation.JsonInclude;
+import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonGenerator;
+import com.fasterxml.jackson.core.StreamReadConstraints;
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonSerializer;
@@ -22,12 +24,15 @@ import org.msgpack.jackson.dataformat.MessagePackFactory;
 /** Bodies: msgpack for whatever holds tensors, JSON for the rest. */
 final class Wire {
     static final String MSGPACK_TYPE = "application/vnd.msgpack";
-    static final Wire JSON = new Wire(new ObjectMapper());
+    static final Wire JSON = new Wire(new ObjectMapper(JsonFactory.builder()
+            .streamReadConstraints(StreamReadConstraints.builder().maxStringLength(Integer.MAX_VALUE).build())
+            .build()));
     // Reused buffers would keep each thread's last tensor alive.
     static final Wire MSGPACK = new Wire(new ObjectMapper(
             new MessagePackFactory().setReuseResourceInGenerator(false).setReuseResourceInParser(false)));
 
-    record Packed(DType dtype, long[] shape, byte[] data) {
+    /** One that was stored has a ref in place of its data. */
+    record Packed(DType dtype, long[] shape, byte[] data, String ref) {
         Tensor unpack() {
             return new Tensor(dtype, shape, data);
         }
@@ -36,7 +41,7 @@ final class Wire {
     private static final class Packer extends StdConverter<Tensor, Packed> {
         @Override
         public Packed convert(Tensor tensor) {
-            return new Packed(tensor.dtype(), tensor.shape(), tensor.bytes);
+            return new Packed(tensor.dtype(), tensor.shape(), tensor.bytes, null);
         }
     }
 

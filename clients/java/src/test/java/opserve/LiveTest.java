@@ -29,8 +29,8 @@ class LiveTest {
     record Refusal(int status, String code, String field) {}
 
     record Case(String name, String op, Map<String, Object> arguments, List<Hex> inputs, Hex output, Refusal error) {
-        Tensor run() {
-            return CLIENT.execute(op, arguments, inputs.stream().map(Hex::tensor).toArray(Input[]::new));
+        Tensor run(Client client) {
+            return client.execute(op, arguments, inputs.stream().map(Hex::tensor).toArray(Input[]::new));
         }
     }
 
@@ -51,15 +51,66 @@ class LiveTest {
         var text = Files.readAllBytes(Path.of("../vectors.json"));
         var cases = Wire.JSON.read(text, new TypeReference<Map<String, List<Case>>>() {}).get("cases");
         return cases.stream().map(vector -> dynamicTest(vector.name, () -> {
-            if (vector.error != null) {
-                var e = assertThrows(OpserveException.class, vector::run);
-                assertEquals(vector.error, new Refusal(e.status(), e.code(), e.field()), vector.name);
-                return;
+            var shares = new ArrayList<Double>();
+            for (var client : List.of(CLIENT, CLIENT.withProgress(shares::add))) {
+                if (vector.error == null) {
+                    assertEquals(vector.output.tensor(), vector.run(client), vector.name);
+                } else {
+                    var e = assertThrows(OpserveException.class, () -> vector.run(client));
+                    assertEquals(vector.error, new Refusal(e.status(), e.code(), e.field()), vector.name);
+                }
             }
-            assertEquals(vector.output.tensor(), vector.run(), vector.name);
-            CLIENT.upload("java-vector", vector.output.tensor());
-            assertEquals(vector.output.tensor(), CLIENT.download("java-vector"), vector.name);
+            if (vector.error == null) {
+                assertEquals(1, shares.get(shares.size() - 1));
+                goesThroughTheStoreAndAFile(vector.output.tensor());
+            }
         }));
+    }
+
+    static void goesThroughTheStoreAndAFile(Tensor tensor) throws IOException {
+        var described = CLIENT.upload("java-vector", tensor);
+        var inputs = Map.of("x", Input.ref("java-vector"));
+        var explained = CLIENT.explain(inputs, List.of(Step.expression("y", "x"))).outputs().get("y");
+        assertEquals(new Explanation.Output(described.dtype(), described.shape()), explained);
+        assertEquals(described, CLIENT.store("java-vector", "x", inputs));
+        if (tensor.dtype() != DType.BFLOAT16) {
+            var path = Path.of("target/vector.npy");
+            try (var file = Files.newOutputStream(path)) {
+                CLIENT.downloadTo(Input.ref("java-vector"), file);
+            }
+            CLIENT.uploadFile("java-vector", path);
+        }
+        assertEquals(tensor, CLIENT.download("java-vector"));
+    }
+
+    @Test
+    void aWriteCanDependOnTheVersionThatItReplaces() {
+        var creating = CLIENT.ifNoneMatch("*");
+        creating.upload("java-version", MATRIX);
+        assertEquals(412, assertThrows(OpserveException.class, () -> creating.upload("java-version", MATRIX)).status());
+        var replacing = CLIENT.ifMatch(CLIENT.etag("java-version"));
+        replacing.store("java-version", "1", Map.of());
+        assertEquals(412, assertThrows(OpserveException.class, () -> replacing.delete("java-version")).status());
+        CLIENT.ifMatch(CLIENT.etag("java-version")).delete("java-version");
+    }
+
+    @Test
+    void aStoredStepIsLeftOutOfTheOutputs() {
+        var steps = List.of(Step.expression("a", "x + 1").storedAs("java-step"), Step.expression("b", "max(a)"));
+        assertEquals(Set.of("b"), CLIENT.graph(Map.of("x", MATRIX), steps).keySet());
+        CLIENT.delete("java-step");
+        assertThrows(IllegalArgumentException.class, () -> CLIENT.execute("sum", Map.of("store", "java-step"), MATRIX));
+    }
+
+    @Test
+    void longWorkHasLargeResultsAndLateErrors() {
+        var shares = new ArrayList<Double>();
+        var client = CLIENT.withProgress(shares::add);
+        var b = Tensor.of(new byte[20_000]);
+        var inputs = Map.of("a", b.reshape(20_000, 1), "b", b);
+        var e = assertThrows(OpserveException.class, () -> client.evaluate("gather(b, sum(a + b) + 99999)", inputs));
+        assertEquals(List.of(422, "invalid_data", false), List.of(e.status(), e.code(), shares.isEmpty()));
+        assertEquals(32_000_000, client.evaluate("a[:200] + b", inputs).data().remaining());
     }
 
     @Test

@@ -1,0 +1,49 @@
+"""The uploads that a request's results go to. None is replaced until all of its work has succeeded."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from service.api.context import RequestContext
+from service.core.dtypes import Array, name_of
+from service.core.specs import Spec
+from service.engine.jobs import Job
+from service.engine.loops.writing import WriteAt
+from service.storage.uploads import Upload
+from service.wire.replies import Kept, Output
+
+
+class Storing:
+    """One request's. What is not committed goes when its run closes."""
+
+    def __init__(self, context: RequestContext) -> None:
+        self._context = context
+        self._uploads: dict[str, Upload] = {}
+
+    async def claim_room(self, job: Job) -> None:
+        """Before the work, for all but a selection, whose size is not known yet."""
+        for name, node in job.stored.items():
+            if node.op.is_selection:
+                await self._context.run.threads.on_disk(self._context.state.store.check_writable)
+            else:
+                await self.writer(name, node.spec)
+
+    async def writer(self, name: str, spec: Spec) -> WriteAt:
+        if name not in self._uploads:
+            context = self._context
+            self._uploads[name] = await context.run.hold(
+                context.state.store.begin(name, spec, False, context.preconditions)
+            )
+        return self._uploads[name].write_at
+
+    def among(self, arrays: Sequence[Array], names: Sequence[str | None]) -> Sequence[Output]:
+        """All the outputs: where there is a name, its upload, and elsewhere the next array."""
+        rest = iter(arrays)
+        return [self._kept(name) if name else next(rest) for name in names] or arrays
+
+    def _kept(self, name: str) -> Kept:
+        dtype, shape = self._uploads[name].spec
+        return Kept(name, name_of(dtype), shape)
+
+    async def commit(self) -> None:
+        if uploads := list(self._uploads.values()):
+            await self._context.run.threads.on_disk(partial(self._context.state.store.commit, uploads))

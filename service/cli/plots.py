@@ -1,0 +1,118 @@
+"""--plot: a vector as a line, a histogram as bars, and a matrix as a map."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from textwrap import shorten
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from service.cli.flags import CommandError
+from service.cli.questions import Question, expression_question
+from service.cli.terminal import printable
+from service.cli.work import Work
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.core.extras import needing
+from service.engine.loops.sources import Source
+from service.graph.axes import Origin, origins
+from service.graph.expr import Expr
+
+with needing("plot", "--plot"):
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.colors import CenteredNorm
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+MOST_VALUES = 2**26
+MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
+MOST_MARKED = 60  # points of a line
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+class Axis(NamedTuple):
+    label: str
+    places: Array
+    has_coordinates: bool = False
+
+
+def check(node: Expr, path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise CommandError("--plot takes the name of a .png, .svg, .pdf or .jpg file.")
+    if sum(size != 1 for size in node.shape) not in (1, 2) or not node.spec.size:
+        raise CommandError(f"--plot draws a vector or a matrix, but the result is {node.spec}.")
+    if node.spec.size > MOST_VALUES and not node.op.is_selection:
+        raise CommandError(f"--plot draws at most {MOST_VALUES:,} values, but the result is {node.spec}. Slice it.")
+
+
+async def plot(result: Array, question: Question, files: Sequence[str], work: Work, path: Path) -> None:
+    """`files` are the names of the inputs, if those are whole and so may have coordinates beside them."""
+    values, followed = result.astype(np.float64), origins(question.job.outputs[0])
+    if not values.size:
+        raise CommandError("--plot has nothing to draw: the result is empty.")
+    long = [axis for axis, size in enumerate(values.shape) if size != 1] or [0]
+    axes = [await _axis(axis, values.shape[axis], followed[axis], question, files, work) for axis in long]
+    values = values.reshape([values.shape[axis] for axis in long])
+    edges = await work.answer(question.edges, lambda _: None) if question.edges and len(long) == 1 else None
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # such as of a missing glyph
+        figure = Figure(figsize=(8, 4.5), dpi=125, layout="constrained")
+        panel = figure.add_subplot()
+        panel.set_title(shorten(printable(question.title), 90), loc="left")
+        if edges is not None:
+            _bars(panel, values, edges)
+        elif len(axes) == 1:
+            _line(panel, values, *axes)
+        else:
+            _map(figure, panel, values, *axes)
+        figure.savefig(path)
+
+
+async def _axis(
+    number: int, size: int, followed: Sequence[Origin], question: Question, files: Sequence[str], work: Work
+) -> Axis:
+    """As in NetCDF and xarray, an axis's coordinates are the vector of its name beside the array."""
+    for position, axis, positions in followed:
+        source = question.inputs[position]
+        if isinstance(source, Source) and source.dimension_names and (name := source.dimension_names[axis]):
+            with suppress(Refusal, CommandError, IndexError):
+                beside = await work.operand(f"{files[position].rpartition('/')[0]}/{name}", None)
+                if isinstance(beside, Source) and beside.spec.shape == (source.spec.shape[axis],):
+                    whole = await work.answer(expression_question("x", ["x"], [beside]), lambda _: None)
+                    steps = np.diff(places := whole.astype(np.float64)[positions])
+                    if np.isfinite(places).all() and ((steps > 0).all() or (steps < 0).all()):
+                        return Axis(printable(name), places, has_coordinates=True)
+            return Axis(f"{printable(name)} (position)", np.arange(size))
+    return Axis(f"axis {number}", np.arange(size))
+
+
+def _bars(panel: Axes, counts: Array, edges: Array) -> None:
+    outline = "white" if len(counts) <= MOST_MARKED else "none"
+    if len(counts) > MOST_PIXELS:
+        panel.stairs(counts, edges, fill=True)
+    else:
+        panel.bar(edges[:-1], counts, np.diff(edges), align="edge", edgecolor=outline)
+    panel.set(xlabel="value", ylabel="count")
+
+
+def _line(panel: Axes, values: Array, axis: Axis) -> None:
+    panel.plot(axis.places, values, marker="o" if len(values) <= MOST_MARKED else "", linewidth=1.2, markersize=4)
+    panel.set_xlabel(axis.label)
+    panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not axis.has_coordinates))
+
+
+def _map(figure: Figure, panel: Axes, values: Array, rows: Axis, columns: Axis) -> None:
+    down, across = (-(-size // MOST_PIXELS) for size in values.shape)
+    shown = np.ma.masked_invalid(values[::down, ::across])
+    has_both_signs = shown.count() and shown.min() < 0 < shown.max()
+    colours = matplotlib.colormaps["RdBu_r" if has_both_signs else "viridis"].with_extremes(bad="0.8")
+    places, norm = (columns.places[::across], rows.places[::down]), CenteredNorm() if has_both_signs else None
+    figure.colorbar(panel.pcolormesh(*places, shown, cmap=colours, norm=norm, shading="nearest", rasterized=True))
+    panel.set(xlabel=columns.label, ylabel=rows.label)
+    for side, axis in ((panel.xaxis, columns), (panel.yaxis, rows)):
+        side.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not axis.has_coordinates))
+    if not rows.has_coordinates:
+        panel.invert_yaxis()  # as a matrix is written
