@@ -1,5 +1,6 @@
 """The scripts in examples/, against NumPy."""
 
+import contextlib
 import itertools
 import json
 import shutil
@@ -7,19 +8,17 @@ import sys
 import warnings
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 import xarray
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 from opserve_client import Client, File
-from safetensors.numpy import save_file
 
-from examples import audit_checkpoint, map_temperatures, search_embeddings
+from examples import map_temperatures, search_embeddings
 from tests.servers import running_server
 from tests.storage.buckets import Bucket, moto_server, variables_for
-from tests.storage.samples import IRIS, with_header
+from tests.storage.samples import IRIS
 
 
 @pytest.fixture
@@ -30,48 +29,6 @@ def run(monkeypatch, capsys):
         return capsys.readouterr().out.splitlines()
 
     return run
-
-
-def audited_by_numpy(name, tensor, threshold):
-    x, least = tensor.astype(np.float64), "-"
-    if not np.isnan(x).all():
-        least = f"{np.nanmin(x):.6g} at {np.argwhere(x == np.nanmin(x))[0].tolist()}"
-    counts = np.sum(x == 0), np.sum(~np.isfinite(x)), np.sum(abs(x) > threshold)
-    return [name, "x".join(map(str, x.shape)) or "scalar", *map(str, counts), least]
-
-
-@pytest.mark.parametrize("in_place", [True, False])
-def test_the_audit_equals_numpy(run, server, data_folder, in_place):
-    weights = np.random.default_rng(0).normal(size=(300, 40, 7)).round(1).astype(np.float32)
-    tensors = {
-        "dense.weight": weights,
-        "dense/half": weights[0].astype(np.float16),
-        "brain": weights[1].astype(ml_dtypes.bfloat16),
-        "diverged": np.float32([[np.nan, 0, -0.0], [np.inf, -np.inf, -np.inf]]),
-        "lost": np.full(3, np.nan),
-        "empty": np.zeros((0, 4), np.float32),
-        "step": np.array(1000),
-    }
-    save_file(tensors, data_folder / "audited.safetensors")
-    where = ["audited.safetensors", "--in-place"] if in_place else [data_folder / "audited.safetensors"]
-    _, *rows = run(audit_checkpoint, *where, "--threshold", 1.5, "--url", server.url)
-    assert [row.split(maxsplit=5) for row in rows] == [audited_by_numpy(n, tensors[n], 1.5) for n in sorted(tensors)]
-
-
-def test_the_audit_of_a_missing_checkpoint_fails(run, server):
-    with pytest.raises(SystemExit, match=r"no tensors in absent\.safetensors"):
-        run(audit_checkpoint, "absent.safetensors", "--in-place", "--url", server.url)
-
-
-def test_the_audit_reads_eight_bit_floats_and_fails_on_what_it_cannot_read(run, server, data_folder):
-    weights = {"w": {"dtype": "F8_E4M3", "shape": [3], "data_offsets": [0, 3]}}
-    (data_folder / "fp8.safetensors").write_bytes(with_header(weights, b"\x00\x7f\xb8"))
-    _, row = run(audit_checkpoint, "fp8.safetensors", "--in-place", "--url", server.url)
-    assert row.split(maxsplit=5) == audited_by_numpy("w", np.float32([0, np.nan, -1]), 3)
-    weights["v"] = {"dtype": "F4", "shape": [2], "data_offsets": [3, 4]}
-    (data_folder / "fp4.safetensors").write_bytes(with_header(weights))
-    with pytest.raises(SystemExit, match="F4"):
-        run(audit_checkpoint, "fp4.safetensors", "--in-place", "--url", server.url)
 
 
 def test_the_temperature_maps_equal_xarrays_from_netcdf_from_zarr_and_from_s3(run, server, data_folder, tmp_path):
@@ -92,6 +49,20 @@ def test_the_temperature_maps_equal_xarrays_from_netcdf_from_zarr_and_from_s3(ru
     printed = run(map_temperatures, "sea/ostia.zarr/surface_temperature", tmp_path / "map.png", "--url", server.url)
     assert all(line in Path("docs/guides/map-sea-temperatures.md").read_text() for line in printed)
     assert imread(tmp_path / "map.png").shape[1] == 900
+
+
+def test_the_anomaly_is_stored_queried_and_downloaded_and_equals_xarrays(server, data_folder, tmp_path, capsys):
+    shutil.copy(IRIS / "ostia_monthly.nc", data_folder)
+    with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea, warnings.catch_warnings(action="ignore"):
+        expected = sea.surface_temperature - sea.surface_temperature.astype(float).mean("time").astype("f4")
+        warmest = expected.max(["latitude", "longitude"])
+    guide = Path("docs/guides/map-sea-temperatures.md").read_text().partition("## Keep the anomaly")[2]
+    code = guide.partition("```python\n")[2].partition("```")[0]
+    with contextlib.chdir(tmp_path):
+        exec(code.replace("http://localhost:8000", server.url), names := {})
+    assert "%|" in capsys.readouterr().err
+    assert_array_equal(names["warmest"], warmest.values, strict=True)
+    assert_array_equal(np.load(tmp_path / "anomaly.npy"), expected.values, strict=True)
 
 
 def cosine_distances(x, y):

@@ -67,7 +67,7 @@ class Fields:
 class Model(BaseModel):
     """A map in a request. Its keys may be spelt in any way that `Fields` reads, and a fault in it is a `Refusal`."""
 
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, extra="forbid")
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, extra="forbid", defer_build=True)
 
     other_names: ClassVar[Mapping[str, str]] = {}
     fields: ClassVar[Fields]

@@ -1,49 +1,12 @@
 import json
-import os
-import pty
 import re
-import subprocess
-import sys
-import termios
 
-import ml_dtypes
 import numpy as np
 import pytest
-import safetensors.numpy
-import zarr
 
-from service.cli.main import main
 from service.ops.registry import OPS
+from tests.cli.conftest import X
 from tests.servers import free_port
-
-X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) - 5
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("files")
-    np.save(folder / "x.npy", X)
-    np.save(folder / "fortran.npy", np.asfortranarray(X).astype(">f4"))
-    safetensors.numpy.save_file({"a/b": X, "half": X.astype(ml_dtypes.bfloat16)}, folder / "m.safetensors")
-    zarr.create_array(folder / "z.zarr", name="tas", data=X, chunks=(1, 2, 3))
-    (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-4])
-    return folder
-
-
-@pytest.fixture
-def opserve(files, monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["opserve", *map(str, words)])
-        main()
-        return capsys.readouterr().out
-
-    monkeypatch.chdir(files)
-    return run
-
-
-@pytest.fixture(params=["here", "on a server"])
-def where(request):
-    return [] if request.param == "here" else ["--url", request.getfixturevalue("server").url]
 
 
 @pytest.mark.parametrize("file", ["x.npy", "fortran.npy", "m.safetensors/a/b", "m.safetensors/half", "z.zarr/tas"])
@@ -117,24 +80,13 @@ def test_a_servers_refusal_is_passed_on(opserve, server):
         opserve("run", "sum", "x.npy", "--url", f"{server.url}/prefix")
 
 
-def test_progress_shows_only_on_a_terminal(files, server):
-    command = [sys.executable, "-m", "service", "run", "sum", files / "x.npy", "--url", server.url]
-    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80))
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
-    os.close(terminal)
-    assert b"%|" in os.read(screen, 4096)
-    os.close(screen)
-
-
 def test_ops_shows_the_catalogue(opserve, client):
     assert [line.split()[0] for line in opserve("ops").splitlines()] == [op.name for op in OPS]
     assert "--skip-nan" in opserve("ops", "ArgMin")
     assert json.loads(opserve("ops", "--json")) == client.get("/v1/ops").json()
 
 
-@pytest.mark.parametrize("command", ["serve", "run", "ops"])
+@pytest.mark.parametrize("command", ["serve", "run", "eval", "ls", "stats", "diff", "ops"])
 def test_help(opserve, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         opserve(command, "--help")

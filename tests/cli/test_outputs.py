@@ -1,0 +1,88 @@
+"""What `run` and `eval` write and draw."""
+
+import io
+import shutil
+import sys
+
+import matplotlib.figure
+import ml_dtypes
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
+
+from tests.cli.conftest import X
+from tests.servers import running_server
+from tests.storage.samples import IRIS, netCDF4
+
+
+def test_the_outputs_name_decides_its_format(opserve, where, tmp_path):
+    opserve("run", "abs", "m.safetensors/half", "-o", path := tmp_path / "y.SafeTensors", *where)
+    assert_array_equal(load_file(path)["result"], abs(X).astype(ml_dtypes.bfloat16), strict=True)
+    opserve("eval", "choose(x, condition='less_than:0')", "x=x.npy", "-o", path := tmp_path / "y.npy", *where)
+    assert_array_equal(np.load(path), X[X < 0], strict=True)
+
+
+def test_an_output_may_be_an_input_and_survives_a_failure(opserve, tmp_path):
+    np.save(path := tmp_path / "x.npy", X)
+    opserve("eval", "x[::-1] * 2", f"x={path}", "-o", path)
+    with pytest.raises(SystemExit, match="out of range"):
+        opserve("eval", "gather(x, cast(x, datatype='int32'))", f"x={path}", "-o", path)
+    assert_array_equal(np.load(path), X[::-1] * 2)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp_path):
+    np.save(tmp_path / "v.npy", v := np.arange(1500.0))
+    with running_server("--store", tmp_path / "store", "--data", tmp_path, "--max-output", "8MiB") as server:
+        opserve("eval", "v[:, None] - v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
+        assert server.client.get("/v1/tensors").json() == {"tensors": []}
+    assert_array_equal(np.load(tmp_path / "big.npy"), v[:, None] - v)
+
+
+@pytest.mark.parametrize(("file", "name"), [("x.npy", "-"), ("m.safetensors", "-/a/b")])
+def test_standard_input(opserve, where, files, monkeypatch, file, name):
+    for words in ["run", "sum", name], ["eval", "sum(x + y) / 2", f"x={name}", f"y={name}"]:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((files / file).read_bytes())))
+        assert opserve(*words, *where) == f"float32[]\n{X.sum():.0f}.\n"
+
+
+@pytest.fixture
+def drawn(opserve, tmp_path, monkeypatch):
+    """The panel that a command draws on."""
+    figures, save = [], matplotlib.figure.Figure.savefig
+    monkeypatch.setattr(
+        matplotlib.figure.Figure, "savefig", lambda self, path: (figures.append(self), save(self, path))
+    )
+
+    def draw(*words):
+        assert opserve(*words, "--plot", tmp_path / "x.png") == ""
+        assert imread(tmp_path / "x.png").shape[1] == 1000
+        return figures.pop().axes[0]
+
+    return draw
+
+
+def test_a_vector_is_a_line_and_a_histogram_is_bars(drawn, where):
+    (line,) = drawn("run", "max", "x.npy", "--dimensions", "0,1", *where).lines
+    assert_array_equal(line.get_ydata(), X.max((0, 1)))
+    counts, edges = np.histogram(abs(X), 3)
+    bars = drawn("eval", "histogram(abs(x), bins=3)", "x=x.npy", *where).patches
+    assert [(bar.get_x(), bar.get_height()) for bar in bars] == list(zip(edges, counts, strict=False))
+
+
+def test_a_matrix_is_a_map_with_its_files_axes(drawn, server, data_folder):
+    shutil.copy(IRIS / "ostia_monthly.nc", path := data_folder / "plotted.nc")
+    with netCDF4.Dataset(path) as file:
+        latitudes = file["latitude"][:]
+    for name, where in (path, []), ("file:plotted.nc", ["--url", server.url]):
+        panel = drawn("eval", "mean(t, dimensions=['time'])", f"t={name}/surface_temperature", *where)
+        assert (panel.get_ylabel(), panel.get_xlabel()) == ("latitude", "longitude")
+        assert panel.get_ylim() == pytest.approx((latitudes.min(), latitudes.max()), abs=0.3)
+
+
+@pytest.mark.parametrize(("op", "name", "says"), [("abs", "x.png", "vector or a matrix"), ("sum", "x.txt", ".png")])
+def test_what_cannot_be_drawn_is_refused(opserve, op, name, says):
+    with pytest.raises(SystemExit, match=says):
+        opserve("run", op, "x.npy", "--plot", name)

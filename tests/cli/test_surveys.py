@@ -1,0 +1,178 @@
+"""`ls`, `stats` and `diff`, on the same files from here and through a server."""
+
+import shutil
+import uuid
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.storage.buckets import Bucket, moto_server, variables_for
+from tests.storage.samples import IRIS, netCDF4, upload, with_header
+
+WEIGHTS = np.random.default_rng(0).normal(size=(300, 40, 7)).round(1).astype(np.float32)
+FP8 = {"w": {"dtype": "F8_E4M3", "shape": [3], "data_offsets": [0, 3]}}  # 0, NaN and -1 below
+FP4 = {"v": {"dtype": "F4", "shape": [2], "data_offsets": [3, 4]}}
+
+
+@pytest.fixture
+def folder(data_folder, monkeypatch):
+    """A new one, whose name is the same for this process and for the server."""
+    monkeypatch.chdir(data_folder)
+    (path := Path(uuid.uuid4().hex)).mkdir()
+    yield path
+    shutil.rmtree(path)
+
+
+def test_ls_shows_every_array_and_what_cannot_be_read(ended, folder, where):
+    shutil.copy(IRIS / "ostia_monthly.nc", folder / "sea.nc")
+    np.save(folder / "x.npy", WEIGHTS)
+    (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-4])
+    (folder / "notes.txt").write_text("not an array")
+    status, out, _ = ended("ls", folder, *where)
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0
+    assert "sea.nc/surface_temperature float32 54x18x432 1.6 MiB time, latitude, longitude" in lines
+    assert "x.npy float32 300x40x7 328.1 KiB" in lines
+    assert lines[-1].startswith("unreadable: ")
+    assert "cut.npy" in lines[-1]
+    assert "notes" not in out
+    found = ended("ls", folder / "x.npy", "--json", *where).json
+    assert found == {
+        "arrays": [{"name": "x.npy", "dtype": "float32", "shape": [300, 40, 7], "bytes": WEIGHTS.nbytes}],
+        "unreadable": [],
+    }
+
+
+def summed_up_by_numpy(name, tensor):
+    x = tensor.astype(np.float64)
+    row = {"name": name, "dtype": tensor.dtype.name, "shape": list(x.shape), "zeros": np.sum(x == 0)}
+    row |= {"nans": np.isnan(x).sum(), "infinities": np.isinf(x).sum()}
+    if not (finite := x[np.isfinite(x)]).size:
+        return row | dict.fromkeys(["least", "mean", "greatest", "std"]) | {"histogram": [0] * 12}
+    row |= {"least": finite.min(), "greatest": finite.max(), "histogram": np.histogram(finite, 12)[0].tolist()}
+    return row | {
+        name: pytest.approx(value, rel=1e-6) for name, value in [("mean", finite.mean()), ("std", finite.std())]
+    }
+
+
+def test_stats_equal_numpys(ended, folder, where):
+    tensors = {
+        "dense.weight": WEIGHTS,
+        "dense/half": WEIGHTS[0].astype(np.float16),
+        "brain": WEIGHTS[1].astype(ml_dtypes.bfloat16),
+        "diverged": np.float32([[np.nan, 0, -0.0, 5], [np.inf, -np.inf, -np.inf, 1]]),
+        "lost": np.full(3, np.nan),
+        "empty": np.zeros((0, 4), np.float32),
+        "step": np.array(1000),
+        "mask": WEIGHTS[2] > 0,
+    }
+    save_file(tensors, path := folder / "m.safetensors")
+    done = ended("stats", path, "--json", *where)
+    assert done.status == 0
+    assert done.json == {"arrays": [summed_up_by_numpy(name, tensors[name]) for name in sorted(tensors)], "skipped": []}
+    status, out, err = ended("stats", path, "--check-finite", *where)
+    assert (status, err) == (1, "opserve: NaNs or infinities in 2 of 8 arrays, first in diverged\n")
+    assert "diverged float32 2x4 2 1 3 0 1.5 5 2.062 █ ▄ ▄" in [" ".join(line.split()) for line in out.splitlines()]
+    assert ended("stats", path / "brain", "--check-finite", *where).status == 0
+
+
+def test_stats_read_eight_bit_floats_and_report_what_they_skip(ended, folder, where):
+    (folder / "fp8.safetensors").write_bytes(with_header(FP8, b"\x00\x7f\xb8"))
+    done = ended("stats", folder, "--check-finite", "--json", *where)
+    assert done.status == 1
+    assert done.json["arrays"] == [summed_up_by_numpy("fp8.safetensors/w", np.float32([0, np.nan, -1]))]
+    (folder / "fp8.safetensors").write_bytes(with_header(FP8 | FP4, bytes(4)))
+    for flags, status in ([], 0), (["--check-finite"], 2):
+        done = ended("stats", folder, *flags, *where)
+        assert (done.status, "skipped" in done.err, "F4" in done.err) == (status, True, True)
+
+
+@pytest.mark.parametrize("name", ["absent.safetensors", ""])
+def test_finding_nothing_is_trouble(ended, folder, where, name):
+    for words in ["stats", folder / name], ["diff", folder / name, folder / name]:
+        status, out, err = ended(*words, *where)
+        assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_diff_says_what_differs_and_where(ended, folder, where):
+    changed, big = WEIGHTS.copy(), np.int64([2**62, -(2**63)])
+    changed[7, 3, 1] += 0.5
+    holes = np.float32([np.nan, np.inf, 1])
+    pairs = {
+        "same": (WEIGHTS, WEIGHTS),
+        "holes": (holes, holes),
+        "moved hole": (holes, holes[::-1].copy()),
+        "changed": (changed, WEIGHTS),
+        "by one": (big, big + np.int64([0, 1])),
+        "turned": (WEIGHTS, WEIGHTS.reshape(40, 300, 7)),
+        "wider": (holes, holes.astype(np.float64)),
+    }
+    for side, name in enumerate("ab"):
+        save_file({key: pair[side] for key, pair in pairs.items()} | {name: holes}, folder / f"{name}.safetensors")
+    done = ended("diff", folder / "a.safetensors", folder / "b.safetensors", "--json", *where)
+    rows = {row.pop("name"): row for row in done.json["arrays"]}
+    assert done.status == 1
+    assert [name for name, row in rows.items() if row.pop("verdict") == "equal"] == ["holes", "same"]
+    gap = abs(changed.astype(float) - WEIGHTS)
+    relative = pytest.approx(np.linalg.norm(gap) / np.linalg.norm(WEIGHTS.astype(float)))
+    assert rows["changed"] == {
+        "differing": 1,
+        "largest": pytest.approx(0.5),
+        "at": [7, 3, 1],
+        "relativeError": relative,
+    }
+    assert (rows["by one"]["largest"], rows["by one"]["at"]) == (1, [1])
+    assert (rows["moved hole"]["differing"], rows["moved hole"]["largest"]) == (2, "Infinity")
+    assert rows["turned"] == {"shapes": [[300, 40, 7], [40, 300, 7]]}
+    assert rows["wider"] == {"dtypes": ["float32", "float64"]}
+    assert (rows["a"], rows["b"]) == ({"onlyIn": "A"}, {"onlyIn": "B"})
+
+
+@pytest.mark.parametrize(("atol", "rtol"), [(0, 0), (0.25, 0), (0.5, 0), (0, 0.005), (0, 0.5), (0.25, 0.0025)])
+def test_diffs_tolerances_are_numpys(ended, folder, atol, rtol):
+    np.save(folder / "a.npy", a := np.float64([1.25, 100.5, np.nan]))
+    np.save(folder / "b.npy", b := np.float64([1, 100, np.nan]))
+    done = ended("diff", folder / "a.npy", folder / "b.npy", "--atol", atol, "--rtol", rtol)
+    assert done.status == int(not np.allclose(a, b, rtol, atol, equal_nan=True))
+
+
+def test_a_skipped_array_makes_diff_end_in_trouble(ended, folder, where):
+    (path := folder / "m.safetensors").write_bytes(with_header(FP8 | FP4, bytes(4)))
+    status, out, err = ended("diff", path, path, *where)
+    assert (status, out, "F4" in err) == (2, "1 equal, 1 skipped\n", True)
+
+
+def test_uploads_can_be_listed_summed_up_and_compared_with_files(ended, folder, server):
+    np.save(folder / "x.npy", WEIGHTS)
+    upload(server.client, name := str(folder), WEIGHTS)
+    assert name in [each["name"] for each in ended("ls", "ref:", "--json", "--url", server.url).json["arrays"]]
+    assert ended("stats", f"ref:{name}", "--json", "--url", server.url).json["arrays"][0]["least"] == WEIGHTS.min()
+    assert ended("diff", f"ref:{name}", folder / "x.npy", "--url", server.url) == (0, "1 equal\n", "")
+
+
+def test_s3_names(ended, folder, monkeypatch):
+    save_file({"w": WEIGHTS}, folder / "m.safetensors")
+    with moto_server() as port:
+        Bucket(port, "models").put_folder("run", folder)
+        for name, value in variables_for(port).items():
+            monkeypatch.setenv(name, value)
+        assert "run/m.safetensors/w" in ended("ls", "s3://models").out
+        assert ended("stats", "s3://models/run") == ended("stats", folder)
+        assert ended("diff", "s3://models/run/", folder) == (0, "1 equal\n", "")
+
+
+def test_names_never_reach_the_terminal_as_control_codes(ended, folder, where):
+    rude = "\x1b[2J\x07\x9b\u202e\nx"
+    save_file({rude: np.float32([np.nan])}, folder / "a.safetensors")
+    (folder / "b.safetensors").write_bytes(with_header({rude + "y": {**FP4["v"], "data_offsets": [0, 1]}}, bytes(1)))
+    with netCDF4.Dataset(folder / "c.nc", "w") as file:
+        file.createVariable("v", "f4", file.createDimension("a\u202eb", 1))[:] = 1
+    for words in ["ls", folder], ["stats", folder, "--check-finite"], ["diff", folder / "a.safetensors", folder]:
+        for flags in [], ["--json"]:
+            _, out, err = ended(*words, *flags, *where)
+            assert "[2J" in out + err
+            assert (out + err).replace("\n", "").isprintable()
+            assert "\nx" not in out + err

@@ -1,0 +1,83 @@
+"""The command as a process: terminals, pipes and Ctrl-C."""
+
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+import termios
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+OPSERVE = (sys.executable, "-m", "service")
+ENDLESS = ("eval", "sum(exp(v[:, None] * v))", "v=v.npy")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    np.save(tmp_path / "v.npy", np.zeros(2**20))
+    return tmp_path
+
+
+@contextmanager
+def on_a_terminal(*words, cwd):
+    """The process, and a function that reads its screen until some bytes have appeared."""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+
+    def shown_until(wanted):
+        shown = b""
+        while wanted not in shown:
+            assert select.select([screen], [], [], 30)[0], shown
+            shown += os.read(screen, 4096)
+        return shown
+
+    env = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
+    with subprocess.Popen([*OPSERVE, *words], cwd=cwd, env=env, stdout=terminal, stderr=terminal) as process:
+        try:
+            yield process, shown_until
+        finally:
+            process.kill()
+            os.close(terminal)
+            os.close(screen)
+
+
+def test_a_terminal_gets_a_bar_and_ctrl_c_ends_quietly(folder, where):
+    with on_a_terminal(*ENDLESS, "-o", "out.npy", *where, cwd=folder) as (process, shown_until):
+        shown_until(b"%|")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == 130
+        assert b"Traceback" not in shown_until(b" \r")
+    assert [path.name for path in folder.iterdir()] == ["v.npy"]
+
+
+def test_only_a_terminal_gets_styles(folder):
+    with on_a_terminal("stats", "v.npy", cwd=folder) as (_, shown_until):
+        assert b"\x1b[1m" in shown_until(b"1048576")
+    piped = subprocess.run([*OPSERVE, "stats", "v.npy"], cwd=folder, capture_output=True, check=True)
+    assert (b"\x1b" in piped.stdout, piped.stderr) == (False, b"")
+
+
+@pytest.mark.parametrize(("words", "status"), [(["run", "abs", "v.npy", "--json"], 0), (["stats", "v.npy"], 141)])
+def test_a_closed_pipe_ends_quietly(folder, words, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*OPSERVE, *words], cwd=folder, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (status, b"")
+
+
+def test_small_work_imports_no_server_and_no_optional_library(folder):
+    def imported(*words):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", *OPSERVE[1:], *words], cwd=folder, capture_output=True
+        )
+        assert done.returncode == 0
+        return {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+
+    heavy = {"fastapi", "uvicorn", "httpx", "zarr", "h5py", "obstore", "distributed", "matplotlib"}
+    assert not imported("--help") & {"numpy", "pydantic", *heavy}
+    assert imported("run", "sum", "v.npy") & {"numpy", *heavy} == {"numpy"}
