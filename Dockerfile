@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 
-# "extras" has Zarr, NetCDF, S3, Dask and OpenTelemetry. "serve" leaves them out.
+# "extras" has Zarr, NetCDF, S3, Dask, OpenTelemetry and plots. "serve" leaves them out.
 ARG REQUIREMENTS=extras
 WORKDIR /src
 COPY requirements/${REQUIREMENTS}.txt requirements.txt
@@ -18,6 +18,7 @@ WORKDIR /home/opserve
 
 ENV OPSERVE_HOST=0.0.0.0 OPSERVE_PORT=8000
 EXPOSE 8000
+# The check reads the variables, so set the port and the certificate by those and not by flags.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=20s \
-  CMD ["python", "-c", "import httpx, os; httpx.get(f'http://127.0.0.1:{os.environ[\"OPSERVE_PORT\"]}/health/ready', trust_env=False).raise_for_status()"]
+  CMD ["python", "-c", "import httpx, os; scheme = 'https' if os.getenv('OPSERVE_SSL_CERTFILE') else 'http'; httpx.get(f'{scheme}://127.0.0.1:{os.environ[\"OPSERVE_PORT\"]}/health/ready', verify=False, trust_env=False).raise_for_status()"]
 CMD ["opserve", "serve"]

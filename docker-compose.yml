@@ -4,6 +4,14 @@ name: opserve
 # Dask's workers open a file by the path that the server has for it.
 x-data: &data ${OPSERVE_DATA:-./data}:/data:ro
 
+# For OPSERVE_DATA_URL=s3://bucket/prefix. Dask's workers read with keys of their own, so they get these too.
+x-s3: &s3
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_REGION:
+  AWS_ENDPOINT_URL:
+
 x-dask: &dask
   build: .
   profiles: [dask]
@@ -19,9 +27,13 @@ services:
       resources:
         limits: {memory: 3g} # --memory defaults to half of this
     environment:
+      <<: *s3
       OPSERVE_API_KEY: ${OPSERVE_API_KEY:-}
-      OPSERVE_DATA: /data
+      OPSERVE_DATA: ${OPSERVE_DATA_URL:-/data}
+      OPSERVE_DATA_AUTH: ${OPSERVE_DATA_AUTH:-}
       OPSERVE_DRAIN_DELAY: 5
+      OPSERVE_LONG_TIMEOUT: ${OPSERVE_LONG_TIMEOUT:-}
+      OPSERVE_ROOT_PATH: ${OPSERVE_ROOT_PATH:-}
       OPSERVE_SCHEDULER: ${OPSERVE_SCHEDULER:-}
       OPSERVE_STORE: /store
     volumes:
@@ -60,6 +72,7 @@ services:
     <<: *dask
     command: [dask, worker, "tcp://scheduler:8786", --no-dashboard]
     depends_on: [scheduler]
+    environment: *s3
     deploy:
       replicas: 2
     volumes:

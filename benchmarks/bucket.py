@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tests.servers import free_port, is_listening, wait_until
+from harness.servers import free_port, is_listening, wait_until
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 
 from benchmarks.rig import check_answer, sample
-from tests import calls
+from harness import calls
 
 HIGH, LOW = b"123", b"456"  # the first two values hold these, in binary and in JSON alike, and wrk varies them
 IN_NUMPY: dict[str, Callable[..., Any]] = {

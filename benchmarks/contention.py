@@ -8,8 +8,8 @@ from benchmarks.host import memory_of, server_on_one_core
 from benchmarks.report import print_table, under
 from benchmarks.rig import Findings, Options, take_turns
 from benchmarks.wrk import Speed, prepared_load
+from harness.servers import running_server
 from service.core.sizes import KIB, MIB
-from tests.servers import running_server
 
 SMALL_CONNECTIONS, LARGE_CONNECTIONS = 4, 2
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.report import at_most, print_table
 from benchmarks.rig import CACHE, Findings, Options, median_ratio, take_turns, timed
-from tests.servers import running_server
+from harness.servers import running_server
 
 PAGE = 100
 

@@ -19,10 +19,10 @@ from benchmarks.host import anonymous_memory
 from benchmarks.report import at_least, at_most, print_table, reported, under
 from benchmarks.rig import Findings, Options, median_ratio, race, timed
 from benchmarks.samples import sample_file
+from harness import calls
+from harness.servers import Server, running_server
 from service.core.sizes import MIB
 from service.machine import usable_cpus
-from tests import calls
-from tests.servers import Server, running_server
 
 DASK_CHUNK_BYTES = 16 * MIB  # whole Zarr chunks, or whole rows of the .npy
 OVER_DASK = {"x.npy": 1, "zstd-4MiB.zarr": 1.1, "blosc-4MiB.zarr": 1.5, "blosc-256KiB.zarr": 3}

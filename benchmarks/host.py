@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.rig import CACHE, RELEASE, ROOT
-from tests.servers import Server, running_server
+from harness.servers import Server, running_server
 
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, CLIENT_CORE = CORES[0], CORES[-1]

@@ -20,8 +20,8 @@ from benchmarks.report import at_least, print_table, reported
 from benchmarks.rig import RELEASE, ROOT, Findings, Options, median_ratio, race, take_turns, timed
 from benchmarks.samples import sample_file
 from benchmarks.wrk import prepared_load
+from harness.servers import running_server
 from service.core.sizes import KIB
-from tests.servers import running_server
 
 LEAST = 1 / 1.1
 

@@ -19,7 +19,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
-        fsGroup: 10001
+        fsGroup: 10001 # most ReadWriteMany drivers ignore this: see "Kubernetes" in docs/deployment.md
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: opserve
@@ -32,6 +32,10 @@ spec:
             - name: OPSERVE_API_KEY
               valueFrom:
                 secretKeyRef: {name: opserve, key: api-key}
+          # Any other setting, such as OPSERVE_DATA=s3://bucket/prefix or OPSERVE_ROOT_PATH, and the AWS_* keys.
+          envFrom:
+            - configMapRef: {name: opserve, optional: true}
+            - secretRef: {name: opserve-s3, optional: true}
           # --threads defaults to the CPU limit, and --memory to half of the memory limit.
           resources:
             requests: {cpu: "1", memory: 3Gi}

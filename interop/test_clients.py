@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import zarr
 
-from tests.servers import running_server
+from harness.servers import running_server
 
 ROOT = Path(__file__).parents[1]
 API_KEY = "key-for-the-clients"

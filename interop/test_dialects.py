@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.calls import MSGPACK, outputs
+from harness.calls import MSGPACK, outputs
 
 DIALECTS = Path(__file__).parent / "dialects"
 COMMANDS = {

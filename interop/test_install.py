@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.calls import execute
-from tests.servers import running_server
+from harness.calls import execute
+from harness.servers import running_server
 from tests.storage.samples import assert_unreadable, small_netcdf
 
 ROOT = Path(__file__).parent.parent

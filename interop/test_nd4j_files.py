@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from harness.calls import outputs, refusal
 from interop.nd4j.draws import DTYPES
 from interop.nd4j.oracle import save_with_nd4j
 from service.core.dtypes import finite_range
-from tests.calls import outputs, refusal
 from tests.storage.samples import assert_same, download, noise, values_of
 
 FORMS = {

@@ -3,17 +3,19 @@
 import socket
 from http.client import HTTPResponse
 from itertools import islice
+from socketserver import BaseRequestHandler, TCPServer
+from threading import Thread
 
 import httpx
 import numpy as np
 import pytest
 
+from harness import calls
+from harness.servers import running_server, wait_until
 from loadtest.servers import running_nginx
 from loadtest.traffic import RIGHT, computing, counting, repeating
 from service.core.sizes import KIB, MIB
-from tests import calls
 from tests.api.sockets import ENDLESS
-from tests.servers import running_server, wait_until
 
 MAX_BODY = 8 * MIB
 
@@ -114,6 +116,24 @@ def test_progress_arrives_as_it_is_sent_and_leaving_cancels_the_work(proxy, repl
     assert first < last < 1
     for replica in replicas:
         replica.wait_until_idle()
+
+
+def test_a_small_call_is_repeated_when_its_replica_dies(replicas):
+    held = []
+
+    class Dying(BaseRequestHandler):
+        def handle(self):
+            held.append(self.request.recv(2**16))
+
+    with TCPServer(("127.0.0.1", 0), Dying) as dying:
+        Thread(target=dying.serve_forever, daemon=True).start()
+        with (
+            running_nginx([dying.server_address[1], replicas[0].port]) as port,
+            httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client,
+        ):
+            assert [calls.execute(client, "sum", np.arange(4)) for _ in range(10)] == [6] * 10
+        dying.shutdown()
+    assert held
 
 
 def test_no_request_fails_across_a_sigterm(replicas):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import free_port, is_listening, running_server, wait_until
+from harness.servers import free_port, is_listening, running_server, wait_until
 from tests.storage.buckets import KEY, SECRET, variables_for
 from tests.storage.samples import total_of
 from tests.storage.test_s3 import *  # noqa: F403

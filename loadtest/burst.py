@@ -7,11 +7,11 @@ import numpy as np
 
 from benchmarks.host import memory_of, server_on_one_core
 from benchmarks.report import Target, at_most, reported
+from harness.servers import running_server
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import REFUSED, Outcome, Question, ask, connect, equals, execute_body, only, repeating
 from loadtest.work import lasting, pairing
 from service.core.sizes import MIB
-from tests.servers import running_server
 
 REST_SECONDS = 10
 

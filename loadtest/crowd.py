@@ -4,10 +4,10 @@ import time
 
 from benchmarks.host import memory_of
 from benchmarks.report import Target, reported, under
+from harness.servers import running_server
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import HEALTH, REFUSED, counting, only, repeating
 from service.core.sizes import MIB
-from tests.servers import running_server
 
 FLAGS = ("--memory", "128MiB")
 CLIENTS = 64

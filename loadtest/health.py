@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks.host import CLIENT_CORE, pinned, server_on_one_core
 from benchmarks.report import Target, under
+from harness import calls
 from loadtest.arrivals import Client
 from loadtest.servers import allow_many_files, comes_to_rest, print_flags
 from loadtest.traffic import HEALTH, REFUSED, RIGHT, Outcome, Question, ask, computing, equals, only, repeating
 from service.settings import Settings
 from service.wire.documents import LEAST_PARSED
-from tests import calls
 
 AS_JSON = {"Content-Type": "application/json"}
 

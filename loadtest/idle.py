@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.report import Target, at_most, reported
+from harness.servers import running_server
 from loadtest.servers import allow_many_files, comes_to_rest, print_flags
 from loadtest.traffic import counting, large_reply, on_the_wire, only, repeating
 from service.core.sizes import KIB, MIB
-from tests.servers import running_server
 
 GRACE_SECONDS = 2
 SMALL = counting(KIB)

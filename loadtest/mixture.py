@@ -13,6 +13,7 @@ import httpx
 import msgpack
 import numpy as np
 
+from harness import calls
 from loadtest.traffic import (
     ABANDONED,
     AS_MSGPACK,
@@ -26,7 +27,6 @@ from loadtest.traffic import (
     large_reply,
     on_the_wire,
 )
-from tests import calls
 
 # All exact on small whole numbers.
 REFERENCES = {"countNonZero": np.count_nonzero, "imin": np.argmin, "max": np.max, "sum": np.sum}

@@ -5,11 +5,11 @@ import time
 import numpy as np
 
 from benchmarks.report import Target, reported, under
+from harness.servers import running_server
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import counting, only, repeating
 from loadtest.work import FILE_VALUES, data_folder, lasting, pairing, reading
 from service.core.sizes import KIB
-from tests.servers import running_server
 
 
 def run(quick: bool) -> list[Target]:

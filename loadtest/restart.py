@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from signal import SIGKILL, SIGTERM, Signals
 
 from benchmarks.report import Target, at_least, at_most
+from harness.servers import running_server
 from loadtest.servers import print_flags, running_nginx
 from loadtest.traffic import RIGHT, WRONG, computing, counting, only, repeating
 from service.core.sizes import KIB, MIB
-from tests.servers import running_server
 
 CLIENTS = [counting(KIB), counting(MIB), counting(8 * MIB), computing(2000)] * 2
 

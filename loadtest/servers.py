@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.report import Target
 from benchmarks.rig import ROOT
-from tests.servers import Server, free_port, is_listening, wait_until
+from harness.servers import Server, free_port, is_listening, wait_until
 
 
 def print_flags(flags: Sequence[object]) -> None:

@@ -9,12 +9,12 @@ import psutil
 
 from benchmarks.host import anonymous_memory
 from benchmarks.report import Target, at_least, at_most, print_table, reported, under
+from harness.servers import Server, running_server, wait_until
 from loadtest.leaky import BYTES_A_REQUEST
 from loadtest.mixture import MixedClient
 from loadtest.servers import comes_to_rest, print_flags
 from loadtest.traffic import ABANDONED, Outcome, only, repeating
 from service.core.sizes import KIB, MIB
-from tests.servers import Server, running_server, wait_until
 
 CLIENTS = 8
 FLAT_MIB = 8

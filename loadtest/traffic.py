@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.report import Target
 from benchmarks.rig import sample
-from tests import calls
+from harness import calls
 
 RIGHT, WRONG, REFUSED, LATE, ABANDONED = "right", "wrong answer", "503", "504", "abandoned"
 AS_MSGPACK = {"Content-Type": calls.MSGPACK}

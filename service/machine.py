@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -24,8 +25,10 @@ def _cgroup_limits(controller: str, files: tuple[str, ...], root: Path) -> Itera
         _, controllers, path = line.split(":", 2)
         if controller not in controllers.split(","):
             continue
-        for group in (Path(path), *Path(path).parents):
-            folder = root / "sys/fs/cgroup" / controllers / group.relative_to("/")
+        # Version 1 mounts controllers together, not always under the name that this file has for them.
+        mounts = {controllers, ",".join(reversed(controllers.split(","))), controller}
+        for mount, group in product(mounts, (Path(path), *Path(path).parents)):
+            folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
             if all((folder / file).exists() for file in files):
                 words = [word for file in files for word in (folder / file).read_text().split()]
                 if all(word.isdigit() for word in words):  # "max" and -1 mean no limit

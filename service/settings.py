@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     DirectoryPath,
     Field,
@@ -51,6 +52,14 @@ def _folder_or_bucket(value: object) -> Path | str | None:
     return None if value is None else TypeAdapter(DirectoryPath).validate_python(value)
 
 
+def _prefix(path: str) -> str:
+    if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)*/?", path):
+        raise ValueError("expected a path such as /opserve")
+    if f"{path}/".startswith(("/v1/", "/v2/", "/docs/", "/health/", "/metrics/", "/openapi.json/")):
+        raise ValueError("one of opserve's own routes starts so, and the two could not be told apart")
+    return path.rstrip("/")
+
+
 def _default_memory() -> int:
     return min(2 * GIB, (memory_limit() or 4 * GIB) // 2)
 
@@ -60,6 +69,9 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    root_path: Annotated[str, AfterValidator(_prefix)] = Field(
+        "", description="The prefix under which a proxy offers the server, such as /opserve. It may strip it or not."
+    )
     workers: int = Field(1, ge=1, description="Processes. They share out --threads and --memory.")
     threads: int = Field(
         default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
@@ -132,6 +144,6 @@ class Settings(BaseSettings):
 def shown_default(name: str) -> str | None:
     """A setting's default as a user would type it, if it has a fixed one."""
     field = Settings.model_fields[name]
-    if field.default_factory or field.default in (None, []):
+    if field.default_factory or field.default in (None, [], ""):
         return None
     return short_size(field.default) if _AS_SIZE in field.metadata else str(field.default).lower()

@@ -4,8 +4,8 @@ from collections import defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import servers
-from tests.servers import running_server
+from harness import servers
+from harness.servers import running_server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

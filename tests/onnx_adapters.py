@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 
-from tests.calls import execute, outputs, post, tensor
+from harness.calls import execute, outputs, post, tensor
 
 REDUCTIONS = [f"Reduce{name}" for name in ("Sum", "Prod", "Min", "Max", "Mean", "L1", "L2", "SumSquare", "LogSumExp")]
 DIRECT = [

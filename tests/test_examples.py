@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 from opserve_client import Client, File
 
 from examples import map_temperatures, search_embeddings
-from tests.servers import running_server
+from harness.servers import running_server
 from tests.storage.buckets import Bucket, moto_server, variables_for
 from tests.storage.samples import IRIS
 

@@ -20,8 +20,8 @@ import numpy as np
 from benchmarks.calls import Call, Work, in_msgpack
 from benchmarks.host import SERVER_CORE, on_core
 from benchmarks.rig import CACHE
+from harness.servers import free_port, is_listening, wait_until
 from service.core.sizes import MIB
-from tests.servers import free_port, is_listening, wait_until
 
 HERE = Path(__file__).parent
 SERVERS = HERE / "servers"

@@ -14,8 +14,8 @@ from typing import Any, Self
 import httpx
 import numpy as np
 
+from harness import calls
 from interop.nd4j.classes import CLASSES, GROUPED, STATISTICS
-from tests import calls
 
 PROJECT = Path(__file__).parent
 JVM_FLAGS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-CreateCoredumpOnCrash"]  # short runs, no core files

@@ -14,7 +14,9 @@ from service.api.telemetry import tracing
 from service.core import costs
 from service.core.dtypes import Array
 from service.engine.compile.schedule import Schedule
-from service.engine.jobs import Job
+from service.engine.jobs import SMALL_PLAN, Input, Job, call_size, op_job
+from service.ops.arguments import Arguments
+from service.ops.op import Op
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format
 from service.wire.replies import JSON_BYTES_PER_VALUE, Encoding, check_json_size
@@ -34,11 +36,19 @@ async def plan(context: RequestContext, steps: int, planning: Callable[[], T]) -
     return await context.run.threads.do(planning, steps * costs.PER_PLANNED_STEP)
 
 
+async def plan_call(context: RequestContext, size: int, planning: Callable[[], Job]) -> Job:
+    return planning() if size <= SMALL_PLAN else await plan(context, size, planning)
+
+
+async def planned_op(context: RequestContext, op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
+    return await plan_call(context, call_size(arguments, inputs), partial(op_job, op, arguments, inputs))
+
+
 async def scheduled(context: RequestContext, job: Job) -> Schedule:
     engine = context.state.engine
-    if not job.steps and job.recurs:
+    if job.is_small and not job.steps:
         return engine.schedule(job)
-    return await plan(context, len(job.steps) + len(job.tensors), partial(engine.schedule, job))
+    return await plan(context, job.size + len(job.tensors), partial(engine.schedule, job))
 
 
 async def compute(

@@ -22,14 +22,15 @@ from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
 from service.api.spec import openapi
 from service.api.state import AppState
-from service.api.telemetry import metrics, tracing
+from service.api.telemetry import metrics, otel
 from service.core.errors import Refusal, show
 from service.machine import reuse_freed_memory
 from service.settings import Settings
 
 ABOUT = """\
-ND4J's tensor ops over HTTP, in msgpack or JSON. Names of fields, ops, dtypes and modes match whatever their letter \
-case and underscores. This page can compose only JSON: pick an op among the examples of `/v1/execute`."""
+Counts, extremes, percentiles and whole expressions over arrays, in msgpack or JSON. Names of fields, ops, dtypes and \
+modes match whatever their letter case and underscores. This page can compose only JSON: pick an op among the \
+examples of `/v1/execute`, or an expression among those of `/v1/graph`."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 _EXPOSED = (
@@ -45,17 +46,20 @@ _EXPOSED = (
 async def _no_route(request: Request, error: Exception) -> Response:
     scope, context = request.scope, request.scope[SCOPE_KEY]
     if not isinstance(error, HTTPException) or error.status_code != 405:
-        return refuse(
-            context, Refusal("route_not_found", f"There is no route {show(scope['path'])}. /docs lists them.")
-        )
+        return refuse(context, Refusal("route_not_found", f"There is no route {show(context.path)}. /docs lists them."))
 
     def takes(method: str) -> bool:
-        return any(route.matches({**scope, "method": method})[0] is Match.FULL for route in request.app.routes)
+        asked = {**scope, "method": "GET" if method == "HEAD" else method}
+        return any(route.matches(asked)[0] is Match.FULL for route in request.app.routes)
 
-    allowed = ", ".join(filter(takes, _METHODS)) or "GET"
-    reply = refuse(context, Refusal("method_not_allowed", f"This route takes {allowed}, not {scope['method']}."))
+    allowed = ", ".join(filter(takes, _METHODS)) or "GET, HEAD"
+    reply = refuse(context, Refusal("method_not_allowed", f"This route takes {allowed}, not {context.method}."))
     reply.raw_headers.append((b"allow", allowed.encode()))
     return reply
+
+
+async def _to_the_docs(request: Request) -> Response:
+    return RedirectResponse(request.scope.get("root_path", "") + "/docs")
 
 
 def _stop_with_parent() -> None:
@@ -96,11 +100,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_route},
         generate_unique_id_function=lambda route: to_camel(route.name),
-        telemetry={"auto_configure": tracing.ENABLED, "tracing": tracing.ENABLED, "metrics": False, "logs": False},
+        telemetry={"auto_configure": otel.ENABLED, "tracing": otel.ENABLED, "metrics": False, "logs": False},
     )
     for routes in (compute, ops, stored, inference, health):
         app.include_router(routes.router)
-    app.add_route("/", lambda _: RedirectResponse("/docs"), include_in_schema=False)
+    app.add_route("/", _to_the_docs, include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
 
     app.state.opserve = state

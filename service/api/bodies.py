@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from service.api.context import RequestContext
 from service.api.incoming import UNREAD_BYTES
 from service.core import costs
+from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_body, check_stream
+from service.engine.loops.sources import Source
 from service.wire import documents
 from service.wire.compression import PIECE_BYTES, Inflater
 from service.wire.documents import Buffer, Survey
@@ -20,8 +22,9 @@ T = TypeVar("T")
 
 
 def _encoding(context: RequestContext) -> str:
-    encoding = context.header(b"content-encoding").lower()
-    return "" if encoding == "identity" else encoding
+    """The HTTP parser has undone the chunks, but no other transfer coding."""
+    named = f"{context.header(b'content-encoding')},{context.header(b'transfer-encoding')}".lower().split(",")
+    return ", ".join(each for each in map(str.strip, named) if each not in ("", "identity", "chunked"))
 
 
 def _known_length(context: RequestContext) -> int | None:
@@ -135,3 +138,12 @@ async def tensor_stream(context: RequestContext, raw: Header | None) -> TensorSt
     stream.check_declared_length()
     check_size(stream.spec.nbytes)
     return stream
+
+
+async def held(context: RequestContext, stream: TensorStream) -> Array | Source:
+    """All of a stream, for work that one pass cannot do."""
+    check_body(stream.spec.nbytes, context.settings.max_body)
+    await context.run.memory.reserve(stream.spec.nbytes, is_body=True)
+    tensor = await stream.read(stream.spec.shape)
+    await stream.finish()
+    return tensor

@@ -1,6 +1,7 @@
 """One request and its response: headers, the client's pace, and what the metrics record."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from typing import Annotated, TypeVar
@@ -40,11 +41,14 @@ class RequestContext:
     def __init__(self, state: AppState, scope: Scope, receive: Receive, send: Send) -> None:
         self.state = state
         self.settings = state.settings
-        self.scope = scope
         self.link: Link = scope.pop(LINK_KEY, None) or AsgiLink(scope, receive)
+        self.method: str = scope["method"]
+        self.path = _take_prefix(scope, self.settings.root_path)
+        # HEAD is routed as GET. The server keeps the scope that it made, and so leaves out the body.
+        self.scope = {**scope, "method": "GET"} if self.method == "HEAD" else scope
         self.incoming = self.link.incoming
         self.run = state.engine.open_run()
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.headers = _joined(scope["headers"])
         self.id = access.request_id(self.headers)
         self.started = perf_counter()
         self._send = send
@@ -106,6 +110,25 @@ class RequestContext:
         if not self.incoming.ended and b"expect" in self.headers:
             headers.append((b"connection", b"close"))  # there is no telling whether the body will follow
         return headers
+
+
+def _take_prefix(scope: Scope, root_path: str) -> str:
+    """The path without the proxy's prefix. ASGI wants it with, whether or not the proxy has stripped it."""
+    root, path = root_path or scope.get("root_path", ""), str(scope["path"])
+    if root:
+        path = (path.removeprefix(root) or "/") if f"{path}/".startswith(f"{root}/") else path
+        scope["root_path"], scope["path"] = root, root + path
+    return path
+
+
+def _joined(lines: Sequence[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """A header on several lines is one list. Where it cannot be a list, its reader then refuses it."""
+    if len(headers := dict(lines)) == len(lines):
+        return headers
+    values = defaultdict[bytes, list[bytes]](list)
+    for name, value in dict.fromkeys((name, value) for name, value in lines):
+        values[name].append(value)
+    return {name: b", ".join(each) for name, each in values.items()}
 
 
 def _as_header(warnings: Sequence[str]) -> bytes:

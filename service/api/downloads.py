@@ -35,6 +35,8 @@ async def download(context: RequestContext, tensor: Source, seconds: float) -> R
         return raw_bytes(tensor.read(ranges_of(region)).ravel("F" if fortran else "C"))
 
     async def pieces() -> AsyncIterator[Buffer]:
+        if context.method == "HEAD":
+            return
         yield header
         for region in consecutive_tiles(spec.shape, PIECE_BYTES // spec.dtype.itemsize, fortran) if spec.size else ():
             yield await context.run.threads.on_disk(partial(read, region))

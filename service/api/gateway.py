@@ -22,7 +22,7 @@ CLIENT_LEFT = 499  # nginx's status for it, seen only in metrics and logs
 
 def refuse(context: RequestContext, refusal: Refusal) -> Reply:
     metrics.count_refusal(refusal)
-    return problem(refusal, context.scope["path"])
+    return problem(refusal, context.path)
 
 
 class Gateway:
@@ -42,8 +42,8 @@ class Gateway:
         try:
             try:
                 await self._admit(context)
-                scope[SCOPE_KEY] = context
-                await self._app(scope, receive, context.send)
+                context.scope[SCOPE_KEY] = context
+                await self._app(context.scope, receive, context.send)
             except BaseException as error:
                 _let_go(error)
                 if not (refusal := _as_refusal(error)):
@@ -59,18 +59,18 @@ class Gateway:
             await _last_words(context, internal_error(context.id), receive, may_wait=False)
         finally:
             context.link.close()
-            scope.pop(SCOPE_KEY, None)
+            context.scope.pop(SCOPE_KEY, None)
             _record(context)
             await context.run.close()
 
     async def _admit(self, context: RequestContext) -> None:
-        if is_open(path := context.scope["path"]):
+        if is_open(path := context.path):
             return
         if not self._state.key.admits(context.headers):
             raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
         if path != "/metrics":
             await self._state.engine.pool.pacer.admit()
-        if context.link.is_lost and context.scope["method"] == "POST":  # it left before anyone was watching
+        if context.link.is_lost and context.method == "POST":  # it left before anyone was watching
             raise HungUp
 
 
@@ -113,4 +113,4 @@ def _record(context: RequestContext) -> None:
     )
     metrics.record([served])
     if context.settings.access_log:
-        log_access(served, context.id, scope["client"], scope["method"], scope["path"])
+        log_access(served, context.id, scope["client"], context.method, context.path)

@@ -42,7 +42,7 @@ CODES = {
     "output_too_large": Kind(413, "The result is past --max-output."),
     "exceeds_memory": Kind(413, "The request could never fit in --memory."),
     "unsupported_media_type": Kind(415, "Content-Type is neither msgpack nor JSON."),
-    "unsupported_encoding": Kind(415, "Content-Encoding is neither gzip nor deflate."),
+    "unsupported_encoding": Kind(415, "Content-Encoding, or a transfer coding, is neither gzip nor deflate."),
     "unknown_op": Kind(422, "The op in the body does not exist."),
     "unknown_field": Kind(422, "A map or query has a field that does not exist."),
     "duplicate_field": Kind(422, "A field is given twice."),

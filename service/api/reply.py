@@ -42,9 +42,8 @@ class Flowing(Reply):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        if scope["method"] != "HEAD":
-            async for piece in self._flow:
-                await send_in_slices(send, [piece])
+        async for piece in self._flow:
+            await send_in_slices(send, [piece])
         await send({"type": "http.response.body"})
 
 

@@ -6,7 +6,7 @@ from service.engine.engine import Engine
 from service.settings import Settings
 from service.storage.data import Data
 from service.storage.stores.roots import root_of
-from service.storage.uploads import Store
+from service.storage.uploads import Uploads
 
 
 class AppState:
@@ -16,7 +16,7 @@ class AppState:
         self.settings = settings
         self.engine = Engine(settings)
         self.key = Key(settings)
-        self._store = Store(settings.store, settings.store_quota) if settings.store else None
+        self._store = Uploads(settings.store, settings.store_quota) if settings.store else None
         self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None
         if settings.scheduler:
             from service.engine.execute.cluster import Cluster  # noqa: PLC0415 - an optional extra
@@ -24,7 +24,7 @@ class AppState:
             self.engine.cluster = Cluster(settings.scheduler, settings.distribute_above)
 
     @property
-    def store(self) -> Store:
+    def store(self) -> Uploads:
         if self._store is None:
             raise Refusal("uploads_off", "Uploads are off. Start the server with --store DIR.")
         return self._store

@@ -5,6 +5,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from service.wire.formats import Format
 from service.wire.replies import Encoding
 
 FILE_FORMS = "x.npy, model.safetensors/<tensor name>, sst.nc/<variable>, s3://bucket/x.npy, - or a number"
-FLAGS_WITH_VALUES = ("--slice", "--url", "--api-key", "--data-auth", "--output", "-o", "--plot")
+_FLAGS_WITH_VALUES = ("--slice", "--url", "--api-key", "--data-auth", "--output", "-o", "--plot")
 
 
 class Options(NamedTuple):
@@ -48,6 +49,21 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--json", dest="as_json", action="store_true", help="print the result as /v1/execute gives it")
     output.add_argument("--output", "-o", type=Path, metavar="FILE", help="write it to this .npy or .safetensors file")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
+
+
+def flags_first(words: list[str]) -> list[str]:
+    """So that flags may stand anywhere, and argparse does not take -abs(x) or -/name for one."""
+    rest, positional = list[str](), list[str]()
+    for before, word in pairwise(["", *words]):
+        is_flag = word.startswith("--") or word in ("-h", "-o")
+        is_its_value = before in _FLAGS_WITH_VALUES
+        if is_its_value:
+            rest[-1] += f"={word}"
+        elif is_flag:
+            rest.append(word)
+        else:
+            positional.append(word)
+    return [*filter("--".__ne__, rest), "--", *positional]
 
 
 def compute(names: Sequence[str], options: Options, plan: Callable[[list[Operand]], Question]) -> None:

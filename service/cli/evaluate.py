@@ -2,10 +2,9 @@
 
 import argparse
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
-from service.cli.computing import FILE_FORMS, FLAGS_WITH_VALUES, Options, add_options, compute
+from service.cli.computing import FILE_FORMS, Options, add_options, compute, flags_first
 from service.cli.flags import CommandError
 from service.cli.questions import expression_question
 from service.core.errors import show
@@ -17,19 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
 
 
-def normalise(words: list[str]) -> list[str]:
-    """Put the flags first, so that they may stand anywhere and argparse does not take -abs(x) for one."""
-    rest, positional = list[str](), list[str]()
-    for before, word in pairwise(["", *words]):
-        is_flag = word.startswith("--") or word in ("-h", "-o")
-        is_its_value = before in FLAGS_WITH_VALUES
-        if is_its_value:
-            rest[-1] += f"={word}"
-        elif is_flag:
-            rest.append(word)
-        else:
-            positional.append(word)
-    return [*filter("--".__ne__, rest), "--", *positional]
+normalise = flags_first
 
 
 def handle(expression: str, inputs: list[str], **flags: Any) -> None:

@@ -68,7 +68,10 @@ async def plot(result: Array, question: Question, files: Sequence[str], work: Wo
             _line(panel, values, *axes)
         else:
             _map(figure, panel, values, *axes)
-        figure.savefig(path)
+        try:
+            figure.savefig(path)
+        except OSError as error:
+            raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 async def _axis(

@@ -1,6 +1,7 @@
 """The server at --url. Its uploads are named `ref:NAME`, and the arrays under its --data `file:PATH`."""
 
 import json
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn, Self
@@ -31,6 +32,16 @@ def _route(name: str) -> tuple[str, str]:
     if name.startswith(REF):
         return "tensors", name.removeprefix(REF)
     return "files", "/".join(part for part in name.removeprefix(FILE).split("/") if part not in ("", "."))
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words if there are any: httpx says only that all attempts failed."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno)
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    return str(error) or type(error).__name__
 
 
 class Server:
@@ -120,7 +131,7 @@ class Server:
                     say(f"warning: {warning}")
                 yield reply
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise CommandError(f"The request to {self._url} failed: {str(error) or type(error).__name__}") from None
+            raise CommandError(f"The request to {self._url} failed: {_reason(error)}") from None
 
     async def _document(self, reply: httpx.Response) -> Any:
         body, kind = await reply.aread(), reply.headers.get("content-type")

@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from typing import Any
 
-from service.cli.computing import FILE_FORMS, Options, add_options, compute
+from service.cli.computing import FILE_FORMS, Options, add_options, compute, flags_first
 from service.cli.flags import flag_for
 from service.cli.questions import op_question
 from service.core.names import Names
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def normalise(words: list[str]) -> list[str]:
-    """Respell each argument as --flag=value, after the files.
+    """Respell each argument as --flag=value, before the files.
 
     Then --keepDims is --keep-dims, a switch needs no value, and argparse does not take -1,0 for a flag.
     """
@@ -44,7 +44,7 @@ def normalise(words: list[str]) -> list[str]:
         elif not equals and following:
             equals, value, position = "=", following[0], position + 1
         arguments.append(flag_for(name) + equals + value)
-    return rest + arguments
+    return arguments + flags_first(rest)
 
 
 def handle(op: str, files: list[str], **flags: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from service.api.telemetry import otel
 from service.cli.flags import CommandError, flag_for
 from service.core.extras import missing_extra
 from service.settings import Settings, shown_default
@@ -34,6 +35,8 @@ def handle(**given: Any) -> None:
         raise CommandError(subject + error["msg"].removeprefix("Value error, ")) from None
     if settings.scheduler and not find_spec("distributed"):
         raise CommandError(missing_extra("dask", "--scheduler"))
+    if fault := otel.fault():
+        raise CommandError(fault)
     if settings.data:
         root_of(settings.data, settings.data_auth)  # here, so that what it lacks is said once and in one line
 

@@ -52,12 +52,12 @@ class Bar:
 
 
 @contextmanager
-def progress_bar(title: str = "") -> Iterator[Bar]:
+def progress_bar() -> Iterator[Bar]:
     """Only on a terminal, and gone at the end."""
     if not sys.stderr.isatty():
         yield Bar()
         return
     from tqdm import tqdm  # noqa: PLC0415
 
-    with tqdm(desc=title, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, miniters=0) as drawn:
+    with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, miniters=0) as drawn:
         yield Bar(drawn)

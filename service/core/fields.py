@@ -23,6 +23,8 @@ _FOREIGN_FIELDS = Names[tuple[str, ...]](
     | {"where": ("condition",), "k": ("offset",), "values": ("data",), "threshold": ("value",), "dtype": ("datatype",)}
 )
 
+MOST_LISTED = 12  # fields in one message
+
 
 class Fields:
     """The fields that a map may have, and how to read one whatever its keys' spelling."""
@@ -50,17 +52,20 @@ class Fields:
     def meaning(self, key: str) -> str | None:
         return self._meanings.get(key)
 
-    def nearest(self, key: str, cutoff: float = 0) -> str | None:
+    def nearest(self, key: str) -> str | None:
         foreign = [name for name in _FOREIGN_FIELDS.get(key) or () if name in self.names]
-        return next(iter(foreign or self._meanings.nearest(key, 1, cutoff)), None)
+        return next(iter(foreign or self._meanings.nearest(key, 1, cutoff=0.8)), None)
 
     def _meaning(self, key: str | bytes) -> str:
         text = key if isinstance(key, str) else key.decode(errors="replace")
         if name := self.meaning(text):
             return name
-        hint = (
-            f"The nearest valid one is {nearest}." if (nearest := self.nearest(text)) else "No fields are taken here."
-        )
+        if nearest := self.nearest(text):
+            hint = f"The nearest valid one is {nearest}."
+        elif len(self.names) > MOST_LISTED:
+            hint = "/docs lists those that there are."
+        else:
+            hint = f"The fields are {', '.join(self.names)}." if self.names else "No fields are taken here."
         raise Refusal("unknown_field", f"There is no field {show(text)}. {hint}", shorten(text))
 
 

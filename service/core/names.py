@@ -28,7 +28,7 @@ class Names(Generic[T]):
     def get(self, name: str) -> T | None:
         return self.exact[name] if name in self.exact else self._simplified.get(simplify(name))
 
-    def nearest(self, name: str, count: int = 3, cutoff: float = 0.4) -> list[str]:
+    def nearest(self, name: str, count: int = 3, cutoff: float = 0.7) -> list[str]:
         matches = difflib.get_close_matches(simplify(name[:LONGEST_QUOTE]), self._spelling, count, cutoff)
         return [self._spelling[match] for match in matches]
 

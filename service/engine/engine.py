@@ -43,7 +43,7 @@ class Engine:
         return Run(self.memory, self.pool, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
-        make = cached_schedule if job.recurs else make_schedule
+        make = cached_schedule if job.is_small else make_schedule
         return make(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), self.resources)
 
     def check_output(self, job: Job, schedule: Schedule) -> None:
@@ -73,7 +73,7 @@ class Engine:
 
     def waits_in_line(self, job: Job, schedule: Schedule) -> bool:
         """A stream goes at its client's pace, a cluster has its own line, and what can never fit is told at once."""
-        is_elsewhere = schedule.streamed or (self.cluster and self.cluster.may_take(job.tensors))
+        is_elsewhere = schedule.streamed or (self.cluster and self.cluster.takes_most(schedule, job.tensors))
         return not (is_elsewhere or self.is_inline(schedule) or schedule.peak_bytes > self.memory.capacity)
 
     async def _execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None) -> list[Array]:

@@ -14,7 +14,7 @@ from service.ops.arguments import Arguments
 from service.ops.graphs import GraphBuilder, Step
 from service.ops.op import Op
 
-SMALL_PLAN = 32  # nodes. Larger schedules are not kept, so that the memory for them stays small.
+SMALL_PLAN = 32  # steps. A larger one is made on a thread, and is not kept.
 
 Input: TypeAlias = Tensor | Bare
 
@@ -24,11 +24,13 @@ class Job(NamedTuple):
 
     outputs: tuple[Expr, ...]
     tensors: Sequence[Tensor]
-    recurs: bool = (
-        False  # whether the same expressions are likely to come again, so that their schedule is worth keeping
-    )
+    size: int = 1  # roughly, the steps that there are to plan
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
     stored: Mapping[str, Expr] = {}  # what is wanted in files, by name
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= SMALL_PLAN
 
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
@@ -63,9 +65,15 @@ def _leaves(signature: Iterable[Spec | Bare]) -> list[Expr]:
     return [bare_number(x, at) if isinstance(x, Bare) else given(at, x) for at, x in enumerate(signature)]
 
 
-@lru_cache(maxsize=512)
 def _plan(op: Op, arguments: Arguments, signature: tuple[Spec | Bare, ...]) -> tuple[Expr, ...]:
     return (op.apply(arguments, _leaves(signature)),)
+
+
+_cached_plan = lru_cache(maxsize=512)(_plan)
+
+
+def call_size(arguments: Arguments, inputs: Sequence[Input]) -> int:
+    return len(inputs) + arguments.extra_steps
 
 
 def names_of(x: Input) -> Sequence[str | None]:
@@ -75,7 +83,9 @@ def names_of(x: Input) -> Sequence[str | None]:
 def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
     if inputs and (names := names_of(inputs[0])):
         arguments = arguments.with_axes_numbered(names)
-    return Job(_plan(op, arguments, _signature(inputs)), _tensors(inputs), recurs=len(inputs) <= SMALL_PLAN)
+    size = call_size(arguments, inputs)
+    plan = _cached_plan if size <= SMALL_PLAN else _plan
+    return Job(plan(op, arguments, _signature(inputs)), _tensors(inputs), size)
 
 
 def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_gradient: Input | None) -> Job:
@@ -85,7 +95,7 @@ def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_g
     return Job(
         tuple(gradients(op.apply(arguments, leaves, names_of(inputs[0]) if inputs else ()), leaves, g)),
         _tensors(every),
-        recurs=len(every) <= SMALL_PLAN,
+        call_size(arguments, every),
     )
 
 
@@ -106,7 +116,7 @@ def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Seque
     return Job(
         tuple(graph.named[name] for name in outputs if name not in stored),
         _tensors(inputs.values()),
-        len(graph.makers) <= SMALL_PLAN,
+        len(graph.makers) + graph.extra_steps,
         graph.makers,
         {store: graph.named[name] for name, store in stored.items()},
     )

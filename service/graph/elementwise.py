@@ -43,6 +43,9 @@ def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: flo
     return Primitive(name, lambda dtype, *inputs: Spec(dtype, joint_shape(inputs)), lower, vjp)
 
 
+ADD = formula("add", np.add, lambda: 1, lambda: 1)
+
+
 def _lower_cast(node: Expr) -> Elementwise | Constant:
     dtype, (x,) = node.dtype, node.inputs
     if x.op is NUMBER:
@@ -58,6 +61,11 @@ CAST = Primitive("cast", lambda dtype, x: Spec(dtype, x.shape), _lower_cast, lam
 
 def cast(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else CAST(dtype, x)
+
+
+def with_own_dtype(x: Expr) -> Expr:
+    """A bare number adapts to its partner's dtype, but one that is a result no longer does."""
+    return CAST(x.dtype, x) if x.op is NUMBER else x
 
 
 def _select_vjp(node: Expr, g: Expr, position: int) -> Expr:

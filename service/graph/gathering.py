@@ -6,33 +6,25 @@ from service.core.dtypes import FLOAT64, INT64, Array, Shape
 from service.core.regions import Ranges, lengths, stretched
 from service.core.specs import Spec, broadcast_shape, collapsed
 from service.core.views import broadcasting, following
+from service.graph.checks import unless_any
 from service.graph.elementwise import cast, formula
 from service.graph.expr import BadValues, Expr, Primitive
-from service.graph.forms import Assembled, Constant, Form, Readable, Reduction, Whole
-from service.kernels.conditions import MODES, Comparison, Junction
-from service.kernels.folds import Reducing
-from service.kernels.searches import FINDING_FIRST
+from service.graph.forms import Assembled, Form, Readable, Whole
+from service.kernels.conditions import MODE_NAMED, Comparison, Junction
 
-_BELOW, _AT_LEAST = (
-    next(mode for mode in MODES if mode.name == name) for name in ("less_than", "greater_than_or_equal")
-)
+_BELOW, _AT_LEAST = MODE_NAMED["less_than"], MODE_NAMED["greater_than_or_equal"]
 
 
 def _lower_check(node: Expr) -> Form:
-    """A reduction of its own, so that the first bad index is found however little of the result is wanted."""
     size, (indices,) = node.arguments, node.inputs
-    if not indices.spec.size:
-        return Constant(np.zeros((), INT64))
 
-    def finish(first: Array) -> Array:
-        if (position := int(first.max())) >= 0:
-            choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
-            detail = f"The index at flat position {position} is out of range for an axis of size {size}. {choices}"
-            raise BadValues(node, detail, "inputs[1]")
-        return np.full_like(first, size)
+    def fault(position: int) -> BadValues:
+        choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
+        detail = f"The index at flat position {position} is out of range for an axis of size {size}. {choices}"
+        return BadValues(node, detail, "inputs[1]")
 
     outside = Junction(np.logical_or, (Comparison(_BELOW, -size), Comparison(_AT_LEAST, size)))
-    return Reduction(Reducing(FINDING_FIRST, indices.spec, tuple(range(len(indices.shape))), outside), finish)
+    return unless_any(indices, outside, fault, np.array(size, INT64))
 
 
 _SIZE_IF_ALL_FIT = Primitive("check indices", lambda *_: Spec(INT64, ()), _lower_check)

@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from service.core.dtypes import FLOAT64, is_float, name_of
 from service.core.errors import Refusal
 from service.core.specs import Spec
-from service.graph.elementwise import cast, formula
+from service.graph.elementwise import ADD, cast
 from service.graph.expr import Expr, walk
 from service.graph.leaves import constant
 from service.graph.selections import check_gradient_shape, once_it_fits
-
-_ADD = formula("add", np.add, lambda: 1, lambda: 1)
 
 
 def gradients(y: Expr, inputs: Sequence[Expr], g: Expr | None = None) -> list[Expr]:
@@ -42,7 +38,7 @@ def _backward(y: Expr, inputs: Sequence[Expr], seed: Expr) -> dict[Expr, Expr]:
     for node in reversed(order):
         for position, x in enumerate(node.inputs) if node in found else ():
             if x in varying and (share := _vjp(node, found[node], position)):
-                found[x] = _ADD(FLOAT64, found[x], share) if x in found else share
+                found[x] = ADD(FLOAT64, found[x], share) if x in found else share
     return found
 
 

@@ -10,7 +10,7 @@ from service.graph.leaves import positions
 from service.graph.rearranging import unbroadcast
 from service.graph.reductions import Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import times_slope
-from service.kernels.binning import even_edges, even_slots, rounded, searched_slots
+from service.kernels.binning import EvenBins, even_edges, rounded, searched_slots
 from service.kernels.folds import WIDE_SCRATCH
 from service.kernels.grouping import counting_slots
 
@@ -28,8 +28,8 @@ def _span(low: Array, high: Array) -> tuple[float, float]:
 
 
 def _lower_even_slots(node: Expr) -> Elementwise:
-    bins = node.arguments
-    return Elementwise(lambda x, low, high: even_slots(x, *_span(low, high), bins), 8, 32)
+    bins = EvenBins(node.arguments)
+    return Elementwise(lambda x, low, high: bins.slots(x, *_span(low, high)), 8, 32)
 
 
 def _lower_searched_slots(node: Expr) -> Elementwise:
@@ -39,7 +39,7 @@ def _lower_searched_slots(node: Expr) -> Elementwise:
 
 def _lower_even_edges(node: Expr) -> Whole:
     bins = node.arguments
-    return Whole(lambda low, high: even_edges(*_span(low, high), bins).copy(), 4 * bins, 2 * node.spec.nbytes)
+    return Whole(lambda low, high: even_edges(*_span(low, high), bins), 4 * bins, 2 * node.spec.nbytes)
 
 
 def _even_edges_vjp(node: Expr, g: Expr, position: int) -> Expr:

@@ -7,20 +7,19 @@ import numpy as np
 from service.core.dtypes import BOOL, INT64, UINT64, Array
 from service.core.specs import Spec
 from service.core.views import part_of
+from service.graph.checks import unless_any
 from service.graph.elementwise import formula
 from service.graph.expr import BadValues, Expr, Primitive
-from service.graph.forms import Constant, Form, Reduction, Whole
+from service.graph.forms import Form, Whole
 from service.graph.gathering import take
 from service.graph.leaves import constant
 from service.graph.rearranging import place, reshape
-from service.kernels.conditions import MODES, Comparison
-from service.kernels.folds import Reducing
+from service.kernels.conditions import MODE_NAMED, Comparison
 from service.kernels.numeric import as_float64
-from service.kernels.searches import FINDING_FIRST
 
 FEW_LABELS = 2**16
 
-_NOT_ZERO = Comparison(next(mode for mode in MODES if mode.name == "not_equals"))
+_NOT_ZERO = Comparison(MODE_NAMED["not_equals"])
 
 
 def _slots(labels: Array, groups: Array) -> Array:
@@ -39,18 +38,12 @@ _ONCE = formula("once checked", lambda result, _: result, lambda: 1, lambda: 0)
 
 def _lower_check(node: Expr) -> Form:
     (groups, field), (is_bad,) = node.arguments, node.inputs
-    if not is_bad.spec.size:
-        return Constant(np.array(True))
 
-    def finish(first: Array) -> Array:
-        if (position := int(first.max())) >= 0:
-            detail = (
-                f"The label at flat position {position} is not a whole number below {groups}, the number of groups."
-            )
-            raise BadValues(node, detail, field)
-        return first < 0
+    def fault(position: int) -> BadValues:
+        detail = f"The label at flat position {position} is not a whole number below {groups}, the number of groups."
+        return BadValues(node, detail, field)
 
-    return Reduction(Reducing(FINDING_FIRST, is_bad.spec, tuple(range(len(is_bad.shape))), _NOT_ZERO), finish)
+    return unless_any(is_bad, _NOT_ZERO, fault, np.array(True))
 
 
 _CHECK = Primitive("check labels", lambda *_: Spec(BOOL, ()), _lower_check)

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.core.dtypes import FLOAT64, UINT64, Array
 from service.core.specs import Spec, collapsed
-from service.graph.elementwise import formula
+from service.graph.elementwise import ADD
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Elementwise, Reduction
 from service.graph.leaves import constant
@@ -51,7 +51,6 @@ def _by_sorting(x: Expr, scope: Scope, quantiles: tuple[Quantile, ...]) -> Itera
         yield [_FIND(Finding(sorting_lines(quantiles), scope, _field, (field, index)), x) for field in range(3)]
 
 
-_PLUS = formula("plus", np.add)
 _VALUE = Primitive(
     "value of key",
     lambda _, *inputs: Spec(FLOAT64, joint_shape(inputs)),
@@ -66,9 +65,7 @@ def _by_counting(x: Expr, scope: Scope, quantiles: tuple[Quantile, ...]) -> Iter
     for quantile in quantiles:
         start, inputs = zero, [x]
         for digit in leading:
-            start = _PLUS(
-                UINT64, start, _FIND(Finding(counting_digits(digit), keys, digit.narrowed, quantile), *inputs)
-            )
+            start = ADD(UINT64, start, _FIND(Finding(counting_digits(digit), keys, digit.narrowed, quantile), *inputs))
             inputs = [x, start]
         findings = (
             (keys, last.narrowed, quantile),
@@ -89,7 +86,7 @@ def _between_vjp(node: Expr, g: Expr, position: int) -> Expr | None:
     for neighbour, slope in (low, _lower_share), (high, _upper_share):
         ties = taking_part(x, scope, times_slope(constant(1, Spec(FLOAT64, ())), _is_tied, {"x": x, "y": neighbour}))
         shares.append(times_slope(g, slope, {"ties": ties, "count": total(ties, scope.axes), "weight": weight}))
-    return _PLUS(FLOAT64, *shares)
+    return ADD(FLOAT64, *shares)
 
 
 def _is_tied(x: Array, y: Array) -> Array:

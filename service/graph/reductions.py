@@ -17,14 +17,14 @@ from service.graph.leaves import constant
 from service.graph.rearranging import broadcast, rearrange, reshape, unbroadcast
 from service.graph.slopes import Slope, times_slope
 from service.kernels.accumulator import Accumulator
-from service.kernels.conditions import MODES, Comparison, Condition, Negation
+from service.kernels.conditions import MODE_NAMED, Comparison, Condition, Negation
 from service.kernels.folds import Reducing
 from service.kernels.grouping import Grouping
 
 # An accumulator, or a function that gives one for an op's own arguments.
 AccumulatorRule: TypeAlias = Accumulator | Callable[[Any], Accumulator]
 
-_IS_NUMBER = Negation(Comparison(next(mode for mode in MODES if mode.name == "is_nan")))
+_IS_NUMBER = Negation(Comparison(MODE_NAMED["is_nan"]))
 
 
 class Scope(NamedTuple):

@@ -4,7 +4,6 @@ The answer is a slot: 1 to the number of bins, or 0 or one more than that for wh
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, greatest
 from service.kernels.numeric import as_float64, convert, working
 
 
-@lru_cache(maxsize=4)
 def even_edges(low: float, high: float, bins: int) -> Array:
     if math.isinf(high - low):
         return 2 * np.linspace(low / 2, high / 2, bins + 1)
@@ -34,31 +32,52 @@ def searched_slots(x: Array, edges: Array) -> Array:
     return np.asarray(slots - ((slots == len(edges)) & (rounded(x, np.inf) <= edges[-1])))  # the last edge is inside
 
 
-@lru_cache(maxsize=4)
 def _thresholds(low: float, high: float, bins: int, dtype: DType) -> Array | None:
     """The least value of the dtype that is past each edge. None if scaling in it cannot tell which edge is nearest."""
     precision, width = np.finfo(dtype), high - low
     is_in_range = math.sqrt(precision.tiny) < width and max(-low, high) < math.sqrt(precision.max)
     if not is_in_range or 16 * precision.eps * bins * (1 + max(-low, high) / width) > 1:
         return None
-    edges = even_edges(low, high, bins).copy()
+    edges = even_edges(low, high, bins)
     edges[-1] = np.nextafter(high, np.inf)
     narrow = edges.astype(dtype)
     return np.where(narrow < edges, np.nextafter(narrow, np.inf), narrow)
 
 
-def even_slots(x: Array, low: float, high: float, bins: int) -> Array:
-    """Scaling finds the nearest edge, and one comparison with that decides."""
-    x = working(x)
-    if x.dtype.kind == "f" or x.itemsize < 8:
-        for dtype in FLOAT32, FLOAT64:
-            if np.can_cast(x.dtype, dtype) and (thresholds := _thresholds(low, high, bins, dtype)) is not None:
-                x = x.astype(dtype, copy=False)
-                places = np.asarray(x - (low - (high - low) / bins / 2))
-                places *= bins / (high - low)
-                nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))
-                if np.isnan(places.max()):
-                    nearest[np.isnan(places)] = 0
-                nearest += x >= thresholds.take(nearest, mode="clip")
-                return nearest
-    return searched_slots(x, even_edges(low, high, bins))
+class EvenBins:
+    """Bins of equal width. Their table is made for the first block, and kept for others that have the same span."""
+
+    def __init__(self, bins: int) -> None:
+        self._bins = bins
+        self._kept: tuple[object, Array | None, bool] = (None, None, False)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return EvenBins, (self._bins,)  # a Dask worker makes its own table
+
+    def _table(self, low: float, high: float, dtype: DType) -> tuple[Array, bool]:
+        """Thresholds if scaling will do, and else the edges to search."""
+        key, table, can_scale = self._kept
+        if table is None or key != (low, high, dtype):
+            is_exact = dtype.kind == "f" or dtype.itemsize < 8
+            floats = [each for each in (FLOAT32, FLOAT64) if is_exact and np.can_cast(dtype, each)]
+            tables = (_thresholds(low, high, self._bins, each) for each in floats)
+            table = next((each for each in tables if each is not None), None)
+            can_scale = table is not None
+            table = even_edges(low, high, self._bins) if table is None else table
+            self._kept = (low, high, dtype), table, can_scale
+        return table, can_scale
+
+    def slots(self, x: Array, low: float, high: float) -> Array:
+        """Scaling finds the nearest edge, and one comparison with that decides."""
+        x, bins = working(x), self._bins
+        table, can_scale = self._table(low, high, x.dtype)
+        if not can_scale:
+            return searched_slots(x, table)
+        x = x.astype(table.dtype, copy=False)
+        places = np.asarray(x - (low - (high - low) / bins / 2))
+        places *= bins / (high - low)
+        nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))
+        if np.isnan(places.max()):
+            nearest[np.isnan(places)] = 0
+        nearest += x >= table.take(nearest, mode="clip")
+        return nearest

@@ -11,7 +11,8 @@ import numpy as np
 
 from service.core.dtypes import FLOAT64, Array, DType, is_float
 from service.core.errors import Refusal
-from service.kernels.numeric import distance, from_numbers, magnitude, working
+from service.kernels.listed import from_numbers
+from service.kernels.numeric import distance, magnitude, working
 
 DEFAULT_EPS = 1e-5
 
@@ -68,6 +69,7 @@ MODES = (
     Mode(15, "not_finite", "x is an infinity or NaN", lambda x, *_: ~np.isfinite(x), uses_value=False),
     Mode(None, "equals", "x == value", lambda x, c, _: x == c),
 )
+MODE_NAMED = {mode.name: mode for mode in MODES}
 
 
 def _comparand(value: int | float, dtype: DType) -> Any:

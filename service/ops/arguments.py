@@ -23,6 +23,11 @@ class Arguments(Model):
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and repr(self.__dict__) == repr(other.__dict__)
 
+    @property
+    def extra_steps(self) -> int:
+        """What long lists and texts add to the work of planning, and to the size of a plan that is kept."""
+        return sum([len(value) for value in self.__dict__.values() if isinstance(value, str | tuple)]) // 16
+
     def with_axes_numbered(self, names: Sequence[str | None]) -> Self:
         """`names` are those of the first input's axes."""
         axes = self.__dict__.get("dimensions", ())
@@ -40,7 +45,7 @@ def _number_of(name: str, names: Sequence[str | None]) -> int:
         known = ", ".join(show(each) for each in names if each)
         fault = f"{count} axes are called {show(name)}. Give a number" if count else f"No axis is called {show(name)}"
         raise Refusal("invalid_axis", f"{fault}. The names are {known}.", "dimensions")
-    return names.index(name)
+    return names.index(name) - len(names)  # from the end, where inputs of different ranks line up
 
 
 def _dimensions(value: object) -> tuple[int | str, ...]:
@@ -48,6 +53,10 @@ def _dimensions(value: object) -> tuple[int | str, ...]:
     items = value if isinstance(value, list) else [value]
     axes = tuple(dict.fromkeys(item if isinstance(item, str) else integer(item) for item in items))
     return () if axes == (WHOLE_TENSOR,) else axes
+
+
+def _new_axes(value: object) -> Shape:
+    return tuple(map(integer, value if isinstance(value, list) else [value]))
 
 
 def _tolerance(value: object) -> float:
@@ -73,6 +82,7 @@ def at_least_one(count: int, field: str) -> int:
 
 Count = Annotated[int, PlainValidator(_count, json_schema_input_type=Annotated[int, Field(ge=0)])]
 Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int | str] | int | str)]
+NewAxes = Annotated[Shape, PlainValidator(_new_axes, json_schema_input_type=list[int] | int)]
 
 
 def counted_from_start(axes: Sequence[int], rank: int, of: str, field: str = "dimensions") -> Shape:

@@ -9,7 +9,7 @@ from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
 from service.core.fields import NON_FINITE
 from service.core.names import simplify
 from service.core.text import unique_keys
-from service.graph.elementwise import CAST
+from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr, in_order_of_need, walk
 from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
@@ -65,15 +65,14 @@ class GraphBuilder:
     def __init__(self, inputs: Mapping[str, Expr], axis_names: Mapping[Expr, Sequence[str | None]]) -> None:
         self.named, self._axis_names = dict(inputs), axis_names
         self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
-        self._ops = self._walked = 0
+        self.extra_steps = self._ops = self._walked = 0
 
     def add(self, index: int, step: Step) -> None:
         try:
             if step.name in self.named:
                 raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
             if isinstance(step, ExpressionStep):
-                result = self._translate(parse(step.text))
-                result = CAST(result.dtype, result) if result.op is NUMBER else result
+                result = with_own_dtype(self._translate(parse(step.text)))
             else:
                 inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
                 result = self._apply(step.op, step.arguments, inputs)
@@ -98,6 +97,7 @@ class GraphBuilder:
                 detail = "This input's shape depends on the data, so it can be an output but not the input of an op."
                 raise Refusal("invalid_graph", detail, f"inputs[{position}]")
         self._ops += 1
+        self.extra_steps += arguments.extra_steps
         self._walked += len(walk(inputs)) if op is GRAD else len(inputs)
         if self._ops > MAX_OPS:
             raise Refusal("invalid_expression", f"A graph has at most {MAX_OPS} ops. Send it in parts.")
@@ -133,6 +133,7 @@ class GraphBuilder:
             raise call.spot.invalid(f"{mend}, or {op.name}(...) to take non-zero as true.")
         try:
             present = ARGUMENT_FIELDS.read(unique_keys((name, value) for _, name, value in call.arguments))
+            op.check_takes(present)
             return self._apply(op, op.read_arguments(present), inputs)
         except Refusal as refusal:
             raise Refusal(refusal.code, f"{call.spot}{refusal.detail}", "expression") from None
@@ -142,7 +143,7 @@ def _check_form(call: Applied, op: Op) -> None:
     """For the habits that people bring from NumPy and from Python."""
     for spot, name, _ in call.arguments:
         if not ARGUMENT_FIELDS.meaning(name):
-            nearest = op.arguments.fields.nearest(name, cutoff=0.6)
+            nearest = op.arguments.fields.nearest(name)
             raise spot.invalid(
                 f"{op.name} has no argument {show(name)}. "
                 + (f"Use {nearest}=. " if nearest else "")

@@ -1,6 +1,6 @@
 """The record that declares an op. Validation, the catalogue, OpenAPI and the reference derive from it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -10,9 +10,8 @@ from service.core.dtypes import DTYPES, Array, DType, name_of
 from service.core.errors import Refusal, either
 from service.core.fields import is_unset
 from service.core.specs import Spec, check_shape
-from service.graph.elementwise import CAST
+from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr
-from service.graph.leaves import NUMBER
 from service.ops.arguments import Arguments
 
 
@@ -65,10 +64,13 @@ class Op:
     def read_arguments(self, present: Mapping[str, Any]) -> Arguments:
         """Those of other ops may be there too, if they are unset."""
         own = self.arguments.fields.names
-        for name, value in present.items():
-            if name not in own and not is_unset(value):
-                raise Refusal("unexpected_argument", f"{self.name} does not take {name}. {self.argument_list}", name)
+        self.check_takes(name for name, value in present.items() if name not in own and not is_unset(value))
         return self.arguments.check({name: value for name, value in present.items() if name in own})
+
+    def check_takes(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.arguments.fields.names:
+                raise Refusal("unexpected_argument", f"{self.name} does not take {name}. {self.argument_list}", name)
 
     @property
     def argument_list(self) -> str:
@@ -89,4 +91,4 @@ class Op:
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
         result = self.build(given.with_axes_numbered(axis_names), *inputs)
         check_shape(result.shape)
-        return CAST(result.dtype, result) if result.op is NUMBER else result  # a result has a dtype of its own
+        return with_own_dtype(result)

@@ -65,7 +65,7 @@ def _using_the_disk() -> Iterator[None]:
         raise _unavailable("is gone" if error.errno == errno.ENOENT else f"cannot be used: {error.strerror}") from None
 
 
-class Store:
+class Uploads:
     """The folder that --store names."""
 
     def __init__(self, folder: Path, quota: int) -> None:

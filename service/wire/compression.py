@@ -17,7 +17,9 @@ class Inflater:
 
     def __init__(self, encoding: str) -> None:
         if encoding not in _WINDOW_BITS:
-            raise Refusal("unsupported_encoding", f"Content-Encoding is {show(encoding)}, but must be gzip or deflate.")
+            raise Refusal(
+                "unsupported_encoding", f"The body's encoding is {show(encoding)}, but must be gzip or deflate."
+            )
         self._encoding = encoding
         self._stream = zlib.decompressobj(_WINDOW_BITS[encoding])
         self._input = memoryview(b"")

@@ -27,11 +27,14 @@ VERSION = "1"
 HEADER_LENGTH = b"inference-header-content-length"
 EXTENSIONS = ("binary_tensor_data", "parameters")
 
-_SCHEDULING = ("priority", "sequence_id", "sequence_start", "sequence_end")  # tritonclient may add these by itself
+# Clients add these by themselves: tritonclient for scheduling, and MLServer to name its own codec.
+_IGNORED = ("priority", "sequence_id", "sequence_start", "sequence_end", "content_type")
 
 
 class InferenceInput(Model):
-    name: StrictStr = Field("", description="Any name: inputs are taken in order.")
+    name: StrictStr = Field(
+        "", description="input0, input1 and so on say which input it is. Others are taken in order."
+    )
     datatype: SkipValidation[str] = Field(description="BOOL, INT8 to UINT64, FP16, BF16, FP32 or FP64.")
     shape: SkipValidation[list[int]] = Field(description="The size of each axis.")
     data: Any = Field(None, description="A flat or nested list, unless parameters has binary_data_size.")
@@ -45,6 +48,7 @@ class InferenceOutputRequest(Model):
 
 class InferenceRequest(Model):
     id: StrictStr | None = Field(None, description="Echoed in the reply.")
+    model_name: StrictStr | None = Field(None, description="Ignored: the path names the op.")
     parameters: dict[str, Any] = Field({}, description="The op's arguments, in their text forms.")
     inputs: list[Any] = Field([], max_length=MAX_GRAPH)
     outputs: list[Any] = Field([], max_length=1)
@@ -98,12 +102,31 @@ def _supported(parameters: dict[str, Any]) -> dict[str, Any]:
         raise Refusal("invalid_field", "Shared memory is not supported. Send and fetch tensors in the body.")
     if not is_unset(parameters.get("classification", 0)):
         raise Refusal("invalid_field", "classification is not supported. Leave class_count at 0, and use the op imax.")
-    return {name: value for name, value in parameters.items() if name != "classification"}
+    return {name: value for name, value in parameters.items() if name not in ("classification", "content_type")}
+
+
+def _input_name(position: int) -> str:
+    return f"input{position}"
+
+
+def _in_order(names: list[str], inputs: list[Array | Source]) -> list[Array | Source]:
+    """An input with an advertised name goes where that says. The others fill the places that are left."""
+    places = {_input_name(position): position for position in range(len(inputs))}
+    placed, others = dict[int, Array | Source](), list[Array | Source]()
+    for index, (name, x) in enumerate(zip(names, inputs, strict=True)):
+        if name not in places:
+            others.append(x)
+        elif places[name] in placed:
+            raise Refusal("duplicate_field", f"Two inputs are called {name}.", f"inputs[{index}].name")
+        else:
+            placed[places[name]] = x
+    rest = iter(others)
+    return [placed[position] if position in placed else next(rest) for position in range(len(inputs))]
 
 
 def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
     request = InferenceRequest.read(raw)
-    inputs = []
+    names, inputs = [], []
     for index, entry in enumerate(request.inputs):
         with at_field(f"inputs[{index}]", f"Input {index}: "):
             tensor = InferenceInput.read(entry)
@@ -116,13 +139,14 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
                 data, binary = binary[:size], binary[size:]
             with at_field("datatype"):
                 read_dtype(tensor.datatype)
+            names.append(tensor.name)
             inputs.append(
                 read_data(TensorLayout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON)
             )
     if binary:
         raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
 
-    parameters = {name: value for name, value in request.parameters.items() if name not in _SCHEDULING}
+    parameters = {name: value for name, value in request.parameters.items() if name not in _IGNORED}
     with at_field("parameters"):
         wants_binary = flag(parameters.pop("binary_data_output", False))
         microseconds = integer(parameters.pop("timeout", 0))
@@ -135,7 +159,7 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
             own_choice = _OutputParameters.read(_supported(wanted.parameters)).binary_data
         wants_binary = wants_binary if own_choice is None else own_choice
     timeout = microseconds / 1e6 if 0 < microseconds < 2**63 else None
-    return Inference(op, arguments, inputs, request.id, wants_binary, timeout)
+    return Inference(op, arguments, _in_order(names, inputs), request.id, wants_binary, timeout)
 
 
 def model_metadata(op: Op) -> dict[str, Any]:
@@ -150,6 +174,6 @@ def model_metadata(op: Op) -> dict[str, Any]:
         "name": op.name,
         "versions": [VERSION],
         "platform": "opserve",
-        "inputs": [describe(f"input{position}", x.spec) for position, x in enumerate(inputs)],
+        "inputs": [describe(_input_name(position), x.spec) for position, x in enumerate(inputs)],
         "outputs": [describe(OUTPUT, output.spec)],
     }

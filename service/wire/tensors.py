@@ -14,7 +14,7 @@ from service.core.errors import Refusal, at_field, show
 from service.core.fields import NON_FINITE, Fields, Model, flag, integer, is_unset, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.engine.loops.sources import BigEndian, Source
-from service.kernels.numeric import from_numbers
+from service.kernels.listed import from_numbers
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 

@@ -7,7 +7,7 @@ import socket
 import msgpack
 import numpy as np
 
-from tests.calls import MSGPACK, tensor
+from harness.calls import MSGPACK, tensor
 
 
 def call(op, *inputs, **arguments):

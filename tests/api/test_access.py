@@ -6,11 +6,11 @@ import httpx
 import pytest
 import trustme
 
+from harness.calls import refusal
+from harness.servers import running_server
 from service.api.transport.server import exposure_warning
 from service.settings import Settings
 from tests.api.sockets import connect, head, outcome
-from tests.calls import refusal
-from tests.servers import running_server
 
 ORIGIN = "https://app.example"
 CALL = {"op": "sum", "inputs": [{"dtype": "int8", "data": [1, 2]}]}

@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
+from harness.calls import MSGPACK, execute, npy, outputs, post, refusal, tensor
+from harness.servers import running_server, wait_until
 from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, request, response
-from tests.calls import MSGPACK, execute, npy, outputs, post, refusal, tensor
-from tests.servers import running_server, wait_until
 
 MIB = 2**20
 RESERVED = "opserve_memory_reserved_bytes"

@@ -6,8 +6,8 @@ import msgpack
 import pytest
 
 import service
+from harness.calls import MSGPACK, outputs, post, refusal
 from service.api.problems import CODES
-from tests.calls import MSGPACK, outputs, post, refusal
 
 JSON = "application/json"
 X = {"dtype": "float32", "shape": [2, 3], "data": [0, 1, 2, 3, 0, 5]}

@@ -7,8 +7,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from tests.calls import MSGPACK, npy, outputs, refusal, tensor
-from tests.servers import running_server
+from harness.calls import MSGPACK, npy, outputs, refusal, tensor
+from harness.servers import running_server
 
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}
 SMALL = np.arange(1000, dtype=np.float32)

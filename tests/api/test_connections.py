@@ -9,10 +9,10 @@ import urllib.request
 import numpy as np
 import pytest
 
+from harness.calls import MSGPACK
+from harness.servers import running_server, wait_until
 from service.api.transport.connection import MAX_PIPELINED
 from tests.api.sockets import ENDLESS, SMALL, call, connect, head, outcome, read_to_end, request, response
-from tests.calls import MSGPACK
-from tests.servers import running_server, wait_until
 
 LARGE_REPLY = call("matrix_diag", np.ones(3000, np.float32))
 

@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from tests.calls import outputs, post, refusal, tensor
+from harness.calls import outputs, post, refusal, tensor
 from tests.storage.samples import assert_same
 
 A = np.array([[1.5, -2, 0], [4, 0.25, -6]], np.float32)

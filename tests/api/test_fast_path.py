@@ -9,9 +9,9 @@ import msgpack
 import numpy as np
 import pytest
 
+from harness.calls import MSGPACK, npy, tensor
+from harness.servers import running_server, wait_until
 from tests.api.sockets import SMALL, call, connect, read_to_end
-from tests.calls import MSGPACK, npy, tensor
-from tests.servers import running_server, wait_until
 
 FLAGS = ("--api-key", "secret", "--cors-origin", "https://a.example", "--access-log", "--max-body", "1MiB")
 KEY = "Authorization: Bearer secret"

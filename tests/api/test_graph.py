@@ -3,8 +3,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from harness.calls import execute, outputs, post, refusal, tensor
 from service.storage.formats.format import HEAD_BYTES
-from tests.calls import execute, outputs, post, refusal, tensor
 from tests.storage.samples import assert_same, noise, save_zarr
 from tests.storage.watched import watched_server
 

@@ -16,10 +16,10 @@ import tritonclient.http.aio as triton_aio
 from numpy.testing import assert_array_equal
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from harness.calls import execute
+from harness.servers import running_server
 from service.core.dtypes import BFLOAT16, DTYPES
 from service.ops.registry import OPS
-from tests.calls import execute
-from tests.servers import running_server
 
 X = np.array([[0, 1, 2], [3, 0, 5]], np.float32)
 
@@ -257,3 +257,25 @@ def test_labels_are_a_second_input_that_the_metadata_leaves_out(call):
     found = infer(call, "max", given(X, name="input0"), labels, parameters={"dimensions": 1, "groups": 2})
     assert found.tolist() == [[1, 2], [0, 5]]
     assert [each["name"] for each in call("get_model_metadata", "max")["inputs"]] == ["input0"]
+
+
+@pytest.mark.parametrize(
+    ("names", "difference"),
+    [
+        (("input1", "input0"), 9),
+        (("input0", "input1"), -9),
+        (("b", "a"), -9),
+        (("input1", "x"), 9),
+        (("x", "input0"), 9),
+    ],
+)
+def test_the_advertised_names_decide_the_order(client, names, difference):
+    inputs = [{"name": n, "datatype": "INT32", "shape": [1], "data": [x]} for n, x in zip(names, (1, 10), strict=True)]
+    assert client.post("/v2/models/subtract/infer", json={"inputs": inputs}).json()["outputs"][0]["data"] == [
+        difference
+    ]
+
+
+def test_an_advertised_name_may_come_only_once(client):
+    inputs = [{"name": "input0", "datatype": "INT32", "shape": [1], "data": [1]}] * 2
+    assert "Two inputs" in client.post("/v2/models/subtract/infer", json={"inputs": inputs}).json()["error"]

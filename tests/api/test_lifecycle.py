@@ -4,8 +4,8 @@ import httpx
 import psutil
 import pytest
 
+from harness.servers import is_listening, running_server, wait_until
 from tests.api.sockets import ENDLESS, SMALL, connect, head, outcome, request
-from tests.servers import is_listening, running_server, wait_until
 
 
 @pytest.mark.parametrize("workers", [1, 2])

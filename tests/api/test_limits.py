@@ -4,8 +4,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from tests.calls import MSGPACK, execute, outputs, post, refusal, tensor
-from tests.servers import running_server
+from harness.calls import MSGPACK, execute, outputs, post, refusal, tensor
+from harness.servers import running_server
 
 JSON = "application/json"
 MAX_BODY, MAX_VALUES, MAX_OUTPUT = 4096, 100, 1024

@@ -10,9 +10,9 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client import Histogram
 
+from harness.calls import execute, post, refusal, tensor
+from harness.servers import running_server, wait_until
 from service.api.telemetry import metrics
-from tests.calls import execute, post, refusal, tensor
-from tests.servers import running_server, wait_until
 
 
 @pytest.mark.parametrize("path", ["/health/live", "/v1/ops", "/nowhere"])
@@ -63,7 +63,7 @@ def test_clients_cannot_make_labels(client):
 def test_a_wrong_method_names_the_right_ones(client):
     reply = client.post("/v1/tensors/x")
     refusal(reply, 405, "method_not_allowed")
-    assert reply.headers["allow"] == "GET, PUT, DELETE"
+    assert reply.headers["allow"] == "GET, HEAD, PUT, DELETE"
 
 
 def test_the_access_log_is_off_by_default(server):

@@ -4,12 +4,12 @@ import msgpack
 import numpy as np
 import pytest
 
+from harness.calls import MSGPACK, tensor
 from service.api.transport import prepared as limits
 from service.api.transport.calls import Head, prepare
 from service.api.transport.prepared import Frame, Known
 from service.engine.engine import Engine
 from service.settings import Settings
-from tests.calls import MSGPACK, tensor
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

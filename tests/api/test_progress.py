@@ -5,9 +5,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from harness.calls import array, events, execute, long_work, post, refusal, result_of, tensor
+from harness.servers import running_server
 from tests.api.sockets import ENDLESS, SMALL, call
-from tests.calls import array, events, execute, long_work, post, refusal, result_of, tensor
-from tests.servers import running_server
 
 X = np.arange(300_000, dtype=np.float64).reshape(3, -1)
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
+from harness.calls import MSGPACK, npy
+from harness.servers import running_server
 from service.core.dtypes import SPELLINGS
 from service.ops.registry import OPS
-from tests.calls import MSGPACK, npy
-from tests.servers import running_server
 from tests.wire.targets import CUBE
 
 NPY, BINARY = "application/x-npy", "application/octet-stream"

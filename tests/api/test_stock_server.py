@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from harness.calls import MSGPACK, execute, npy, outputs, refusal
+from harness.servers import running_server, wait_until
 from tests.api.sockets import ENDLESS, SMALL, connect, head, outcome, request
-from tests.calls import MSGPACK, execute, npy, outputs, refusal
-from tests.servers import running_server, wait_until
 
 # It takes the words `serve --port N`, as opserve does.
 STOCK = """

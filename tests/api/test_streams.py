@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from harness.calls import MSGPACK, execute, npy, outputs, refusal
+from harness.servers import running_server
 from service.api.spec.catalogue import example_request
 from service.ops.registry import OPS
-from tests.calls import MSGPACK, execute, npy, outputs, refusal
-from tests.servers import running_server
 
 RANDOM = np.random.default_rng(4)
 

@@ -4,9 +4,9 @@ import re
 import numpy as np
 import pytest
 
+from harness.servers import free_port
 from service.ops.registry import OPS
 from tests.cli.conftest import X
-from tests.servers import free_port
 
 
 @pytest.mark.parametrize("file", ["x.npy", "fortran.npy", "m.safetensors/a/b", "m.safetensors/half", "z.zarr/tas"])

@@ -12,8 +12,8 @@ from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
+from harness.servers import running_server
 from tests.cli.conftest import X
-from tests.servers import running_server
 from tests.storage.samples import IRIS, netCDF4
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from opserve_client import OpserveError, _clients
 
-from tests.calls import tensor
-from tests.servers import running_server
+from harness.calls import tensor
+from harness.servers import running_server
 
 BUSY = b'{"status": 503, "title": "Service Unavailable", "code": "overloaded", "detail": "No room."}'
 SEVEN = (200, {}, msgpack.packb({"outputs": [tensor(7)]}))

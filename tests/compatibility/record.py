@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from harness.servers import running_server
 from tests.compatibility import surface
-from tests.servers import running_server
 
 RELEASES = Path(__file__).parent / "releases"
 X = {"dtype": "float32", "shape": [2, 3], "data": [1, 0, 2, 3, "NaN", -5]}

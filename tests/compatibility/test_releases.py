@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from harness.servers import running_server
 from tests.compatibility import surface
 from tests.compatibility.record import RELEASES
-from tests.servers import running_server
 
 
 @pytest.fixture(scope="module", params=sorted(RELEASES.glob("*.jsonl")), ids=lambda path: path.stem)

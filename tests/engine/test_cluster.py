@@ -19,8 +19,8 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
-from tests.servers import free_port, is_listening, running_server, wait_until
+from harness.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
+from harness.servers import free_port, is_listening, running_server, wait_until
 from tests.storage.samples import assert_same, noise, save_zarr, upload
 
 FORKS = multiprocessing.get_context("forkserver")  # so that each node does not import everything anew

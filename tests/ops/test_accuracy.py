@@ -10,7 +10,7 @@ import pytest
 
 from service.core.dtypes import read_dtype
 from service.core.errors import Refusal
-from service.kernels.numeric import from_numbers
+from service.kernels.listed import from_numbers
 from tests.ops.cases import edge_values
 from tests.ops.reference import REFERENCE, Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, INTEGERS, MODES, convert, limits, nearest

@@ -4,13 +4,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from harness.calls import execute
 from service.core.specs import Spec
 from service.kernels import halves
 from service.kernels.conditions import MODES
 from service.kernels.layout import choose_layout
 from service.kernels.numeric import working
 from service.ops.condition_forms import read_condition
-from tests.calls import execute
 
 HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
 

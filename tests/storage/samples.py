@@ -12,8 +12,8 @@ import numcodecs
 import numpy as np
 import zarr
 
+from harness.calls import MSGPACK, array, execute, npy, post, refusal
 from service.core.dtypes import SPELLINGS
-from tests.calls import MSGPACK, array, execute, npy, post, refusal
 
 with warnings.catch_warnings(action="ignore"):  # it was built against an older NumPy, and says so
     import netCDF4

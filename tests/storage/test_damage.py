@@ -11,8 +11,8 @@ import psutil
 import pytest
 from safetensors.numpy import save
 
-from tests.calls import execute, npy, post, refusal
-from tests.servers import wait_until
+from harness.calls import execute, npy, post, refusal
+from harness.servers import wait_until
 from tests.storage.samples import (
     IRIS,
     assert_unreadable,

@@ -9,10 +9,10 @@ import pytest
 import zarr
 from safetensors.numpy import save, save_file
 
+from harness.calls import execute, npy, outputs, post, refusal, tensor
+from harness.servers import running_server
 from service.core.dtypes import DTYPES
 from service.ops.registry import OPS
-from tests.calls import execute, npy, outputs, post, refusal, tensor
-from tests.servers import running_server
 from tests.storage.samples import (
     assert_same,
     assert_unreadable,

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from harness.calls import execute, npy, outputs, post, refusal
+from harness.servers import running_server
 from service.core.dtypes import DTYPES
-from tests.calls import execute, npy, outputs, post, refusal
-from tests.servers import running_server
 from tests.storage.samples import (
     assert_same,
     assert_unreadable,

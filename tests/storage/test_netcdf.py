@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.calls import execute, outputs, post, refusal
+from harness.calls import execute, outputs, post, refusal
 from tests.storage.samples import (
     IRIS,
     NETCDF3_KINDS,

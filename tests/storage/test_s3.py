@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
+from harness.calls import array, execute, npy, post, refusal, result_of
+from harness.servers import running_server, wait_until
 from service.storage.stores.roots import s3_root
-from tests.calls import array, execute, npy, post, refusal, result_of
-from tests.servers import running_server, wait_until
 from tests.storage.buckets import KEY, SECRET, Bucket, proxy_to, variables_for
 from tests.storage.samples import (
     IRIS,

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
+from harness.calls import execute, post, refusal
 from service.storage.formats.format import HEAD_BYTES
-from tests.calls import execute, post, refusal
 from tests.storage.samples import assert_same, download, noise, save_zarr, upload
 
 # Its rows are longer than a page, so that both ways of skipping bytes are used.

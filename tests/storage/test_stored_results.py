@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import zarr
 
+from harness.calls import MSGPACK, array, npy, outputs, post, refusal, tensor
+from harness.servers import running_server, wait_until
 from tests.api.sockets import connect, head, outcome
-from tests.calls import MSGPACK, array, npy, outputs, post, refusal, tensor
-from tests.servers import running_server, wait_until
 
 AS_NPY = {"accept": "application/x-npy"}
 X = np.random.default_rng(0).integers(-9, 9, (1500, 2000)).astype(np.float32)  # larger than --memory

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 import safetensors
 
+from harness.calls import MSGPACK, execute, npy, post, refusal, tensor
+from harness.servers import running_server, wait_until
 from service.core.dtypes import DTYPES
 from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.storage.uploads import Store
-from tests.calls import MSGPACK, execute, npy, post, refusal, tensor
-from tests.servers import running_server, wait_until
 from tests.storage.samples import assert_same, download, noise, pages, upload
 
 JSON = {"content-type": "application/json"}

@@ -11,8 +11,8 @@ import xarray
 import zarr
 from ml_dtypes import bfloat16
 
-from tests.calls import execute, outputs, post, refusal
-from tests.servers import running_server
+from harness.calls import execute, outputs, post, refusal
+from harness.servers import running_server
 from tests.storage.samples import (
     IRIS,
     assert_same,

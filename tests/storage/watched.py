@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.servers import Server, running_server, wait_until
 from service.cli.main import main
 from service.storage.stores.disk import File
-from tests.servers import Server, running_server, wait_until
 
 LONGER_THAN_A_HEADER = 2048
 

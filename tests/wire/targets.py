@@ -20,6 +20,8 @@ import msgpack
 import numpy as np
 import pytest
 
+from harness import calls
+from harness.calls import npy
 from service.api.problems import problem
 from service.api.spec.catalogue import example_request
 from service.core.errors import Refusal
@@ -44,8 +46,6 @@ from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
 from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
 from service.wire.tensors import Reference, TensorLayout
-from tests import calls
-from tests.calls import npy
 from tests.storage import samples
 
 MAX_VISITS = 4 * 10**6

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from harness.calls import MSGPACK, refusal, tensor
 from service.core.dtypes import BFLOAT16, DTYPES
-from tests.calls import MSGPACK, refusal, tensor
 
 X = np.array([[0, 1, 2], [3, 0, 5]], np.float32)
 

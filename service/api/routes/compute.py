@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Response
 
 from service.api import bodies
-from service.api.answers import accepted, answer, plan, scheduled
+from service.api.answers import accepted, answer, plan, plan_call, planned_op, scheduled
 from service.api.context import CurrentContext, RequestContext
 from service.api.references import resolve
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.core.errors import Refusal, shorten
-from service.core.limits import check_body
-from service.engine.jobs import Input, Job, gradient_job, graph_job, op_job
+from service.engine.jobs import Input, Job, call_size, gradient_job, graph_job
 from service.engine.loops.sources import layout_of
 from service.ops.graphs import ExpressionStep
 from service.ops.registry import find_op
@@ -60,7 +59,7 @@ async def execute(context: CurrentContext) -> Response:
     """Run one op on tensors in the body, or on uploads and files that it names."""
     context.offer_events()
     call, format = await _document(context, read_call)
-    job = op_job(call.op, call.arguments, await _tensors(context, call))
+    job = await planned_op(context, call.op, call.arguments, await _tensors(context, call))
     return await _answer_call(context, call, job, format)
 
 
@@ -71,7 +70,8 @@ async def gradient(context: CurrentContext) -> Response:
     call, format = await _document(context, lambda raw, format: read_call(raw, format, for_gradient=True))
     tensors, g = await _tensors(context, call), call.output_gradient
     resolved = None if g is None else await resolve(context, g, "outputGradient")
-    job = gradient_job(call.op, call.arguments, tensors, resolved)
+    planning = partial(gradient_job, call.op, call.arguments, tensors, resolved)
+    job = await plan_call(context, call_size(call.arguments, tensors), planning)
     return await _answer_call(context, call, job, format)
 
 
@@ -123,13 +123,10 @@ async def stream(op: str, context: CurrentContext) -> Response:
     encoding = Encoding(accepted(context, Format.JSON))
     if found.input_counts == (0,) and not context.has_body:
         context.run.clock.allow(context.allowed_seconds())
-        return await answer(context, op_job(found, arguments, []), encoding)
+        return await answer(context, await planned_op(context, found, arguments, []), encoding)
 
     arriving = await bodies.tensor_stream(context, raw)
-    job = op_job(found, arguments, [arriving])
-    if not context.state.engine.schedule(job).reduces_in_one_pass:
-        check_body(arriving.spec.nbytes, context.settings.max_body)
-        await context.run.memory.reserve(arriving.spec.nbytes, is_body=True)
-        job = job._replace(tensors=[await arriving.read(arriving.spec.shape)])
-        await arriving.finish()
+    job = await planned_op(context, found, arguments, [arriving])
+    if not (await scheduled(context, job)).reduces_in_one_pass:
+        job = job._replace(tensors=[await bodies.held(context, arriving)])
     return await answer(context, job, encoding)

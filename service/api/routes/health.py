@@ -14,14 +14,12 @@ router = APIRouter(tags=["operations"])
 
 
 @router.get("/health/live", **openapi.HEALTH)
-@router.head("/health/live", include_in_schema=False)
 async def live() -> dict[str, str]:
     """200 while the process answers at all."""
     return {"status": "ok"}
 
 
 @router.get("/health/ready", **openapi.READINESS)
-@router.head("/health/ready", include_in_schema=False)
 async def ready(context: CurrentContext) -> dict[str, str]:
     """200 until the server is told to stop, unless the folder of `--store` cannot be written."""
     if context.link.is_draining:

@@ -3,24 +3,23 @@
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request
 
 from service.api import bodies
-from service.api.answers import compute, write
+from service.api.answers import compute, planned_op, write
 from service.api.context import CurrentContext
 from service.api.reply import Reply
 from service.api.routes import health
 from service.api.spec import openapi
 from service.core import costs
 from service.core.errors import Refusal, show
-from service.engine.jobs import op_job
 from service.ops.op import Op
 from service.ops.registry import OPS, find_op
 from service.wire import inference
 from service.wire.compression import compress, reply_encoding
 from service.wire.formats import Format
 
-router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses=openapi.inference_errors())
+router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses=openapi.errors())
 
 
 def _model(request: Request) -> Op:
@@ -37,35 +36,45 @@ async def server_metadata(request: Request) -> dict[str, Any]:
     return {"name": "opserve", "version": request.app.version, "extensions": inference.EXTENSIONS}
 
 
-router.get("/health/live", name="server_live", **openapi.HEALTH)(health.live)
-router.get("/health/ready", name="server_ready", **openapi.READINESS)(health.ready)
+@router.get("/health/live", **openapi.HEALTH)
+async def server_live() -> dict[str, Any]:
+    """200 while the process answers at all."""
+    return {**await health.live(), "live": True}
+
+
+@router.get("/health/ready", **openapi.READINESS)
+async def server_ready(context: CurrentContext) -> dict[str, Any]:
+    """200 whenever /health/ready is."""
+    return {**await health.ready(context), "ready": True}
 
 
 @router.post("/repository/index", **openapi.inference_reply("RepositoryIndex"))
 async def repository_index() -> list[dict[str, str]]:
     """Every op, as a model."""
-    return [{"name": op.name, "version": inference.VERSION, "state": "READY"} for op in OPS]
+    return [{"name": op.name, "version": inference.VERSION, "state": "READY", "reason": ""} for op in OPS]
 
 
-@router.get("/models/{model}", **openapi.inference_reply("ModelMetadata", "model"))
+@router.get("/models/{model}", **openapi.inference_reply("ModelMetadata", of_a_model=True))
 @router.get("/models/{model}/versions/{version}", include_in_schema=False)
 async def model_metadata(request: Request) -> dict[str, Any]:
     """An op's inputs and output, for a float32 call. Other dtypes and ranks work as under /v1."""
     return inference.model_metadata(_model(request))
 
 
-@router.get("/models/{model}/ready", response_class=Response, openapi_extra=openapi.MODEL_IN_PATH)
+@router.get("/models/{model}/ready", **openapi.inference_reply("ModelReadiness", of_a_model=True))
 @router.get("/models/{model}/versions/{version}/ready", include_in_schema=False)
-async def model_ready(request: Request) -> Response:
+async def model_ready(request: Request) -> dict[str, Any]:
     """200 if the op exists."""
-    _model(request)
-    return Response()
+    return {"name": _model(request).name, "ready": True}
 
 
 @router.post("/models/{model}/infer", **openapi.INFER)
 @router.post("/models/{model}/versions/{version}/infer", include_in_schema=False)
 async def infer(request: Request, context: CurrentContext) -> Reply:
-    """Run an op. Inputs go by position, and arguments are `parameters` in their text forms."""
+    """Run an op. Inputs go by the names input0, input1 and so on, or else by position.
+
+    Arguments are `parameters` in their text forms.
+    """
     op, run = _model(request), context.run
     context.op = op.name
     text, binary = inference.split_body(await bodies.whole(context), context.header(inference.HEADER_LENGTH))
@@ -73,7 +82,7 @@ async def infer(request: Request, context: CurrentContext) -> Reply:
     if asked.timeout:
         run.clock.allow(asked.timeout)
     advice = None if asked.binary else "Ask for a binary output."
-    arrays = await compute(context, op_job(op, asked.arguments, asked.inputs), advice)
+    arrays = await compute(context, await planned_op(context, op, asked.arguments, asked.inputs), advice)
     pieces = await write(context, arrays, asked.write, advice)
 
     media_type, headers = Format.JSON.value, []

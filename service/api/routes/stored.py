@@ -1,36 +1,27 @@
 """Uploads, and the arrays under --data."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from service.api import bodies
 from service.api.context import CurrentContext, RequestContext
 from service.api.downloads import download
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.api.spec.schemas import NoQuery, Page, SliceQuery
-from service.core.dtypes import Array, name_of
-from service.core.errors import Refusal
-from service.core.regions import ranges_of
-from service.core.specs import Spec
-from service.engine.loops.sources import Source, layout_of, read_part, spec_of
-from service.engine.loops.tiling import consecutive_tiles
+from service.api.uploading import incoming_tensor
+from service.core.dtypes import name_of
 from service.storage import listing
 from service.storage.arrays import StoredArray, sliced
 from service.storage.conventions import described
 from service.storage.data import Data
-from service.storage.uploads import Store
-from service.wire.formats import Format, document_format
-from service.wire.queries import read_text_fields, take_raw_header
+from service.storage.uploads import Uploads
+from service.wire.formats import Format
 from service.wire.replies import write_document
-from service.wire.streams import TensorStream
-from service.wire.tensors import Reference, TensorLayout, check_upload_name, read_tensor
-
-PIECE_BYTES = 2**21
+from service.wire.tensors import check_upload_name
 
 router = APIRouter(prefix="/v1", tags=["uploads and files"])
 
@@ -39,7 +30,7 @@ def _json(value: Any, status: int = 200) -> Reply:
     return Reply([write_document(value, Format.JSON)], Format.JSON.value, status)
 
 
-async def _listing(context: RequestContext, key: str, folder: Store | Data) -> Reply:
+async def _listing(context: RequestContext, key: str, folder: Uploads | Data) -> Reply:
     query = context.query(Page)
     context.run.clock.allow(context.allowed_seconds())
 
@@ -60,45 +51,11 @@ async def _tagged(context: RequestContext, array: StoredArray, reply: Callable[[
     return response
 
 
-async def _description(context: RequestContext, folder: Store | Data, name: str) -> Response:
+async def _description(context: RequestContext, folder: Uploads | Data, name: str) -> Response:
     context.query(NoQuery)
     context.run.clock.allow(context.allowed_seconds())
     array = await context.run.hold(folder.open(name))
     return await _tagged(context, array, partial(context.run.threads.on_disk, lambda: _json(described(array))))
-
-
-async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
-    step = PIECE_BYTES // stream.spec.dtype.itemsize
-    for start in range(0, stream.spec.size, step):
-        yield await stream.read((min(step, stream.spec.size - start),))
-    await stream.finish()
-
-
-async def _held_pieces(tensor: Array | Source) -> AsyncIterator[Array | Source]:
-    (dtype, shape), fortran = spec_of(tensor), layout_of(tensor).fortran
-    for region in consecutive_tiles(shape, PIECE_BYTES // dtype.itemsize, fortran):
-        yield read_part(tensor, ranges_of(region)).ravel("F" if fortran else "C")
-
-
-def _buffer_bytes(spec: Spec) -> int:
-    """A piece, and the copies that put it in the stored form."""
-    return 3 * min(spec.nbytes, PIECE_BYTES)
-
-
-async def _incoming(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | Source]]:
-    """The tensor in the body, whether it is in F order, and its elements in that order."""
-    format = document_format(context.header(b"content-type"))
-    if format is None:
-        raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields, TensorLayout))
-        stream = await bodies.tensor_stream(context, raw)
-        await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
-        return stream.spec, stream.header.fortran, _stream_pieces(stream)
-    context.query(NoQuery)
-    tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
-    if isinstance(tensor, Reference):
-        raise Refusal("invalid_field", "An upload needs dtype, shape and data, and cannot be a reference.", tensor.kind)
-    await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
-    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
 
 
 @router.put("/tensors/{name}", **openapi.UPLOAD)
@@ -106,7 +63,7 @@ async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
     store, run = context.state.store, context.run
     check_upload_name(name)
-    spec, fortran, pieces = await _incoming(context)
+    spec, fortran, pieces = await incoming_tensor(context)
     upload = await run.hold(store.begin(name, spec, fortran, context.preconditions))
     async for piece in pieces:
         await run.threads.on_disk(partial(upload.write, piece))
@@ -131,8 +88,8 @@ async def describe_tensor(name: str, context: CurrentContext) -> Response:
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
 async def download_tensor(name: str, context: CurrentContext) -> Response:
     """An upload's values, or a slice of them. As a .npy file they are sent as they are read, whatever their size."""
-    if b"%2f" in context.scope["raw_path"].lower():  # routing took the name "a/data" for the data of "a"
-        name += "/data"
+    if context.scope["raw_path"].lower().endswith(b"%2fdata"):  # routing decodes the slash, but it is part of a name
+        check_upload_name(f"{name}/data")
     slicing, seconds = context.query(SliceQuery).slice, context.allowed_seconds()
     whole = await context.run.hold(context.state.store.open(name))
     return await _tagged(context, whole, partial(download, context, sliced(whole, slicing), seconds))

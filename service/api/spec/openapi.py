@@ -83,10 +83,6 @@ def errors(*statuses: int) -> Responses:
     return {status: {} for status in (401, 431, 500, *statuses)}
 
 
-def inference_errors() -> Responses:
-    return errors()
-
-
 def _json(schema: str, about: str = "OK") -> dict[str, Any]:
     return {"description": about, "content": {JSON: {"schema": ref(schema)}}}
 
@@ -135,11 +131,11 @@ def listing(schema: str) -> Route:
     return _route({200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(Page)))
 
 
-def inference_reply(schema: str, in_path: str | None = None) -> Route:
+def inference_reply(schema: str, *, of_a_model: bool = False) -> Route:
     return {
         "response_model": None,
         "responses": {200: _json(schema)},
-        "openapi_extra": MODEL_IN_PATH if in_path else None,
+        "openapi_extra": _MODEL_IN_PATH if of_a_model else None,
     }
 
 
@@ -165,7 +161,7 @@ _HEADER_LENGTH = {
     "schema": {"type": "integer", "minimum": 0},
 }
 
-MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
+_MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
 EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _long("Outputs", _documents("GradientRequest", _EXAMPLES))
 GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))

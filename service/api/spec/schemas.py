@@ -152,7 +152,8 @@ def _inference(listed: Schema) -> dict[str, Schema]:
         "InferenceReply": record({"model_name": TEXT, "model_version": TEXT, "outputs": array(output)}, {"id": TEXT}),
         "InferenceError": record({"error": TEXT}),
         "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": array(TEXT)}),
-        "RepositoryIndex": array(record({"name": TEXT, "version": TEXT, "state": TEXT})),
+        "RepositoryIndex": array(record({"name": TEXT, "version": TEXT, "state": TEXT, "reason": TEXT})),
+        "ModelReadiness": record({"name": TEXT, "ready": {"type": "boolean"}}),
         "ModelMetadata": record(
             {"name": TEXT, "versions": array(TEXT), "platform": TEXT}
             | {"inputs": array(record(typed)), "outputs": array(record(typed))}
@@ -161,7 +162,7 @@ def _inference(listed: Schema) -> dict[str, Schema]:
 
 
 def components() -> dict[str, Schema]:
-    nested = array({"anyOf": [ref("Element"), array({})]})
+    nested = array({"anyOf": [ref("Element"), {"type": "null", "description": "NaN, among floats."}, array({})]})
     listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
     base64 = {"type": "string", "contentEncoding": "base64"}
     sliced, more = (
@@ -213,7 +214,9 @@ def components() -> dict[str, Schema]:
         ),
         "TensorList": record({"tensors": array(ref("Description"))}, more),
         "FileList": record({"files": array(ref("Description"))}, more),
-        "Health": record({"status": TEXT}),
+        "Health": record(
+            {"status": TEXT}, {name: {"type": "boolean", "description": "Under /v2."} for name in ("live", "ready")}
+        ),
         "Problem": record(
             {
                 "status": {"type": "integer"},

@@ -21,12 +21,18 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+def _handler() -> logging.Handler:
+    """Made once in each process, which is where warnings have to be turned into records."""
+    logging.captureWarnings(True)
+    return logging.StreamHandler()
+
+
 def log_config(level: str) -> dict[str, Any]:
     return {
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"json": {"()": JsonFormatter}},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+        "handlers": {"stderr": {"()": _handler, "formatter": "json"}},
         "root": {"handlers": ["stderr"], "level": "WARNING"},
         "loggers": {name: {"level": level.upper()} for name in ("opserve", "uvicorn.error")},
     }

@@ -1,26 +1,24 @@
-"""Prometheus metrics. With several processes each writes its own files, and a scrape adds them up."""
+"""Prometheus metrics."""
 
 import asyncio
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 import prometheus_client as prometheus
-from prometheus_client import multiprocess
 
 from service.api.telemetry.served import Served
+from service.api.telemetry.workers import shared_folder
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # prometheus-client reads it at import
 SAMPLE_SECONDS = 0.1
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
+_shared = shared_folder()
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
@@ -92,6 +90,8 @@ def _observe() -> None:
 
 def sample(engine: Engine, own_requests: int = 0) -> None:
     """Gauges are read from the engine now and then, which keeps them off each request's path."""
+    if _shared:
+        _shared.repair()
     _observe()
     IN_FLIGHT.set(engine.memory.holders - own_requests)
     RESERVED.set(engine.memory.held.total)
@@ -112,14 +112,4 @@ async def keep_sampling(engine: Engine) -> None:
 
 
 def exposition() -> bytes:
-    if not (folder := os.getenv(SHARED_FOLDER)):
-        return prometheus.generate_latest()
-    for gauges in Path(folder).glob("gauge_livesum_*.db"):
-        pid = int(gauges.stem.rpartition("_")[2])
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            gauges.unlink(missing_ok=True)  # a dead worker holds nothing
-    registry = prometheus.CollectorRegistry()
-    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    return prometheus.generate_latest(registry)
+    return prometheus.generate_latest(_shared or prometheus.REGISTRY)

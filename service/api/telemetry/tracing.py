@@ -1,14 +1,12 @@
 """OpenTelemetry. FastAPI exports a span for each request, set up by the OTEL_* variables; this adds the work's own."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import trace
 
 from service.api.context import RequestContext
-
-ENABLED = any(name.startswith("OTEL_") for name in os.environ) and os.getenv("OTEL_SDK_DISABLED", "").lower() != "true"
+from service.api.telemetry.otel import ENABLED
 
 _OFF = nullcontext()
 

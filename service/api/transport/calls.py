@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from service.api.transport.prepared import Prepared
 from service.core.errors import Refusal
 from service.engine.engine import Engine
-from service.engine.jobs import op_job
+from service.engine.jobs import SMALL_PLAN, call_size, op_job
 from service.ops.registry import find_op
 from service.wire import documents, npy
 from service.wire.documents import Buffer
@@ -61,7 +61,11 @@ def prepare(head: Head, body: Buffer, engine: Engine) -> tuple[Prepared, list[An
             return None
         call, format, nbytes = found
         inputs: list[Any] = call.inputs
-        if call.store or any(isinstance(x, Reference) for x in inputs):
+        if (
+            call.store
+            or any(isinstance(x, Reference) for x in inputs)
+            or call_size(call.arguments, inputs) > SMALL_PLAN
+        ):
             return None
         format = reply_format(head.accept.decode("latin-1"), format) if head.accept else format
         job, encoding = op_job(call.op, call.arguments, inputs), Encoding(format, call.numpy_layout)

@@ -8,94 +8,18 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from service.api.incoming import HungUp, RequestBody
 from service.api.link import LINK_KEY
 from service.api.problems import problem
+from service.api.transport.adapters import DirectReader, Outlet, SocketLink
 from service.core.errors import Refusal
-from service.engine.compile.schedule import Schedule
 from service.wire.documents import Buffer
 
 MAX_HEAD_BYTES = 2**16
 MAX_PIPELINED = 64  # the connection is closed after these, and the client sends the rest again
 LAST_CALL_SECONDS = 1.0  # at shutdown, for a request that is on its way
+HALF_CLOSED_SECONDS = 0.25  # from the end of its body, for a POST whose client has stopped sending
 CLOSEST_PATROLS = 0.1  # seconds
 _LONG_BODY_BYTES = 2**16
-
-
-class _Outlet:
-    """The transport as a request sees it. Closing it does not reset a client that is still sending."""
-
-    def __init__(self, connection: "Connection") -> None:
-        self.write = connection.transport.write
-        self.is_closing = connection.transport.is_closing
-        self.close = connection.close_after_body
-
-
-class _Link:
-    """One request's hold on its connection."""
-
-    note: Callable[[Schedule], None] = staticmethod(lambda _: None)
-
-    def __init__(self, connection: "Connection", cycle: RequestResponseCycle) -> None:
-        self._connection, self._cycle = connection, cycle
-        self.incoming = RequestBody(self)
-        self._on_hang_up: Callable[[], object] | None = None
-
-    @property
-    def is_lost(self) -> bool:
-        return self._connection.is_lost
-
-    @property
-    def is_stuck(self) -> bool:
-        return self._cycle.flow.write_paused
-
-    @property
-    def is_draining(self) -> bool:
-        return self._connection.server_state.lame_duck
-
-    def pause(self) -> None:
-        self._cycle.flow.pause_reading()
-
-    def ask_for_more(self) -> None:
-        if (cycle := self._cycle).disconnected:
-            raise HungUp
-        if cycle.waiting_for_100_continue:
-            cycle.waiting_for_100_continue = False
-            cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        cycle.flow.resume_reading()
-
-    def watch(self, on_hang_up: Callable[[], object]) -> None:
-        self._connection.on_hang_up = self._on_hang_up = on_hang_up
-
-    def drop(self) -> None:
-        self._connection.drop()
-
-    def close(self) -> None:
-        self.incoming.discard()
-        if self._connection.on_hang_up is self._on_hang_up:  # a pipelined request may have taken over
-            self._connection.on_hang_up = None
-
-
-class _Direct(asyncio.BufferedProtocol):
-    """Stands in for a connection while the socket is read straight into a request's buffer."""
-
-    def __init__(self, connection: "Connection") -> None:
-        self._connection = connection
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._connection.room_for_body()
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._connection.body_arrived(nbytes)
-
-    def eof_received(self) -> None:
-        self._connection.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._connection.connection_lost(exc)
-
-    def resume_writing(self) -> None:
-        self._connection.resume_writing()
 
 
 class Connection(HttpToolsProtocol):
@@ -122,7 +46,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._outlet = _Outlet(self)
+        self._outlet = Outlet(self)
         self._next_patrol = self.loop.call_later(self._least_wait, self._patrol)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -150,9 +74,21 @@ class Connection(HttpToolsProtocol):
         cycle.transport, self._in_hand = self._outlet, cycle  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Whether to stay open. A client that has only stopped sending looks the same as one that has left.
+
+        So a whole request is answered, but a POST, which may be hours of work, only if it is quick.
+        """
         if self.in_body and not (self._is_deaf or self.cycle.response_started):
             self._refuse(Refusal("malformed_body", "The body is cut short: the client stopped sending before its end."))
+        if self.in_body or self._closing or self.scheme != "http" or not self.cycle or self.cycle.response_complete:
+            return False
+        self.cycle.keep_alive = self._is_deaf = self._in_head = False
+        if any(cycle.scope["method"] == "POST" for cycle in (self._in_hand, *dict(self.pipeline)) if cycle):
+            if (left := self._since + HALF_CLOSED_SECONDS - monotonic()) <= 0:
+                return False
+            self.loop.call_later(left, self._close)
+        return True
 
     # Reading
 
@@ -208,7 +144,7 @@ class Connection(HttpToolsProtocol):
         direct = bool(self._body_left and self._room)
         if direct != self._is_direct and not self.transport.is_closing():
             self._is_direct = direct
-            self.transport.set_protocol(_Direct(self) if direct else self)
+            self.transport.set_protocol(DirectReader(self) if direct else self)
 
     def room_for_body(self) -> memoryview:
         room = self._room
@@ -264,6 +200,8 @@ class Connection(HttpToolsProtocol):
         if name == b"content-length":
             value = value.lstrip(b"0") or b"0"  # the parser bounds the number, but `int` also bounds its digits
         elif name == b"expect":
+            if self.parser.get_http_version() == "1.0":  # which has no interim responses
+                return
             self.expect_100_continue = value.lower() == b"100-continue"
         self.headers.append((name, value))
 
@@ -271,7 +209,7 @@ class Connection(HttpToolsProtocol):
         self._check_whole_head()
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self._link = self.scope[LINK_KEY] = _Link(self, self.cycle)  # type: ignore[literal-required]
+            self._link = self.scope[LINK_KEY] = SocketLink(self, self.cycle)  # type: ignore[literal-required]
             self._incoming, self._has_served = self._link.incoming, True
             self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
 
@@ -284,7 +222,7 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.in_body:
             return
-        self.in_body = False
+        self.in_body, self._since = False, monotonic()
         self._incoming.end()
         if self._closing:
             self._is_deaf = True

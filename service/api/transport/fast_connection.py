@@ -182,9 +182,9 @@ class FastConnection(Connection):
         self.hand_on()
         super().connection_lost(exc)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool:  # type: ignore[override]
         self.hand_on()
-        super().eof_received()
+        return super().eof_received()
 
     def _refuse(self, refusal: Refusal) -> None:
         self.hand_on()

@@ -15,7 +15,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from service.api.app import create_app
-from service.api.telemetry import metrics, tracing
+from service.api.telemetry import metrics, otel, workers
 from service.api.telemetry.logs import log, log_config
 from service.api.transport.connection import Connection
 from service.api.transport.fast_connection import FastConnection
@@ -33,12 +33,14 @@ def _fast_path_of(app: FastAPI) -> FastPath:
 
 def _protocol(settings: Settings) -> Any:
     """FastAPI's own layers make a trace's spans, so a traced server has no fast path."""
-    is_fast = not (settings.no_fast_path or tracing.ENABLED)
+    is_fast = not (settings.no_fast_path or otel.ENABLED)
     kind = partial(FastConnection, fast_path=_fast_path_of) if is_fast else Connection
     return partial(kind, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal)
 
 
 class _Supervisor(Multiprocess):
+    """uvicorn's, but it logs each worker that it replaces, and closes the port as soon as it stops."""
+
     def keep_subprocess_alive(self) -> None:
         before = list(self.processes)
         super().keep_subprocess_alive()
@@ -66,12 +68,10 @@ def exposure_warning(settings: Settings) -> str | None:
 def _bind(settings: Settings) -> socket.socket:
     """Bound now, so that a port in use is a plain error. It is not listening until a process is ready to serve."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    listener = socket.socket(
-        family, socket.SOCK_STREAM, socket.IPPROTO_TCP
-    )  # asyncio sets TCP_NODELAY only if so named
-    if hasattr(
-        socket, "TCP_NOTSENT_LOWAT"
-    ):  # else the kernel takes megabytes at a gulp, and a slow reader looks stalled
+    # asyncio sets TCP_NODELAY only on a socket whose protocol is named.
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    # Without this the kernel takes megabytes at a gulp, and a slow reader looks stalled.
+    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**17)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -126,8 +126,8 @@ def serve(settings: Settings) -> None:
             signal.signal(stop, lambda *_: None)
         uvicorn.Server(config).run(listeners)
         return
-    with tempfile.TemporaryDirectory(prefix="opserve-metrics-") as folder:
-        os.environ[metrics.SHARED_FOLDER] = folder
+    with tempfile.TemporaryDirectory(prefix="opserve-metrics-", ignore_cleanup_errors=True) as folder:
+        os.environ[workers.SHARED_FOLDER] = folder
         supervisor = _Supervisor(config, listeners)
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):

@@ -24,6 +24,7 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.regions import Region
 from service.core.sizes import MIB
+from service.engine.compile.schedule import Schedule
 from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
 from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
@@ -72,6 +73,10 @@ def _away(reason: str) -> Refusal:
     return Refusal("cluster_unavailable", f"The Dask cluster at --scheduler {reason}. Try again after Retry-After.")
 
 
+def _only_reduces(work: object) -> bool:
+    return isinstance(work, Pass) and all(fold.axes for loop in work.loops for fold in loop.folds)
+
+
 class Cluster:
     """The executor for a Dask cluster, and the connection to its scheduler."""
 
@@ -84,15 +89,19 @@ class Cluster:
         dask_log.handlers, dask_log.propagate = [], True
         dask_log.setLevel(logging.WARNING)
 
-    def may_take(self, tensors: Iterable[Tensor]) -> bool:
+    def _has_a_large_file(self, tensors: Iterable[Tensor]) -> bool:
         return any(isinstance(x, Source) and x.shared and x.spec.nbytes >= self._from_bytes for x in tensors)
+
+    def takes_most(self, schedule: Schedule, tensors: Iterable[Tensor]) -> bool:
+        """Of a job's work, as far as can be told before it runs."""
+        reducing = sum(stage.visits for stage in schedule.stages if _only_reduces(stage.work))
+        return 2 * reducing > schedule.visits and self._has_a_large_file(tensors)
 
     def takes(self, sweep: Sweep) -> bool:
         """Whether this reduces a large file, and anything that the workers cannot read is small."""
         return (
-            isinstance(sweep.work, Pass)
-            and all(fold.axes for loop in sweep.work.loops for fold in loop.folds)
-            and self.may_take(_operands(sweep).values())
+            _only_reduces(sweep.work)
+            and self._has_a_large_file(_operands(sweep).values())
             and _sent_bytes(sweep) <= SENT_TO_WORKERS
         )
 

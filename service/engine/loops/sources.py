@@ -101,6 +101,9 @@ class Begun(Source):
         finish = self._waiting.pop(ranges, None)
         return finish() if finish else self._whole.read(ranges)
 
+    def reshape(self, shape: Shape) -> Array | Source:
+        return self._whole.reshape(shape)
+
 
 def spec_of(tensor: Tensor) -> Spec:
     return Spec(tensor.dtype, tensor.shape) if isinstance(tensor, np.ndarray) else tensor.spec

@@ -35,7 +35,7 @@ class Cache:
             value, nbytes = make()
             with self._change:
                 self.shrink_to(self._room() - (nbytes := max(nbytes, LEAST_BYTES)))
-                self._entries[key] = value, nbytes
+                self._entries[key] = value, nbytes  # even if too large, or each span of a job would make it again
                 self.nbytes += nbytes
             return value
         finally:

@@ -20,7 +20,7 @@ SMALLEST = 0.016  # seconds of work that the first queue goes up to
 GROWTH = 8  # from each queue to the next
 SAFETY = 1.5  # times its usual run that a job must have left in order to start
 EARLY = 0.7  # an early check is stricter under overload, so that the dearer refusal seldom follows it
-MEMORY = 0.9  # how much of what has been measured still counts after each job
+DECAY = 0.9  # how much of what has been measured still counts after each job
 
 
 def _refusal(cause: str) -> Refusal:
@@ -82,8 +82,8 @@ class _Queue:
             self.running.remove(ticket)
             if self.waiting:  # only a full queue shows how fast it can go
                 since, self._measured_at = self._measured_at, perf_counter()
-                self._worked = MEMORY * self._worked + ticket.used()
-                self._elapsed = MEMORY * self._elapsed + self._measured_at - since
+                self._worked = DECAY * self._worked + ticket.used()
+                self._elapsed = DECAY * self._elapsed + self._measured_at - since
         while self.waiting and len(self.running) < self._threads:
             if not (first := self._take_first()).may_start.done():
                 self.running.add(first)

@@ -16,13 +16,14 @@ class Relay(Generic[Item, T]):
         self._items = enumerate(items)
         self._work = work
         self._keep = keep
+        self._taking = threading.Lock()  # making the next item may begin a read, which must not hold up handing in
         self._turn = threading.Condition()
         self._kept = 0
         self._failed = False
 
     def step(self) -> bool:
         """Do the next item, if there is one. Each thread holds at most one result that waits for its turn."""
-        with self._turn:
+        with self._taking:
             if self.is_over or (taken := next(self._items, None)) is None:
                 self.is_over = True
                 return False

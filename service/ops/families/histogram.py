@@ -60,6 +60,11 @@ class HistogramArguments(FilterArguments):
         (), description="Every edge, increasing, in place of bins and range."
     )
 
+    @property
+    def extra_steps(self) -> int:
+        """A plan keeps its table of edges."""
+        return super().extra_steps + min(self.bins, MOST_EDGES) // 64
+
 
 class LabelArguments(Arguments):
     groups: Count = Field(description="How many labels there are. They run from 0.")

@@ -14,7 +14,7 @@ from service.graph.expr import Expr
 from service.graph.leaves import constant
 from service.graph.selections import choose, coordinates
 from service.kernels.conditions import Comparison
-from service.kernels.numeric import from_numbers
+from service.kernels.listed import from_numbers
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import ConditionField
 from service.ops.op import Example, Op

@@ -55,6 +55,10 @@ class PercentileArguments(MedianArguments):
         Field(description="Which percentile, from 0 to 100. A list makes a new axis.")
     )
 
+    @property
+    def extra_steps(self) -> int:
+        return super().extra_steps + (4 * len(self.q) if isinstance(self.q, tuple) else 0)
+
 
 class SortArguments(OneAxisArguments):
     descending: Flag = Field(False, description="Put the greatest first.")

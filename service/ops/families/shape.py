@@ -14,7 +14,7 @@ from service.core.specs import MAX_RANK, check_shape
 from service.core.views import permuting
 from service.graph.expr import Expr
 from service.graph.rearranging import broadcast, rearrange, reshape
-from service.ops.arguments import Arguments, Axes, counted_from_start
+from service.ops.arguments import Arguments, Axes, NewAxes, counted_from_start
 from service.ops.op import Example, Op
 
 rearranging = partial(
@@ -53,7 +53,7 @@ class PermuteArguments(Arguments):
 
 
 class ExpandArguments(Arguments):
-    dimensions: Axes = Field(description="Where the new axes are in the result. Negative ones count from its end.")
+    dimensions: NewAxes = Field(description="Where the new axes are in the result. Negative ones count from its end.")
 
 
 class SqueezeArguments(Arguments):

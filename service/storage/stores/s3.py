@@ -1,5 +1,6 @@
 """A bucket as a store. A folder is a prefix of keys, and an object is read only in the version that was opened."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -113,7 +114,7 @@ class S3Entry(Entry):
 
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         """Stores differ in the order in which they list keys, so a folder's are all fetched and then sorted."""
-        latest: list[Any] = requester().remembered(("latest", self.bucket, self.key), lambda: ([0, None], 0))
+        latest: list[Any] = requester().remembered(("latest", self.bucket, self.key), lambda: ([-math.inf, None], 0))
         if fresh or time.monotonic() > latest[0] + STALE_SECONDS:
             latest[:] = time.monotonic(), secrets.token_bytes()
         names, self._listed = requester().remembered(("names", latest[1]), self._list)

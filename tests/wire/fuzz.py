@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of a decoder, on through planning and running the job. It needs `pip install atheris`.
 
-    python -m scripts.fuzz msgpack /tmp/corpus -max_total_time=300
+    python -m tests.wire.fuzz msgpack /tmp/corpus -max_total_time=300
 
 The corpus folder keeps what was learned, and any input that crashes. Further flags go to libFuzzer.
 """

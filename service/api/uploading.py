@@ -1,0 +1,54 @@
+"""The tensor in an upload's body, a piece at a time."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from service.api import bodies
+from service.api.context import RequestContext
+from service.api.spec.schemas import NoQuery
+from service.core.dtypes import Array
+from service.core.errors import Refusal
+from service.core.regions import ranges_of
+from service.core.specs import Spec
+from service.engine.loops.sources import Source, layout_of, read_part, spec_of
+from service.engine.loops.tiling import consecutive_tiles
+from service.wire.formats import document_format
+from service.wire.queries import read_text_fields, take_raw_header
+from service.wire.streams import TensorStream
+from service.wire.tensors import Reference, TensorLayout, read_tensor
+
+PIECE_BYTES = 2**21
+
+
+async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
+    step = PIECE_BYTES // stream.spec.dtype.itemsize
+    for start in range(0, stream.spec.size, step):
+        yield await stream.read((min(step, stream.spec.size - start),))
+    await stream.finish()
+
+
+async def _held_pieces(tensor: Array | Source) -> AsyncIterator[Array | Source]:
+    (dtype, shape), fortran = spec_of(tensor), layout_of(tensor).fortran
+    for region in consecutive_tiles(shape, PIECE_BYTES // dtype.itemsize, fortran):
+        yield read_part(tensor, ranges_of(region)).ravel("F" if fortran else "C")
+
+
+def _buffer_bytes(spec: Spec) -> int:
+    """A piece, and the copies that put it in the stored form."""
+    return 3 * min(spec.nbytes, PIECE_BYTES)
+
+
+async def incoming_tensor(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | Source]]:
+    """The tensor in the body, whether it is in F order, and its elements in that order."""
+    format = document_format(context.header(b"content-type"))
+    if format is None:
+        raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields, TensorLayout))
+        stream = await bodies.tensor_stream(context, raw)
+        await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
+        return stream.spec, stream.header.fortran, _stream_pieces(stream)
+    context.query(NoQuery)
+    tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
+    if isinstance(tensor, Reference):
+        raise Refusal("invalid_field", "An upload needs dtype, shape and data, and cannot be a reference.", tensor.kind)
+    await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
+    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
