@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, order, release, scaling, throughput
+from benchmarks import contention, files, fused, inline, kernels, order, release, scaling, surveys, throughput
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -21,6 +21,7 @@ PARTS = {
     "scaling": scaling.measure,
     "inline": inline.measure,
     "files": files.measure,
+    "surveys": surveys.measure,
     "release": release.measure,
 }
 
@@ -34,7 +35,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, order, files and release, the cases whose names match, such as 'imin float16.*axis 0'",
+        help="of kernels, http, order, files, surveys and release, the cases whose names match",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

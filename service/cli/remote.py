@@ -142,4 +142,5 @@ class Server:
         return msgpack.unpackb(body) if kind == MSGPACK else json.loads(body)
 
     def _refuse(self, problem: dict[str, Any]) -> NoReturn:
-        raise Refusal(problem["code"], f"{self._url} answered {problem['status']}. {problem['detail']}")
+        code, status, detail = problem["code"], problem["status"], problem["detail"]
+        raise Refusal(code, f"{self._url} answered {status}. {detail}")

@@ -90,7 +90,9 @@ def test_health_and_server_metadata(call):
 
 
 def test_the_index_lists_every_op(call):
-    assert call("get_model_repository_index") == [{"name": op.name, "version": "1", "state": "READY"} for op in OPS]
+    assert call("get_model_repository_index") == [
+        {"name": op.name, "version": "1", "state": "READY", "reason": ""} for op in OPS
+    ]
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)

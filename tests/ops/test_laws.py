@@ -52,7 +52,7 @@ def check(op, case, storages, tuning, tally):
 def counting_bits(monkeypatch):
     """Every line is taken for a long one. Plans that were made before would not know."""
     monkeypatch.setattr(percentiles, "LONGEST_SORTED", 0)
-    monkeypatch.setattr(jobs, "_plan", jobs._plan.__wrapped__)
+    monkeypatch.setattr(jobs, "_cached_plan", jobs._plan)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -19,7 +19,7 @@ from harness.servers import running_server, wait_until
 from service.core.dtypes import DTYPES
 from service.core.errors import Refusal
 from service.core.specs import Spec
-from service.storage.uploads import Store
+from service.storage.uploads import Uploads
 from tests.storage.samples import assert_same, download, noise, pages, upload
 
 JSON = {"content-type": "application/json"}
@@ -278,7 +278,7 @@ def test_a_read_only_store(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
-    put(store := Store(tmp_path, 2**20), "x", np.ones(1))
+    put(store := Uploads(tmp_path, 2**20), "x", np.ones(1))
     monkeypatch.setattr(os, "open", refuse)
     for change in (lambda: put(store, "x", np.ones(1)), lambda: store.delete("x")):
         with pytest.raises(Refusal, match="Read-only file system") as refused:
@@ -287,7 +287,7 @@ def test_a_read_only_store(tmp_path, monkeypatch):
 
 
 def test_an_upload_looks_at_the_others_only_if_something_else_has_changed_them(tmp_path, monkeypatch):
-    store, listings, listdir = Store(tmp_path, 5000), [], os.listdir
+    store, listings, listdir = Uploads(tmp_path, 5000), [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda folder: listings.append(folder) or listdir(folder))
     for index in range(30):
         put(store, f"x{index % 3}", np.ones(100))
@@ -303,7 +303,7 @@ def test_a_disk_that_ignores_case(tmp_path, monkeypatch):
     def exists(path):
         return path.name.lower() in map(str.lower, os.listdir(path.parent))
 
-    put(store := Store(tmp_path, 2**20), "A", np.ones(1))
+    put(store := Uploads(tmp_path, 2**20), "A", np.ones(1))
     monkeypatch.setattr(Path, "exists", exists)
     with pytest.raises(Refusal, match="'a' would replace 'A'"):
         put(store, "a", np.zeros(1))

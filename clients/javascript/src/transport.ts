@@ -72,7 +72,7 @@ export class Transport {
     this.warn = onWarning ?? ((text) => console.warn(`opserve: ${text}`));
   }
 
-  send(method: string, path: string, call: Call): Promise<Uint8Array> {
+  async send(method: string, path: string, call: Call): Promise<Uint8Array> {
     return this.exchange(method, path, call, async (response) => new Uint8Array(await response.arrayBuffer()));
   }
 

@@ -1,0 +1,74 @@
+"""`opserve stats` and `opserve diff` on real checkpoints, as whole commands, against a plain NumPy script."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from benchmarks.report import at_least, print_table, under
+from benchmarks.rig import CACHE, ROOT, Findings, Options, check_answer, median_ratio, take_turns
+
+SMOL, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased"
+TUNED = f"{BERT}-finetuned-sst-2-english"
+CASES = {
+    "stats, SmolLM2": [SMOL],
+    "stats, DistilBERT": [BERT],
+    "stats, DistilBERT fine-tuned": [TUNED],
+    "diff, the two DistilBERTs": [BERT, TUNED],
+    "diff, SmolLM2 with itself": [SMOL, SMOL],
+}
+# The script takes norms and places edges in float32.
+TOLERANCES = {"relativeError": 2e-2, "mean": 1e-2, "std": 1e-2}
+
+
+class Finished(NamedTuple):
+    seconds: float
+    peak_mib: float
+    rows: dict[str, dict[str, Any]]
+
+
+def _run(*words: object) -> Finished:
+    """A child's peak starts from its parent's size, so a small process stands between."""
+    report = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
+    started = perf_counter()
+    printed = subprocess.check_output([sys.executable, "-S", "-c", report, sys.executable, *map(str, words)], cwd=ROOT)
+    seconds, (document, peak) = perf_counter() - started, printed.splitlines()
+    return Finished(seconds, int(peak) / 1024, {row.pop("name"): row for row in json.loads(document)["arrays"]})
+
+
+def _check(case: str, ours: Finished, theirs: Finished) -> None:
+    for name, row in theirs.rows.items():
+        if not row:
+            check_answer(f"{case}, {name}", ours.rows[name]["verdict"] == "equal", True)
+        for key, expected in row.items():
+            got = ours.rows[name][key]
+            if key == "histogram":  # an element on an edge may go either way
+                got, expected = np.abs(np.cumsum(got) - np.cumsum(expected)).max() <= 2e-2 * sum(got), True
+            check_answer(f"{case}, {key} of {name}", got, expected, TOLERANCES.get(key, 2e-7))
+
+
+def measure(options: Options) -> Findings:
+    rows, targets, raw = [], [], {}
+    for case, models in CASES.items():
+        if not options.wants(case):
+            continue
+        paths = [hf_hub_download(each, "model.safetensors", local_dir=CACHE / "models" / each) for each in models]
+        contenders = {
+            "opserve": partial(_run, "-m", "service", case.partition(",")[0], "--json", *paths),
+            "numpy": partial(_run, "benchmarks/peers/survey.py", *paths),
+        }
+        _check(case, *(run() for run in contenders.values()))  # which also brings the files into memory
+        turns = take_turns(contenders, options.rounds)
+        seconds = raw[case] = {name: [turn.seconds for turn in each] for name, each in turns.items()}
+        ratio = median_ratio(seconds["numpy"], seconds["opserve"])
+        peaks = [max(turn.peak_mib for turn in each) for each in turns.values()]
+        rows.append((case, *map(median, seconds.values()), ratio, *peaks))
+        targets += [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
+    print_table(("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB"), rows)
+    return Findings(targets, raw)
