@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -41,6 +41,7 @@ class Local:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._engine = Engine(Settings.model_construct(memory=memory, max_output=sys.maxsize))
         self.lanes = self._engine.pool.threads
+        self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,7 +86,11 @@ class Local:
         wanted = [name for name in steps if not name.startswith("_")]
         with ExitStack() as files:
             inputs = {name: files.enter_context(self.opened(path)) for name, path in names.items()}
-            job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)
+            key = *steps.items(), *((name, x.spec, x.dimension_names) for name, x in inputs.items())
+            if key not in self._plans:
+                job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)
+                self._plans[key] = job._replace(tensors=())
+            job = self._plans[key]._replace(tensors=list(inputs.values()))
             return dict(zip(wanted, await self.execute(job, report), strict=True))
 
     async def execute(self, job: Job, report: Callable[[float], None], files: OpenWriter | None = None) -> list[Array]:

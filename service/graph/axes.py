@@ -9,6 +9,8 @@ from service.graph.forms import Elementwise, Given, Rearranged, Reduction, Scan
 
 
 class Origin(NamedTuple):
+    """The axis of an input that one of a result's axes runs along, and which of its positions it has."""
+
     input: int
     axis: int
     positions: range

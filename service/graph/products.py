@@ -77,9 +77,9 @@ def _lower(node: Expr) -> Assembled:
         return result
 
     reads = tuple((*lengths(view.image(tuple(map(range, grain))))[:-1], slab) for view in views)
-    scratch = (
-        24 * sum(map(math.prod, reads)) + 96 * math.prod(grain) + 112 * min(math.prod(grain) * slab, RECOMPUTED_AT_ONCE)
-    )
+    # In bytes for each element: of the slabs and their float64 copies, of the sums, and of the pairs that are redone.
+    slabs_read, sums = sum(map(math.prod, reads)), math.prod(grain)
+    scratch = 24 * slabs_read + 96 * sums + 112 * min(sums * slab, RECOMPUTED_AT_ONCE)
     return Assembled(read, views, 8 + depth / 8 + depth / min(grain[-2:]), grain=grain, reads=reads, scratch=scratch)
 
 

@@ -77,7 +77,7 @@ class Named(NamedTuple):
     value: Bare | None = None
 
 
-class Written(NamedTuple):
+class Numeral(NamedTuple):
     """A number or a bool."""
 
     spot: Spot
@@ -94,7 +94,7 @@ class Applied(NamedTuple):
     takes_only_bools: bool = False
 
 
-Term: TypeAlias = Named | Written | Applied
+Term: TypeAlias = Named | Numeral | Applied
 
 
 def parse(text: str) -> Term:
@@ -147,7 +147,7 @@ class _Source:
         if isinstance(node, ast.Name):
             return Named(spot, bare(_WORDS[spot.text]) if spot.text in _WORDS else None)
         if (value := self._number(node)) is not None:
-            return Written(spot, bare(value))
+            return Numeral(spot, bare(value))
         if depth == MAX_DEPTH:
             raise _too_deep(spot)
 

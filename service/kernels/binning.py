@@ -79,5 +79,5 @@ class EvenBins:
         nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))
         if np.isnan(places.max()):
             nearest[np.isnan(places)] = 0
-        nearest += x >= table.take(nearest, mode="clip")
+        nearest += x >= table.take(nearest, mode="wrap")
         return nearest

@@ -8,11 +8,11 @@ import numpy as np
 
 from service.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, Array, Shape, is_half
 from service.kernels import halves
-from service.kernels.layout import count_true
+from service.kernels.masks import count_true
 from service.kernels.numeric import blend, working
 
 
-class Place(NamedTuple):
+class BlockPlace(NamedTuple):
     """Where a block lies."""
 
     domain: Shape
@@ -52,7 +52,7 @@ class Block:
     stored: Array  # in the tensor's own dtype
     y: Array  # the second input of a pair op, in its working dtype
     skip_nan: bool
-    place: Place
+    place: BlockPlace
     chosen: Array | None = None  # where the condition holds
     _x: Array | None = None
 
@@ -112,6 +112,18 @@ class Block:
             # A third faster, as it does not add in pairs. With 29 bits to spare, that is not needed.
             return np.asarray(np.einsum("ijk->ik", values, dtype=FLOAT64))
         return np.asarray(np.add.reduce(values, 1, FLOAT64))
+
+    def sum_of_products(self, a: Array, b: Array) -> Array:
+        """In float64."""
+        if self.x.dtype == FLOAT32 and self.y.dtype != FLOAT64 and a.shape[2] == 1 and a.size > 4096:
+            # Twice as fast, as it keeps no products and does not add in pairs. The result has bits to spare for that.
+            wide = self.filled(a, 0).astype(FLOAT64, copy=False)
+            other = wide if b is a else self.filled(b, 0).astype(FLOAT64, copy=False)
+            return np.asarray(np.vecdot(wide[..., 0], other[..., 0]))[:, None]
+        return self.float_sum(np.multiply(a, b, dtype=FLOAT64))
+
+    def sum_of_squares(self, values: Array) -> Array:
+        return self.sum_of_products(values, values)
 
     def position(self, index: Array) -> Array:
         return self.place.position(index)

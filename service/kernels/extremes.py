@@ -11,7 +11,7 @@ from service.core.dtypes import Array, DType, greatest, least
 from service.kernels import halves
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
-from service.kernels.layout import count_true, first_true
+from service.kernels.masks import count_true, first_true
 from service.kernels.numeric import blend, magnitude, working
 from service.kernels.states import State, fieldwise
 

@@ -10,7 +10,7 @@ from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
 from service.core.specs import Spec
 from service.kernels import halves
 from service.kernels.accumulator import Accumulator
-from service.kernels.blocks import Block, Place
+from service.kernels.blocks import Block, BlockPlace
 from service.kernels.conditions import Condition
 from service.kernels.layout import choose_layout, is_fortran
 from service.kernels.numeric import working
@@ -43,7 +43,9 @@ class Reducing:
         layout = choose_layout(first.shape, self.axes, is_fortran(first), accumulator.ordered, accumulator.extent > 0)
         x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
-        block = Block(x, y, self.skip_nan, Place(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined))
+        block = Block(
+            x, y, self.skip_nan, BlockPlace(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined)
+        )
         return layout.restore(accumulator.part(self.tested(block)), accumulator.merge)
 
     def tested(self, block: Block) -> Block:
@@ -72,7 +74,7 @@ class Reducing:
         layout = choose_layout(values.shape, self.axes, is_fortran(values), accumulator.ordered, self.extent > 0)
         if (x := layout.view(values)) is None:
             return None
-        place = Place(self.spec.shape, self.axes, values.shape, origin, layout.rows_joined)
+        place = BlockPlace(self.spec.shape, self.axes, values.shape, origin, layout.rows_joined)
         state = accumulator.in_place(Block(x, x, self.skip_nan, place))
         return state and layout.restore(state, accumulator.merge)
 

@@ -11,13 +11,12 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import INT64, UINT64, Array, Shape
+from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.regions import along
 from service.core.specs import Spec, collapsed
 from service.kernels.accumulator import SPARE_SHARE, Accumulator
-from service.kernels.blocks import Block, Place
+from service.kernels.blocks import Block, BlockPlace
 from service.kernels.folds import Keeping, Reducing
-from service.kernels.layout import tally
 from service.kernels.numeric import canonical
 from service.kernels.states import Merge, State, fieldwise
 
@@ -51,7 +50,7 @@ class LabelledBlock(Block):
         if (kept := self.kept) is not None:
             mask = kept if mask is None else mask & kept
         cells = self.cells if mask is None else self.cells * mask.reshape(-1)
-        return self._of_groups(tally(cells, self._size))
+        return self._of_groups(np.bincount(cells.reshape(-1), minlength=self._size))
 
     def float_sum(self, values: Array) -> Array:
         return self._of_groups(np.bincount(self.cells, self.filled(values, 0).reshape(-1), self._size))
@@ -60,6 +59,9 @@ class LabelledBlock(Block):
         if values.dtype.kind == "f":
             return self.float_sum(values)
         return self.extreme(np.add, values.astype(INT64 if values.dtype.kind == "i" else UINT64), 0)
+
+    def sum_of_products(self, a: Array, b: Array) -> Array:
+        return self.float_sum(np.multiply(a, b, dtype=FLOAT64))
 
     def extreme(self, pick: np.ufunc, values: Array, worst: Any) -> Array:
         found = np.full(self._size, worst, values.dtype)
@@ -94,11 +96,11 @@ class Grouping:
         before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
         sizes = [math.prod(values.shape[axis] for axis in group) for group in (before, axes, after)]
         x = values.transpose(*before, *axes, *after).reshape(sizes)
-        line, place = _line_of(slots, axes), Place(self.each.spec.shape, axes, values.shape, origin)
+        line, place = _line_of(slots, axes), BlockPlace(self.each.spec.shape, axes, values.shape, origin)
         state = self._scattered(x, line, place) or self._sorted(x, line, place)
         return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
 
-    def _scattered(self, x: Array, line: Array, place: Place) -> State | None:
+    def _scattered(self, x: Array, line: Array, place: BlockPlace) -> State | None:
         if not (by_label := self.each.accumulator.by_label) or x.shape[0] * x.shape[2] >= FEW_LINES:
             return None
         cells = cells_of(line[None, :, None], x.shape, self.extent)
@@ -106,7 +108,7 @@ class Grouping:
             self.each.tested(LabelledBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent))
         )
 
-    def _sorted(self, x: Array, line: Array, place: Place) -> State:
+    def _sorted(self, x: Array, line: Array, place: BlockPlace) -> State:
         """Groups of one size make a dense block together, so even a million groups take few calls."""
         outer, _, inner = x.shape
         state = [np.full((outer, self.extent, inner), blank.reshape(())) for blank in self._blank(x, place)]
@@ -119,7 +121,7 @@ class Grouping:
                 whole[:, groups] = own
         return tuple([each.transpose(0, 2, 1) for each in state])
 
-    def _blank(self, x: Array, place: Place) -> State:
+    def _blank(self, x: Array, place: BlockPlace) -> State:
         """The state of a group with no elements."""
         accumulator, one = self.each.accumulator, np.zeros((1, 1, 1), x.dtype)
         return accumulator.part(Block(one, one, False, place, np.full(one.shape, accumulator.idle_answer)))
@@ -137,7 +139,7 @@ class Grouping:
         if not SPARE_SHARE <= rows <= values.size // SPARE_SHARE:
             return None
         line, shape = _line_of(slots, axes), collapsed(values.shape, axes)
-        blanks = self._blank(values, Place(self.each.spec.shape, axes, values.shape, origin))
+        blanks = self._blank(values, BlockPlace(self.each.spec.shape, axes, values.shape, origin))
         state = [np.full((self.extent, *shape), blank.reshape(())) for blank in blanks]
         for groups, members in _of_equal_size(line, self.extent):
             for group, own in zip(groups, members, strict=True):

@@ -1,4 +1,4 @@
-"""Put a block into a shape that NumPy reduces quickly, and reduce masks in that shape.
+"""Put a block into a shape that NumPy reduces quickly.
 
 NumPy pays for each call of its inner loop, so a reduction is fast only if that loop is long. Every block becomes
 [outer, reduced, inner] with a long last axis: either `inner` is long, or it is 1 and `reduced` is long.
@@ -8,9 +8,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from service.core.dtypes import INT64, Array, Shape
+from service.core.dtypes import Array, Shape
 from service.kernels.states import Merge, State
 
 LONG = 64
@@ -100,45 +98,3 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_ro
         result_order=tuple(order.index(axis) for axis in range(len(shape))),
         rows_joined=joined,
     )
-
-
-def count_true(mask: Array) -> Array:
-    outer, reduced, inner = mask.shape
-    if outer == inner == 1:
-        return np.array([[np.count_nonzero(mask)]], INT64)
-    if inner == 1:
-        return np.asarray(np.add.reduce(np.bitwise_count(np.packbits(mask[..., 0], axis=1)), 1, INT64, keepdims=True))
-    ones = mask.view(np.uint8)  # bytes add at full vector width, for up to 255 rows at a time
-    counts: Array = np.add.reduce(ones[:, :255], 1, np.uint8).astype(INT64)
-    for start in range(255, reduced, 255):
-        counts += np.add.reduce(ones[:, start : start + 255], 1, np.uint8)
-    return counts
-
-
-def last_true(mask: Array) -> Array:
-    """The last index along the reduced axis where the mask holds, or -1."""
-    reduced = mask.shape[1]
-    ranks = np.arange(1, reduced + 1, dtype=np.min_scalar_type(reduced))[:, None]
-    last: Array = np.maximum.reduce(mask.view(np.uint8) * ranks, 1).astype(INT64)
-    last -= 1
-    return last
-
-
-def first_true(mask: Array) -> Array:
-    """The first index along the reduced axis where the mask holds, or -1."""
-    _, reduced, inner = mask.shape
-    if inner == 1:
-        first: Array = mask.argmax(1)
-        first -= (first == 0) & ~mask[:, 0]
-        return first
-    ranks = np.arange(reduced, 0, -1, dtype=np.min_scalar_type(reduced))[:, None]
-    best = np.maximum.reduce(mask.view(np.uint8) * ranks, 1)
-    first = np.subtract(reduced, best, dtype=INT64)
-    return first if best.all() else np.where(best, first, -1)
-
-
-def tally(cells: Array, size: int) -> Array:
-    """`np.bincount`, without its first pass for the least and the greatest."""
-    counts = np.zeros(size, np.int64)
-    np.add.at(counts, cells.reshape(-1), 1)
-    return counts

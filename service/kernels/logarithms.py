@@ -7,7 +7,7 @@ import numpy as np
 from service.core.dtypes import FLOAT64, Array, finite_range
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
-from service.kernels.layout import count_true
+from service.kernels.masks import count_true
 from service.kernels.numeric import as_float64
 from service.kernels.states import State
 

@@ -29,8 +29,7 @@ def _around_the_mean(block: Block, deviations: Array, low_bits: Array | None = N
         deviations -= rest[:, None]
         return n, centre, rest, block.float_sum(np.square(deviations, out=deviations))
     rest = block.float_sum(deviations) / divisor
-    deviations *= deviations
-    return n, centre, rest, np.maximum(block.float_sum(deviations) - rest * rest * n, 0)
+    return n, centre, rest, np.maximum(block.sum_of_squares(deviations) - rest * rest * n, 0)
 
 
 def _moments(block: Block) -> State:

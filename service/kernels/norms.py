@@ -9,18 +9,14 @@ from service.kernels.accumulator import Accumulator, single
 from service.kernels.blocks import Block
 
 
-def squares(values: Array) -> Array:
-    return np.asarray(np.square(values, dtype=FLOAT64))
-
-
 def scaled_squares(block: Block, values: Array) -> tuple[Array, Array | None]:
     """The sum of (values / scale)^2, and that scale: a power of two, or None where the plain sum is well in range."""
-    total = block.float_sum(squares(values))
+    total = block.sum_of_squares(values)
     if block.x.dtype != FLOAT64 or not np.any((total > 1e140) | (total < 1e-140)):
         return total, None
     _, exponent = np.frexp(block.filled(np.abs(values), 0).max(1))
     scale = np.ldexp(0.5, exponent)
-    return block.float_sum(squares(values / scale[:, None])), scale
+    return block.sum_of_squares(values / scale[:, None]), scale
 
 
 def _norm(block: Block, values: Array) -> Array:

@@ -28,7 +28,7 @@ def _cosine_part(block: Block) -> State:
     x, y = (z if scale is None else z / scale[:, None] for z, scale in ((block.x, scale_x), (block.y, scale_y)))
     # A part of zeros has scale 0, so that any other part's scale wins a merge.
     scales = ((total != 0) * (1.0 if scale is None else scale) for total, scale in ((xx, scale_x), (yy, scale_y)))
-    return block.float_sum(np.multiply(x, y, dtype=FLOAT64)), xx, yy, *scales
+    return block.sum_of_products(x, y), xx, yy, *scales
 
 
 def _cosine_merge(earlier: State, later: State) -> State:

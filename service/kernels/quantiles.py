@@ -15,7 +15,7 @@ import numpy as np
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, DType, greatest, is_float
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
-from service.kernels.layout import count_true, tally
+from service.kernels.masks import count_true
 from service.kernels.numeric import as_float64, blend
 from service.kernels.states import State, fieldwise
 
@@ -95,7 +95,7 @@ def _tally(rows: Array | int, digits: Array, lines: int, bits: int) -> Array:
     cells = digits.astype(np.intp)
     if lines > 1:
         cells += rows << bits
-    return tally(cells, lines << bits).reshape(lines, 1, -1)
+    return np.bincount(cells.reshape(-1), minlength=lines << bits).reshape(lines, 1, -1)
 
 
 def _is_constant(lines: Array) -> bool:

@@ -13,6 +13,8 @@ Carry: TypeAlias = tuple[Array, Array]  # for each line, a value and a power of 
 
 
 class Scanner(NamedTuple):
+    """A running sum or product, as a step from one block and what was carried into it."""
+
     identity: int
     advance: Callable[[Array, Carry], tuple[Array, Carry]]
 

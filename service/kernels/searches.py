@@ -8,7 +8,7 @@ import numpy as np
 from service.core.dtypes import INT64, UINT64, Array
 from service.kernels.accumulator import Accumulator, counter
 from service.kernels.blocks import Block
-from service.kernels.layout import first_true, last_true
+from service.kernels.masks import first_true, last_true
 from service.kernels.states import State, fieldwise
 
 

@@ -13,7 +13,7 @@ from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr, in_order_of_need, walk
 from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
-from service.graph.syntax import Applied, Named, Term, Written, parse
+from service.graph.syntax import Applied, Named, Numeral, Term, parse
 from service.ops.arguments import Arguments, GroupArguments
 from service.ops.op import Example, Op
 from service.ops.registry import ARGUMENT_FIELDS, find_op
@@ -156,7 +156,7 @@ def _check_form(call: Applied, op: Op) -> None:
     mends = []
     if extra and op.name in _ELEMENTWISE_TWINS:
         mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")
-    if extra and isinstance(extra[0], Written) and (names := op.arguments.fields.names):
+    if extra and isinstance(extra[0], Numeral) and (names := op.arguments.fields.names):
         required = [each.alias or name for name, each in op.arguments.model_fields.items() if each.is_required()]
         likeliest = (required or names)[0]
         mends.append(f"Arguments are named, as in {call.op}(x, {likeliest}={shorten(extra[0].spot.text)}).")

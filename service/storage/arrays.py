@@ -77,7 +77,7 @@ class Converted(StoredArray):
         return result.reshape(values.shape)
 
 
-class Viewed(StoredArray):
+class ViewedArray(StoredArray):
     """A slice or a transpose of another array."""
 
     def __init__(self, base: StoredArray, view: View) -> None:
@@ -91,12 +91,12 @@ class Viewed(StoredArray):
         return lambda: self._view.arrange(finish())
 
     def reshape(self, shape: Shape) -> Array | Source:
-        return self._base.reshape(shape)
+        return self._base.reshape(shape)  # a view is contiguous only if it is all of the array
 
 
 def sliced(array: StoredArray, text: str | None) -> StoredArray:
     """The part that a reference asks for."""
-    part = Viewed(array, read_slice(text or "...", array.spec.shape))
+    part = ViewedArray(array, read_slice(text or "...", array.spec.shape))
     if array.dimension_names:
         part.dimension_names = names_after_slice(text or "...", array.spec.shape, array.dimension_names)
     return part

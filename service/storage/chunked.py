@@ -14,7 +14,7 @@ from service.engine.runtime.requester import requester
 from service.storage.arrays import StoredArray, as_json
 
 
-class Part(NamedTuple):
+class ChunkPart(NamedTuple):
     """What a read wants of one chunk."""
 
     chunk: Shape  # its place in the grid
@@ -47,11 +47,11 @@ class ChunkedArray(StoredArray):
         )
 
     @abstractmethod
-    def fetch(self, parts: Iterable[Part]) -> Iterator[tuple[Part, Any]]:
+    def fetch(self, parts: Iterable[ChunkPart]) -> Iterator[tuple[ChunkPart, Any]]:
         """Each part in any order, with what its chunk is stored as, or None. A remote store is asked at once."""
 
     @abstractmethod
-    def decode(self, part: Part, stored: Any, buffers: Buffers) -> Array:
+    def decode(self, part: ChunkPart, stored: Any, buffers: Buffers) -> Array:
         """The whole chunk, as unsigned integers of the elements' width, in either byte order."""
 
     @property
@@ -62,7 +62,7 @@ class ChunkedArray(StoredArray):
     def begin(self, ranges: Ranges) -> Callable[[], Array]:
         sides = self.chunk
         arriving = self.fetch(
-            Part(tuple([each[0] // side for each, side in zip(own, sides, strict=True)]), own)
+            ChunkPart(tuple([each[0] // side for each, side in zip(own, sides, strict=True)]), own)
             for own in in_parts(ranges, sides)
         )
 
@@ -80,7 +80,7 @@ class ChunkedArray(StoredArray):
 
         return finish
 
-    def _within(self, part: Part) -> tuple[slice, ...]:
+    def _within(self, part: ChunkPart) -> tuple[slice, ...]:
         pairs = zip(part.ranges, self.chunk, strict=True)
         return tuple([slice(each[0] % side, each[-1] % side + 1, each.step) for each, side in pairs])
 

@@ -112,7 +112,7 @@ def test_only_overload_that_goes_on_is_lasting(monkeypatch, loads, is_lasting):
     for second, load in enumerate(loads, start=1):
         monkeypatch.setattr(overload, "perf_counter", lambda: second)  # noqa: B023
         watch.offered += load
-        found = watch.is_lasting(duration=0.01, rate=1)
+        found = watch.judge(duration=0.01, rate=1)
     assert found == is_lasting
 
 

@@ -89,6 +89,6 @@ def test_a_kept_buffer_is_reused_and_gives_way_to_requests():
         assert memory.take_now(holding, 501, False)
         memory.keep(memory.buffer(300))  # there is no room for this one either
         assert memory.buffer(300) is not first
-        assert not memory._spares
+        assert not memory._spares.nbytes
 
     asyncio.run(scenario())

@@ -11,7 +11,7 @@ from service.api.context import CurrentContext, RequestContext
 from service.api.downloads import download
 from service.api.reply import Reply
 from service.api.spec import openapi
-from service.api.spec.schemas import NoQuery, Page, SliceQuery
+from service.api.spec.schemas import NoQuery, PageQuery, SliceQuery
 from service.api.uploading import incoming_tensor
 from service.core.dtypes import name_of
 from service.storage import listing
@@ -31,7 +31,7 @@ def _json(value: Any, status: int = 200) -> Reply:
 
 
 async def _listing(context: RequestContext, key: str, folder: Uploads | Data) -> Reply:
-    query = context.query(Page)
+    query = context.query(PageQuery)
     context.run.clock.allow(context.allowed_seconds())
 
     def one_page() -> Reply:

@@ -9,7 +9,7 @@ from service.api import problems
 from service.api.access import is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
-from service.api.spec.schemas import BYTES, TEXT, Page, Schema, SliceQuery, ref
+from service.api.spec.schemas import BYTES, TEXT, PageQuery, Schema, SliceQuery, ref
 from service.ops.registry import OPS
 from service.wire.formats import EVENTS, Format
 from service.wire.tensors import TensorLayout
@@ -128,7 +128,9 @@ def _long(reply: str, content: dict[str, Any]) -> Route:
 
 
 def listing(schema: str) -> Route:
-    return _route({200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(Page)))
+    return _route(
+        {200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(PageQuery))
+    )
 
 
 def inference_reply(schema: str, *, of_a_model: bool = False) -> Route:

@@ -30,7 +30,7 @@ class NoQuery(Model):
     pass
 
 
-class Page(Model):
+class PageQuery(Model):
     """The query of a listing."""
 
     after: str = Field("", description="List only the names after this one: the `next` of the page before.")
@@ -74,7 +74,7 @@ def _plain(schema: Any) -> Any:
 
 @cache
 def _model_schemas() -> dict[str, Schema]:
-    models: list[type[BaseModel]] = [TensorLayout, Page, SliceQuery, *{op.arguments: 0 for op in OPS}]
+    models: list[type[BaseModel]] = [TensorLayout, PageQuery, SliceQuery, *{op.arguments: 0 for op in OPS}]
     models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
     definitions: dict[str, Schema] = _plain(schema["$defs"])

@@ -54,6 +54,7 @@ def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
 
 
 def _reads_again(node: Expr, form: Assembled, position: int) -> bool:
+    """Whether several parts of the result want the same part of an input, as a product's rows want all columns."""
     return any(not form.grain or node.shape[axis] > form.grain[axis] for axis in form.views[position].repeated_axes)
 
 

@@ -23,6 +23,8 @@ def scanning_bytes(form: Scan, loop: Loop) -> int:
 
 
 class Scanning:
+    """A scan in progress: it goes through blocks in order, and carries each line's total to the next."""
+
     def __init__(self, form: Scan, values: Canvas, loop: Loop) -> None:
         self._form, self._block = form, loop.tuning.block_size(WIDE_SCRATCH)
         self.values, lines = values, collapsed(values.shape, (form.axis,))

@@ -33,6 +33,8 @@ _LASTING = "Work has been arriving faster than it can be done."
 
 @dataclass(eq=False)
 class _Ticket:
+    """One job's place in the line."""
+
     seconds: float  # of one thread, as expected
     used: Callable[[], float]
     may_start: asyncio.Future[None]
@@ -120,7 +122,7 @@ class Line:
             return
         duration, wait = queue.duration(seconds), queue.wait() + (ahead or 0) * seconds / queue.rate
         most = Overload.bearable_wait(duration)
-        if queue.overload.is_lasting(duration, queue.rate) and wait > most * (1 if ahead is None else EARLY):
+        if queue.overload.judge(duration, queue.rate) and wait > most * (1 if ahead is None else EARLY):
             queue.shed_down_to(most)
             cause = _LASTING
         elif wait + SAFETY * duration > left:

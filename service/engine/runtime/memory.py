@@ -3,17 +3,15 @@
 import asyncio
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_size
 from service.core.sizes import show_size
 from service.engine.runtime.cache import Cache
+from service.engine.runtime.spares import Spares
 from service.machine import give_back_freed_memory
 
 PATIENCE = 1.0  # seconds that a request waits for room
-SPARE_SECONDS = 1.0
 QUIET_SECONDS, QUIET_BYTES = 3.0, 2**23
 
 
@@ -27,6 +25,8 @@ class Account:
 
 @dataclass(eq=False)
 class _Claim:
+    """A request for memory that has to wait."""
+
     account: Account
     nbytes: int
     is_body: bool
@@ -46,9 +46,7 @@ class Memory:
         self.holders = 0  # open runs
         self.cache = Cache(lambda: min(capacity // 2, capacity - self.held.total))
         self._admitted: list[_Claim] = []
-        self._spares: list[Array] = []
-        self._spare_bytes = self._peak = 0
-        self._expiry: asyncio.TimerHandle | None = None
+        self._spares, self._peak = Spares(), 0
         self._arriving: list[_Claim] = []
 
     @property
@@ -91,22 +89,13 @@ class Memory:
             self._grant()
 
     def buffer(self, nbytes: int) -> Array:
-        """Bytes that have been reserved: a spare buffer if there is one of this size, as new pages are slow."""
-        for index, spare in enumerate(self._spares):
-            if spare.nbytes == nbytes:
-                self._spare_bytes -= nbytes
-                return self._spares.pop(index)
-        self._drop_spares()
-        return np.empty(nbytes, np.uint8)
+        """For bytes that have been reserved."""
+        return self._spares.take(nbytes)
 
     def keep(self, buffer: Array) -> None:
         """Keep a buffer for a moment, but only in room that no request wants."""
-        if self.held.total + self._spare_bytes + self.cache.nbytes + buffer.nbytes <= self.capacity:
-            self._spares.append(buffer)
-            self._spare_bytes += buffer.nbytes
-            if self._expiry:
-                self._expiry.cancel()
-            self._expiry = asyncio.get_running_loop().call_later(SPARE_SECONDS, self._drop_spares)
+        if self.held.total + self._spares.nbytes + self.cache.nbytes + buffer.nbytes <= self.capacity:
+            self._spares.add(buffer)
 
     async def keep_tidy(self) -> None:
         """Freed memory is kept for reuse while there is large work, and goes back to the system after."""
@@ -115,9 +104,6 @@ class Memory:
             await asyncio.sleep(QUIET_SECONDS)
             if self._peak < QUIET_BYTES:
                 await asyncio.to_thread(give_back_freed_memory)
-
-    def _drop_spares(self) -> None:
-        self._spares, self._spare_bytes = [], 0
 
     @property
     def _lone_body(self) -> int:
@@ -135,8 +121,8 @@ class Memory:
         held.total += nbytes
         account.total += nbytes
         self._peak = max(self._peak, held.total)
-        if held.total + self._spare_bytes + self.cache.nbytes > self.capacity:
-            self._drop_spares()
+        if held.total + self._spares.nbytes + self.cache.nbytes > self.capacity:
+            self._spares.drop()
             self.cache.shrink_to(self.capacity - held.total)
         return True
 

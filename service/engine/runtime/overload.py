@@ -27,8 +27,11 @@ class Overload:
     def note_leaver(self, waited: float, duration: float) -> None:
         self._has_leavers |= waited > self.bearable_wait(duration)
 
-    def is_lasting(self, duration: float, rate: float) -> bool:
-        """Asked as each job arrives that has to wait. `duration` is that job's, and `rate` the queue's."""
+    def judge(self, duration: float, rate: float) -> bool:
+        """Close the window if it is over, and say whether overload has lasted.
+
+        It is called as each job arrives that has to wait. `duration` is that job's, and `rate` the queue's.
+        """
         window, now = max(WINDOW, 2 * duration), perf_counter()
         if (elapsed := now - self._began) >= window:
             bound = rate * elapsed * (1 if self._streak >= WINDOWS else TOO_MUCH)

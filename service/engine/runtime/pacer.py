@@ -27,8 +27,8 @@ class Pacer:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    @property
-    def has_time(self) -> bool:
+    def join_turn(self) -> bool:
+        """Whether there is time left in this turn. The first to ask starts its clock."""
         if self._turn_began is None:
             self._turn_began = perf_counter()
             asyncio.get_running_loop().call_soon(self._end_turn)
@@ -37,7 +37,7 @@ class Pacer:
 
     async def admit(self) -> None:
         """For a new request, which goes behind those that wait."""
-        if self.has_time and not self._waiting:
+        if self.join_turn() and not self._waiting:
             return
         self._waiting.append(turn := asyncio.get_running_loop().create_future())
         began = perf_counter()
@@ -47,7 +47,7 @@ class Pacer:
 
     async def resume(self) -> None:
         """For one that has begun, and goes first."""
-        if not self.has_time:
+        if not self.join_turn():
             self._waiting.appendleft(turn := asyncio.get_running_loop().create_future())
             await turn
 

@@ -11,7 +11,7 @@ from service.kernels.accumulator import streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
-from service.kernels.norms import euclidean_norm, over, squares
+from service.kernels.norms import euclidean_norm, over
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import WEIGHTED_AVERAGE
 from service.kernels.scaled_sums import as_mean, in_range
@@ -116,7 +116,7 @@ SQUARED_NORM = floating(
     "The sum of squares.",
     op_num=7,
     onnx_name="ReduceSumSquare",
-    accumulator=sums(total=lambda block: block.float_sum(squares(block.x)), cost=6),
+    accumulator=sums(total=lambda block: block.sum_of_squares(block.x), cost=6),
     empty=0,
     gradient=slope("2x.", lambda x: 2 * x),
     example=Example([3, -4], gives=25),

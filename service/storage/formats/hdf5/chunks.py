@@ -11,7 +11,7 @@ from service.core.regions import Ranges, along
 from service.core.specs import Spec, check_shape, strides_of
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.runtime.requester import requester
-from service.storage.chunked import Buffers, ChunkedArray, Part
+from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import CODECS, DamagedChunkError, copies_in, decoded
 from service.storage.conventions import unwritten_in_netcdf
 from service.storage.formats.format import parsing
@@ -78,13 +78,13 @@ class Hdf5Array(ChunkedArray):
                 raise damaged(self.name, "its index of chunks does not fit its shape")
         return index, index.nbytes
 
-    def fetch(self, parts: Iterable[Part]) -> Iterator[tuple[Part, Any]]:
+    def fetch(self, parts: Iterable[ChunkPart]) -> Iterator[tuple[ChunkPart, Any]]:
         if not self._is_ours:
             return ((part, _LEFT_TO_THE_LIBRARY if self._about["is_written"] else None) for part in parts)
         arriving = self._file.fetch(map(self._extent, parts))
         return ((each.note[0], (data, each.note[1]) if each.size else None) for each, data in arriving)
 
-    def _extent(self, part: Part) -> Extent:
+    def _extent(self, part: ChunkPart) -> Extent:
         """It is empty for a chunk that was never written."""
         index, number = self._chunks(), 0
         for place, count in zip(part.chunk, self._grid, strict=True):
@@ -94,7 +94,7 @@ class Hdf5Array(ChunkedArray):
         _, offset, size, skipped = index[:, at].tolist()
         return Extent(offset, size, None, (part, skipped))
 
-    def decode(self, part: Part, stored: Any, buffers: Buffers) -> Array:
+    def decode(self, part: ChunkPart, stored: Any, buffers: Buffers) -> Array:
         if stored is not _LEFT_TO_THE_LIBRARY:
             data, skipped = stored
             codecs = [codec for bit, codec in enumerate(self._codecs) if not skipped >> bit & 1]
@@ -112,7 +112,7 @@ class Hdf5Array(ChunkedArray):
         is_plain = self._codecs and len(data) == self.chunk_bytes
         return all(is_installed for *_, is_installed in self._about["filters"]) and bool(has_checksum or is_plain)
 
-    def _origin(self, part: Part) -> Shape:
+    def _origin(self, part: ChunkPart) -> Shape:
         return tuple(place * side for place, side in zip(part.chunk, self.chunk, strict=True))
 
     def begin(self, ranges: Ranges) -> Callable[[], Array]:

@@ -14,9 +14,9 @@ from service.core.dtypes import Array
 from service.core.errors import show
 from service.core.extras import missing_extra
 from service.engine.runtime.requester import requester
-from service.storage.chunked import Buffers, ChunkedArray, Part
+from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
-from service.storage.formats.zarr.metadata import Encoding, Metadata, Rare, Shards
+from service.storage.formats.zarr.metadata import ChunkEncoding, Metadata, Rare, Shards
 from service.storage.helpers.pool import HelperError, ask
 from service.storage.stores.store import Entry, Fetched, Wanted, changed, damaged, removed, unreadable
 
@@ -47,7 +47,7 @@ class ZarrArray(ChunkedArray):
             raise unreadable(folder.name, fault)
         unfilled = -(2**63) if metadata.stored_dtype else 0  # as the zarr package has it
         fill = spec.dtype.type(unfilled) if metadata.fill is None else metadata.fill
-        copies = copies_in(encoding.codecs) if isinstance(encoding, Encoding) else 4
+        copies = copies_in(encoding.codecs) if isinstance(encoding, ChunkEncoding) else 4
         super().__init__(folder.name, spec, metadata.chunk, fill, remote=folder.is_remote, copies=copies)
         self.attributes, self.dimension_names = metadata.attributes, metadata.dimension_names
         self.stored_dtype = metadata.stored_dtype
@@ -67,14 +67,14 @@ class ZarrArray(ChunkedArray):
         prefix = self._metadata.key_prefix
         return self._metadata.separator.join([*filter(None, [prefix]), *map(str, place)]) or "0"
 
-    def fetch(self, parts: Iterable[Part]) -> Iterator[tuple[Part, Any]]:
+    def fetch(self, parts: Iterable[ChunkPart]) -> Iterator[tuple[ChunkPart, Any]]:
         if shards := self._metadata.shards:
             wanted = (self._in_its_shard(shards, part) for part in parts)
         else:
             wanted = (Wanted(self._key(part.chunk), self.most_stored_bytes, None, part) for part in parts)
         return self._checked(self._folder.fetch(chain(wanted, [self._own])))
 
-    def _checked(self, arriving: Iterable[tuple[Wanted, Fetched | None]]) -> Iterator[tuple[Part, Any]]:
+    def _checked(self, arriving: Iterable[tuple[Wanted, Fetched | None]]) -> Iterator[tuple[ChunkPart, Any]]:
         """The chunks of a store that has gone are absent too. So its metadata has to be there after they were not."""
         has_gaps = False
         for wanted, found in arriving:
@@ -108,7 +108,7 @@ class ZarrArray(ChunkedArray):
                 raise unreadable(self.name, f"{fault} Mend its dimension_separator or chunk_key_encoding.")
         self._has_sound_keys = True
 
-    def _in_its_shard(self, shards: Shards, part: Part) -> Wanted:
+    def _in_its_shard(self, shards: Shards, part: ChunkPart) -> Wanted:
         """It is empty for a chunk that was never written."""
         key = self._key(place // count for place, count in zip(part.chunk, shards.grid, strict=True))
         within = tuple(place % count for place, count in zip(part.chunk, shards.grid, strict=True))
@@ -134,7 +134,7 @@ class ZarrArray(ChunkedArray):
         self._indexes = ({} if is_full else self._indexes) | {key: index}  # a new map, as other threads read it
         return index
 
-    def decode(self, part: Part, stored: Any, buffers: Buffers) -> Array:
+    def decode(self, part: ChunkPart, stored: Any, buffers: Buffers) -> Array:
         (key, data), encoding, width = stored, self._metadata.encoding, self.spec.dtype.itemsize
         try:
             if isinstance(encoding, Rare):

@@ -37,7 +37,7 @@ class Shards(NamedTuple):
         return INDEX_ENTRY_BYTES * math.prod(self.grid)
 
 
-class Encoding(NamedTuple):
+class ChunkEncoding(NamedTuple):
     """How a chunk became bytes, if we can undo that."""
 
     axes: Shape  # in the order in which they are stored, outermost first
@@ -61,7 +61,7 @@ class Metadata(NamedTuple):
     fill: Any  # None if it has none
     key_prefix: str
     separator: str
-    encoding: Encoding | Rare
+    encoding: ChunkEncoding | Rare
     shards: Shards | None
     attributes: dict[str, Any]
     dimension_names: tuple[str | None, ...]
@@ -135,8 +135,10 @@ def _chunk_for(name: str, shape: Shape, chunk: Shape) -> Shape:
 
 def _fill(name: str, value: Any, dtype: DType) -> Any:
     with suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
-        if value is None or value == "NaT":
-            return value and dtype.type(_NOT_A_TIME)
+        if value is None:
+            return None
+        if value == "NaT":
+            return dtype.type(_NOT_A_TIME)
         if is_float(dtype) and isinstance(value, str) and value.startswith("0x"):
             return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)[()]
         if is_float(dtype):
@@ -192,10 +194,10 @@ def from_version_2(name: str, document: dict[str, Any], attributes: dict[str, An
     steps = [*(given.filters or ()), *([given.compressor] if given.compressor else ())]
     steps = [step | {"elementsize": dtype.itemsize} if step.get("elementsize") in (0, "0") else step for step in steps]
     codecs = [_codec(step.get("id"), step, dtype) for step in steps]
-    encoding: Encoding | Rare
+    encoding: ChunkEncoding | Rare
     if all(codecs):
         axes = tuple(range(len(shape)))[:: -1 if given.order == "F" else 1]
-        encoding = Encoding(axes, not stored.isnative, tuple(filter(None, codecs)))
+        encoding = ChunkEncoding(axes, not stored.isnative, tuple(filter(None, codecs)))
     else:
         code = "<u2" if stored == BFLOAT16 else stored.str
         one = {"zarr_format": 2, "shape": chunk, "chunks": chunk, "dtype": code, "order": given.order}
@@ -217,7 +219,7 @@ def from_version_2(name: str, document: dict[str, Any], attributes: dict[str, An
     )
 
 
-def _encoding(steps: list[_Named], dtype: DType, rank: int) -> Encoding | None:
+def _encoding(steps: list[_Named], dtype: DType, rank: int) -> ChunkEncoding | None:
     axes, rest = tuple(range(rank)), list(steps)
     while rest and rest[0].name == "transpose":
         order = rest.pop(0).configuration.get("order")
@@ -231,7 +233,7 @@ def _encoding(steps: list[_Named], dtype: DType, rank: int) -> Encoding | None:
     ):
         return None
     codecs = [_codec(step.name, step.configuration, dtype) for step in rest[1:]]
-    return Encoding(axes, endian == "big", tuple(filter(None, codecs))) if all(codecs) else None
+    return ChunkEncoding(axes, endian == "big", tuple(filter(None, codecs))) if all(codecs) else None
 
 
 def _unpacked(name: str, chunk: Shape, steps: list[_Named]) -> tuple[Shape, list[_Named], Shards | None]:
