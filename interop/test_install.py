@@ -36,5 +36,7 @@ def test_an_installed_opserve_serves(tmp_path, source):
         for name, extra in ("x.zarr", "zarr"), ("4.nc/t", "netcdf"):
             assert f"pip install -e '.[{extra}]'" in assert_unreadable(server.client, name)
         assert execute(server.client, "sum", {"file": "3.nc/t"}) == 21
+    evaluate = [tmp_path / "venv/bin/opserve", "eval", "sum(t * 2)", "t=data/3.nc/t"]
+    assert subprocess.check_output(evaluate, cwd=tmp_path, text=True).split() == ["float64[]", "42."]
     on_s3 = subprocess.run([tmp_path / "venv/bin/opserve", "serve", "--data", "s3://b"], capture_output=True, text=True)
     assert "pip install -e '.[s3]'" in on_s3.stderr

@@ -24,6 +24,7 @@ from service.ops.registry import ARGUMENT_FIELDS, FAMILIES, OPS, meanings_of, na
 from service.settings import Settings, shown_default
 
 ROOT = Path(__file__).parent.parent
+GENERATED = "<!-- Written by make generate, from service/ops/families/. -->"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -63,19 +64,29 @@ def op_section(op: Op) -> str:
     }
     lines = "\n".join(f"- **{name}:** {text}" for name, text in facts.items() if text)
     example = f"```json\n{json.dumps(described.example)}\n```\n\ngives `{json.dumps(op.example.gives)}`."
-    return f"### {op.name}\n\n{op.summary}\n\n{lines}\n\n{example}"
+    return f"## {op.name}\n\n{op.summary}\n\n{lines}\n\n{example}"
 
 
-def op_sections() -> str:
-    sections = []
-    for module, (family, ops) in zip(FAMILIES, groupby(OPS, lambda op: op.family), strict=True):
-        sections += [f"## The {family} family", str(module.__doc__), *map(op_section, ops)]
-    return "\n\n".join(sections)
+def by_family() -> dict[str, list[Op]]:
+    return {family: list(ops) for family, ops in groupby(OPS, lambda op: op.family)}
+
+
+def family_pages() -> dict[Path, str]:
+    rules = "[The rules for all ops](../ops.md) apply too, and that page explains each argument."
+    return {
+        ROOT / f"docs/ops/{family}.md": "\n\n".join(
+            [GENERATED, f"# The {family} family", str(module.__doc__).strip(), rules, *map(op_section, ops)]
+        )
+        + "\n"
+        for module, (family, ops) in zip(FAMILIES, by_family().items(), strict=True)
+    }
 
 
 def op_index() -> str:
-    families = groupby(OPS, lambda op: op.family)
-    rows = [(family, ", ".join(f"[{op.name}](#{op.name.lower()})" for op in ops)) for family, ops in families]
+    rows = [
+        (f"[{family}](ops/{family}.md)", ", ".join(f"[{op.name}](ops/{family}.md#{op.name.lower()})" for op in ops))
+        for family, ops in by_family().items()
+    ]
     return table(["Family", "Ops"], rows)
 
 
@@ -101,7 +112,6 @@ def metric_table() -> str:
 
 SECTIONS: dict[str, Callable[[], str]] = {
     "op index": op_index,
-    "ops": op_sections,
     "arguments": argument_table,
     "metrics": metric_table,
     "modes": lambda: table(
@@ -142,7 +152,7 @@ def filled(page: str) -> str:
 def generated() -> dict[Path, str]:
     document = create_app(Settings.model_construct()).openapi()
     pages = {page: filled(page.read_text()) for page in sorted(ROOT.glob("docs/*.md"))}
-    return {ROOT / "openapi/openapi.json": json.dumps(document, indent=2) + "\n", **pages}
+    return {ROOT / "openapi/openapi.json": json.dumps(document, indent=2) + "\n", **pages, **family_pages()}
 
 
 if __name__ == "__main__":
