@@ -5,9 +5,14 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xarray
+
+from harness.calls import outputs, post, tensor
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("clients/*/README.md")])
@@ -48,3 +53,38 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+TABLES = (ROOT / "docs/expressions.md").read_text().partition("## From NumPy and xarray")[2].partition("\n## ")[0]
+TRANSLATIONS = re.findall(r"^\| `(.*)` \| `(.*)` \|$", TABLES, re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def tensors(data_folder):
+    """As NumPy and xarray have them, and as a request does."""
+    random = np.random.default_rng(0)
+    arrays = {name: random.normal(size=(4, 6)) for name in "xy"} | {"labels": random.integers(3, size=20)}
+    arrays |= {"v": random.normal(size=20), "month": np.arange(24) % 12, "w": random.random((3, 1))}
+    values = random.normal(size=(24, 3, 5))
+    values[random.random(values.shape) < 0.1] = np.nan
+    t = xarray.DataArray(values, dims=("time", "lat", "lon"), name="t")
+    with warnings.catch_warnings(action="ignore"):
+        t.to_netcdf(data_folder / "translated.nc")
+    labelled = {
+        "t": t.assign_coords(month=("time", arrays["month"])),
+        "w": xarray.DataArray(arrays["w"][:, 0], dims="lat"),
+    }
+    return arrays | labelled, {name: tensor(x) for name, x in arrays.items()} | {"t": {"file": "translated.nc/t"}}
+
+
+def test_every_row_of_the_translations_is_found():
+    assert len(TRANSLATIONS) == TABLES.count("\n| `") > 30
+
+
+@pytest.mark.parametrize(("theirs", "ours"), TRANSLATIONS)
+def test_a_translation_gives_what_its_original_does(client, tensors, theirs, ours):
+    names, inputs = tensors
+    expected = np.asarray(eval(theirs, {"np": np, **names}))
+    found = outputs(post(client, {"inputs": inputs, "steps": [{"name": "r", "expression": ours}]}, "/v1/graph"))["r"]
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-12, atol=1e-14)

@@ -2,9 +2,9 @@
 
 import json
 import sys
+from urllib.request import Request, urlopen
 
 import numpy as np
-import requests
 from mlserver.codecs import NumpyCodec, NumpyRequestCodec
 from mlserver.types import (
     InferenceRequest,
@@ -17,18 +17,22 @@ from mlserver.types import (
 URL, X = f"{sys.argv[1]}/v2", np.float32([[1, 2], [3, 4]])
 
 
+def fetch(path, body=None):
+    with urlopen(Request(URL + path, body and body.encode(), {"Content-Type": "application/json"})) as reply:
+        return json.load(reply)
+
+
 def infer(op, request):
-    reply = requests.post(f"{URL}/models/{op}/infer", json=request.model_dump())
-    return InferenceResponse.model_validate(reply.json())
+    return InferenceResponse.model_validate(fetch(f"/models/{op}/infer", request.model_dump_json()))
 
 
 both = InferenceRequest(inputs=[NumpyCodec.encode_input("a", X), NumpyCodec.encode_input("b", X.T)])
-index = RepositoryIndexResponse.model_validate(requests.post(f"{URL}/repository/index", json={}).json())
+index = RepositoryIndexResponse.model_validate(fetch("/repository/index", "{}"))
 found = {
     "by input": NumpyCodec.decode_output(infer("subtract", both).outputs[0]).tolist(),
     "by request": NumpyRequestCodec.decode_response(infer("square", NumpyRequestCodec.encode_request(X))).tolist(),
     "first op": index[0].name,
-    "server": MetadataServerResponse.model_validate(requests.get(URL).json()).name,
-    "model": MetadataModelResponse.model_validate(requests.get(f"{URL}/models/sum").json()).name,
+    "server": MetadataServerResponse.model_validate(fetch("")).name,
+    "model": MetadataModelResponse.model_validate(fetch("/models/sum")).name,
 }
 print(json.dumps(found))

@@ -252,3 +252,19 @@ def test_explain_answers_for_what_is_too_large_to_run_and_the_413_names_the_step
     assert problem["field"] == "steps[0]"
     assert problem["detail"].startswith("Step 's0' has to hold float32[1000000, 1000000] whole.")
     assert refusal(ask(client, "a", vast), 413, "output_too_large")["field"] == "steps[1]"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("transpose(a, dimensions=0)", "unexpected_argument"),
+        ("sum(a, biasCorrected=False)", "unexpected_argument"),
+        ("expand_dims(a, dimensions=[0, 0])", "invalid_axis"),
+    ],
+)
+def test_no_argument_is_dropped_in_silence(client, text, code):
+    refusal(ask(client, text), 422, code)
+
+
+def test_a_gradient_of_a_percentiles_gradient_is_refused_and_not_zero(client):
+    refusal(ask(client, "grad(grad(percentile(a * a, q=30), a), a)"), 422, "invalid_graph")

@@ -174,6 +174,10 @@ def test_dimensions_by_name(watched):
     (slope,) = outputs(post(client, {"op": "mean", "inputs": [t], "dimensions": ["time"]}, "/v1/gradient"))
     assert_same(slope, np.full((2, 3), 0.5))
 
+    stack = np.arange(12.0).reshape(2, 2, 3)
+    assert_same(execute(client, "dot", t, stack, dimensions=["time"]), (x * stack).sum(1))
+    refusal(post(client, {"op": "expand_dims", "inputs": [t], "dimensions": ["time"]}), 422, "invalid_field")
+
     dropped = post(client, {"op": "sum", "inputs": [t | {"slice": "0"}], "dimensions": ["time"]})
     assert "The names are 'x'" in refusal(dropped, 422, "invalid_axis")["detail"]
     computed = {"inputs": {"t": t}, "steps": [{"name": "a", "expression": "max(t + 1, dimensions='x')"}]}

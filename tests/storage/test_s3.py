@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from harness.calls import array, execute, npy, post, refusal, result_of
+from harness.calls import array, execute, npy, outputs, post, refusal, result_of
 from harness.servers import running_server, wait_until
 from service.storage.stores.roots import s3_root
 from tests.storage.buckets import KEY, SECRET, Bucket, proxy_to, variables_for
@@ -269,3 +269,11 @@ def test_dask_workers_read_with_their_own_keys(bucket, proxy, s3_port, tmp_path)
             finally:
                 worker.kill()
     assert sum(each.nbytes for each in proxy.seen) < 10**5
+
+
+def test_a_reshape_beside_a_read_that_is_fetched_ahead(front):
+    steps = [{"name": "y", "expression": "sum(x + reshape(reshape(x, newShape=[-1]), newShape=[1024, 9000]))"}]
+    steps += [{"name": "z", "expression": "sum(reshape(x, newShape=[9000, 1024]), dimensions=[0])"}]
+    found = outputs(post(front.client, {"inputs": {"x": {"file": "x.npy"}}, "steps": steps}, "/v1/graph"))
+    assert found["y"] == 2 * X.sum(dtype=np.int64)
+    assert_same(found["z"], X.reshape(9000, 1024).sum(0, np.uint64))

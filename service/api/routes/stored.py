@@ -88,8 +88,9 @@ async def describe_tensor(name: str, context: CurrentContext) -> Response:
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
 async def download_tensor(name: str, context: CurrentContext) -> Response:
     """An upload's values, or a slice of them. As a .npy file they are sent as they are read, whatever their size."""
-    if context.scope["raw_path"].lower().endswith(b"%2fdata"):  # routing decodes the slash, but it is part of a name
-        check_upload_name(f"{name}/data")
+    # Routing decodes slashes, so it takes the name "a%2Fdata" for the data of "a". No upload has such a name.
+    if b"%2f" in context.scope["raw_path"].lower():
+        name += "/data"
     slicing, seconds = context.query(SliceQuery).slice, context.allowed_seconds()
     whole = await context.run.hold(context.state.store.open(name))
     return await _tagged(context, whole, partial(download, context, sliced(whole, slicing), seconds))

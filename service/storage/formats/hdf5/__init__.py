@@ -7,6 +7,7 @@ import msgpack
 import numpy as np
 
 from service.core.dtypes import DTYPES, native
+from service.core.errors import show
 from service.core.extras import missing_extra, needing
 from service.core.specs import Spec, check_shape
 from service.engine.runtime.requester import requester
@@ -69,7 +70,7 @@ def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> Sto
     if about["offset"] is not None and about["is_standard"]:
         array = FlatArray(name, file, about["offset"], Header(spec, big_endian=not stored.isnative))
     else:
-        with needing("netcdf", "HDF5"):
+        with needing("netcdf", f"{show(name)} is HDF5, and reading it"):
             from service.storage.formats.hdf5.chunks import Hdf5Array  # noqa: PLC0415
         array = Hdf5Array(name, file, spec, about, is_netcdf)
     array.attributes, array.dimension_names = attributes, tuple(about["dimensions"])

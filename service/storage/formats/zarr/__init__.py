@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from service.core.errors import show
 from service.core.extras import needing
 from service.storage.arrays import StoredArray
 from service.storage.documents import json_map
@@ -19,7 +20,7 @@ def _document(entry: Entry | None) -> tuple[dict[str, Any], Any]:
 
 
 def _array(folder: Entry, key: str, document: dict[str, Any], version: Any) -> StoredArray:
-    with needing("zarr", "Zarr"):
+    with needing("zarr", f"{show(folder.name)} is Zarr, and reading it"):
         from service.storage.formats.zarr.chunks import ZarrArray  # noqa: PLC0415
         from service.storage.formats.zarr.metadata import from_version_2, from_version_3  # noqa: PLC0415
     if key == "zarr.json":
