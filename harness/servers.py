@@ -49,15 +49,19 @@ class Server:
     def log(self):
         return self.log_path.read_text()
 
+    def samples(self, *names):
+        """Only their lines are parsed, because a server that has run every op has thousands."""
+        lines = [line for line in self.client.get("/metrics").text.splitlines() if line.startswith(names)]
+        families = text_string_to_metric_families("\n".join(lines))
+        return [sample for family in families for sample in family.samples if sample.name in names]
+
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""
-        families = text_string_to_metric_families(self.client.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum(sample.value for sample in self.samples(name) if labels.items() <= sample.labels.items())
 
     def wait_until_idle(self):
         gauges = ("memory_reserved_bytes", "requests_in_flight", "pool_requests", "pool_busy_threads")
-        wait_until(lambda: not any(self.metric(f"opserve_{gauge}") for gauge in gauges))
+        wait_until(lambda: not any(sample.value for sample in self.samples(*(f"opserve_{each}" for each in gauges))))
 
 
 @contextmanager

@@ -95,6 +95,7 @@ def test_the_index_lists_every_op(call):
     ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_each_op_answers_as_under_v1_and_as_its_metadata_says(call, client, op):
     inputs, arguments = op.example.inputs, op.example.arguments

@@ -122,6 +122,7 @@ def test_listed_values_round_once(dtype):
             from_numbers([value], read_dtype(dtype))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_mode_at_every_edge(dtype):
     values = edge_values(dtype)

@@ -37,6 +37,7 @@ def awkward_fillers(draw, dtype):
     return lambda count: [convert(value(), dtype) for _ in range(count)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", [op for op in OPS if "float" in op.returns], ids=lambda op: op.name)
 @examples(12)
 @given(

@@ -45,6 +45,7 @@ def numbers(tensor):
     return [getattr(value, "value", value) for value in tensor.values]
 
 
+@pytest.mark.sweep
 @every_op
 @examples(15)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TUNINGS, weighted=st.sampled_from([True, True, False]))
@@ -84,6 +85,7 @@ def test_the_gradient_is_the_central_difference_of_the_reference(op, data, stora
             assert result.values == pytest.approx(slopes, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.sweep
 @every_op
 @examples(8)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TUNINGS, g_dtype=st.sampled_from([None, *FLOATS]))

@@ -55,6 +55,7 @@ def counting_bits(monkeypatch):
     monkeypatch.setattr(jobs, "_cached_plan", jobs._plan)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", DTYPES)
 @examples(10)
 @given(data=st.data(), storages=STORAGE_LISTS)
@@ -68,6 +69,7 @@ def test_the_registry_and_the_reference_have_the_same_ops():
     assert sorted(op.name for op in OPS) == sorted(REFERENCE)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "dtype"), [(op.name, dtype) for op in OPS for dtype in dtypes_of(op)])
 @examples(3)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
@@ -76,6 +78,7 @@ def test_small_tensors_give_the_reference(name, dtype, data, storages, tuning, t
     check(op, data.draw(cases(op, dtype)), storages, tuning, tally)
 
 
+@pytest.mark.sweep
 @every_op
 @examples(5)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=MIDDLING_TUNINGS)
@@ -84,6 +87,7 @@ def test_large_tensors_give_the_reference(op, data, storages, tuning, tally):
     check(op, data.draw(cases(op, dtype, st.sampled_from(LARGE_SHAPES))), storages, tuning, tally)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", [op for op in OPS if op.name not in ADD_AN_AXIS], ids=lambda op: op.name)
 @examples(2)
 @given(data=st.data(), storages=STORAGE_LISTS)
@@ -106,6 +110,7 @@ def test_every_arrangement_of_a_block_gives_the_reference(name, shape):
                 assert_agrees(*run_job(op_job(op, given_to(op, arguments), [store(array, order)]), tuning), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", REDUCTIONS, ids=lambda op: op.name)
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "float32", "float64"])
 def test_every_pair_of_edge_values_reduces_to_the_reference(op, dtype, tally):

@@ -48,6 +48,7 @@ def call(op, dtype, shape, storage, **wanted):
     return given_to(op, arguments), [store(tensor(dtype, shape), storage) for shape in shapes]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 @pytest.mark.parametrize(
     ("dtype", "shape", "storage", "arguments"),

@@ -51,6 +51,7 @@ def statuses_of_all_in(client, name):
     return {total_of(client, each).status_code for each in names}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", SOUND)
 def test_truncated_zeroed_and_flipped_copies(watched, kind):
     seen = set()

@@ -297,6 +297,7 @@ def test_the_folder_is_only_read_and_running_out_of_descriptors_is_not_a_missing
     assert state() == before
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", [op for op in OPS if op.example.inputs], ids=lambda op: op.name)
 def test_refs_and_files_work_wherever_a_tensor_does(watched, op):
     client = watched.client

@@ -78,6 +78,7 @@ IN_NUMPY = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("text", "file"),
     [

@@ -46,6 +46,7 @@ def bodies(x):
         yield {"content": gzip.compress(npy(x)), "headers": {"content-encoding": "gzip"}}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("dtype", "shape"),
     [*((dtype.name, (2, 3, 4)) for dtype in DTYPES), ("int16", ()), ("float32", (0,)), ("bfloat16", (3, 0, 2))],
