@@ -113,17 +113,17 @@ class Block:
             return np.asarray(np.einsum("ijk->ik", values, dtype=FLOAT64))
         return np.asarray(np.add.reduce(values, 1, FLOAT64))
 
-    def sum_of_products(self, a: Array, b: Array) -> Array:
-        """In float64."""
+    def sum_of_products(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """In float64. The products may be put in `out`."""
         if self.x.dtype == FLOAT32 and self.y.dtype != FLOAT64 and a.shape[2] == 1 and a.size > 4096:
             # Twice as fast, as it keeps no products and does not add in pairs. The result has bits to spare for that.
             wide = self.filled(a, 0).astype(FLOAT64, copy=False)
             other = wide if b is a else self.filled(b, 0).astype(FLOAT64, copy=False)
             return np.asarray(np.vecdot(wide[..., 0], other[..., 0]))[:, None]
-        return self.float_sum(np.multiply(a, b, dtype=FLOAT64))
+        return self.float_sum(np.multiply(a, b, out=out, dtype=FLOAT64))
 
-    def sum_of_squares(self, values: Array) -> Array:
-        return self.sum_of_products(values, values)
+    def sum_of_squares(self, values: Array, *, overwrite: bool = False) -> Array:
+        return self.sum_of_products(values, values, values if overwrite else None)
 
     def position(self, index: Array) -> Array:
         return self.place.position(index)

@@ -60,8 +60,8 @@ class LabelledBlock(Block):
             return self.float_sum(values)
         return self.extreme(np.add, values.astype(INT64 if values.dtype.kind == "i" else UINT64), 0)
 
-    def sum_of_products(self, a: Array, b: Array) -> Array:
-        return self.float_sum(np.multiply(a, b, dtype=FLOAT64))
+    def sum_of_products(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        return self.float_sum(np.multiply(a, b, out=out, dtype=FLOAT64))
 
     def extreme(self, pick: np.ufunc, values: Array, worst: Any) -> Array:
         found = np.full(self._size, worst, values.dtype)

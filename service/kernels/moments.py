@@ -17,28 +17,27 @@ from service.kernels.states import State
 _LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 
 
-def _around_the_mean(block: Block, deviations: Array, low_bits: Array | None = None) -> State:
-    """`deviations` comes as the values, and is used up."""
-    n = block.count()
+def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
+    n, wide = block.count(), values.astype(FLOAT64, copy=False)
     divisor = np.maximum(n, 1)
-    centre = block.float_sum(deviations) / divisor
-    deviations -= centre[:, None]
+    centre = block.float_sum(wide) / divisor
+    deviations = np.subtract(wide, centre[:, None], out=None if wide is values else wide)
     if low_bits is not None:  # the centre may be far off, beside the deviations
         deviations += low_bits
         rest = block.float_sum(deviations) / divisor
         deviations -= rest[:, None]
-        return n, centre, rest, block.float_sum(np.square(deviations, out=deviations))
+        return n, centre, rest, block.sum_of_squares(deviations, overwrite=True)
     rest = block.float_sum(deviations) / divisor
-    return n, centre, rest, np.maximum(block.sum_of_squares(deviations) - rest * rest * n, 0)
+    return n, centre, rest, np.maximum(block.sum_of_squares(deviations, overwrite=True) - rest * rest * n, 0)
 
 
 def _moments(block: Block) -> State:
     x = block.x
-    state = _around_the_mean(block, x.astype(FLOAT64))
+    state = _around_the_mean(block, x)
     if x.itemsize < 8 or x.dtype.kind == "f" or _reach(state) <= 2.0**52:
         return state
     low_bits = x & _LOW_BITS
-    return _around_the_mean(block, (x - low_bits).astype(FLOAT64), low_bits)
+    return _around_the_mean(block, x - low_bits, low_bits)
 
 
 def _scaled_moments(block: Block) -> State:
@@ -50,7 +49,7 @@ def _scaled_moments(block: Block) -> State:
         greatest = np.abs(block.filled(block.x, 0)[doubtful[0], :, doubtful[1]]).max(1)
         exponent[doubtful] = np.where(greatest == 0, NO_EXPONENT, np.frexp(greatest)[1])
         if (np.isfinite(greatest) & (greatest != 0)).any():
-            state = _around_the_mean(block, scaled(block.x, -exponent[:, None]).astype(FLOAT64))
+            state = _around_the_mean(block, scaled(block.x, -exponent[:, None]))
     return *state, exponent
 
 

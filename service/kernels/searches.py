@@ -13,9 +13,9 @@ from service.kernels.states import State, fieldwise
 
 
 def _count_integers(block: Block) -> State | None:
-    """NumPy counts a whole array of integers at full vector width, and floats one at a time."""
+    """NumPy counts a whole array of aligned integers at full vector width, and others one at a time."""
     x = block.stored
-    is_whole = x.shape[1] == x.size and x.dtype.kind in "iu" and x.flags.c_contiguous
+    is_whole = x.shape[1] == x.size and x.dtype.kind in "iu" and x.flags.c_contiguous and x.flags.aligned
     return (np.array([[np.count_nonzero(x)]], INT64),) if is_whole else None
 
 

@@ -15,7 +15,7 @@ from service.kernels.layout import is_fortran
 from service.kernels.numeric import as_result, canonical
 from service.kernels.states import State
 
-CACHED_BYTES = 2**19
+CACHED_BYTES = 2**21  # with less, the cost of each block outweighs what a nearer cache saves
 
 
 def result_region(region: Region, axes: Shape) -> Region:
