@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-LEAST_BYTES = 1024  # that an entry is taken to need
+ENTRY_BYTES = 2048  # for its key and containers, beside its value
+MOST_ENTRIES = 1024  # or the headers of files that have come and gone would fill all the room
 
 
 class Cache:
@@ -34,9 +35,11 @@ class Cache:
         try:
             value, nbytes = make()
             with self._change:
-                self.shrink_to(self._room() - (nbytes := max(nbytes, LEAST_BYTES)))
+                self.shrink_to(self._room() - (nbytes := nbytes + ENTRY_BYTES))
                 self._entries[key] = value, nbytes  # even if too large, or each span of a job would make it again
                 self.nbytes += nbytes
+                if len(self._entries) > MOST_ENTRIES:
+                    self._drop_oldest()
             return value
         finally:
             with self._change:
@@ -46,4 +49,8 @@ class Cache:
     def shrink_to(self, nbytes: int) -> None:
         with self._change:
             while self._entries and self.nbytes > nbytes:
-                self.nbytes -= self._entries.popitem(last=False)[1][1]
+                self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        _, (_, nbytes) = self._entries.popitem(last=False)
+        self.nbytes -= nbytes
