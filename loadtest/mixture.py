@@ -17,6 +17,8 @@ from harness import calls
 from loadtest.traffic import (
     ABANDONED,
     AS_MSGPACK,
+    LATE,
+    REFUSED,
     RIGHT,
     Outcome,
     Question,
@@ -99,7 +101,6 @@ BAD: list[Callable[[Draw], Question]] = [
     lambda draw: _refused(415, "unsupported_media_type", draw.body, headers={"Content-Type": "text/plain"}),
     lambda draw: _refused(422, "unknown_op", execute_body(f"op{draw.x.size}", draw.x)),
     lambda draw: _refused(422, "invalid_axis", execute_body(draw.op, draw.x, dimensions=2)),
-    lambda draw: _refused(504, "deadline_exceeded", LONG_WORK.body, headers={"Request-Timeout": "0.002"}),
 ]
 # What is sent, and how many bytes of the reply are read, before the client leaves.
 LEFT: list[Callable[[Draw], tuple[bytes, int]]] = [
@@ -121,6 +122,13 @@ def _abandon(port: int, sent: bytes, read: int, *, reset: bool) -> Outcome:
     return Outcome(ABANDONED, began, monotonic())
 
 
+def _ask_too_much(connection: HTTPConnection) -> Outcome:
+    """Work that cannot meet its deadline is stopped if it finds a free thread, and is refused if it has to wait."""
+    outcome = ask(connection, LONG_WORK._replace(headers=AS_MSGPACK | {"Request-Timeout": "0.002"}))
+    verdicts = {LATE: RIGHT, REFUSED: RIGHT, RIGHT: "answered after its deadline"}
+    return outcome._replace(kind=verdicts.get(outcome.kind, outcome.kind))
+
+
 class MixedClient:
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
@@ -134,4 +142,6 @@ class MixedClient:
         if lot < 0.2:
             steps = [ask(connection, question) for question in draw.by_upload(self._upload)]
             return next((step for step in steps if step.kind != RIGHT), steps[-1])
+        if lot < 0.23:
+            return _ask_too_much(connection)
         return ask(connection, random.choice(BAD if lot < 0.45 else GOOD)(draw))
