@@ -1,5 +1,7 @@
 """Stopping, and running as several processes."""
 
+import time
+
 import httpx
 import psutil
 import pytest
@@ -56,7 +58,11 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced():
 
         with connect(server, head(10**6)):
             wait_until(lambda: server.metric("opserve_memory_reserved_bytes") == 10**6)
-            for worker in workers():
+            doomed = workers()
+            for worker in doomed:
+                worker.suspend()
+            time.sleep(1)  # so that they die while the supervisor awaits the answer to a ping
+            for worker in doomed:
                 worker.kill()
             wait_until(lambda: server.log.count("startup complete") == 4, 60)
         wait_until(lambda: server.metric("opserve_pool_threads") == 4)

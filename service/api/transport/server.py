@@ -43,6 +43,8 @@ class _Supervisor(Multiprocess):
 
     def keep_subprocess_alive(self) -> None:
         before = list(self.processes)
+        for process in before:  # or a ping to a dying worker would see no end of file, and wait out WORKER_SILENCE
+            process.child_conn.close()
         super().keep_subprocess_alive()
         for gone in (process for process in before if process not in self.processes):
             log.warning(
