@@ -1,6 +1,7 @@
 """The thirteen dtypes: their names, their limits, and the dtypes that results take."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -102,6 +103,7 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+@cache
 def finite_range(dtype: DType) -> tuple[Any, Any]:
     if dtype == BOOL:
         return 0, 1

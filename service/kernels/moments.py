@@ -18,10 +18,10 @@ _LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 
 
 def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
-    n, wide = block.count(), values.astype(FLOAT64, copy=False)
+    n, deviations = block.count(), values.astype(FLOAT64)  # even float64 is copied, so that one array fills the cache
     divisor = np.maximum(n, 1)
-    centre = block.float_sum(wide) / divisor
-    deviations = np.subtract(wide, centre[:, None], out=None if wide is values else wide)
+    centre = block.float_sum(deviations) / divisor
+    deviations -= centre[:, None]
     if low_bits is not None:  # the centre may be far off, beside the deviations
         deviations += low_bits
         rest = block.float_sum(deviations) / divisor

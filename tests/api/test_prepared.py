@@ -48,6 +48,12 @@ def test_only_views_of_the_body_are_recognised(engine, operand):
     assert prepared_from(body_of("sum", operand), engine)[0].frame is None
 
 
+@pytest.mark.parametrize(("spaces", "is_recognised"), [(1900, True), (2048, False)])
+def test_a_call_may_have_2_kib_around_its_tensors(engine, spaces, is_recognised):
+    prepared, _ = prepared_from(body_of("sum", tensor(X), condition=" " * spaces), engine)
+    assert bool(prepared.frame) == is_recognised
+
+
 def test_no_tensor_data_is_kept(engine):
     secret = np.frombuffer(b"not to be kept..", np.int8)
     prepared, _ = prepared_from(body_of("max", tensor(secret)), engine)

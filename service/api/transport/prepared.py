@@ -19,7 +19,7 @@ from service.wire.formats import Format
 from service.wire.replies import JSON_BYTES_PER_VALUE, Encoding
 from service.wire.requests import Call
 
-MOST_FRAME_BYTES = 1024
+MOST_FRAME_BYTES = 2048
 MOST_KEYS = 128
 MOST_OF_ONE_KEY = 32
 LONGEST_REPLY = 2**16  # bytes
