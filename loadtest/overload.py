@@ -2,7 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -55,6 +56,10 @@ def _seconds_each(port: int, question: Question, seconds: float) -> float:
     return (max(each.ended for each in outcomes) - min(each.began for each in outcomes)) / len(outcomes)
 
 
+def _costs(port: int, questions: dict[str, Question], seconds: float) -> dict[str, float]:
+    return {name: _seconds_each(port, question, seconds) for name, question in questions.items()}
+
+
 def _arrivals(costs: dict[str, float], load: float, start: float, end: float) -> Iterator[tuple[float, str]]:
     """At random times."""
     random = np.random.default_rng(0)
@@ -67,11 +72,15 @@ def _usual(outcomes: list[tuple[str, Outcome]], costs: dict[str, float]) -> floa
     return median(outcome.seconds / costs[name] for name, outcome in outcomes)
 
 
-def _trial(client: Client, costs: dict[str, float], load: float, seconds: float, calm: list) -> Trial:
+def _trial(client: Client, measure_costs: Callable[[], dict[str, float]], load: float, seconds: float) -> Trial:
+    """Capacity is measured on both sides of it, because a shared machine's speed drifts."""
+    costs = measure_costs()
+    calm = client.offer(sorted(_arrivals(costs, CALM, 0, 2)))
     storm = sorted(_arrivals(costs, load, 0, seconds))
     settling = sorted(_arrivals(costs, CALM, seconds, settled := seconds + RECOVERY_SECONDS))
     found = client.offer([*storm, *settling, *sorted(_arrivals(costs, CALM, settled, settled + 2))])
     during, afterwards = found[: len(storm)], found[len(storm) + len(settling) :]
+    costs = {name: (costs[name] + later) / 2 for name, later in measure_costs().items()}
     end = during[-1][1].began
     work = sum(costs[name] for name, outcome in during if outcome.kind == RIGHT and outcome.ended <= end)
     return Trial(
@@ -100,13 +109,11 @@ def run(quick: bool) -> list[Target]:
     with data_folder() as folder, server_on_one_core("--data", folder) as server, pinned(CLIENT_CORE):
         plain = {name: lasting(seconds, server.port, make) for name, (seconds, make) in WORK.items()}
         for (name, manner), (mix, load) in itertools.product(MANNERS.items(), cases):
-            costs = {each: _seconds_each(server.port, plain[each], 0.5 if quick else 2) for each in MIXES[mix]}
-            questions = {
-                each: plain[each]._replace(headers={**plain[each].headers, **manner.headers}) for each in costs
-            }
+            asked = {each: plain[each] for each in MIXES[mix]}
+            questions = {each: own._replace(headers={**own.headers, **manner.headers}) for each, own in asked.items()}
             client = Client(server.port, questions, manner.patience)
-            calm = client.offer(sorted(_arrivals(costs, CALM, 0, 2)))
-            trials[name][mix, load] = _trial(client, costs, load, 3 if quick else 15, calm)
+            measure_costs = partial(_costs, server.port, asked, 0.5 if quick else 2)
+            trials[name][mix, load] = _trial(client, measure_costs, load, 3 if quick else 15)
         rest = comes_to_rest(server)
     print_table(
         ("Clients", "Work", "Load", "Right answers over capacity", "504s, %", "Latency afterwards over before"),
