@@ -1,12 +1,15 @@
 """Stopping, and running as several processes."""
 
+import subprocess
+import sys
 import time
 
 import httpx
 import psutil
 import pytest
+import trustme
 
-from harness.servers import is_listening, running_server, wait_until
+from harness.servers import free_port, is_listening, running_server, wait_until
 from tests.api.sockets import ENDLESS, SMALL, connect, head, outcome, request
 
 
@@ -41,12 +44,11 @@ def test_drain_timeout_ends_work_and_stalled_clients():
         assert server.process.wait(20) == 0
 
 
-def test_workers_share_metrics_and_a_dead_one_is_replaced():
-    def workers():
-        return [
-            child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())
-        ]
+def workers_of(server):
+    return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
 
+
+def test_workers_share_metrics_and_a_dead_one_is_replaced():
     with running_server("--workers", 2, "--threads", 4, "--memory", "1GiB") as server:
         server.client.headers["connection"] = "close"
         wait_until(lambda: server.metric("opserve_pool_threads") == 4, 60)
@@ -58,7 +60,7 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced():
 
         with connect(server, head(10**6)):
             wait_until(lambda: server.metric("opserve_memory_reserved_bytes") == 10**6)
-            doomed = workers()
+            doomed = workers_of(server)
             for worker in doomed:
                 worker.suspend()
             time.sleep(1)  # so that they die while the supervisor awaits the answer to a ping
@@ -71,3 +73,57 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced():
 
         server.process.kill()  # its workers must not outlive it
         wait_until(lambda: not is_listening(server.port))
+
+
+def test_a_worker_that_hangs_holds_up_neither_a_replacement_nor_sigterm():
+    with running_server("--workers", 2, "--drain-timeout", 0.1) as server:
+        wait_until(lambda: server.log.count("startup complete") == 2, 60)
+        hung, other = workers_of(server)
+        hung.suspend()
+        try:
+            time.sleep(1)  # so that the supervisor has pinged it
+            other.kill()
+            wait_until(lambda: server.log.count("startup complete") == 3, 30)
+            server.process.terminate()
+            assert server.process.wait(20) == 0
+            assert f"Worker {hung.pid} did not stop in time" in server.log
+        finally:
+            if hung.is_running():
+                hung.kill()
+
+
+def test_only_a_silent_worker_is_replaced():
+    impatient = "import service.api.transport.server as s, service.cli.main as m; s.WORKER_SILENCE = 8; m.main()"
+    with running_server("--workers", 2, command=(sys.executable, "-c", impatient)) as server:
+        wait_until(lambda: server.log.count("startup complete") == 2, 60)
+        hung, other = workers_of(server)
+        hung.suspend()
+        try:
+            wait_until(lambda: f"Worker {hung.pid} ended" in server.log, 30)
+            assert other in workers_of(server)
+        finally:
+            if hung.is_running():
+                hung.kill()
+
+
+def failing_to_serve(*flags, program=("-m", "service")):
+    words = [sys.executable, *program, "serve", "--port", free_port(), *flags]
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=60, check=False)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_certificate_without_its_key_is_one_line_that_names_the_flags(tmp_path, workers):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "cert.pem")
+    ended = failing_to_serve("--workers", workers, "--ssl-certfile", tmp_path / "cert.pem")
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
+    assert "--ssl-keyfile" in ended.stderr
+
+
+def test_workers_that_cannot_start_are_not_started_for_ever(tmp_path):
+    (tmp_path / "broken.py").write_text(
+        "from service.cli.main import main\nif __name__ != '__main__':\n    raise OSError('no disk')\nmain()"
+    )
+    ended = failing_to_serve("--workers", 2, program=[tmp_path / "broken.py"])
+    assert ended.returncode == 3
+    assert "no disk" in ended.stderr
+    assert "was replaced" not in ended.stdout + ended.stderr

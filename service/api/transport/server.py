@@ -4,6 +4,7 @@ import ipaddress
 import os
 import signal
 import socket
+import ssl
 import tempfile
 from functools import cache, partial
 from importlib.util import find_spec
@@ -12,7 +13,6 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from service.api.app import create_app
 from service.api.telemetry import metrics, otel, workers
@@ -20,9 +20,9 @@ from service.api.telemetry.logs import log, log_config
 from service.api.transport.connection import Connection
 from service.api.transport.fast_connection import FastConnection
 from service.api.transport.fast_path import FastPath
+from service.api.transport.supervisor import WORKER_SILENCE, Supervisor
 from service.settings import Settings
 
-WORKER_SILENCE = 120  # seconds before one is taken to hang. uvicorn's 5 can pass while several start on one core.
 ACCEPTS_IN_A_TURN = 32
 
 
@@ -36,25 +36,6 @@ def _protocol(settings: Settings) -> Any:
     is_fast = not (settings.no_fast_path or otel.ENABLED)
     kind = partial(FastConnection, fast_path=_fast_path_of) if is_fast else Connection
     return partial(kind, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal)
-
-
-class _Supervisor(Multiprocess):
-    """uvicorn's, but it logs each worker that it replaces, and closes the port as soon as it stops."""
-
-    def keep_subprocess_alive(self) -> None:
-        before = list(self.processes)
-        for process in before:  # or a ping to a dying worker would see no end of file, and wait out WORKER_SILENCE
-            process.child_conn.close()
-        super().keep_subprocess_alive()
-        for gone in (process for process in before if process not in self.processes):
-            log.warning(
-                "Worker %s ended with status %s or stopped answering, and was replaced", gone.pid, gone.exitcode
-            )
-
-    def terminate_all(self) -> None:
-        for listener in self.sockets:  # or the port would stay open, with nobody accepting, until the last worker ends
-            listener.close()
-        super().terminate_all()
 
 
 def exposure_warning(settings: Settings) -> str | None:
@@ -84,16 +65,31 @@ def _bind(settings: Settings) -> socket.socket:
     return listener
 
 
+def _check_certificate(settings: Settings, password: str | None) -> None:
+    """OpenSSL's own message names no file."""
+    if not settings.ssl_certfile:
+        return
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password)
+    except OSError as error:
+        raise OSError(
+            f"Cannot serve TLS: {error}. --ssl-certfile needs a certificate in PEM, with its key in the same file or in"
+            " --ssl-keyfile. An encrypted key needs --ssl-keyfile-password."
+        ) from None
+
+
 def serve(settings: Settings) -> None:
     if settings.store:
         settings.store.mkdir(parents=True, exist_ok=True)
+    password = settings.ssl_keyfile_password.get_secret_value() if settings.ssl_keyfile_password else None
+    _check_certificate(settings, password)
     listener = _bind(settings)
-    password = settings.ssl_keyfile_password
+    drain_timeout = settings.timeout if settings.drain_timeout is None else settings.drain_timeout
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
         "timeout_keep_alive": settings.keep_alive,
         "timeout_lame_duck": settings.drain_delay,
-        "timeout_graceful_shutdown": settings.timeout if settings.drain_timeout is None else settings.drain_timeout,
+        "timeout_graceful_shutdown": drain_timeout,
     }
     config = uvicorn.Config(
         partial(create_app, settings),
@@ -111,7 +107,7 @@ def serve(settings: Settings) -> None:
         log_config=log_config(settings.log_level),
         ssl_certfile=settings.ssl_certfile,
         ssl_keyfile=settings.ssl_keyfile,
-        ssl_keyfile_password=password.get_secret_value() if password else None,
+        ssl_keyfile_password=password,
         **timeouts,
     )
     scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
@@ -130,7 +126,7 @@ def serve(settings: Settings) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-", ignore_cleanup_errors=True) as folder:
         os.environ[workers.SHARED_FOLDER] = folder
-        supervisor = _Supervisor(config, listeners)
+        supervisor = Supervisor(config, listeners, settings.drain_delay + drain_timeout)
         supervisor.run()
-    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+    if supervisor.could_not_start:
         raise SystemExit(STARTUP_FAILURE)
