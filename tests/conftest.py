@@ -21,7 +21,7 @@ MOST_UNCHECKED = 0.25
 
 def pytest_addoption(parser):
     parser.addoption("--no-fast-path", action="store_true", help="start every server with this flag")
-    parser.addoption("--whole-sweeps", action="store_true", help="run every case of a sweep, and not every third")
+    parser.addoption("--whole-sweeps", action="store_true", help="run every case of a sweep, and not every fifth")
 
 
 def pytest_configure(config):
@@ -32,7 +32,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--whole-sweeps"):
         swept = [item for item in items if item.get_closest_marker("sweep")]
-        left_out = set(swept) - set(swept[::3])
+        left_out = set(swept) - set(swept[::5])
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 

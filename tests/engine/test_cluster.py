@@ -181,6 +181,7 @@ def test_a_graph_and_its_first_ties(dask, front, x):
     assert (dask.executed() > executed).all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "text",
     [

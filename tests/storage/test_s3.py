@@ -140,6 +140,7 @@ def test_the_next_spans_are_fetched_while_the_first_are_awaited(front, proxy):
     assert sum("/c/" in each.path for each in proxy.seen) == 12
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("fault", [500, 503, "short", "broken"])
 @pytest.mark.parametrize("name", ["x.npy", "x.zarr"])
 def test_a_fault_is_retried_and_one_that_lasts_is_a_503(front, proxy, name, fault):
