@@ -18,7 +18,7 @@ _LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 
 
 def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
-    n, deviations = block.count(), values.astype(FLOAT64)  # even float64 is copied, so that one array fills the cache
+    n, deviations = block.count(), values.astype(FLOAT64)  # even float64 is copied, as one array stays in the cache
     divisor = np.maximum(n, 1)
     centre = block.float_sum(deviations) / divisor
     deviations -= centre[:, None]
