@@ -84,12 +84,11 @@ def serve(settings: Settings) -> None:
     password = settings.ssl_keyfile_password.get_secret_value() if settings.ssl_keyfile_password else None
     _check_certificate(settings, password)
     listener = _bind(settings)
-    drain_timeout = settings.timeout if settings.drain_timeout is None else settings.drain_timeout
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
         "timeout_keep_alive": settings.keep_alive,
         "timeout_lame_duck": settings.drain_delay,
-        "timeout_graceful_shutdown": drain_timeout,
+        "timeout_graceful_shutdown": settings.timeout if settings.drain_timeout is None else settings.drain_timeout,
     }
     config = uvicorn.Config(
         partial(create_app, settings),
@@ -126,7 +125,7 @@ def serve(settings: Settings) -> None:
         return
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-", ignore_cleanup_errors=True) as folder:
         os.environ[workers.SHARED_FOLDER] = folder
-        supervisor = Supervisor(config, listeners, settings.drain_delay + drain_timeout)
+        supervisor = Supervisor(config, listeners)
         supervisor.run()
     if supervisor.could_not_start:
         raise SystemExit(STARTUP_FAILURE)

@@ -19,9 +19,8 @@ class Supervisor(Multiprocess):
     could_not_start = False
     _has_served = False
 
-    def __init__(self, config: Config, sockets: list[socket.socket], drain_seconds: float) -> None:
+    def __init__(self, config: Config, sockets: list[socket.socket]) -> None:
         super().__init__(config, sockets)
-        self._drain_seconds = drain_seconds
         self._pinged: WeakKeyDictionary[Process, float] = WeakKeyDictionary()
 
     def keep_subprocess_alive(self) -> None:
@@ -59,7 +58,8 @@ class Supervisor(Multiprocess):
         super().terminate_all()
 
     def join_all(self) -> None:
-        deadline = monotonic() + self._drain_seconds + SECONDS_TO_EXIT
+        draining = self.config.timeout_lame_duck + (self.config.timeout_graceful_shutdown or 0)
+        deadline = monotonic() + draining + SECONDS_TO_EXIT
         for worker in self.processes:
             while worker.exitcode is None and monotonic() < deadline:
                 worker.process.join(0.5)
