@@ -11,9 +11,10 @@ import tempfile
 from pathlib import Path
 
 from harness.servers import running_server
-from tests.compatibility import surface
+from tests.compatibility import programs, samples, surface
 
 RELEASES = Path(__file__).parent / "releases"
+COMMITS = sorted(path.stem for path in RELEASES.glob("*.jsonl"))
 X = {"dtype": "float32", "shape": [2, 3], "data": [1, 0, 2, 3, "NaN", -5]}
 STEPS = [
     {"name": "filled", "op": "countNonZero", "inputs": ["x"], "dimensions": [1]},
@@ -22,6 +23,10 @@ STEPS = [
 ]
 INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, 0, 2]}]}
 UPLOADS = {"c-order": X, "f-order": X | {"order": "F"}, "halves": X | {"dtype": "bfloat16"}}
+
+
+def read(commit):
+    return list(map(json.loads, (RELEASES / f"{commit}.jsonl").read_text().splitlines()))
 
 
 def post(url, body, **more):
@@ -38,6 +43,18 @@ def call(op, *inputs, **arguments):
 
 def graph(*steps, **more):
     return post("/v1/graph", {"inputs": {"x": X}, "steps": list(steps), **more})
+
+
+def expression(text, store=None, **inputs):
+    return post("/v1/graph", {"inputs": inputs, "steps": [{"name": "y", "expression": text, "store": store}]})
+
+
+def file(name, **more):
+    return {"file": name, **more}
+
+
+def vector(dtype, *values):
+    return {"dtype": dtype, "data": list(values)}
 
 
 def op_requests(client):
@@ -68,7 +85,6 @@ REQUESTS = [
     get("/v1/nothing"),
     get("/v1/ops/nothing"),
     get("/v1/tensors/nothing"),
-    get("/v1/files"),
     get("/v1/execute"),
     get("/v1/tensors/c-order/data?slice=9"),
     get("/v1/tensors/.hidden", "DELETE"),
@@ -104,18 +120,67 @@ REQUESTS = [
     graph({"name": "y", "op": "sum", "inputs": ["x"], "dimensions": [5]}),
     graph(*STEPS, outputs=["z"]),
     graph(),
+    # Expressions
+    expression("max(abs(x - mean(x, skipNan=True)), dimensions=[1])", x=X),
+    expression("min(x, skipNan=True) + amax(x, skipNan=False)", x=X),
+    expression("gather(x, arg_top_k(x[0], k=2), dimensions=1)", x=X),
+    expression("gather(x[0], arg_top_k(x[1], k=3))", x=X),
+    expression("gather(x[0], i)", x=X, i=vector("int8", -1, 0)),
+    expression("grad(sum(square(x[0]) * n), x)", x=X, n=2),
+    expression("mean(x, g, dimensions=[1], groups=2)", x=X, g=vector("int8", 0, 1, 0)),
+    expression("percentile(x, q=[25, 50], skipNan=True)", x=X),
+    expression("dot(x, x[0])", x=X),
+    expression("sum(t)", t=vector("int64", 2**62, 2**62, 2**62)),
+    expression("t - t[::-1]", t=vector("uint64", 2**63, 2**63 + 5)),
+    expression("t // 0", t=vector("int8", 7)),
+    expression("x.sum()", x=X),
+    post("/v1/explain", expression("sum(square(x - mean(x)), dimensions=[0])", x=X)["json"]),
+    call("match_condition", X, condition={"mode": "greater_than"}),
+    call("match_condition", X, condition={"mode": "greater_than", "value": None}),
+    # Stored results
+    get("/v1/tensors/result/data"),
+    get("/v1/tensors/anomaly/data"),
+    expression("mean(a, skipNan=True)", a={"ref": "anomaly"}),
+    expression("max(a)", a={"ref": "anomaly"}),
+    expression("a + 1", "result", a={"ref": "result"}),
+    call("sum", X, store="result") | {"headers": {"if-none-match": "*"}},
+    get("/v1/tensors/result/data"),
+    # Files
+    *(get(f"/v1/files/{name}") for name in ("sea.nc/t", "sea.zarr/t", "plain.npz/x", "fp8.safetensors/weight")),
+    *(expression("x", x=file(name)) for name in ("sea.nc/t", "plain.npz/x", ".private/x.npy")),
+    *(expression("x", x=file(name)) for name in ("sea.zarr/t", "fp8.safetensors/weight", "counts.nc/n")),
+    *(expression("x", x=file(name, decode=each)) for name in ("sea.nc/t", "sea.zarr/t") for each in (True, False)),
+    expression("max(x, dimensions='time')", x=file("sea.nc/t")),
+    expression("mean(x, dimensions='time')", x=file("sea.nc/t")),
+    expression("sum(x, dimensions='time', skipNan=True)", x=file("sea.nc/t")),
+    call("sum", file("plain.npz/x", slice="::-1,0")),
+    call("sum", file("nothing.npy")),
+    call("sum", X) | {"headers": {"host": "opserve.example"}},
+]
+STORING = [
+    expression("transpose(x) * 2", "result", x=X),
+    expression("x - mean(x, dimensions='time', skipNan=True)", "anomaly", x=file("sea.nc/t")),
 ]
 
 
+def packed(folder, pattern):
+    files = (path for path in sorted(Path(folder).glob(pattern)) if path.is_file())
+    return {str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode() for path in files}
+
+
 def record(commit):
-    with tempfile.TemporaryDirectory() as store, running_server("--store", store) as server:
-        client = server.client
-        for name, tensor in UPLOADS.items():
-            client.put(f"/v1/tensors/{name}", json=tensor).raise_for_status()
-        stored = {path.name: base64.b64encode(path.read_bytes()).decode() for path in Path(store).glob("[!.]*")}
-        calls = [{"request": each, **surface.answer(client, each)} for each in (*op_requests(client), *REQUESTS)]
-        names = {kind: sorted(set(read(client))) for kind, read in surface.NAMES.items()}
-    lines = [{"stored": stored}, *({"kind": kind, "names": each} for kind, each in names.items()), *calls]
+    with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as data:
+        samples.write(Path(data))
+        with running_server("--store", store, "--data", data) as server:
+            client = server.client
+            for name, tensor in UPLOADS.items():
+                client.put(f"/v1/tensors/{name}", json=tensor).raise_for_status()
+            for request in STORING:
+                client.request(**request).raise_for_status()
+            folders = {"stored": packed(store, "[!.]*"), "data": packed(data, "**/*")}
+            calls = [{"request": each, **surface.answer(client, each)} for each in (*op_requests(client), *REQUESTS)]
+            names = {kind: sorted(set(find(client))) for kind, find in surface.NAMES.items()}
+    lines = [folders, *({"kind": kind, "names": each} for kind, each in names.items()), *calls, *programs.in_the_docs()]
     (RELEASES / f"{commit}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 

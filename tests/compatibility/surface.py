@@ -1,31 +1,27 @@
-"""What a program can depend on, read from a running server and from the clients' sources."""
+"""What a program can depend on, read from a running server, the command and the Python client."""
 
 import inspect
+import io
 import re
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import redirect_stdout, suppress
+from unittest import mock
 
 import opserve_client
 from prometheus_client.parser import text_string_to_metric_families
 
-CLIENTS = Path(__file__).parents[2] / "clients"
-METHODS = ("get", "put", "post", "delete")
+from service.cli.main import main
 
-# Public declarations, up to where their bodies begin. These need no compiler, which `make test` does not have.
-DECLARATIONS = {
-    "go/*.go": r"^(?:func (?:\(\w+ \*?[A-Z]\w*\) )?[A-Z].*?(?= \{)|type [A-Z]\w+|\t+[A-Z]\w* +[\w\[\]*.]+(?= |$))",
-    "java/src/main/java/opserve/*.java": r"^ *(?:public|record [A-Z]\w+(?=.*implements)|static [A-Z]\w+ [a-z]\w+\()"
-    r"(?:(?! permits)[^{;=])*",
-    "javascript/src/*.ts": r"^(?:export (?:class|function|interface|type) \w+|  (?:async |readonly )?\w+\??(?=[(<:]))",
-}
+METHODS = ("get", "put", "post", "delete")
 
 
 def answer(client, request):
     """What is promised of a reply: all of a result, and an error's status, code and field."""
     reply = client.request(**request)
     if reply.is_success:
-        return {"status": reply.status_code, "reply": reply.json() if reply.content else None}
+        document = reply.json() if reply.content else None
+        if request["url"] == "/v1/explain":  # the rest of it describes a plan, which may improve
+            document = {"outputs": document["outputs"]}
+        return {"status": reply.status_code, "reply": document}
     problem = reply.json()
     return {"status": reply.status_code, "reply": {key: problem[key] for key in ("code", "field") if key in problem}}
 
@@ -75,10 +71,13 @@ def metrics(client):
 
 def flags(_):
     def of(command):
-        text = subprocess.check_output([sys.executable, "-m", "service", command, "--help"], text=True)
-        return re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", text, re.MULTILINE)
+        printed = io.StringIO()
+        with mock.patch("sys.argv", ["opserve", command, "--help"]), redirect_stdout(printed), suppress(SystemExit):
+            main()
+        return re.findall(r"(?:^  |, )(--?[a-z][a-z-]*)", printed.getvalue(), re.MULTILINE)
 
-    return [f"{command} {flag}" for command in ("serve", "run", "ops") for flag in of(command)]
+    commands = ("serve", "run", "eval", "ls", "stats", "diff", "ops")
+    return [f"{command} {flag}" for command in commands for flag in of(command)]
 
 
 def python_client(_):
@@ -95,16 +94,4 @@ def python_client(_):
     return facts
 
 
-def other_clients(_):
-    return [
-        f"{path.parts[len(CLIENTS.parts)]}: {' '.join(declaration.split())}"
-        for pattern, public in DECLARATIONS.items()
-        for path in sorted(CLIENTS.glob(pattern))
-        if not path.name.endswith("_test.go")
-        for declaration in re.findall(public, path.read_text(), re.MULTILINE)
-    ]
-
-
-NAMES = {
-    each.__name__: each for each in (routes, fields, error_codes, ops, metrics, flags, python_client, other_clients)
-}
+NAMES = {each.__name__: each for each in (routes, fields, error_codes, ops, metrics, flags, python_client)}

@@ -1,27 +1,30 @@
 """Every release's answers, names and stored files still hold. Adding to them is no break."""
 
 import base64
-import json
 
 import pytest
 
 from harness.servers import running_server
 from tests.compatibility import surface
-from tests.compatibility.record import RELEASES
+from tests.compatibility.record import COMMITS, read
 
 
-@pytest.fixture(scope="module", params=sorted(RELEASES.glob("*.jsonl")), ids=lambda path: path.stem)
+@pytest.fixture(scope="module", params=COMMITS)
 def release(request):
-    return list(map(json.loads, request.param.read_text().splitlines()))
+    return read(request.param)
 
 
 @pytest.fixture(scope="module")
 def client(release, tmp_path_factory):
-    """A server on the uploads that the release wrote."""
-    store = tmp_path_factory.mktemp("released")
-    for name, content in release[0]["stored"].items():
-        (store / name).write_bytes(base64.b64decode(content))
-    with running_server("--store", store) as server:
+    """A server on the uploads that the release wrote, and on the files that it read."""
+    flags = []
+    for kind, files in release[0].items():
+        folder = tmp_path_factory.mktemp(kind)
+        flags += [{"stored": "--store", "data": "--data"}[kind], folder]
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(base64.b64decode(content))
+    with running_server(*flags) as server:
         yield server.client
 
 
