@@ -32,6 +32,10 @@ class Job(NamedTuple):
     def is_small(self) -> bool:
         return self.size <= SMALL_PLAN
 
+    @property
+    def with_missing_values(self) -> frozenset[str]:
+        return frozenset(name for name, node in self.stored.items() if node.has_missing_values)
+
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
         (node,) = self.outputs
@@ -53,19 +57,23 @@ class Job(NamedTuple):
         return Refusal(refusal.code, f"Step {show(name)}: {refusal.detail}", f"steps[{index}]")
 
 
-def _signature(inputs: Iterable[Input]) -> tuple[Spec | Bare, ...]:
-    return tuple([x if isinstance(x, Bare) else spec_of(x) for x in inputs])
+Signature: TypeAlias = tuple[tuple[Spec, bool] | Bare, ...]
+
+
+def _signature(inputs: Iterable[Input]) -> Signature:
+    """All that planning knows of each input."""
+    return tuple([x if isinstance(x, Bare) else (spec_of(x), getattr(x, "has_missing_values", False)) for x in inputs])
 
 
 def _tensors(inputs: Iterable[Input]) -> list[Tensor]:
     return [x.array if isinstance(x, Bare) else x for x in inputs]
 
 
-def _leaves(signature: Iterable[Spec | Bare]) -> list[Expr]:
-    return [bare_number(x, at) if isinstance(x, Bare) else given(at, x) for at, x in enumerate(signature)]
+def _leaves(signature: Signature) -> list[Expr]:
+    return [bare_number(x, at) if isinstance(x, Bare) else given(at, *x) for at, x in enumerate(signature)]
 
 
-def _plan(op: Op, arguments: Arguments, signature: tuple[Spec | Bare, ...]) -> tuple[Expr, ...]:
+def _plan(op: Op, arguments: Arguments, signature: Signature) -> tuple[Expr, ...]:
     return (op.apply(arguments, _leaves(signature)),)
 
 

@@ -19,6 +19,7 @@ class Expr:
     arguments: Any  # hashable
     inputs: tuple["Expr", ...]
     spec: Spec
+    has_missing_values: bool  # whether it is made from a tensor that declares them
 
     @property
     def dtype(self) -> DType:
@@ -54,13 +55,15 @@ class Primitive:
     vjp: Callable[[Expr, Expr, int], Expr | None] | None = None
     is_selection: bool = False  # whether the length of its result depends on the data
     unread: int = 0  # how many of its first inputs are there only for its gradient
+    declares_missing_values: bool = False
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
         key = self, arguments, inputs
         if (node := _ALIVE.get(key)) is None:
             spec = self.infer(arguments, *inputs)
             check_extent(spec.shape)
-            node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec))
+            has_missing_values = self.declares_missing_values or any([x.has_missing_values for x in inputs])
+            node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec, has_missing_values))
         return node
 
 

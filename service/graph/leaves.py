@@ -1,5 +1,6 @@
 """The expressions that read no others."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Constant, Given
 
 INPUT = Primitive("input", lambda arguments: arguments[1], lambda node: Given(node.arguments[0]))
+_INPUT_WITH_MISSING_VALUES = replace(INPUT, declares_missing_values=True)
 
 
-def given(position: int, spec: Spec) -> Expr:
-    return INPUT((position, spec))
+def given(position: int, spec: Spec, has_missing_values: bool = False) -> Expr:
+    return (_INPUT_WITH_MISSING_VALUES if has_missing_values else INPUT)((position, spec))
 
 
 def _lower_constant(node: Expr) -> Constant:

@@ -78,6 +78,7 @@ class TensorStream(Stream):
     def __init__(self, reader: ByteReader, header: Header, body_bytes: int | None) -> None:
         self.header = header
         self.spec = header.spec
+        self.has_missing_values = header.has_missing_values
         self.layout = ReadLayout(innermost_first(len(self.spec.shape), header.fortran), loaded=False, sequential=True)
         self._reader = reader
         self._start = reader.position

@@ -11,9 +11,9 @@ from pydantic import Field, PlainValidator, SkipValidation
 
 from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
 from service.core.errors import Refusal, at_field, show
-from service.core.fields import NON_FINITE, Fields, Model, flag, integer, is_unset, one_of
+from service.core.fields import NON_FINITE, Fields, Flag, Model, flag, integer, is_unset, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.loops.sources import BigEndian, Source
+from service.engine.loops.sources import BigEndian, Source, WithMissingValues
 from service.kernels.listed import from_numbers
 from service.wire.documents import Buffer
 from service.wire.formats import Format
@@ -43,10 +43,14 @@ class Header(NamedTuple):
     spec: Spec
     fortran: bool = False
     big_endian: bool = False
+    has_missing_values: bool = False
 
     def view(self, data: Buffer, shape: Shape) -> Array | Source:
         array: Array = np.ndarray(shape, self.spec.dtype, data, order="F" if self.fortran else "C")
-        return BigEndian(array) if self.big_endian and array.itemsize > 1 else array
+        return self.marked(BigEndian(array) if self.big_endian and array.itemsize > 1 else array)
+
+    def marked(self, values: Array | Source) -> Array | Source:
+        return WithMissingValues(values) if self.has_missing_values else values
 
 
 class TensorLayout(Model):
@@ -62,6 +66,7 @@ class TensorLayout(Model):
     byte_order: Annotated[str | None, one_of("little", "big")] = Field(
         None, description="Of raw bytes. Absent: little, unless dtype is a NumPy code that says otherwise."
     )
+    has_missing_values: Flag = Field(False, description="Its NaNs are missing values, which reductions leave out.")
 
     def header(self) -> Header:
         try:
@@ -75,7 +80,7 @@ class TensorLayout(Model):
                 detail = f"dtype {show(self.dtype)} contradicts byteOrder {self.byte_order}. Give one of them."
                 raise Refusal("invalid_field", detail, "byteOrder")
             big = self.byte_order == "big"
-        return Header(Spec(native(dtype), self.shape or ()), self.order == "F", big)
+        return Header(Spec(native(dtype), self.shape or ()), self.order == "F", big, self.has_missing_values)
 
 
 _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
@@ -160,7 +165,7 @@ def read_data(layout: TensorLayout, data: object, format: Format) -> Array | Sou
                     "invalid_data", f"{header.spec} takes {header.spec.nbytes} bytes, but data has {len(data)}.{shape}"
                 )
             return header.view(data, header.spec.shape)
-        return _from_list(data, header.spec.dtype, layout.shape, header.fortran)
+        return header.marked(_from_list(data, header.spec.dtype, layout.shape, header.fortran))
     except Refusal as refusal:
         raise refusal.within("data") from None
 

@@ -22,6 +22,7 @@ class Source(ABC):
     layout: ReadLayout
     shared = False  # whether other machines can read it too
     dimension_names: tuple[str | None, ...] = ()  # for each axis, if it has any
+    has_missing_values = False  # whether a NaN in it stands for a value that is missing, and not for a fault
 
     @abstractmethod
     def read(self, ranges: Ranges) -> Array:
@@ -73,6 +74,24 @@ class BigEndian(Source):
 
     def reshape(self, shape: Shape) -> "BigEndian":
         return BigEndian(self.unswapped.reshape(shape))
+
+
+@dataclass
+class WithMissingValues(Source):
+    """An inline tensor whose sender says that its NaNs are missing values."""
+
+    values: Array | Source
+    has_missing_values = True
+
+    def __post_init__(self) -> None:
+        self.spec = spec_of(self.values)
+        self.layout = layout_of(self.values)._replace(loaded=False)
+
+    def read(self, ranges: Ranges) -> Array:
+        return read_part(self.values, ranges)
+
+    def reshape(self, shape: Shape) -> Array | Source:
+        return self.values.reshape(shape)
 
 
 @dataclass
