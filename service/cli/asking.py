@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from service.cli import sending
+from service.cli.paths import FILE, REF
 from service.cli.questions import Operand, Question
-from service.cli.remote import FILE, REF, Server, tensor_in
+from service.cli.remote import Server, tensor_in
 from service.core.dtypes import Array, read_dtype
 from service.core.errors import Refusal
 from service.core.regions import Ranges, Region

@@ -2,9 +2,11 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.cli import outputs
-from service.cli.flags import add_place_options
+from service.cli.drafts import drafting
+from service.cli.flags import CommandError, add_place_options
 from service.cli.local import Local
+from service.cli.overwriting import Guard
+from service.cli.paths import FILE
 from service.cli.places import PlaceOptions
 from service.cli.questions import Operand, Question
 from service.cli.terminal import progress_bar
@@ -21,6 +26,7 @@ from service.cli.work import Work
 from service.core.dtypes import Array
 from service.engine.loops.sources import spec_of
 from service.kernels.numeric import working
+from service.storage.arrays import StoredArray
 from service.wire.formats import Format
 from service.wire.replies import Encoding
 
@@ -36,6 +42,7 @@ class Options(NamedTuple):
     as_json: bool
     output: Path | None
     plot: Path | None
+    force: bool
 
     @classmethod
     def take_from(cls, flags: dict[str, Any]) -> "Options":
@@ -49,6 +56,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--json", dest="as_json", action="store_true", help="print the result as /v1/execute gives it")
     output.add_argument("--output", "-o", type=Path, metavar="FILE", help="write it to this .npy or .safetensors file")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
+    parser.add_argument(
+        "--force", action="store_true", help="let --output or --plot replace an input, or what is no earlier result"
+    )
 
 
 def flags_first(words: list[str]) -> list[str]:
@@ -68,6 +78,10 @@ def flags_first(words: list[str]) -> list[str]:
 
 def compute(names: Sequence[str], options: Options, plan: Callable[[list[Operand]], Question]) -> None:
     """It is planned here in any case, so that a mistake is found before anything is sent."""
+    if options.output:
+        outputs.check_name(options.output)
+        if options.plot and os.path.realpath(options.plot) == os.path.realpath(options.output):
+            raise CommandError("--output and --plot lead to the same file. Give each its own.")
     result = asyncio.run(_compute(names, options, plan))
     if result is None or options.output:
         return
@@ -89,13 +103,17 @@ async def _compute(names: Sequence[str], options: Options, plan: Callable[[list[
         work = Work(local, server, stack)
         question = plan([await work.operand(name, options.slicing) for name in names])
         (node,) = question.job.outputs
+        guard = _guard(names, question.inputs, options.force)
+        file = None
         if options.output:
             outputs.check_can_hold(options.output, node.dtype)
+            draft = stack.enter_context(drafting(options.output, partial(guard.check, is_a_result=outputs.is_a_result)))
+            file = outputs.Output(options.output, draft)
         if options.plot:
             from service.cli import plots  # noqa: PLC0415 - an optional extra
 
             plots.check(node, options.plot)
-        file = stack.enter_context(outputs.writing(options.output)) if options.output else None
+            picture = stack.enter_context(drafting(options.plot, partial(guard.check, is_a_result=plots.is_a_picture)))
         with progress_bar() as bar:
             if file and not options.plot:
                 await work.write(question, bar.show, file)
@@ -104,5 +122,11 @@ async def _compute(names: Sequence[str], options: Options, plan: Callable[[list[
         if file:
             file.begin(spec_of(result)).fill(result, lambda: None)
         if options.plot:
-            await plots.plot(result, question, [] if options.slicing else names, work, options.plot)
+            await plots.plot(result, question, [] if options.slicing else names, work, picture, options.plot.suffix)
         return result
+
+
+def _guard(names: Sequence[str], inputs: Sequence[Operand], force: bool) -> Guard:
+    local_names = [x.name for x in inputs if isinstance(x, StoredArray)]
+    server_names = [name.removeprefix(FILE) for name in names if name.startswith(FILE)]
+    return Guard(local_names, server_names, force)

@@ -29,7 +29,7 @@ def add_place_options(parser: argparse.ArgumentParser, about_url: str) -> None:
     parser.add_argument(
         "--decode",
         action=argparse.BooleanOptionalAction,
-        help="apply fill values, scale and offset. Default: only for NetCDF and HDF5",
+        help="apply fill values, scale and offset. Default: yes, but an array that could be read either way is refused",
     )
     parser.add_argument(
         "--data-auth",

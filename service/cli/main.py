@@ -4,10 +4,12 @@ import argparse
 import io
 import os
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from service.cli.flags import CommandError, Parser
+from service.cli.stopping import stopping_cleanly
 from service.cli.terminal import printable, say
 from service.core.errors import Refusal
 
@@ -20,10 +22,15 @@ class Command(NamedTuple):
     module: str
     about: str
     gives_a_verdict: bool = False  # in its status, where 1 is then a finding and trouble is 2
+    handles_signals: bool = False  # itself
 
 
 COMMANDS = {
-    "serve": Command("serve", "Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY."),
+    "serve": Command(
+        "serve",
+        "Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY.",
+        handles_signals=True,
+    ),
     "run": Command("run", "Run an op on array files, in this process or on a server."),
     "eval": Command("evaluate", "Work out an expression, such as 'max(abs(a - b))', on array files."),
     "ls": Command("ls", "List the arrays in a folder or a file."),
@@ -59,7 +66,9 @@ def main() -> None:
         module = import_module(f"service.cli.{command.module}")
         parser = Parser(prog=f"opserve {name}", description=command.about, allow_abbrev=False)
         module.add_arguments(parser)
-        status = module.handle(**vars(parser.parse_args(getattr(module, "normalise", list)(words))))
+        flags = vars(parser.parse_args(getattr(module, "normalise", list)(words)))
+        with nullcontext() if command.handles_signals else stopping_cleanly():
+            status = module.handle(**flags)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,19 +1,16 @@
-"""The file that --output names. It appears only once it is whole, so it may also be an input."""
+"""The file that --output names, in the format that its ending says."""
 
-import secrets
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from service.cli.drafts import is_stream
 from service.cli.flags import CommandError
 from service.core.dtypes import BFLOAT16, DType
+from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
 from service.storage.formats import safetensors
-from service.storage.stores.disk import write_all
+from service.storage.stores.disk import File, write_all
 from service.wire import npy
 
 KEY = "result"  # in a safetensors file
@@ -21,6 +18,25 @@ KEY = "result"  # in a safetensors file
 
 def _is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
+
+
+def check_name(path: Path) -> None:
+    is_known = path.suffix.lower() == ".npy" or _is_safetensors(path)
+    is_device = not path.suffix and is_stream(path)
+    if not (is_known or is_device):
+        raise CommandError(f"--output takes the name of a .npy or .safetensors file, and {path} is neither.")
+
+
+def is_a_result(path: Path) -> bool:
+    """Whether --output could have written this file: it has the format of its name, and only one array."""
+    try:
+        with File(path, str(path)) as file:
+            if _is_safetensors(path):
+                return list(safetensors.Safetensors(file).keys) == [KEY]
+            length = npy.header_bytes(file.read(0, npy.PREFIX_BYTES))
+            return file.size == length + npy.read_header(file.read(0, length)).spec.nbytes
+    except Refusal:
+        return False
 
 
 def check_can_hold(path: Path, dtype: DType) -> None:
@@ -41,24 +57,3 @@ class Output:
 
     async def writer(self, _: str, spec: Spec) -> WriteAt:
         return self.begin(spec).writers[0]
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Output]:
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be written out of order
-        with path.open("wb") as device, tempfile.TemporaryFile() as draft:
-            yield Output(path, draft)
-            shutil.copyfileobj(draft, device)
-        return
-    place = path.resolve()
-    draft_path = place.with_name(f".opserve-{secrets.token_hex(8)}.part")
-    try:
-        with draft_path.open("xb") as draft:
-            yield Output(path, draft)
-        if place.exists():
-            shutil.copymode(place, draft_path)
-        draft_path.replace(place)
-    except OSError as error:
-        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        draft_path.unlink(missing_ok=True)

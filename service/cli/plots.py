@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,10 @@ MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
 MOST_MARKED = 60  # points of a line
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_JPEG = b"\xff\xd8\xff"
+# What a picture has near its start or its end. Most PDFs are documents, so only one that Matplotlib drew counts.
+_MARKS = {".png": b"\x89PNG\r\n", ".svg": b"<svg", ".pdf": b"/Creator (Matplotlib", ".jpg": _JPEG, ".jpeg": _JPEG}
+_MARK_WITHIN = 2**16  # bytes
 
 
 class Axis(NamedTuple):
@@ -41,7 +44,7 @@ class Axis(NamedTuple):
 
 
 def check(node: Expr, path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in _MARKS:
         raise CommandError("--plot takes the name of a .png, .svg, .pdf or .jpg file.")
     if sum(size != 1 for size in node.shape) not in (1, 2) or not node.spec.size:
         raise CommandError(f"--plot draws a vector or a matrix, but the result is {node.spec}.")
@@ -49,7 +52,19 @@ def check(node: Expr, path: Path) -> None:
         raise CommandError(f"--plot draws at most {MOST_VALUES:,} values, but the result is {node.spec}. Slice it.")
 
 
-async def plot(result: Array, question: Question, files: Sequence[str], work: Work, path: Path) -> None:
+def is_a_picture(path: Path) -> bool:
+    """Whether the file is one of the kind that its name says."""
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        if suffix == ".pdf":
+            file.seek(max(path.stat().st_size - _MARK_WITHIN, 0))
+        part = file.read(_MARK_WITHIN)
+    return _MARKS[suffix] in part if suffix in (".pdf", ".svg") else part.startswith(_MARKS[suffix])
+
+
+async def plot(
+    result: Array, question: Question, files: Sequence[str], work: Work, picture: BinaryIO, suffix: str
+) -> None:
     """`files` are the names of the inputs, if those are whole and so may have coordinates beside them."""
     values, followed = result.astype(np.float64), origins(question.job.outputs[0])
     if not values.size:
@@ -68,10 +83,7 @@ async def plot(result: Array, question: Question, files: Sequence[str], work: Wo
             _line(panel, values, *axes)
         else:
             _map(figure, panel, values, *axes)
-        try:
-            figure.savefig(path)
-        except OSError as error:
-            raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+        figure.savefig(picture, format=suffix.lower().removeprefix("."))
 
 
 async def _axis(

@@ -1,5 +1,6 @@
 """The server at --url. Its uploads are named `ref:NAME`, and the arrays under its --data `file:PATH`."""
 
+import ipaddress
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -12,14 +13,13 @@ import msgpack
 import numpy as np
 
 from service.cli.flags import CommandError
-from service.cli.terminal import say
+from service.cli.paths import FILE, REF, local_path
 from service.core.dtypes import Array
-from service.core.errors import Refusal
+from service.core.errors import Refusal, show
 from service.storage.listing import Listed
 from service.wire.formats import EVENTS, Format
 from service.wire.tensors import read_tensor
 
-REF, FILE = "ref:", "file:"
 MSGPACK = Format.MSGPACK.value
 
 
@@ -44,6 +44,46 @@ def _reason(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _client(url: str, api_key: str | None) -> httpx.AsyncClient:
+    has_scheme = "://" in url
+    try:
+        base_url = httpx.URL(url if has_scheme else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise CommandError(f"The request to {url} failed: {error}") from None
+    is_loopback = _is_loopback(base_url.host)
+    if (api_key or base_url.userinfo) and not (has_scheme or is_loopback):
+        host = base_url.netloc.decode()
+        raise CommandError(
+            f"A key needs a scheme in --url. Write https://{host}, or http://{host} to send it in clear."
+        )
+    if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.rstrip()):
+        # httpx would refuse it too, in words that quote it.
+        raise CommandError("The key has a character that no header can carry, such as a line break. Remove that.")
+    return httpx.AsyncClient(
+        base_url=base_url,
+        headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+        timeout=httpx.Timeout(None, connect=10),
+        transport=httpx.AsyncHTTPTransport() if is_loopback else None,  # given one, httpx ignores the proxy variables
+    )
+
+
+def _check_not_local(path: str) -> None:
+    """A plain path is the server's. If it is here too, the user may believe that this one is being read."""
+    is_plain = not path.startswith((REF, FILE)) and path != "."  # which is `ls` with no path
+    if is_plain and local_path(path):
+        raise CommandError(
+            f"{show(path)} could be here or on the server. Write {FILE}{_route(path)[1]} for the server's, or leave "
+            "out --url for this one. `opserve eval` can read from both."
+        )
+
+
 class Server:
     """A refusal from it is raised as a `Refusal` with the same code."""
 
@@ -51,12 +91,7 @@ class Server:
 
     def __init__(self, url: str, api_key: str | None, decode: bool | None) -> None:
         self._url, self.decode = url, decode
-        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        try:
-            base_url = httpx.URL(url if "://" in url else f"http://{url}")
-        except httpx.InvalidURL as error:
-            raise CommandError(f"The request to {url} failed: {error}") from None
-        self._http = httpx.AsyncClient(base_url=base_url, headers=headers, timeout=httpx.Timeout(None, connect=10))
+        self._http = _client(url, api_key)
 
     async def __aenter__(self) -> Self:
         return self
@@ -74,6 +109,7 @@ class Server:
         return found
 
     async def under(self, path: str) -> dict[str, Listed]:
+        _check_not_local(path)
         (kind, own), found, after = _route(path), {}, ""
         while True:
             page = await self.fetch("GET", f"/v1/{kind}", params={"prefix": own, "after": after})
@@ -99,11 +135,11 @@ class Server:
         return {name: tensor_in(each) for name, each in (await self.compute("/v1/graph", graph, report)).items()}
 
     async def compute(self, path: str, body: dict[str, Any], report: Callable[[float], None]) -> Any:
-        """The outputs. A server that is too old to send events answers in msgpack."""
-        headers = {"content-type": MSGPACK, "accept": f"{EVENTS}, {MSGPACK};q=0.5"}
+        """The outputs, which come as the last of a stream of events."""
+        headers = {"content-type": MSGPACK, "accept": EVENTS}
         async with self._reply("POST", path, content=msgpack.packb(body), headers=headers) as reply:
             if reply.headers.get("content-type") != EVENTS:
-                return (await self._document(reply))["outputs"]
+                await self._fail(reply)
             name = ""
             async for line in reply.aiter_lines():
                 if line.startswith("event:"):
@@ -127,19 +163,21 @@ class Server:
     async def _reply(self, method: str, path: str, **request: Any) -> AsyncIterator[httpx.Response]:
         try:
             async with self._http.stream(method, path, **request) as reply:
-                if warning := reply.headers.get("opserve-warning"):
-                    say(f"warning: {warning}")
                 yield reply
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise CommandError(f"The request to {self._url} failed: {_reason(error)}") from None
 
     async def _document(self, reply: httpx.Response) -> Any:
-        body, kind = await reply.aread(), reply.headers.get("content-type")
-        if kind == "application/problem+json":
-            self._refuse(json.loads(body))
+        kind = reply.headers.get("content-type")
         if not reply.is_success or kind not in (MSGPACK, Format.JSON.value):
-            raise CommandError(f"{self._url} answered {reply.status_code}. Is it an opserve server?")
+            await self._fail(reply)
+        body = await reply.aread()
         return msgpack.unpackb(body) if kind == MSGPACK else json.loads(body)
+
+    async def _fail(self, reply: httpx.Response) -> NoReturn:
+        if reply.headers.get("content-type") == "application/problem+json":
+            self._refuse(json.loads(await reply.aread()))
+        raise CommandError(f"{self._url} answered {reply.status_code}. Is it an opserve server?")
 
     def _refuse(self, problem: dict[str, Any]) -> NoReturn:
         code, status, detail = problem["code"], problem["status"], problem["detail"]

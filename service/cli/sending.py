@@ -17,7 +17,8 @@ SLAB_BYTES = 512 * MIB
 
 def layout(source: Source) -> dict[str, Any]:
     order = "F" if source.layout.fortran else "C"
-    return {"dtype": name_of(source.spec.dtype), "shape": list(source.spec.shape), "order": order}
+    fields = {"dtype": name_of(source.spec.dtype), "shape": list(source.spec.shape), "order": order}
+    return fields | {"hasMissingValues": True} if source.has_missing_values else fields
 
 
 def _pieces(source: Source) -> Iterator[bytes]:

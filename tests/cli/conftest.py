@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import chdir
 from typing import NamedTuple
 
 import ml_dtypes
@@ -46,13 +47,15 @@ class Ended(NamedTuple):
 
 
 @pytest.fixture
-def ended(monkeypatch, capsys):
-    """For commands whose status is part of their answer."""
+def ended(monkeypatch, capsys, tmp_path_factory):
+    """For commands whose status is part of their answer. A server's files are surveyed from an empty folder."""
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["opserve", *map(str, words)])
+        is_a_remote_survey = words[0] in ("ls", "stats", "diff") and "--url" in words
         try:
-            main()
+            with chdir(tmp_path_factory.mktemp("empty") if is_a_remote_survey else "."):
+                main()
         except SystemExit as stop:
             return Ended(stop.code, *capsys.readouterr())
         return Ended(0, *capsys.readouterr())

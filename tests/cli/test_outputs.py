@@ -24,11 +24,11 @@ def test_the_outputs_name_decides_its_format(opserve, where, tmp_path):
     assert_array_equal(np.load(path), X[X < 0], strict=True)
 
 
-def test_an_output_may_be_an_input_and_survives_a_failure(opserve, tmp_path):
+def test_a_forced_output_may_be_an_input_and_survives_a_failure(opserve, tmp_path):
     np.save(path := tmp_path / "x.npy", X)
-    opserve("eval", "x[::-1] * 2", f"x={path}", "-o", path)
+    opserve("eval", "x[::-1] * 2", f"x={path}", "-o", path, "--force")
     with pytest.raises(SystemExit, match="out of range"):
-        opserve("eval", "gather(x, cast(x, datatype='int32'))", f"x={path}", "-o", path)
+        opserve("eval", "gather(x, cast(x, datatype='int32'))", f"x={path}", "-o", path, "--force")
     assert_array_equal(np.load(path), X[::-1] * 2)
     assert list(tmp_path.iterdir()) == [path]
 
@@ -53,7 +53,7 @@ def drawn(opserve, tmp_path, monkeypatch):
     """The panel that a command draws on."""
     figures, save = [], matplotlib.figure.Figure.savefig
     monkeypatch.setattr(
-        matplotlib.figure.Figure, "savefig", lambda self, path: (figures.append(self), save(self, path))
+        matplotlib.figure.Figure, "savefig", lambda self, file, **how: (figures.append(self), save(self, file, **how))
     )
 
     def draw(*words):

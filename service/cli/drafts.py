@@ -1,0 +1,72 @@
+"""A file that the command writes appears only once it is whole and on disk. Until then it is a hidden draft."""
+
+import os
+import secrets
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from service.cli.flags import CommandError
+
+_DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe or a device. /dev/stdout is one even if the shell has pointed it at a file."""
+    if not path.exists() or path.is_dir():
+        return False
+    return not path.is_file() or path.parent in _DEVICE_FOLDERS
+
+
+@contextmanager
+def drafting(path: Path, check: Callable[[Path], None]) -> Iterator[BinaryIO]:
+    """`check` may refuse to replace what is at the path. It is asked again at the end, as that may have changed."""
+    if is_stream(path):  # which cannot be written out of order
+        with path.open("ab") as stream, tempfile.TemporaryFile() as draft:
+            yield draft
+            draft.seek(0)
+            shutil.copyfileobj(draft, stream)
+        return
+    check(path)
+    place = Path(os.path.realpath(path))
+    draft_path = place.with_name(f".opserve-{secrets.token_hex(8)}.part")
+    mode = 0o600 if place.exists() else 0o666  # what it replaces may be private
+    try:
+        with open(draft_path, "xb", opener=partial(os.open, mode=mode)) as draft:
+            yield draft
+            draft.flush()
+            os.fsync(draft.fileno())
+            check(path)
+            if place.exists():
+                _copy_permissions(place.stat(), draft.fileno())
+        draft_path.replace(place)
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft_path.unlink()
+    _sync_folder(place.parent)
+
+
+def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
+    mode = stat.S_IMODE(old.st_mode)
+    if os.fstat(descriptor).st_gid != old.st_gid:
+        try:
+            os.fchown(descriptor, -1, old.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # or another group would get the old one's rights
+    os.fchmod(descriptor, mode)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # not every file system can, and the file is in place by now
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

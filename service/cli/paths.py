@@ -1,0 +1,14 @@
+"""Where a name on the command line leads: to a server, or to a path on this machine."""
+
+import os
+from pathlib import Path
+
+REF, FILE = "ref:", "file:"  # with --url, a server's uploads and its files
+
+
+def local_path(name: str) -> Path | None:
+    """The file or folder of that name, or the file that would hold it, as `sst.nc` holds `sst.nc/tos`."""
+    path = Path(name)
+    if os.path.lexists(path):
+        return path
+    return next(filter(os.path.isfile, path.parents), None)
