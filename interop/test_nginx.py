@@ -67,7 +67,7 @@ def test_a_body_larger_than_max_body_is_streamed_through(proxy, chunked):
 def test_a_replica_has_the_request_before_its_body_ends(proxy, replicas, framing, half, end):
     for replica in replicas:
         replica.wait_until_idle()
-    head = f"POST /v1/ops/countNonZero?dtype=uint8&shape={2 * MIB} HTTP/1.1\r\nHost: opserve\r\n{framing}\r\n\r\n"
+    head = f"POST /v1/ops/countNonZero?dtype=uint8&shape={2 * MIB} HTTP/1.1\r\nHost: localhost\r\n{framing}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", proxy.base_url.port), timeout=60) as client:
         client.sendall(head.encode() + half)
         wait_until(lambda: any(replica.metric("opserve_memory_reserved_bytes") for replica in replicas))

@@ -1,5 +1,6 @@
 """Every setting. Each is a flag of `opserve serve` and an OPSERVE_* variable."""
 
+import os
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from service.core.addresses import authority, is_loopback
 from service.core.sizes import GIB, KIB, MIB, TIB, short_size
 from service.machine import memory_limit, usable_cpus
 
@@ -34,12 +36,24 @@ _AS_SIZE = BeforeValidator(_size)
 
 Size = Annotated[int, _AS_SIZE]
 Seconds = Annotated[float, Field(ge=0, le=10**7)]
-Origins = Annotated[
-    list[str],
-    NoDecode,
-    BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
-]
+_AS_LIST = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 
+
+def _origin(text: str) -> str:
+    """As a browser writes it."""
+    return text.lower().rstrip("/")
+
+
+def _host_name(text: str) -> str:
+    if text == "*":
+        return text
+    if not (found := authority(text)):
+        raise ValueError("expected a name such as opserve.example.com, or *")
+    return found.name
+
+
+Origins = Annotated[list[Annotated[str, AfterValidator(_origin)]], NoDecode, _AS_LIST]
+HostNames = Annotated[list[Annotated[str, AfterValidator(_host_name)]], NoDecode, _AS_LIST]
 
 DataAuth = Literal["keys", "anonymous", "machine"]
 
@@ -60,14 +74,32 @@ def _prefix(path: str) -> str:
     return path.rstrip("/")
 
 
+def _way_down(outer: Path, inner: Path) -> Path | None:
+    """The path from one folder to another that is in it, by whatever links, mounts or letter case each is named."""
+    inner = inner.resolve()
+    for folder in (inner, *inner.parents):
+        if folder.exists() and outer.exists() and folder.samefile(outer):
+            return inner.relative_to(folder)
+    return None
+
+
+def _overlap(store: Path, data: Path) -> bool:
+    """Under --data, names that start with a dot do not exist."""
+    if (way := _way_down(data, store)) is not None:
+        return not any(part.startswith(".") for part in way.parts)
+    return _way_down(store, data) is not None
+
+
 def _default_memory() -> int:
     return min(2 * GIB, (memory_limit() or 4 * GIB) // 2)
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="OPSERVE_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="OPSERVE_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
-    host: str = Field("127.0.0.1", description="The address to listen on.")
+    host: str = Field("127.0.0.1", description="The address to listen on. Beyond loopback it needs a key.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     root_path: Annotated[str, AfterValidator(_prefix)] = Field(
         "", description="The prefix under which a proxy offers the server, such as /opserve. It may strip it or not."
@@ -105,6 +137,10 @@ class Settings(BaseSettings):
     )
 
     api_key: SecretStr | None = Field(None, description="Require Authorization: Bearer with this key.")
+    no_auth: bool = Field(False, description="Start with no key even beyond loopback. A key that is given still holds.")
+    allowed_host: HostNames = Field(
+        [], description="Names, or *, by which a server with no key may be called: repeated, or with commas."
+    )
     ssl_certfile: FilePath | None = Field(None, description="Serve TLS with this certificate chain.")
     ssl_keyfile: FilePath | None = Field(None, description="The certificate's private key, if in a file of its own.")
     ssl_keyfile_password: SecretStr | None = Field(None, description="The private key's password.")
@@ -128,9 +164,31 @@ class Settings(BaseSettings):
     def _consistent(self) -> Self:
         if self.ssl_keyfile and not self.ssl_certfile:
             raise ValueError("--ssl-keyfile needs --ssl-certfile")
-        if self.api_key is not None and not self.api_key.get_secret_value().strip():
-            raise ValueError("--api-key is empty")
+        if self.store and isinstance(self.data, Path) and _overlap(self.store, self.data):
+            raise ValueError(
+                "--store and --data overlap, so uploads would mix with the files that are only read. Keep them apart, "
+                "or give the store a name inside --data that starts with a dot, such as .store."
+            )
         return self
+
+    @model_validator(mode="after")
+    def _not_open_by_mistake(self) -> Self:
+        if self.key or self.no_auth:
+            return self
+        # Other empty variables count as absent. This one is most likely a secret that failed to arrive.
+        if self.api_key is not None or "OPSERVE_API_KEY" in os.environ:
+            raise ValueError("--api-key or OPSERVE_API_KEY is empty. Give a key, or --no-auth to serve without one.")
+        if not is_loopback(self.host):
+            raise ValueError(
+                f"--host {self.host} is beyond loopback, and there is no key. Set OPSERVE_API_KEY, or give --no-auth "
+                "(OPSERVE_NO_AUTH=true) to let anyone who can reach the port use the server."
+            )
+        return self
+
+    @property
+    def key(self) -> str:
+        """Empty if there is none."""
+        return self.api_key.get_secret_value().strip() if self.api_key else ""
 
     @property
     def threads_each(self) -> int:

@@ -5,7 +5,10 @@ import hmac
 import itertools
 import os
 import re
+from collections.abc import Sequence
 
+from service.api.origins import Origins
+from service.core.addresses import ip_address
 from service.core.errors import Refusal, show
 from service.settings import Settings
 
@@ -13,9 +16,14 @@ _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
 _PROCESS_ID, _serial = os.urandom(8).hex().encode(), itertools.count()
 
 
+def is_health(path: str) -> bool:
+    """Whether a path is answered whoever asks, because probes know neither keys nor names."""
+    return path.startswith(("/health/", "/v2/health/"))
+
+
 def is_open(path: str) -> bool:
     """Whether a path needs no key."""
-    return path in ("/", "/docs", "/openapi.json") or path.startswith(("/health/", "/v2/health/", "/docs/"))
+    return path in ("/", "/docs", "/openapi.json") or path.startswith("/docs/") or is_health(path)
 
 
 def _digest(key: bytes) -> bytes:
@@ -25,14 +33,31 @@ def _digest(key: bytes) -> bytes:
 class Key:
     """--api-key."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._digest = _digest(settings.api_key.get_secret_value().encode()) if settings.api_key else None
+    page_headers: Sequence[tuple[bytes, bytes]] = ()
 
-    def admits(self, headers: dict[bytes, bytes]) -> bool:
-        if not self._digest:
-            return True
+    def __init__(self, key: str) -> None:
+        self._digest = _digest(key.encode())
+
+    def check(self, headers: dict[bytes, bytes], path: str = "") -> None:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        return hmac.compare_digest(_digest(token), self._digest) and scheme.lower() == b"bearer"
+        is_right = hmac.compare_digest(_digest(token), self._digest) and scheme.lower() == b"bearer"
+        if not (is_right or is_open(path)):
+            raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
+
+
+def guard_for(settings: Settings) -> Key | Origins:
+    """A foreign page does not have the key, so a server that has one need not ask where a request comes from."""
+    return Key(settings.key) if settings.key else Origins(settings)
+
+
+def check_address(server: tuple[str, int | None] | None, settings: Settings) -> None:
+    """Under another ASGI server --host says nothing, so the address shows only as a request arrives at it."""
+    if settings.key or settings.no_auth or not server:
+        return
+    address = ip_address(server[0])
+    if address and not address.is_loopback:
+        detail = "This server was reached beyond loopback, and has no key."
+        raise Refusal("forbidden", f"{detail} Start it with OPSERVE_API_KEY, or with OPSERVE_NO_AUTH=true.")
 
 
 def request_id(headers: dict[bytes, bytes]) -> bytes:

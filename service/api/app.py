@@ -112,7 +112,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     if settings.cors_origin:
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=[origin.rstrip("/") for origin in settings.cors_origin],
+            allow_origins=settings.cors_origin,
             allow_methods=_METHODS,
             allow_headers=["*"],
             expose_headers=_EXPOSED,

@@ -107,6 +107,8 @@ class RequestContext:
         headers = [(b"x-request-id", self.id), (b"server-timing", timing)]
         if self._warnings:
             headers.append((b"opserve-warning", _as_header(self._warnings)))
+        if self.scope["method"] == "GET":
+            headers += self.state.guard.page_headers
         if not self.incoming.ended and b"expect" in self.headers:
             headers.append((b"connection", b"close"))  # there is no telling whether the body will follow
         return headers

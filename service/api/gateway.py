@@ -1,4 +1,4 @@
-"""The middleware around every request: the key, the run, errors, cancellation, metrics and the access log."""
+"""The middleware around every request: access, the run, errors, cancellation, metrics and the access log."""
 
 import asyncio
 import errno
@@ -7,7 +7,7 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.api.access import is_open
+from service.api.access import check_address, is_health, is_open
 from service.api.context import SCOPE_KEY, RequestContext
 from service.api.incoming import HungUp
 from service.api.problems import internal_error, problem
@@ -26,7 +26,7 @@ def refuse(context: RequestContext, refusal: Refusal) -> Reply:
 
 
 class Gateway:
-    """It checks the key, gives each request its run, and records it."""
+    """It checks who asks, gives each request its run, and records it."""
 
     def __init__(self, app: ASGIApp, state: AppState) -> None:
         self._app = app
@@ -64,10 +64,12 @@ class Gateway:
             await context.run.close()
 
     async def _admit(self, context: RequestContext) -> None:
-        if is_open(path := context.path):
+        if is_health(path := context.path):
             return
-        if not self._state.key.admits(context.headers):
-            raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
+        check_address(context.scope.get("server"), context.settings)
+        self._state.guard.check(context.headers, path)
+        if is_open(path):
+            return
         if path != "/metrics":
             await self._state.engine.pool.pacer.admit()
         if context.link.is_lost and context.method == "POST":  # it left before anyone was watching

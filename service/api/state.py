@@ -1,6 +1,6 @@
 """What one process serves requests with."""
 
-from service.api.access import Key
+from service.api.access import guard_for
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.settings import Settings
@@ -15,7 +15,7 @@ class AppState:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = Engine(settings)
-        self.key = Key(settings)
+        self.guard = guard_for(settings)
         self._store = Uploads(settings.store, settings.store_quota) if settings.store else None
         self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None
         if settings.scheduler:

@@ -25,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def handle(**given: Any) -> None:
-    if "cors_origin" in given:
-        given["cors_origin"] = ",".join(given["cors_origin"])
+    given = {name: ",".join(value) if isinstance(value, list) else value for name, value in given.items()}
     try:
         settings = Settings(**given)
     except ValidationError as invalid:

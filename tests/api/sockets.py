@@ -22,7 +22,7 @@ ENDLESS = call("manhattan", np.ones((200_000, 1), np.int8), np.ones(200_000, np.
 def head(length, *lines, path="/v1/execute"):
     framing = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
     return "\r\n".join(
-        [f"POST {path} HTTP/1.1", "Host: test", f"Content-Type: {MSGPACK}", framing, *lines, "", ""]
+        [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Type: {MSGPACK}", framing, *lines, "", ""]
     ).encode()
 
 

@@ -8,8 +8,6 @@ import trustme
 
 from harness.calls import refusal
 from harness.servers import running_server
-from service.api.transport.server import exposure_warning
-from service.settings import Settings
 from tests.api.sockets import connect, head, outcome
 
 ORIGIN = "https://app.example"
@@ -83,15 +81,6 @@ def test_tls(tmp_path):
         assert server.process.wait(30) == 0
 
 
-@pytest.mark.parametrize(
-    ("host", "key", "warns"),
-    [
-        ("0.0.0.0", None, True),
-        ("::", None, True),
-        ("0.0.0.0", "k", False),
-        ("::1", None, False),
-        ("localhost", None, False),
-    ],
-)
-def test_listening_beyond_loopback_with_no_key_is_warned_of(host, key, warns):
-    assert bool(exposure_warning(Settings(host=host, api_key=key))) == warns
+def test_with_a_key_any_host_and_origin_may_call(keyed):
+    headers = {"authorization": "Bearer sesame", "host": "any.example", "origin": "https://other.example"}
+    assert keyed.client.post("/v1/execute", json=CALL, headers=headers).status_code == 200

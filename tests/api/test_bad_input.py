@@ -193,4 +193,4 @@ def test_the_codes_in_the_source_are_those_in_the_table():
             if isinstance(call, ast.Call) and (name := ast.unparse(call.func)) in code_positions:
                 for code in call.args[code_positions[name] :][:1]:
                     used |= {node.value for node in ast.walk(code) if isinstance(node, ast.Constant)}
-    assert used == set(CODES) - {"dtype_mismatch"}  # programs may still name this one
+    assert used == set(CODES)

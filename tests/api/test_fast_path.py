@@ -37,7 +37,7 @@ def plain():
 
 
 def message(body, *lines, path="/v1/execute", media_type=MSGPACK):
-    head = [f"POST {path} HTTP/1.1", "Host: test", f"Content-Type: {media_type}", f"Content-Length: {len(body)}"]
+    head = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Type: {media_type}", f"Content-Length: {len(body)}"]
     return "\r\n".join([*head, *lines, "", ""]).encode() + body
 
 

@@ -22,7 +22,7 @@ from tests.api.sockets import ENDLESS, SMALL, connect, head, outcome, read_to_en
 def test_head_gives_the_headers_of_get_and_no_body(server, path, accept):
     server.client.put("/v1/tensors/headed?dtype=uint8&shape=3", content=b"abc")
     got = server.client.get(path, headers={"accept": accept})
-    asked = f"HEAD {path} HTTP/1.1\r\nHost: test\r\nAccept: {accept}\r\nConnection: close\r\n\r\n"
+    asked = f"HEAD {path} HTTP/1.1\r\nHost: localhost\r\nAccept: {accept}\r\nConnection: close\r\n\r\n"
     with connect(server, asked.encode()) as connection:
         headers, _, body = read_to_end(connection).partition(b"\r\n\r\n")
     assert headers.startswith(b"HTTP/1.1 200")
@@ -61,7 +61,7 @@ def test_expect_is_ignored_in_http_1_0(server):
 
 @pytest.mark.parametrize("size", [3, 3_000_000])
 def test_a_whole_upload_is_kept_and_answered_after_a_half_close(server, size):
-    start = f"PUT /v1/tensors/half{size}?dtype=uint8&shape={size} HTTP/1.1\r\nHost: t\r\nContent-Length: {size}\r\n\r\n"
+    start = f"PUT /v1/tensors/half{size}?dtype=uint8&shape={size} HTTP/1.1\r\nContent-Length: {size}\r\n\r\n"
     with connect(server, start.encode() + b"\1" * size) as connection:
         connection.shutdown(socket.SHUT_WR)
         assert read_to_end(connection).startswith(b"HTTP/1.1 201")

@@ -45,6 +45,11 @@ def test_bodies_of_every_kind_are_read(stock):
     refusal(client.post("/v1/execute", json={"op": "nothing"}), 422, "unknown_op")
 
 
+@pytest.mark.parametrize("headers", [{"host": "rebound.example"}, {"origin": "http://127.0.0.1:1"}])
+def test_a_foreign_page_is_refused(stock, headers):
+    refusal(stock.client.get("/v1/tensors", headers=headers), 403, "forbidden")
+
+
 def test_work_stops_when_its_client_leaves(stock):
     with request(stock, ENDLESS):
         wait_until(lambda: stock.metric("opserve_pool_busy_threads"))

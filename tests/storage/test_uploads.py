@@ -177,7 +177,7 @@ def test_a_bad_body_leaves_the_old_value(watched):
 @contextmanager
 def half_an_upload(server, store, name, nbytes):
     """A function that sends the other half, and gives the status."""
-    head = f"PUT /v1/tensors/{name}?dtype=uint8&shape={nbytes} HTTP/1.1\r\nHost: x\r\nContent-Length: {nbytes}\r\n\r\n"
+    head = f"PUT /v1/tensors/{name}?dtype=uint8&shape={nbytes} HTTP/1.1\r\nContent-Length: {nbytes}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
 
         def finish():

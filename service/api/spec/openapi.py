@@ -6,7 +6,7 @@ from fastapi import FastAPI, Response
 from fastapi.openapi.utils import get_openapi
 
 from service.api import problems
-from service.api.access import is_open
+from service.api.access import is_health, is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
 from service.api.spec.schemas import BYTES, TEXT, PageQuery, Schema, SliceQuery, ref
@@ -22,6 +22,7 @@ _WITH_BODY = (400, 404, 408, 413, 415, 422, 503, 504)
 _ERROR_NAMES = {
     400: "BadRequest",
     401: "Unauthorized",
+    403: "Forbidden",
     404: "NotFound",
     406: "NotAcceptable",
     408: "RequestTimeout",
@@ -80,7 +81,7 @@ def _error(status: int, is_inference: bool) -> dict[str, Any]:
 
 def errors(*statuses: int) -> Responses:
     """Only the statuses: `document` points each to a shared response."""
-    return {status: {} for status in (401, 431, 500, *statuses)}
+    return {status: {} for status in (401, 403, 431, 500, *statuses)}
 
 
 def _json(schema: str, about: str = "OK") -> dict[str, Any]:
@@ -238,8 +239,9 @@ def _complete(path: str, operation: dict[str, Any], shared_responses: dict[str, 
         if parameter.get("in") == "path":
             parameter["example"] = _PATH_EXAMPLES[parameter["name"]]
     responses = operation["responses"] = dict(sorted(operation["responses"].items()))
-    if is_open(path):
+    if is_health(path):
         responses.pop("401", None)
+        responses.pop("403", None)
     for status in map(int, responses):
         if status >= 400:
             is_inference = path.startswith("/v2") and status != 431  # that one is sent before the path is known

@@ -197,6 +197,10 @@ def components() -> dict[str, Schema]:
             {
                 "storedDtype": TEXT | {"description": "What the file holds, if that is not `dtype`."},
                 "decodedDtype": ref("DType"),
+                "hasMissingValues": {
+                    "type": "boolean",
+                    "description": "Its NaNs are gaps, which reductions leave out.",
+                },
                 "dimensionNames": array({"anyOf": [TEXT, {"type": "null"}]}),
                 "chunks": SHAPE,
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},

@@ -73,7 +73,7 @@ class FastPath:
     """One for each process."""
 
     def __init__(self, state: AppState) -> None:
-        self._engine, self._key, settings = state.engine, state.key, state.settings
+        self._engine, self._guard, settings = state.engine, state.guard, state.settings
         self._timeout, self._logs = settings.timeout, settings.access_log
         self._longest = min(LONGEST_BODY, settings.max_body, settings.max_stream)
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
@@ -93,9 +93,10 @@ class FastPath:
         headers = dict(pairs)
         length = int(headers.get(b"content-length", 0))
         is_plain = len(headers) == len(pairs) and headers.keys().isdisjoint(self._for_the_app)
-        if not (is_plain and 0 < length <= self._longest and self._key.admits(headers)):
+        if not (is_plain and 0 < length <= self._longest):
             return None
         try:
+            self._guard.check(headers)
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None

@@ -1,6 +1,5 @@
 """Running the application under uvicorn, in one process or several."""
 
-import ipaddress
 import os
 import signal
 import socket
@@ -36,16 +35,6 @@ def _protocol(settings: Settings) -> Any:
     is_fast = not (settings.no_fast_path or otel.ENABLED)
     kind = partial(FastConnection, fast_path=_fast_path_of) if is_fast else Connection
     return partial(kind, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal)
-
-
-def exposure_warning(settings: Settings) -> str | None:
-    try:
-        is_loopback = ipaddress.ip_address(settings.host).is_loopback
-    except ValueError:
-        is_loopback = settings.host == "localhost"
-    if is_loopback or settings.api_key:
-        return None
-    return f"Listening on {settings.host} with no --api-key: anyone who can reach this port can use it."
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -113,8 +102,6 @@ def serve(settings: Settings) -> None:
     log.info(
         "Starting on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
     )
-    if warning := exposure_warning(settings):
-        log.warning(warning)
     # libuv accepts one connection from each descriptor in a turn, so a crowd would take seconds to enter a busy loop.
     listeners = [listener, *(listener.dup() for _ in range(ACCEPTS_IN_A_TURN - 1))]
     if settings.workers == 1:
