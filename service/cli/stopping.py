@@ -28,11 +28,13 @@ def stopping_cleanly() -> Iterator[None]:
     heeded = [number for number in SIGNALS if signal.getsignal(number) == signal.SIG_DFL]  # nohup's choice stands
     for number in heeded:
         signal.signal(number, stop)
+    on_alarm = signal.getsignal(signal.SIGALRM)
     try:
         yield
     finally:
-        if received:
-            signal.alarm(0)
-            raise SystemExit(128 + received[0])
         for number in heeded:
             signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.alarm(0)
+            signal.signal(signal.SIGALRM, on_alarm)
+            raise SystemExit(128 + received[0])

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import signal
 import sys
 
 import matplotlib.figure
@@ -13,6 +14,8 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
 from harness.servers import running_server
+from service.cli import asking
+from service.cli.remote import tensor_in
 from tests.cli.conftest import X
 from tests.storage.samples import IRIS, netCDF4
 
@@ -33,11 +36,23 @@ def test_a_forced_output_may_be_an_input_and_survives_a_failure(opserve, tmp_pat
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp_path):
+def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp_path, monkeypatch):
     np.save(tmp_path / "v.npy", v := np.arange(1500.0))
     with running_server("--store", tmp_path / "store", "--data", tmp_path, "--max-output", "8MiB") as server:
         opserve("eval", "v[:, None] - v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
         assert server.client.get("/v1/tensors").json() == {"tensors": []}
+
+        def terminate_while_the_upload_exists(part):
+            assert server.client.get("/v1/tensors").json()["tensors"]
+            assert callable(signal.getsignal(signal.SIGTERM))
+            signal.raise_signal(signal.SIGTERM)
+            return tensor_in(part)
+
+        monkeypatch.setattr(asking, "tensor_in", terminate_while_the_upload_exists)
+        with pytest.raises(SystemExit, match="143"):
+            opserve("eval", "v[:, None] + v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
+        assert server.client.get("/v1/tensors").json() == {"tensors": []}
+    assert not list(tmp_path.glob(".*"))
     assert_array_equal(np.load(tmp_path / "big.npy"), v[:, None] - v)
 
 

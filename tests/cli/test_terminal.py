@@ -1,4 +1,4 @@
-"""The command as a process: terminals, pipes and Ctrl-C."""
+"""The command as a process: terminals, pipes and signals."""
 
 import os
 import pty
@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -51,6 +52,30 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_ends_quietly(folder, where):
         process.send_signal(signal.SIGINT)
         assert process.wait(10) == 130
         assert b"Traceback" not in shown_until(b" \r")
+    assert [path.name for path in folder.iterdir()] == ["v.npy"]
+
+
+@pytest.mark.parametrize(
+    ("number", "on_ctrl_c"), [(signal.SIGTERM, signal.SIG_IGN), (signal.SIGHUP, signal.default_int_handler)]
+)
+def test_a_signal_leaves_no_draft_and_no_copy_of_standard_input(folder, number, on_ctrl_c):
+    """A script's background job inherits that Ctrl-C is ignored."""
+    words = [*OPSERVE, *ENDLESS[:2], "v=-", "-o", "out.npy"]
+    usual = signal.signal(signal.SIGINT, on_ctrl_c)
+    with (folder / "v.npy").open() as piped:
+        env = os.environ | {"TMPDIR": str(folder)}
+        process = subprocess.Popen(words, cwd=folder, env=env, stdin=piped, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, usual)
+    with process:
+        try:
+            while not list(folder.glob(".*.part")):
+                assert process.poll() is None
+                time.sleep(0.01)
+            assert list(folder.glob("opserve-*/-"))
+            process.send_signal(number)
+            assert (process.wait(10), process.stderr.read()) == (128 + number, b"")
+        finally:
+            process.kill()
     assert [path.name for path in folder.iterdir()] == ["v.npy"]
 
 
