@@ -9,8 +9,6 @@ from service.storage.arrays import sliced
 from service.storage.conventions import readable
 from service.wire.tensors import Operand, Reference
 
-_MEND = "Set decode to true to apply them, or to false."
-
 
 async def resolve(context: RequestContext, operand: Operand | Bare, field: str) -> Input:
     return await open_reference(context, operand, field) if isinstance(operand, Reference) else operand
@@ -21,8 +19,6 @@ async def open_reference(context: RequestContext, reference: Reference, field: s
     state = context.state
     with at_field(field and f"{field}.{reference.kind}"):
         opening = (state.store if reference.kind == "ref" else state.data).open(reference.name)
-        array = await context.run.hold(
-            readable(opening, reference.decode, lambda text: context.warn(f"{text} {_MEND}"))
-        )
+        array = await context.run.hold(readable(opening, reference.decode))
     with at_field(field):
         return sliced(array, reference.slice)

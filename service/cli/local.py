@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from service.cli.terminal import say
 from service.core.dtypes import Array
 from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job
@@ -26,7 +25,6 @@ from service.storage.listing import Listed
 from service.storage.stores.roots import S3, local_root, s3_root
 
 STANDARD_INPUT = "-"
-DECODING_ADVICE = "Give --decode to apply them, or --no-decode."
 REPORT_SECONDS = 0.1
 
 
@@ -72,7 +70,7 @@ class Local:
     @contextmanager
     def opened(self, name: str, slicing: str | None = None) -> Iterator[StoredArray]:
         data, inner = self._locate(name)
-        with readable(data.open(inner), self._decode, lambda text: say(f"warning: {text} {DECODING_ADVICE}")) as array:
+        with readable(data.open(inner), self._decode) as array:
             yield sliced(array, slicing)
 
     async def under(self, path: str) -> dict[str, Listed]:
@@ -86,7 +84,10 @@ class Local:
         wanted = [name for name in steps if not name.startswith("_")]
         with ExitStack() as files:
             inputs = {name: files.enter_context(self.opened(path)) for name, path in names.items()}
-            key = *steps.items(), *((name, x.spec, x.dimension_names) for name, x in inputs.items())
+            key = (
+                *steps.items(),
+                *((name, x.spec, x.dimension_names, x.has_missing_values) for name, x in inputs.items()),
+            )
             if key not in self._plans:
                 job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)
                 self._plans[key] = job._replace(tensors=())

@@ -26,9 +26,8 @@ class StoredArray(Source):
     attributes: Mapping[str, Any] | None = None  # if the format has any. Numbers may be arrays, with their dtype.
     e_tag: str | None = None  # of an upload
     stored_dtype: str | None = None  # if it is not one of ours
-    decodes_by_default = False
     held_bytes = 0  # that it keeps between reads
-    implied_fill: Any = None  # the `_FillValue` that the format takes it to have, if it names none
+    implied_fill: Any = None  # the format's own `_FillValue` or `DefaultFill`, for when no attribute names one
 
     @abstractmethod
     def begin(self, ranges: Ranges) -> Callable[[], Array]: ...
@@ -44,6 +43,8 @@ class StoredArray(Source):
         found: dict[str, Any] = {"name": self.name, "dtype": name_of(self.spec.dtype), "shape": list(self.spec.shape)}
         if self.stored_dtype:
             found["storedDtype"] = self.stored_dtype
+        if self.has_missing_values:
+            found["hasMissingValues"] = True
         if any(self.dimension_names):
             found["dimensionNames"] = list(self.dimension_names)
         return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
@@ -61,6 +62,7 @@ class Converted(StoredArray):
         self._base, self._convert = base, convert
         self.name, self.shared, self.dimension_names = base.name, base.shared, base.dimension_names
         self.spec, self.layout = Spec(dtype, base.spec.shape), base.layout._replace(contiguous=False)
+        self.has_missing_values = base.has_missing_values
 
     def prepare(self) -> None:
         self._base.prepare()
@@ -83,6 +85,7 @@ class ViewedArray(StoredArray):
     def __init__(self, base: StoredArray, view: View) -> None:
         self._base, self._view, self.name, self.shared = base, view, base.name, base.shared
         self.spec, self.layout = Spec(base.spec.dtype, view.shape), base.layout.through(view)
+        self.has_missing_values = base.has_missing_values
 
     def begin(self, ranges: Ranges) -> Callable[[], Array]:
         if self.layout is self._base.layout:  # it is all of the array

@@ -1,148 +1,245 @@
-"""The CF conventions for missing and packed values, as netCDF4-python applies them."""
+"""The CF conventions for missing and packed values, mostly as netCDF4-python applies them.
+
+`decode` may be true, false or absent. Absent is like true, but it does not guess. NetCDF's default fill and NaT
+are missing only by custom, so integers do not become floats for their sake: a read that meets one there is refused.
+So is a read that meets a Zarr v2 `fill_value` of 0.
+"""
 
 import base64
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, greatest, is_float, least, name_of, unsigned
+from service.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    greatest,
+    is_float,
+    least,
+    name_of,
+    unsigned,
+)
 from service.core.errors import Refusal, show
 from service.storage.arrays import Converted, StoredArray
+from service.storage.decoding import HOW_TO_READ_AS_STORED, Decoding, Doubt, Missing
 from service.storage.stores.store import unreadable
+from service.storage.times import NOT_A_TIME, time_units
 
 MARKS = ("_FillValue", "missing_value")
 BOUNDS = ("valid_range", "valid_min", "valid_max")
 PACKING = ("scale_factor", "add_offset")
 MOST_MARKS = 64
 
-_LENGTHS = {"missing_value": range(1, MOST_MARKS + 1), "valid_range": (2,)}
 _NETCDF_FILLS = {"i1": 1 - 2**7, "i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63, "f4": 15 * 2.0**119}
 _NETCDF_FILLS |= {"u1": 2**8 - 1, "u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2, "f8": 15 * 2.0**119}
+
+# Some programs write this for every array, and others only if 0 is the `_FillValue`.
+_ZERO_FILL = Doubt(0, "its Zarr fill_value, and may or may not stand for a missing value")
+
+
+class DefaultFill(NamedTuple):
+    """What NetCDF leaves where nothing was written. The file does not declare it."""
+
+    value: Any
 
 
 def unwritten_in_netcdf(dtype: DType) -> Any:
     return _NETCDF_FILLS.get(dtype.str[1:], 0)
 
 
-def netcdf_fill(dtype: DType, attributes: dict[str, Any]) -> Any:
-    """The default fill value, if it is to count as missing."""
-    counts = dtype.itemsize > 1 and (is_float(dtype) or any(name in attributes for name in PACKING))
-    return _NETCDF_FILLS.get(dtype.str[1:]) if counts else None
+def netcdf_fill(dtype: DType, attributes: dict[str, Any]) -> DefaultFill | None:
+    """Bytes have too few values to spare one."""
+    value = _NETCDF_FILLS.get(dtype.str[1:])
+    return DefaultFill(value) if value and dtype.itemsize > 1 else None
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """How stored values become the ones that they stand for."""
-
-    stored: DType  # unsigned, if an attribute says so
-    dtype: DType
-    missing: tuple[Any, ...]
-    low: Any
-    high: Any
-    scale: Any
-    offset: Any
-
-    def __call__(self, block: Array, result: Array) -> None:
-        block = block.view(self.stored)
-        tests = [block == value for value in self.missing]
-        tests += [beyond(block, at) for beyond, at in ((np.less, self.low), (np.greater, self.high)) if at is not None]
-        result[...] = block
-        if self.scale != 1:
-            result *= self.scale
-        if self.offset != 0:
-            result += self.offset
-        for is_missing in tests:
-            np.copyto(result, self.dtype.type(np.nan), where=is_missing)
+def _is_made_unsigned(dtype: DType, attributes: dict[str, Any]) -> bool:
+    return dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() in ("true", "1")
 
 
-def _given(array: StoredArray) -> dict[str, Any]:
-    """The attributes that bear on decoding. A mark of NaN changes nothing."""
-    found = {"_FillValue": array.implied_fill, **(array.attributes or {})}
-    given = {name: found[name] for name in (*MARKS, *BOUNDS, *PACKING) if found.get(name) is not None}
-    if array.spec.dtype.kind == "i" and str(found.get("_Unsigned")).lower() in ("true", "1"):
-        given["_Unsigned"] = True
-    for name in MARKS:
-        with suppress(Refusal):
-            if name in given and np.isnan(_numbers(array, name, given[name])).all():
-                del given[name]
-    return {} if array.spec.dtype == BOOL else given
-
-
-def _numbers(array: StoredArray, name: str, value: Any) -> Array:
+def _as_numbers(value: Any) -> Array:
+    """Empty for anything else."""
     with suppress(ValueError, OverflowError, TypeError):
         if isinstance(value, str) and value.endswith("="):  # as xarray writes a float `_FillValue` in Zarr 3
             value = np.frombuffer(base64.b64decode(value, validate=True), "<f8")
         numbers = np.asarray(value).reshape(-1)
-        numbers = numbers.astype(FLOAT64) if numbers.dtype.kind in "UO" else numbers  # some write a number as text
-        if len(numbers) in _LENGTHS.get(name, (1,)):
-            return numbers
-    expected = "two numbers" if name == "valid_range" else "a number"
-    given = show(value if isinstance(value, str) else [])
-    raise unreadable(array.name, f"Its {name} is {given}, and not {expected}. Set decode to false for stored values.")
+        return numbers.astype(FLOAT64) if numbers.dtype.kind in "SUO" else numbers  # some write a number as text
+    return np.empty(0)
 
 
-def _as_stored(numbers: Array, declared: DType, stored: DType) -> Iterator[Any]:
-    """Each as the array would hold it. If an integer dtype cannot hold them all, there are none."""
+def _declared(name: str, attributes: dict[str, Any]) -> dict[str, Array]:
+    """The attributes that bear on decoding. A mark such as "N/A" can match nothing, and is left out."""
+    found = {}
+    for key in (*MARKS, *BOUNDS, *PACKING):
+        if (value := attributes.get(key)) is None:
+            continue
+        numbers = _as_numbers(value)
+        if key == "valid_range":
+            found |= {key: numbers} if len(numbers) == 2 else {}
+        elif 1 <= len(numbers) <= (MOST_MARKS if key == "missing_value" else 1):
+            found[key] = numbers
+        elif len(numbers) or key in PACKING:
+            given = show(value if isinstance(value, str) else [])
+            raise unreadable(name, f"Its {key} is {given}, and not a number. {HOW_TO_READ_AS_STORED}")
+    return found
+
+
+def _as_stored(numbers: Array, declared: DType, stored: DType) -> list[Any]:
+    """Each as it is compared with the array. If an integer dtype cannot hold them all, there are none."""
     if is_float(stored):
         with np.errstate(over="ignore"):
-            yield from numbers.astype(stored)
-    elif all(least(declared) <= each <= greatest(stored) and each == int(each) for each in numbers.tolist()):
-        for each in map(int, numbers.tolist()):
-            yield declared.type(each).view(stored) if each < 0 else stored.type(each)
+            return [each if _was_rounded(each, stored) else each.astype(stored) for each in numbers]
+    if all(least(declared) <= each <= greatest(stored) and each == int(each) for each in numbers.tolist()):
+        return [declared.type(each).view(stored) if each < 0 else stored.type(each) for each in map(int, numbers)]
+    return []
 
 
-def _result_dtype(stored: DType, packing: list[Array], has_marks: bool) -> DType:
-    if not (is_float(stored) or packing or has_marks):
-        return stored
+def _was_rounded(number: Any, stored: DType) -> bool:
+    """Whether a narrower float only comes near the number that was meant, as a float32 does for -9999.9."""
+    is_narrower = isinstance(number, np.floating) and number.itemsize < stored.itemsize
+    return is_narrower and float(str(number)) != float(number)
+
+
+def _bounds(numbers: dict[str, Array], declared: DType, stored: DType) -> list[Any]:
+    """The least and the greatest valid stored value, or None."""
+    packing = [numbers[key].dtype for key in PACKING if key in numbers]
+    unpacked_dtype = np.result_type(*packing) if packing and not is_float(stored) else None
+
+    def is_unpacked(key: str) -> bool:
+        """netCDF-Java's rule. CF asks for packed units, but well-known archives give the others."""
+        dtype = numbers[key].dtype
+        return unpacked_dtype is not None and dtype.kind == "f" and dtype.name == unpacked_dtype.name
+
+    low = high = None
+    for key, sides in ("valid_min", (-1,)), ("valid_max", (1,)), ("valid_range", (-1, 1)):  # the last that can, counts
+        if key not in numbers:
+            continue
+        if is_unpacked(key):
+            ends = [_packed(bound, side, numbers) for bound, side in zip(numbers[key], sides, strict=True)]
+        else:
+            ends = list(zip(_as_stored(numbers[key], declared, stored), sides, strict=False))
+        for bound, side in ends:
+            low, high = (bound, high) if side < 0 else (low, bound)
+    return [low, high]
+
+
+def _packed(bound: Any, side: int, numbers: dict[str, Array]) -> tuple[int | None, int]:
+    """A lower (-1) or upper (1) bound, in packed units. A negative scale turns one into the other."""
+    scale, offset = map(float, _packing(numbers))
+    if not scale or not math.isfinite(exact := (float(bound) - offset) / scale):
+        return None, side
+    # The attributes are rounded, which must not push out a value that lies on the bound.
+    slack = min(4 * float(np.finfo(bound.dtype).eps) * (abs(float(bound)) + abs(offset)) / abs(scale), 0.5)
+    return (math.floor(exact + slack), 1) if side * scale > 0 else (math.ceil(exact - slack), -1)
+
+
+def _packing(numbers: dict[str, Array]) -> tuple[Any, Any]:
+    return numbers.get("scale_factor", [1])[0], numbers.get("add_offset", [0])[0]
+
+
+def _float_dtype(stored: DType, numbers: dict[str, Array]) -> DType:
     least_bytes = stored.itemsize if is_float(stored) else 4 if stored.itemsize <= 2 else 8
-    width = max([least_bytes, *(each.itemsize for each in packing)])
+    width = max([least_bytes, *(numbers[key].itemsize for key in PACKING if key in numbers)])
     return stored if is_float(stored) and width == stored.itemsize else FLOAT32 if width == 4 else FLOAT64
 
 
-def decoding_of(array: StoredArray) -> Decoding | None:
-    """None if it would change nothing."""
-    if not (given := _given(array)):
+def _customary(array: StoredArray, numbers: dict[str, Array], stored: DType) -> list[Doubt]:
+    """Values that stand for a missing one by custom alone."""
+    found = []
+    if isinstance(array.implied_fill, DefaultFill) and "_FillValue" not in numbers:
+        fill = array.spec.dtype.type(array.implied_fill.value).view(stored)
+        found.append(Doubt(fill, "what NetCDF leaves where nothing was written"))
+    if stored == INT64 and time_units(array.stored_dtype, array.attributes or {}):
+        found.append(Doubt(NOT_A_TIME, "NaT, a missing time"))
+    return found
+
+
+def _missing(numbers: dict[str, Array], others: list[Doubt], declared: DType, stored: DType) -> Missing:
+    marks = [each for key in MARKS if key in numbers for each in _as_stored(numbers[key], declared, stored)]
+    marks += [stored.type(each.value) for each in others]
+    values = dict.fromkeys(each for each in marks if not np.isnan(each))  # a NaN is one already
+    return Missing(tuple(values), *_bounds(numbers, declared, stored))
+
+
+def decoding_of(array: StoredArray, *, is_asked_for: bool) -> Decoding | None:
+    """None if the file says nothing about the array's values."""
+    declared, attributes, fill = array.spec.dtype, dict(array.attributes or {}), array.implied_fill
+    if declared == BOOL or not (attributes or array.stored_dtype or fill is not None):
         return None
-    declared = array.spec.dtype
-    stored = unsigned(declared) if given.pop("_Unsigned", False) else declared
-    numbers = {name: _numbers(array, name, value) for name, value in given.items()}
-    held = {name: list(_as_stored(numbers[name], declared, stored)) for name in (*MARKS, *BOUNDS) if name in numbers}
-    low, high = held.get("valid_range") or [(held.get(name) or [None])[0] for name in ("valid_min", "valid_max")]
-    dtype = _result_dtype(stored, [numbers[name] for name in PACKING if name in numbers], bool(held))
-    scale, offset = (dtype.type(numbers.get(name, [neutral])[0]) for name, neutral in zip(PACKING, (1, 0), strict=True))
-    missing = tuple(dict.fromkeys(each for name in MARKS for each in held.get(name, ())))
-    return Decoding(stored, dtype, missing, low, high, scale, offset)
+    stored = unsigned(declared) if _is_made_unsigned(declared, attributes) else declared
+    doubts = []
+    if not isinstance(fill, DefaultFill | None) and "_FillValue" not in attributes:
+        if fill == 0 and not is_asked_for:
+            doubts.append(_ZERO_FILL)
+        else:
+            attributes["_FillValue"] = fill
+    numbers = _declared(array.name, attributes)
+    if not is_float(stored):
+        numbers = {key: each for key, each in numbers.items() if key in PACKING or not np.isnan(each).all()}
+
+    customary = _customary(array, numbers, stored)
+    gives_floats = bool(is_float(stored) or numbers or (customary and is_asked_for))
+    if not gives_floats:
+        doubts, customary = doubts + customary, []
+    # Floats may hold NaNs from a failed computation. Those must show, unless the file or the user says otherwise.
+    only_gaps_are_nan = is_asked_for or not is_float(stored)
+    has_missing_values = bool(numbers.keys() - PACKING or (customary and only_gaps_are_nan))
+
+    dtype = _float_dtype(stored, numbers) if gives_floats else stored
+    scale, offset = map(dtype.type, _packing(numbers))
+    missing = _missing(numbers, customary, declared, stored)
+    return Decoding(array.name, stored, dtype, missing, scale, offset, tuple(doubts), has_missing_values)
 
 
 @contextmanager
-def readable(
-    opening: AbstractContextManager[StoredArray], decode: bool | None, warn: Callable[[str], None]
-) -> Iterator[StoredArray]:
+def readable(opening: AbstractContextManager[StoredArray], decode: bool | None) -> Iterator[StoredArray]:
     """An array that is ready to give its values, decoded or not."""
     with opening as stored:
-        array = _as_asked(stored, decode, warn)
+        array = stored if decode is False else _decoded(stored, is_asked_for=bool(decode))
         array.prepare()
         yield array
 
 
-def _as_asked(array: StoredArray, decode: bool | None, warn: Callable[[str], None]) -> StoredArray:
-    """With no word on it, the format decides, and values that are left undecoded get a warning."""
-    if decode or (decode is None and array.decodes_by_default):
-        return Converted(array, decoding.dtype, decoding) if (decoding := decoding_of(array)) else array
-    if decode is None and (given := _given(array)):
-        warn(f"{show(array.name)} is read as stored, without these attributes: {', '.join(given)}.")
-    return array
+def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
+    if not (decoding := decoding_of(array, is_asked_for=is_asked_for)):
+        return array
+    decoded = array if decoding.leaves_alone(array.spec.dtype) else Converted(array, decoding.dtype, decoding)
+    decoded.has_missing_values |= decoding.has_missing_values
+    return decoded
 
 
 def described(array: StoredArray) -> dict[str, Any]:
-    """With the dtype that it has by default."""
+    """As it is read by default. One that cannot be decoded can still be read as it is stored, and is described so."""
     found = array.describe()
-    with suppress(*([] if array.decodes_by_default else [Refusal])):
-        if decoding := decoding_of(array):
-            found["decodedDtype"] = name_of(decoding.dtype)
-            if array.decodes_by_default and decoding.dtype != array.spec.dtype:
-                found["dtype"], found["storedDtype"] = found["decodedDtype"], found["dtype"]
+    with suppress(Refusal):
+        usual = decoding_of(array, is_asked_for=False)
+        asked_for = decoding_of(array, is_asked_for=True)
+        if not (usual and asked_for):
+            return found
+        if usual.dtype != array.spec.dtype:
+            found = found | {"dtype": name_of(usual.dtype), "storedDtype": found.get("storedDtype", found["dtype"])}
+        if not asked_for.leaves_alone(array.spec.dtype):
+            found["decodedDtype"] = name_of(asked_for.dtype)
+        if usual.has_missing_values:
+            found["hasMissingValues"] = True
+        if missing := _missing_integers(array, usual, asked_for):
+            found["missingIntegers"] = missing
     return found
+
+
+def _missing_integers(array: StoredArray, usual: Decoding, asked_for: Decoding) -> dict[str, Any]:
+    """Which stored integers are missing, if decoding does nothing else. With these, exact work needs no floats."""
+    if array.spec.dtype.kind not in "iu" or asked_for.stored != array.spec.dtype:
+        return {}
+    if asked_for.is_packed or _ZERO_FILL in usual.doubts:
+        return {}
+    values, below, above = asked_for.missing
+    found: dict[str, Any] = {"values": list(map(int, values))} if values else {}
+    return found | {key: int(bound) for key, bound in (("below", below), ("above", above)) if bound is not None}

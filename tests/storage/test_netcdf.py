@@ -29,7 +29,7 @@ CF = {"_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "s
 
 
 def as_netcdf4_reads(variable):
-    variable.set_auto_mask(variable.dtype.kind == "f" or bool(CF & set(variable.ncattrs())))
+    variable.set_auto_mask(variable.dtype.itemsize > 1 or bool(CF & set(variable.ncattrs())))
     with warnings.catch_warnings(action="ignore"):  # of attributes that it cannot use
         values = variable[...]
     return np.ma.filled(np.ma.asarray(values).astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
@@ -51,10 +51,14 @@ def assert_as_netcdf4(client, path, name):
         assert described.keys() == numeric.keys()
         assert {each["name"] for each in listing.get("unreadable", ())} == variables.keys() - numeric.keys()
         for key, variable in numeric.items():
-            found = values_of(client, key)
-            np.testing.assert_array_equal(found, as_netcdf4_reads(variable), key)
-            about = described[key]
-            assert (about["dtype"], tuple(about["shape"])) == (found.dtype.name, variable.shape)
+            about, expected = described[key], as_netcdf4_reads(variable)
+            if "int" in about["dtype"] and np.isnan(expected).any():
+                assert "nothing was written" in assert_unreadable(client, key)
+                found, dtype = values_of(client, key, decode=True), about["decodedDtype"]
+            else:
+                found, dtype = values_of(client, key), about["dtype"]
+            np.testing.assert_array_equal(found, expected, key)
+            assert (dtype, tuple(about["shape"])) == (found.dtype.name, variable.shape)
             assert tuple(about.get("dimensionNames", ())) == variable.dimensions
             variable.set_auto_maskandscale(False)
             assert_same(values_of(client, key, decode=False), variable[...])
@@ -120,12 +124,19 @@ DECODINGS = [
     ("i2", {"scale_factor": np.float32(-0.1), "add_offset": np.float32(273.15)}, "float32"),
     ("i2", {"scale_factor": 0.01, "_FillValue": np.int16(3), "valid_range": np.int16([-2, 100])}, "float64"),
     ("i2", {"valid_range": np.int32([0, 100_000]), "valid_max": np.int16(5), "_FillValue": np.int16(1)}, "float32"),
-    ("i2", {"scale_factor": np.float32(2), "valid_range": np.float32([185.16, 331.16])}, "float32"),
+    ("i2", {"scale_factor": np.float32(2), "valid_range": np.float64([185.16, 331.16])}, "float32"),
     ("i1", {"_Unsigned": "true", "_FillValue": np.int8(-2), "valid_range": np.int8([1, -3])}, "float32"),
     ("i1", {"_Unsigned": "false", "scale_factor": np.float32(2)}, "float32"),
     ("i1", {"_Unsigned": "true"}, "uint8"),
     ("i4", {"_FillValue": np.int32(5), "scale_factor": np.float32(3)}, "float64"),
     ("i4", {"units": "m"}, "int32"),
+    ("i2", {"missing_value": np.int16(3)}, "float32"),
+    ("i2", {"_Unsigned": "true", "scale_factor": np.float32(2)}, "float32"),
+    ("i2", {"_Unsigned": "true"}, "uint16"),
+    ("f4", {"missing_value": "N/A"}, "float32"),
+    ("i4", {"missing_value": "N/A"}, "int32"),
+    ("f4", {"valid_range": np.float32(5), "valid_min": np.float32(0)}, "float32"),
+    ("f4", {"valid_range": "0 to 5", "valid_max": "none"}, "float32"),
 ]
 
 

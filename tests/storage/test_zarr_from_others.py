@@ -11,7 +11,7 @@ import xarray
 import zarr
 from ml_dtypes import bfloat16
 
-from harness.calls import execute, outputs, post, refusal
+from harness.calls import execute, refusal
 from harness.servers import running_server
 from tests.storage.samples import (
     IRIS,
@@ -37,18 +37,14 @@ def test_sea_temperatures_that_xarray_saved(watched, version):
     with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea:
         to_zarr(sea, (watched.data / name).parent, version)
         expected = sea.surface_temperature.values
-    assert_same(values_of(watched.client, name, decode=True), expected)
-    mean = execute(watched.client, "mean", {"file": name, "decode": True}, skipNan=True)
+    assert_same(values_of(watched.client, name), expected)
+    mean = execute(watched.client, "mean", {"file": name}, skipNan=True)
     assert mean == pytest.approx(300.81, abs=0.005)
 
-    warning = total_of(watched.client, name).headers["opserve-warning"]
-    assert name in warning
-    assert "_FillValue" in warning
-    assert "decode" in warning
-    assert not any("opserve-warning" in total_of(watched.client, name, decode=each).headers for each in (True, False))
+    assert values_of(watched.client, name, decode=False).max() == np.float32(1e20)
     about = watched.client.get(f"/v1/files/{name}").json()
     assert (about["dimensionNames"], about["decodedDtype"]) == (["time", "latitude", "longitude"], "float32")
-    assert "opserve-warning" not in total_of(watched.client, f"ostia{version}.zarr/latitude").headers  # a fill of NaN
+    assert about["hasMissingValues"]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -56,11 +52,9 @@ def test_packed_with_a_negative_scale(watched, version):
     packing = {"dtype": "int16", "scale_factor": -0.5, "add_offset": 1.0, "_FillValue": -99}
     name = f"päcked{version}\n.zarr"
     to_zarr(xarray.Dataset({"t": ("x", [1, 9, np.nan, -4])}), watched.data / name, version, encoding={"t": packing})
-    assert_same(values_of(watched.client, f"{name}/t", decode=True), np.float64([1, 9, np.nan, -4]))
-    reply = post(watched.client, {"op": "imax", "inputs": [{"file": f"{name}/t"}]})
-    assert outputs(reply) == [3]
-    assert "p\\xe4cked" in reply.headers["opserve-warning"]
-    assert "scale_factor, add_offset" in reply.headers["opserve-warning"]
+    assert_same(values_of(watched.client, f"{name}/t"), np.float64([1, 9, np.nan, -4]))
+    assert execute(watched.client, "imax", {"file": f"{name}/t"}) == 1
+    assert_same(values_of(watched.client, f"{name}/t", decode=False), np.int16([0, -16, -99, 10]))
 
 
 def test_a_store_that_netcdf_c_wrote(watched):
@@ -91,7 +85,10 @@ def test_dtypes_as_others_spell_them(watched, tmp_path, version, dtype, change):
 def test_times_are_int64(watched, version):
     times = np.array(["2020-01-01", "NaT"], "datetime64[s]")
     save_zarr(watched.data / f"times{version}", times, zarr_format=version, chunks=(1,))
-    assert_same(values_of(watched.client, f"times{version}"), times.view(np.int64))
+    assert_same(values_of(watched.client, f"times{version}", decode=False), times.view(np.int64))
+    assert_same(values_of(watched.client, f"times{version}", slice=":1"), times[:1].view(np.int64))
+    assert_same(values_of(watched.client, f"times{version}", decode=True), np.float64([1577836800, np.nan]))
+    assert "NaT" in assert_unreadable(watched.client, f"times{version}")
     about = watched.client.get(f"/v1/files/times{version}").json()
     assert (about["dtype"], about["storedDtype"]) == ("int64", "datetime64[s]")
 

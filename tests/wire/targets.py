@@ -172,7 +172,7 @@ async def _from_files(files, slicing=None):
         for name in [each.name for each in islice(data.list(Page()), 20)] or ["x"]:
             with data.open(name) as array:
                 _strict_json([json.dumps(described(array)).encode()])
-            with readable(data.open(name), True, print) as array:
+            with readable(data.open(name), True) as array:
                 await _answer(copy_job(sliced(array, slicing)))
 
 
