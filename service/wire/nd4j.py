@@ -31,13 +31,14 @@ class Saved(NamedTuple):
     spec: Spec
     order: Shape  # its axes, from the one that runs fastest
 
-    def header(self) -> Header:
+    def header(self) -> Header | None:
+        """None if it is in neither C nor F order."""
         shape = self.spec.shape
         long_axes = [axis for axis in self.order if shape[axis] > 1]
         for fortran in (False, True):
             if long_axes == [axis for axis in innermost_first(len(shape), fortran) if shape[axis] > 1]:
                 return Header(self.spec, fortran, big_endian=True)
-        raise _malformed("it is a permuted array, in neither C nor F order. Save x.dup('c'), or serve it as a file")
+        return None
 
 
 def _malformed(fault: str) -> Refusal:

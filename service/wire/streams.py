@@ -10,7 +10,7 @@ from service.core.errors import Refusal
 from service.core.regions import innermost_first
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
-from service.engine.loops.sources import Source, Stream
+from service.engine.loops.sources import BigEndian, Source, Stream
 from service.wire import nd4j, npy
 from service.wire.tensors import Header
 
@@ -63,23 +63,30 @@ class ChunkReader(ByteReader):
         return False
 
 
-async def _file_header(reader: ByteReader) -> Header:
+async def _file_header(reader: ByteReader) -> Header | nd4j.Saved:
     start = await reader.read(npy.PREFIX_BYTES)
     if not nd4j.is_nd4j(start):
         return npy.read_header(start + await reader.read(npy.header_bytes(start, _NOT_NPY) - len(start)))
     while more := await reader.read(nd4j.header_bytes(start) - len(start)):
         start += more
-    return nd4j.read_header(start).header()
+    saved = nd4j.read_header(start)
+    return saved.header() or saved
 
 
 class TensorStream(Stream):
     """A file or raw bytes that are still arriving."""
 
-    def __init__(self, reader: ByteReader, header: Header, body_bytes: int | None) -> None:
+    def __init__(self, reader: ByteReader, header: Header | nd4j.Saved, body_bytes: int | None) -> None:
+        self.is_permuted = isinstance(header, nd4j.Saved)  # in neither C nor F order
+        if isinstance(header, nd4j.Saved):
+            order = header.order
+            header = Header(header.spec, big_endian=True)
+        else:
+            order = innermost_first(len(header.spec.shape), header.fortran)
         self.header = header
         self.spec = header.spec
         self.has_missing_values = header.has_missing_values
-        self.layout = ReadLayout(innermost_first(len(self.spec.shape), header.fortran), loaded=False, sequential=True)
+        self.layout = ReadLayout(order, loaded=False, sequential=True)
         self._reader = reader
         self._start = reader.position
         self._buffer = np.empty(0, np.uint8)
@@ -101,7 +108,14 @@ class TensorStream(Stream):
         target = self._buffer.data[:nbytes]
         if not await self._reader.fill(target):
             raise self._wrong_length(str(self._reader.position - self._start))
-        return self.header.view(target, shape)
+        return self._permuted(target, shape) if self.is_permuted else self.header.view(target, shape)
+
+    def _permuted(self, data: memoryview, shape: Shape) -> Array | Source:
+        if len(shape) != len(self.spec.shape):
+            raise Refusal("malformed_body", "A permuted ND4J array cannot be taken here. Save x.dup('c').")
+        outermost_first = self.layout.order[::-1]
+        stored: Array = np.ndarray([shape[axis] for axis in outermost_first], self.spec.dtype, data)
+        return BigEndian(stored.transpose(np.argsort(outermost_first)))
 
     async def finish(self) -> None:
         if not await self._reader.at_end():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from harness.calls import execute, npy, outputs, post, refusal
+from harness.calls import MSGPACK, execute, npy, outputs, post, refusal
 from harness.servers import running_server
 from service.core.dtypes import DTYPES
 from tests.storage.samples import (
@@ -92,11 +92,15 @@ def test_an_nd4j_array_as_a_file_a_stream_and_an_upload(watched, dtype):
         assert outputs(client.post("/v1/ops/imax", content=body)) == [x.astype(float).argmax()]
 
 
-def test_a_permuted_nd4j_array(watched):
-    x = noise((2, 3, 4)).transpose(1, 2, 0)
+@pytest.mark.parametrize("axes", [(1, 2, 0), (1, 0, 2), (0, 2, 1), (2, 0, 1)])
+def test_a_permuted_nd4j_array(watched, axes):
+    x, client = noise((50, 70, 90), "i8").transpose(axes), watched.client  # more than one span of a stream
     (watched.data / "permuted.bin").write_bytes(body := nd4j_bytes(x))
-    assert_same(values_of(watched.client, "permuted.bin"), x)
-    assert "dup" in refusal(watched.client.post("/v1/ops/sum", content=body), 400, "malformed_body")["detail"]
+    assert_same(values_of(client, "permuted.bin"), x)
+    answers = {"imax": x.argmax(), "imin?dimensions=1": x.argmin(1), "sum?dimensions=0": x.sum(0), "neg": -x}
+    for call, expected in answers.items():
+        (found,) = outputs(client.post(f"/v1/ops/{call}", content=body, headers={"accept": MSGPACK}))
+        assert_same(found, expected)
 
 
 def test_two_arrays_in_one_file_are_refused_as_a_file_and_as_a_stream(watched):
