@@ -16,6 +16,9 @@ from tests.storage.test_s3 import assert_unavailable
 
 INSTALLED_BY_CI = Path(__file__).parents[1] / ".cache/seaweedfs/bin"
 
+# It archives nothing, and its keys are paths in real folders, which have no empty parts.
+del test_an_archived_object_is_the_only_one_that_cannot_be_read, test_keys_with_an_empty_part  # noqa: F821
+
 
 @pytest.fixture(scope="module")
 def s3_port(tmp_path_factory):

@@ -1,4 +1,7 @@
-"""Listings, in order of name and lazily, so that a page costs about what it lists. They hide nothing."""
+"""Listings, in order of name and lazily, so that a page costs about what it lists.
+
+They leave out no array that cannot be read. What starts with a dot does not exist for them.
+"""
 
 import heapq
 import json
@@ -10,10 +13,11 @@ from typing import Any, NamedTuple
 
 from service.core.errors import Refusal
 from service.engine.runtime.requester import requester
+from service.storage import hub_cache
 from service.storage.arrays import StoredArray
 from service.storage.conventions import described
 from service.storage.formats.registry import contents_of
-from service.storage.stores.store import Entry, unreadable
+from service.storage.stores.store import Entry, is_hidden, unreadable
 
 PAGE_BYTES = 2**23  # of JSON, after which a page ends early
 DEEPEST = 64  # folders
@@ -86,21 +90,31 @@ class Walk(NamedTuple):
 
     page: Page
     above: tuple[Hashable, ...] = ()  # the folders that it is in, to which a link may lead back
+    in_hub_cache: bool = False  # where a tensor is also in a blob, and perhaps in an index, and is listed only once
 
     def folder(self, folder: Entry) -> Iterator[Listed]:
         """What an entry holds is named `entry/...`, which sorts after `entry-2` and `entry.npy`. So that waits."""
-        inner, base = self._replace(above=(*self.above, folder.place)), folder.name_of("")
+        names, base = folder.names(fresh=not self.page.after), folder.name_of("")
+        is_cache = hub_cache.is_cache(names)
+        inner = Walk(self.page, (*self.above, folder.place), self.in_hub_cache or is_cache)
         waiting: list[tuple[str, str]] = []
-        for part in self.page.among(folder.names(fresh=not self.page.after), base):
+        for part in self.page.among(names, base):
+            if is_hidden(f"{part}/") or (is_cache and part == "blobs"):
+                continue
             while waiting and waiting[0][0] < part:
-                yield from inner._held_by(folder, heapq.heappop(waiting)[1])
+                yield from inner._inside(folder, heapq.heappop(waiting)[1])
             requester().check()
             own, holds_more = inner._itself(folder, part)
             yield from own
             if holds_more and self.page.may_hold(f"{base}{part}/"):
                 heapq.heappush(waiting, (f"{part}/", part))
         while waiting:
-            yield from inner._held_by(folder, heapq.heappop(waiting)[1])
+            yield from inner._inside(folder, heapq.heappop(waiting)[1])
+
+    def _inside(self, folder: Entry, part: str) -> Iterator[Listed]:
+        is_asked_for = self.page.prefix.startswith(folder.name_of(part))
+        repeats_shards = self.in_hub_cache and part.endswith(".index.json") and not is_asked_for
+        return (each for each in self._held_by(folder, part) if not (repeats_shards and each.is_readable))
 
     def _itself(self, folder: Entry, part: str) -> tuple[list[Listed], bool]:
         """The entry, if it is a single array or cannot be opened, and whether it holds arrays by other names."""

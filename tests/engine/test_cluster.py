@@ -21,7 +21,9 @@ import pytest
 
 from harness.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
 from harness.servers import free_port, is_listening, running_server, wait_until
-from tests.storage.samples import assert_same, noise, save_zarr, upload
+from service.engine.execute.cluster import RELEASE
+from service.storage.stores.disk import DiskEntry
+from tests.storage.samples import assert_same, assert_unreadable, flip_a_bit, noise, save_zarr, upload
 
 FORKS = multiprocessing.get_context("forkserver")  # so that each node does not import everything anew
 FORKS.set_forkserver_preload(
@@ -256,6 +258,44 @@ def test_a_file_that_the_workers_cannot_see(dask, front, data_folder, name):
         detail = refusal(reply.result(), 422, "unreadable_file")["detail"]
     assert name in detail
     assert "Dask worker" in detail
+
+
+def test_a_chunk_that_only_the_workers_lack(dask, front, data_folder):
+    def lack(name):
+        follow = DiskEntry._follow
+        DiskEntry._follow = lambda *given: None if given[-1] == name else follow(*given)
+        DiskEntry.restore = lambda: setattr(DiskEntry, "_follow", follow)
+
+    dask.client.run(lack, "x.zarr/c/3/1")
+    try:
+        assert "Dask worker" in assert_unreadable(front.client, "x.zarr")
+    finally:
+        dask.client.run(lambda: DiskEntry.restore())
+    save_zarr(data_folder / "eye.zarr", np.eye(2000, dtype="f4"), chunks=(500, 500))
+    executed = dask.executed()
+    assert execute(front.client, "sum", {"file": "eye.zarr"}) == 2000
+    assert (dask.executed() > executed).any()
+
+
+def test_the_checksum_of_an_npz_that_the_workers_read(dask, front, data_folder, x):
+    np.savez(path := data_folder / "flipped.npz", x=x)
+    executed = dask.executed()
+    assert execute(front.client, "max", {"file": "flipped.npz/x"}) == x.max()
+    assert (dask.executed() > executed).all()
+    flip_a_bit(path, x.nbytes // 2)
+    assert "checksum" in assert_unreadable(front.client, "flipped.npz/x")
+
+
+def test_workers_of_another_version(dask, front):
+    def pretend(release):
+        sys.modules["service.engine.execute.cluster"].RELEASE = release
+
+    dask.client.run(pretend, "0.0.1")
+    try:
+        detail = assert_away(post(front.client, TOTAL))
+    finally:
+        dask.client.run(pretend, RELEASE)
+    assert f"version 0.0.1 of opserve, and the server has {RELEASE}" in detail
 
 
 def test_workers_that_lack_a_package(dask, front):

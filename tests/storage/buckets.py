@@ -43,8 +43,8 @@ class Bucket:
 
         keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
         endpoint = f"http://127.0.0.1:{port}"
-        self.name, self._owner = name, boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
-        self._owner.create_bucket(Bucket=name)
+        self.name, self.owner = name, boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys)
+        self.owner.create_bucket(Bucket=name)
         self.objects = S3Store(name, endpoint=endpoint, client_options={"allow_http": True}, **keys)
 
     def put(self, key, data):
@@ -57,8 +57,8 @@ class Bucket:
 
     def delete(self):
         for each in self.objects.list().collect():
-            self._owner.delete_object(Bucket=self.name, Key=each["path"])
-        self._owner.delete_bucket(Bucket=self.name)
+            self.owner.delete_object(Bucket=self.name, Key=each["path"])
+        self.owner.delete_bucket(Bucket=self.name)
 
 
 class Seen(NamedTuple):

@@ -10,10 +10,16 @@ import iris_sample_data
 import msgpack
 import numcodecs
 import numpy as np
+import pytest
 import zarr
 
 from harness.calls import MSGPACK, array, execute, npy, post, refusal
 from service.core.dtypes import SPELLINGS
+from service.core.errors import Refusal
+from service.engine.loops.sources import read_all
+from service.storage.data import Data
+from service.storage.listing import Page
+from service.storage.stores.roots import root_of
 
 with warnings.catch_warnings(action="ignore"):  # it was built against an older NumPy, and says so
     import netCDF4
@@ -29,6 +35,29 @@ def noise(shape, dtype="float32", seed=0):
 
 def save_zarr(path, values, **options):
     zarr.create_array(path, shape=values.shape, dtype=values.dtype, **options)[...] = values
+
+
+def data_in(folder):
+    return Data(root_of(folder, "keys"))
+
+
+def read_file(data, name):
+    """Its values as they are stored, in this process."""
+    with data.open(name) as stored:
+        return read_all(stored)
+
+
+def listing_of(data, **page):
+    """The names of the arrays, and why each of the others cannot be read."""
+    found = list(data.list(Page(**page)))
+    faults = {each.name: each.entry["detail"] for each in found if not each.is_readable}
+    return [each.name for each in found if each.is_readable], faults
+
+
+def refusal_of(data, name):
+    with pytest.raises(Refusal) as caught:
+        read_file(data, name)
+    return caught.value
 
 
 def upload(client, name, values):
@@ -68,6 +97,12 @@ def assert_unreadable(client, name, **more):
     problem = refusal(total_of(client, name, **more), 422, "unreadable_file")
     assert name.partition("/")[0] in problem["detail"]
     return problem["detail"]
+
+
+def flip_a_bit(path, offset):
+    with path.open("r+b") as file:
+        (byte,) = os.pread(file.fileno(), 1, offset)
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
 
 
 def edit_json(path, **changes):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -15,15 +16,20 @@ from safetensors.numpy import save
 
 from harness.calls import array, execute, npy, outputs, post, refusal, result_of
 from harness.servers import running_server, wait_until
+from service.core.errors import Refusal
+from service.storage.stores import s3_client
 from service.storage.stores.roots import s3_root
 from tests.storage.buckets import KEY, SECRET, Bucket, proxy_to, variables_for
 from tests.storage.samples import (
     IRIS,
     assert_same,
     assert_unreadable,
+    data_in,
+    listing_of,
     nd4j_bytes,
     noise,
     pages,
+    read_file,
     save_zarr,
     small_netcdf,
     small_npz,
@@ -48,6 +54,8 @@ def originals(tmp_path_factory):
         "a/index": json.dumps({"weight_map": {"w": "1.safetensors"}}).encode(),
         "a-b/damaged.npy": b"no",
         "empty.npy": b"",
+        ".private/x.npy": npy(np.ones(2)),
+        "a/._w.npy": b"no",
         ODD_NAME: npy(np.ones(2)),
     }
     for name, content in files.items():
@@ -57,6 +65,7 @@ def originals(tmp_path_factory):
     holed = np.tril(noise((8, 10)))
     save_zarr(folder / "2.zarr", holed, chunks=(4, 5), zarr_format=2)
     save_zarr(folder / "shards.zarr", holed, chunks=(2, 1), shards=(4, 5))
+    shutil.make_archive(folder / "2.zarr", "zip", folder / "2.zarr")
     return folder
 
 
@@ -99,12 +108,15 @@ def test_a_bucket_gives_what_a_folder_gives(front, originals):
     with running_server("--data", originals) as local:
         listing = local.client.get("/v1/files").json()
         assert front.client.get("/v1/files").json() == listing
-        assert (len(listing["files"]), len(listing["unreadable"])) == (20, 2)
+        assert (len(listing["files"]), len(listing["unreadable"])) == (21, 2)
         for each in listing["files"]:
-            assert_same(values_of(front.client, each["name"]), values_of(local.client, each["name"]))
+            assert_same(*(values_of(server.client, each["name"], decode=True) for server in (front, local)))
         assert pages(front.client, "files", limit=3) == pages(local.client, "files", limit=3)
     for name in "nothing.npy", "a/nothing/x", "../secret.npy", "a/../../secret.npy", "x.npy/more", "a\0", "a":
         refusal(total_of(front.client, name), 404, "file_not_found")
+    for there, absent in (".private/x.npy", ".privatE/x.npy"), ("a/._w.npy", "a/._W.npy"):
+        details = [refusal(total_of(front.client, name), 404, "file_not_found")["detail"] for name in (there, absent)]
+        assert details[0] == details[1].replace(absent, there)
 
 
 @pytest.mark.parametrize(
@@ -134,10 +146,10 @@ def holding_chunks(wait):
 
 
 def test_the_next_spans_are_fetched_while_the_first_are_awaited(front, proxy):
-    everyone = threading.Barrier(12, timeout=4)
-    proxy.fault = holding_chunks(everyone.wait)
+    everyone, arrivals = threading.Barrier(12, timeout=4), itertools.count()
+    proxy.fault = holding_chunks(lambda: next(arrivals) < 12 and everyone.wait())  # a new chunk is looked at again
     assert execute(front.client, "var", {"file": "x.zarr"}) == pytest.approx(X.var(ddof=1))
-    assert sum("/c/" in each.path for each in proxy.seen) == 12
+    assert sum("/c/" in each.path and each.nbytes > 1 for each in proxy.seen) == 12
 
 
 @pytest.mark.sweep
@@ -197,6 +209,44 @@ def test_an_object_that_is_replaced_during_a_request(front, proxy, bucket, tmp_p
         lambda _, path: "/c/" in path and next(gets), lambda: bucket.put_folder("served/moving.zarr", tmp_path / "new")
     )
     assert "changed" in assert_unreadable(front.client, "moving.zarr")
+
+
+@pytest.fixture
+def here(proxy, bucket, monkeypatch):
+    """Gives a prefix of the bucket as --data, in this process."""
+    for name, value in variables_for(proxy.port).items():
+        monkeypatch.setenv(name, value)
+    yield lambda prefix: data_in(f"s3://arrays/{prefix}")
+    s3_client.Bucket._store.cache_clear()
+
+
+@pytest.mark.parametrize("change", ["rewritten", "deleted"])
+def test_chunks_that_change_between_two_reads(here, bucket, tmp_path, change):
+    save_zarr(tmp_path, np.ones(6), chunks=(2,), compressors=None)
+    bucket.put_folder(f"{change}/x", tmp_path)
+    with here(change).open("x") as x:
+        assert_same(x.read((range(4),)), np.ones(4))  # the chunks are new, and sound
+        for key in f"{change}/x/c/1", f"{change}/x/c/2":
+            bucket.put(key, bytes(16)) if change == "rewritten" else bucket.objects.delete(key)
+        with pytest.raises(Refusal, match="while it was being read"):
+            x.read((range(4, 6),))
+
+
+def test_an_archived_object_is_the_only_one_that_cannot_be_read(here, bucket):
+    for name, kind in ("a", "STANDARD"), ("frozen", "GLACIER"), ("z", "STANDARD"):
+        bucket.owner.put_object(Bucket=bucket.name, Key=f"cold/{name}.npy", Body=npy(np.ones(2)), StorageClass=kind)
+    names, faults = listing_of(here("cold"))
+    assert (names, list(faults)) == (["a.npy", "z.npy"], ["frozen.npy"])
+    assert "archived" in faults["frozen.npy"]
+
+
+def test_keys_with_an_empty_part(here, bucket):
+    for key in "a.npy", "/top.npy", "sub//b.npy", "sub//.c.npy", "sub/c.npy":
+        bucket.owner.put_object(Bucket=bucket.name, Key=f"odd/{key}", Body=npy(np.ones(2)))
+    names, faults = listing_of(data := here("odd"))
+    assert (names, list(faults)) == (["a.npy", "sub/c.npy"], ["/top.npy", "sub//b.npy"])
+    assert "'//'" in faults["sub//b.npy"]
+    assert_same(read_file(data, "sub/c.npy"), np.ones(2))
 
 
 def test_a_bucket_that_is_deleted_during_a_request(s3_port, proxy, tmp_path):
@@ -266,6 +316,8 @@ def test_dask_workers_read_with_their_own_keys(bucket, proxy, s3_port, tmp_path)
             try:
                 assert total.result() == X.sum()
                 assert execute(server.client, "sum", {"file": "x.npy"}) == X.sum()
+                zipped, plain = (execute(server.client, "sum", {"file": name}) for name in ("2.zarr.zip", "2.zarr"))
+                assert zipped == plain
                 assert execute(server.client, "max", {"file": "4.nc/air_pressure_at_sea_level"}) > 10**5
             finally:
                 worker.kill()

@@ -12,9 +12,10 @@ from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from itertools import islice
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import distributed
 import numpy as np
@@ -29,11 +30,13 @@ from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
 from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Tensor, read_all, spec_of
+from service.engine.runtime.audits import Note, judge_notes, taking_notes
 from service.engine.runtime.run import Run
 from service.machine import hold_blas_to_one_thread
 
 T = TypeVar("T")
 
+RELEASE = version("opserve")
 CONNECT_SECONDS = 2
 ANSWER_SECONDS = 5  # a scheduler that is silent for this long is lost
 MOST_SPANS_IN_A_TASK = 8  # a running task cannot be stopped, so it is kept short
@@ -44,11 +47,22 @@ _LOST = (OSError, concurrent.futures.CancelledError, distributed.client.ClosedCl
 log = logging.getLogger("opserve")
 
 
-def fold_spans(packed: bytes, spans: Sequence[Region]) -> list[Folded]:
+class Done(NamedTuple):
+    """What a task gives."""
+
+    states: list[Folded]
+    notes: list[Note]
+
+
+def fold_spans(release: str, packed: bytes, spans: Sequence[Region]) -> Done:
+    """Every task checks the release, as workers come and go. Another one might run the same job and mean another."""
+    if release != RELEASE:
+        detail = f"A Dask worker has version {RELEASE} of opserve, and the server has {release}."
+        raise Refusal("cluster_unavailable", f"{detail} Install the same version on all of them.")
     hold_blas_to_one_thread()
     work, tensors = pickle.loads(packed)
-    with np.errstate(all="ignore"):
-        return [work.run(span, Bound(tensors, lambda: None)) for span in spans]
+    with np.errstate(all="ignore"), taking_notes() as notes:
+        return Done([work.run(span, Bound(tensors, lambda: None)) for span in spans], notes)
 
 
 def _is_shared(operand: Array | Source) -> bool:
@@ -162,8 +176,9 @@ async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
     await run.memory.reserve(in_flight_bytes)
     packed = await run.threads.do(partial(_pack, sweep), costs.BLOCKING)
 
-    def merge(spans: list[Region], states: list[Folded]) -> None:
-        for span, state in zip(spans, states, strict=True):
+    def merge(spans: list[Region], done: Done) -> None:
+        judge_notes(done.notes)
+        for span, state in zip(spans, done.states, strict=True):
             sink.add(span, state)
 
     remaining = iter(work.spans)
@@ -171,17 +186,17 @@ async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
     try:
         while True:
             while len(running) < window and (spans := list(islice(remaining, batch))):
-                running.append((spans, client.submit(fold_spans, packed, spans, pure=False)))
+                running.append((spans, client.submit(fold_spans, RELEASE, packed, spans, pure=False)))
                 await asyncio.sleep(0)  # a large cluster has a large window, and other requests want their turn
             if not running:
                 break
             spans, task = running[0]
-            states = await run.clock.wait(_states(client, task, run.clock.patience))
+            done = await run.clock.wait(_outcome(client, task, run.clock.patience))
             if monotonic() > looked + 1:
                 window, looked = _window(await run.clock.wait(_threads(client))), monotonic()
             running.popleft()
             task.release()
-            await run.threads.do(partial(merge, spans, states), costs.BLOCKING)
+            await run.threads.do(partial(merge, spans, done), costs.BLOCKING)
     finally:
         for _, task in running:  # the scheduler drops a task that no client wants
             task.release()
@@ -199,18 +214,18 @@ async def _threads(client: Any) -> int:
     return sum((await asyncio.wait_for(client.nthreads(), ANSWER_SECONDS)).values())
 
 
-async def _states(client: Any, task: Any, patience: float) -> list[Folded]:
+async def _outcome(client: Any, task: Any, patience: float) -> Done:
     try:
-        states: list[Folded] = await _while_alive(client, task, patience)
+        done: Done = await _while_alive(client, task, patience)
     except (Refusal, *_LOST):
         raise
     except distributed.KilledWorker:
         raise _away("lost several workers to this job. They may need more memory") from None
     except Exception as error:
         log.exception("a Dask task failed")
-        needs = "Its scheduler and workers need this release of opserve, with the same extras"
+        needs = f"Its scheduler and workers need this release of opserve, version {RELEASE}, with the same extras"
         raise _away(f"could not run the job ({type(error).__name__}). {needs}") from None
-    return states
+    return done
 
 
 async def _while_alive(client: Any, awaitable: Awaitable[T], patience: float) -> T:

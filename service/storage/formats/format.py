@@ -39,7 +39,7 @@ class FileFormat(NamedTuple):
     """How to recognise one format, and how to open the arrays in it."""
 
     example: str  # of an array's name, for messages
-    open: Callable[[Found], Contents] | None = None
+    open: Callable[[Found], Contents | None] = lambda _: None  # None if it proves to be no file of arrays
     claims: Callable[[bytes], bool] = lambda _: False  # from a file's head
     # Asked only about a file that no format claims. One that has a format's suffix is then reported as damaged.
     suspects: Callable[[Found], bool] = lambda _: False

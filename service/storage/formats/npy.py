@@ -8,6 +8,8 @@ from service.storage.stores.store import Blob, unreadable
 from service.wire import npy
 from service.wire.tensors import Header
 
+MAGIC = b"\x93NUMPY"
+
 
 def filling(name: str, file: Blob, offset: int, header: Header) -> FlatArray:
     """An array that must reach to the end of its file. To read only the first of two would be to skip one silently."""
@@ -28,6 +30,6 @@ def open_npy(file: Blob, start: Callable[[int], bytes]) -> FlatArray:
 FORMAT = FileFormat(
     "a/b.npy",
     lambda found: lone(lambda: open_npy(found.file, found.start)),
-    lambda head: head.startswith(b"\x93NUMPY"),
+    lambda head: head.startswith(MAGIC),
     named_with(".npy"),
 )

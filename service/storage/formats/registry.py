@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 from service.core.errors import either
 from service.storage import formats
+from service.storage.formats import foreign
 from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found
 from service.storage.stores.store import Entry
 
@@ -20,10 +21,16 @@ NAME_FORMS = either(each.example for each in FORMATS)
 
 
 def contents_of(entry: Entry, folder: Entry, files: ExitStack) -> Contents | None:
-    """None for a plain folder, or a file in no format of ours. Its arrays can be read until `files` closes."""
+    """None for a plain folder, or a file in no format that we know. Its arrays can be read until `files` closes."""
     if entry.is_folder:
         return next(filter(None, (each.open_folder(entry) for each in FORMATS)), None)
     file = files.enter_context(entry.open())
     found = Found(file, file.read(0, min(HEAD_BYTES, file.size)), folder, files)
-    claimants = [each for each in FORMATS if each.claims(found.head)] or (x for x in FORMATS if x.suspects(found))
-    return next((each.open(found) for each in claimants if each.open), None)
+    claimant = next((each for each in FORMATS if each.claims(found.head)), None)
+    if not claimant and (known := foreign.by_content(found.head)):
+        raise known.refusal(entry.name)
+    if claimant := claimant or next((each for each in FORMATS if each.suspects(found)), None):
+        return claimant.open(found)
+    if known := foreign.by_name(entry.name):
+        raise known.refusal(entry.name, "Its name is that of")
+    return None

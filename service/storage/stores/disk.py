@@ -9,8 +9,9 @@ import secrets
 import stat
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,24 @@ import numpy as np
 
 from service.core.errors import Refusal, show
 from service.engine.runtime.requester import requester
-from service.storage.stores.store import Blob, Entry, Extent, Fetched, Wanted, changed, cut_short, removed, unreadable
+from service.storage import hub_cache
+from service.storage.stores.store import (
+    ZARR_METADATA,
+    Blob,
+    Entry,
+    Extent,
+    Fetched,
+    Wanted,
+    changed,
+    cut_short,
+    is_hidden,
+    removed,
+    unreadable,
+)
 
 BYTES_PER_NAME = 64  # beside its characters
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+_LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay")
 
 
 def refusal_for(name: str, error: OSError) -> Refusal:
@@ -50,6 +65,29 @@ def _identity(status: os.stat_result) -> Hashable:
     if abs(time.time() - status.st_ctime) < tick:
         return secrets.token_bytes()
     return status.st_dev, status.st_ino, status.st_ctime_ns, _version(status)
+
+
+@lru_cache(64)
+def _is_local(device: int) -> bool:
+    """Only Linux says."""
+    with suppress(OSError):
+        for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return mount.partition(" - ")[2].split()[0] in _LOCAL_FILE_SYSTEMS
+    return False
+
+
+def _last_written(path: str) -> float:
+    """When a file was written or put in its place. For one that is absent, when its folder last gained or lost any."""
+    folder = os.path.dirname(path)
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        status = os.stat(folder)
+    # The ctime alone would count a new mode or hard link. The mtime alone can be set to anything.
+    return min(status.st_ctime, max(status.st_mtime, os.stat(folder).st_mtime))
 
 
 def names_in(folder: Path | str, suffix: str = "") -> Sequence[str]:
@@ -140,11 +178,11 @@ class _FileElsewhere(Blob):
 
 
 class DiskEntry(Entry):
-    """A file or folder by its real path. Nothing outside `bound` is reached through it."""
+    """A file or folder by its real path. With a `bound`, nothing outside that or hidden in it is reached."""
 
     place: str
 
-    def __init__(self, path: str, name: str, bound: Path, is_folder: bool = True) -> None:
+    def __init__(self, path: str, name: str, bound: Path | None, is_folder: bool = True) -> None:
         self.place, self.name, self.is_folder, self._bound = path, name, is_folder, bound
 
     def open(self) -> File:
@@ -153,11 +191,17 @@ class DiskEntry(Entry):
 
     def child(self, part: str) -> "DiskEntry | None":
         name = self.name_of(part)
-        nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere.")
+        if self._bound and is_hidden(part):
+            return None
+        hint = ", or to a name that starts with a dot" if self._bound else ""
+        nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere{hint}.")
         try:
             with opening(name, nowhere):
                 if path := self._follow(self.place, part, name):
-                    return DiskEntry(path, name, self._bound, os.path.isdir(path))
+                    is_folder = os.path.isdir(path)
+                    if self._bound and is_folder and os.path.basename(path) in ZARR_METADATA:
+                        return None
+                    return DiskEntry(path, name, self._bound, is_folder)
         except Refusal:
             raise
         except ValueError:  # a character that no path can have
@@ -177,9 +221,28 @@ class DiskEntry(Entry):
                 return None
             raise
         real = os.path.realpath(path, strict=True)  # otherwise it stops resolving at a loop of links
+        if not self._bound:
+            return real
         if not Path(real).is_relative_to(self._bound):
-            raise Refusal("file_not_found", f"{show(name)} is a link, and links are not followed out of --data.")
+            detail = f"{show(name)} is a link, and links are not followed out of --data."
+            raise Refusal("file_not_found", detail + hub_cache.advice(self._bound, Path(real)))
+        if is_hidden(str(Path(real).relative_to(self._bound))):
+            raise FileNotFoundError(errno.ENOENT, name)  # just as if its target were not there
         return real
+
+    def parent(self) -> "DiskEntry | None":
+        if Path(self.place) == (self._bound or Path("/")):
+            return None
+        return DiskEntry(os.path.dirname(self.place), self.name_of(".."), self._bound)
+
+    def has_our_clock(self) -> bool:
+        with opening(self.name):
+            return _is_local(os.stat(self.place).st_dev)
+
+    def has_written_any(self, keys: Iterable[str], since: float) -> bool:
+        """A date in the future is from before the clock was put back."""
+        with opening(self.name):
+            return any(since < _last_written(f"{self.place}/{key}") <= time.time() for key in keys)
 
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         with opening(self.name):
@@ -213,4 +276,4 @@ class DiskEntry(Entry):
             return None
         with File(path, name) as file:
             ((_, data),) = file.fetch([Extent(*wanted.bounds(name, file.size))])
-            return Fetched(data, file.version)
+            return Fetched(data, file.version, file.status.st_ctime)

@@ -22,12 +22,14 @@ BYTES_PER_STOP = 2**17  # zlib's state, and the input that it has not taken yet
 class Section(Blob):
     """The bytes from an offset on."""
 
+    version = "as in its archive"
+
     def __init__(self, whole: Blob, name: str, offset: int, size: int) -> None:
-        self._whole, self._offset = whole, offset
+        self._whole, self.offset = whole, offset
         self.name, self.size, self.identity, self.is_remote = name, size, (whole.identity, offset), whole.is_remote
 
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
-        moved = (Extent(self._offset + each.offset, each.size, each.into, each) for each in extents)
+        moved = (Extent(self.offset + each.offset, each.size, each.into, each) for each in extents)
         return ((extent.note, data) for extent, data in self._whole.fetch(moved))
 
 
@@ -48,6 +50,7 @@ class Deflated(Blob):
 
     def __init__(self, deflated: Blob, size: int, checksum: int) -> None:
         self.name, self.size, self.identity = deflated.name, size, (deflated.identity, "inflated")
+        self.version = deflated.version
         self._deflated, self._checksum = Blocks(deflated), checksum
         self._spacing = max(size // MOST_MILESTONES, 4 * INFLATED_AT_ONCE)
         self._milestones = [_Stop(0, 0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]

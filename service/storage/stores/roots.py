@@ -12,10 +12,10 @@ S3 = "s3://"
 
 def local_root(folder: Path, name: str = "", *, confined: bool = True) -> Entry:
     folder = folder.resolve()
-    return DiskEntry(str(folder), name, folder if confined else Path(folder.anchor))
+    return DiskEntry(str(folder), name, folder if confined else None)
 
 
-def s3_root(url: str, auth: str, name: str = "") -> Entry:
+def s3_root(url: str, auth: str, name: str = "", *, confined: bool = False) -> Entry:
     """No request is made yet, so a server starts even while its store is down."""
     with needing("s3", "S3"):
         from service.storage.stores.s3 import S3Entry  # noqa: PLC0415
@@ -27,8 +27,10 @@ def s3_root(url: str, auth: str, name: str = "") -> Entry:
             "for a public bucket, or --data-auth machine to use the machine's role.",
         )
     bucket, _, prefix = url.removeprefix(S3).partition("/")
-    return S3Entry(Bucket(bucket, auth), prefix.strip("/"), name)
+    prefix = prefix.strip("/")
+    return S3Entry(Bucket(bucket, auth), prefix, name, prefix if confined else None)
 
 
 def root_of(data: Path | str, auth: str) -> Entry:
-    return local_root(data) if isinstance(data, Path) else s3_root(data, auth)
+    """What is `confined` has nothing outside it, and no name that starts with a dot."""
+    return local_root(data) if isinstance(data, Path) else s3_root(data, auth, confined=True)

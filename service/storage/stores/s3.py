@@ -4,16 +4,30 @@ import math
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from obstore.store import S3Store
 
+from service.core.errors import show
+from service.core.extras import needing
 from service.engine.runtime.requester import requester
 from service.storage.stores.disk import BYTES_PER_NAME
-from service.storage.stores.s3_client import Bucket, InFlight, ShortReplyError
-from service.storage.stores.store import Blob, Entry, Extent, Fetched, Wanted, changed, cut_short, removed
+from service.storage.stores.s3_client import Bucket, InFlight, OddKeyError, ShortReplyError, odd_key
+from service.storage.stores.store import (
+    ZARR_METADATA,
+    Blob,
+    Entry,
+    Extent,
+    Fetched,
+    Wanted,
+    changed,
+    cut_short,
+    is_hidden,
+    removed,
+)
 
 if TYPE_CHECKING:
     from obstore import GetOptions, GetResult, ObjectMeta
@@ -81,6 +95,7 @@ class S3Entry(Entry):
     bucket: Bucket
     key: str
     name: str
+    bound: str | None = None  # a prefix. With one, nothing outside it or hidden in it is reached.
     meta: "ObjectMeta | None" = None
     _listed: dict[str, "ObjectMeta | None"] = field(default_factory=dict, repr=False)
 
@@ -103,14 +118,28 @@ class S3Entry(Entry):
         key, name = self._key_of(part), self.name_of(part)
         if part in ("", "."):
             return self
-        if part == ".." or len(key.encode(errors="replace")) > 1024 or not _can_be_in_a_key(part):
+        if self.bound is not None and is_hidden(part):
             return None
+        if part == ".." or len(key.encode(errors="replace")) > 1024 or not _can_be_in_a_key(part):
+            if part in self._listed:
+                raise odd_key(name)
+            return None
+        entry = S3Entry(self.bucket, key, name, self.bound, self._meta_of(part))
+        return None if self.bound is not None and entry.is_folder and part in ZARR_METADATA else entry
+
+    def _meta_of(self, part: str) -> "ObjectMeta | None":
+        """None for a folder."""
         if part in self._listed:
-            return S3Entry(self.bucket, key, name, self._listed[part])
-        meta = self.bucket.ask(name, lambda store: store.head_async(key))
-        folder = S3Entry(self.bucket, key, name)
+            return self._listed[part]
+        folder = S3Entry(self.bucket, self._key_of(part), self.name_of(part))
+        meta = self.bucket.ask(folder.name, lambda store: store.head_async(folder.key))
         # Some stores answer for a folder as if it were an empty object.
-        return S3Entry(self.bucket, key, name, meta) if meta and (meta["size"] or not folder.some_names()) else folder
+        return meta if meta and (meta["size"] or not folder.some_names()) else None
+
+    def parent(self) -> "S3Entry | None":
+        if self.key == (self.bound or ""):
+            return None
+        return S3Entry(self.bucket, self.key.rpartition("/")[0], self.name_of(".."), self.bound)
 
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         """Stores differ in the order in which they list keys, so a folder's are all fetched and then sorted."""
@@ -121,13 +150,23 @@ class S3Entry(Entry):
         return names
 
     def _list(self) -> tuple[tuple[list[str], dict[str, "ObjectMeta | None"]], int]:
-        found = self.bucket.ask(self.name, lambda store: store.list_with_delimiter_async(self.key or None))
-        folders, objects = (found["common_prefixes"], found["objects"]) if found else ((), ())
+        folders, objects = self._folders_and_objects()
         start = len(self._key_of(""))
         listed: dict[str, ObjectMeta | None] = {key[start:]: None for key in folders}
         listed |= {each["path"][start:]: each for each in objects if each["size"] or each["path"][start:] not in listed}
         listed.pop("", None)  # the empty object by which some tools mark a folder
         return (sorted(listed), listed), sum(2 * len(name) + 8 * BYTES_PER_NAME for name in listed)
+
+    def _folders_and_objects(self) -> tuple[Sequence[str], Sequence["ObjectMeta"]]:
+        with suppress(OddKeyError):
+            found = self.bucket.ask(self.name, lambda store: store.list_with_delimiter_async(self.key or None))
+            if not found:
+                return (), ()
+            if "" not in found["common_prefixes"]:  # which is what obstore makes of a key that starts with a slash
+                return found["common_prefixes"], found["objects"]
+        with needing("s3", f"{show(self.name)} has an odd key, and listing it"):
+            from service.storage.stores.s3_odd_keys import list_exactly  # noqa: PLC0415
+        return list_exactly(self.bucket, self._key_of(""), self.name)
 
     def check_available(self) -> None:
         """Nothing is called missing before its folder has been listed, and that fails if the bucket has gone."""
@@ -137,7 +176,10 @@ class S3Entry(Entry):
             return await anext(store.list(self.key or None, chunk_size=64), [])
 
         start = len(self._key_of(""))
-        return [each["path"][start:].partition("/")[0] for each in self.bucket.ask(self.name, first_page) or ()]
+        try:
+            return [each["path"][start:].partition("/")[0] for each in self.bucket.ask(self.name, first_page) or ()]
+        except OddKeyError:
+            return self.names()
 
     def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
         def start(each: Wanted) -> Any:
@@ -154,8 +196,9 @@ class S3Entry(Entry):
         options: GetOptions = {"range": {"suffix": size} if start < 0 else (start, start + size)}
         reply = await store.get_async(self._key_of(key), options=options)
         meta = reply.meta
-        return Fetched(await _body(reply, *wanted.bounds(name, meta["size"])), _version(meta))
+        data = await _body(reply, *wanted.bounds(name, meta["size"]))
+        return Fetched(data, _version(meta), meta["last_modified"].timestamp())
 
 
 def _can_be_in_a_key(part: str) -> bool:
-    return not any(character < " " or character == "\x7f" or "\ud800" <= character <= "\udfff" for character in part)
+    return not any(character < " " or character in "/\x7f" or "\ud800" <= character <= "\udfff" for character in part)

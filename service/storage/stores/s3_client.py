@@ -38,6 +38,18 @@ class ShortReplyError(Exception):
     """The store sent other bytes than it was asked for."""
 
 
+class OddKeyError(Refusal):
+    """A key that obstore takes for no path. One of those fails the whole page of a listing that has it."""
+
+
+def odd_key(name: str) -> Refusal:
+    return unreadable(name, "Its key has an empty part, as in '//', a part of dots or a control character. Rename it.")
+
+
+def endpoint() -> str | None:
+    return next(filter(None, map(os.getenv, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))), None)
+
+
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     """One of its own, so that threads can wait for requests that are all under way at once."""
@@ -70,14 +82,13 @@ class Bucket:
     def _store(self) -> S3Store:
         if self.auth == "keys" and not has_keys():
             raise self._unavailable("has no keys here: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are not both set")
-        endpoints = (os.getenv(name, "") for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))
         try:
             return S3Store(
                 self.name,
                 skip_signature=self.auth == "anonymous",
                 retry_config={"max_retries": 0},
                 client_options={
-                    "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
+                    "allow_http": (endpoint() or "").startswith("http://"),
                     "connect_timeout": SILENCE,
                     "read_timeout": SILENCE,
                     "timeout": timedelta(hours=1),  # a slow link is no fault while it moves
@@ -122,7 +133,9 @@ class Bucket:
         if isinstance(error, exceptions.PreconditionError):
             raise changed(name) from None
         if isinstance(error, exceptions.InvalidPathError):
-            raise unreadable(name, "A key here has an empty part, a part of dots or a control character.") from None
+            raise OddKeyError(*odd_key(name).args) from None
+        if "InvalidObjectState" in text:
+            raise unreadable(name, "It is archived, as in Glacier. Restore it.") from None
         if status == 416:
             raise unreadable(name, "It is cut short, or changed while it was being read.") from None
         if status in (401, 403) or isinstance(

@@ -7,6 +7,15 @@ from typing import Any, NamedTuple, Self
 
 from service.core.errors import Refusal, show
 
+ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+
+
+def is_hidden(path: str) -> bool:
+    """Whether a part of it starts with a dot. Zarr's own files do too, and are not hidden."""
+    *folders, last = path.split("/")
+    parts = folders if last in ZARR_METADATA else [*folders, last]
+    return any(part.startswith(".") and part != "." for part in parts)
+
 
 def unreadable(name: str, fault: str) -> Refusal:
     return Refusal("unreadable_file", f"{show(name)} cannot be read. {fault}")
@@ -86,6 +95,7 @@ class Wanted(NamedTuple):
 class Fetched(NamedTuple):
     data: memoryview
     version: Hashable
+    touched: float = 0  # when it last changed in any way, by its store's clock
 
 
 class Entry(ABC):
@@ -105,6 +115,10 @@ class Entry(ABC):
         """None if there is none. A store that has no real folders may give an empty one instead."""
 
     @abstractmethod
+    def parent(self) -> "Entry | None":
+        """None for the root of the store."""
+
+    @abstractmethod
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         """Of its entries, in order. Unless they must be `fresh`, they may be those of a moment ago."""
 
@@ -119,6 +133,14 @@ class Entry(ABC):
     @abstractmethod
     def check_available(self) -> None:
         """Of the root. If it has gone, everything in it seems to be missing, which is not so."""
+
+    def has_our_clock(self) -> bool:
+        """Whether its files are surely dated by this machine."""
+        return False
+
+    def has_written_any(self, keys: Iterable[str], since: float) -> bool:
+        """Whether one of these files was written or removed since then. Asked only of a folder that has our clock."""
+        raise NotImplementedError
 
     def name_of(self, part: str) -> str:
         return f"{self.name.removesuffix('/')}/{part}" if self.name else part

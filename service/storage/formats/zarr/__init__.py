@@ -8,6 +8,7 @@ from service.core.extras import needing
 from service.storage.arrays import StoredArray
 from service.storage.documents import json_map
 from service.storage.formats.format import Contents, FileFormat, lone
+from service.storage.formats.zarr import nczarr
 from service.storage.stores.store import Entry
 
 
@@ -19,16 +20,37 @@ def _document(entry: Entry | None) -> tuple[dict[str, Any], Any]:
         return json_map(file, dict), file.version
 
 
+def _attributes(folder: Entry) -> dict[str, Any]:
+    return _document(folder.file(".zattrs"))[0]
+
+
+def _is_from_netcdf(folder: Entry, document: dict[str, Any], attributes: dict[str, Any]) -> bool:
+    if nczarr.is_marked(document, attributes):
+        return True
+    group = folder.parent() if nczarr.depends_on_its_writer(document) else None
+    while group and group.file(".zgroup"):
+        if nczarr.is_root(_attributes(group)):
+            return True
+        group = group.parent()
+    return False
+
+
 def _array(folder: Entry, key: str, document: dict[str, Any], version: Any) -> StoredArray:
     with needing("zarr", f"{show(folder.name)} is Zarr, and reading it"):
         from service.storage.formats.zarr.chunks import ZarrArray  # noqa: PLC0415
         from service.storage.formats.zarr.metadata import from_version_2, from_version_3  # noqa: PLC0415
     if key == "zarr.json":
         return ZarrArray(folder, from_version_3(folder.name, document), key, version)
-    return ZarrArray(folder, from_version_2(folder.name, document, _document(folder.file(".zattrs"))[0]), key, version)
+    attributes = _attributes(folder)
+    if not _is_from_netcdf(folder, document, attributes):
+        return ZarrArray(folder, from_version_2(folder.name, document, attributes), key, version)
+    metadata = from_version_2(folder.name, *nczarr.restated(document, attributes))
+    array = ZarrArray(folder, metadata, key, version)
+    array.implied_fill = nczarr.implied_fill(metadata.fill, array.spec.dtype, attributes)
+    return array
 
 
-def _open(folder: Entry) -> Contents | None:
+def open_folder(folder: Entry) -> Contents | None:
     for key in ("zarr.json", ".zarray"):
         if entry := folder.file(key):
             document, version = _document(entry)
@@ -37,4 +59,4 @@ def _open(folder: Entry) -> Contents | None:
     return None
 
 
-FORMAT = FileFormat("era5.zarr/<array path>", open_folder=_open)
+FORMAT = FileFormat("era5.zarr/<array path>", open_folder=open_folder)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,21 @@ from service.engine.runtime.requester import requester
 from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
 from service.storage.formats.zarr.metadata import ChunkEncoding, Metadata, Rare, Shards
+from service.storage.formats.zarr.watch import Sighting, Watch
 from service.storage.helpers.pool import HelperError, ask
-from service.storage.stores.store import Entry, Fetched, Wanted, changed, damaged, removed, unreadable
+from service.storage.stores.store import Entry, Fetched, Wanted, changed, damaged, unreadable
 
-MOST_PINNED = 2**12  # chunks whose versions one request remembers
 KEPT_INDEX_BYTES = 2**22
 MOST_KEPT_INDEXES = 256
 _CHECKSUM_BYTES = 4
 _ABSENT = 2**64 - 1
+
+
+class _Index(NamedTuple):
+    """Where a shard has its chunks."""
+
+    entries: Array | None  # None if there is no such shard
+    version: Hashable
 
 
 def _fault_of(rare: Rare) -> tuple[str | None, int]:
@@ -54,8 +61,8 @@ class ZarrArray(ChunkedArray):
         self.implied_fill = metadata.fill if metadata.marks_missing_by_fill else None
         self.held_bytes = 2 * metadata.shards.index_bytes + KEPT_INDEX_BYTES if metadata.shards else 0
         self._folder, self._metadata, self._own = folder, metadata, Wanted(key, 1, 0)
-        self._versions: dict[str, Hashable] = {key: version}
-        self._indexes: dict[str, Array | None] = {}
+        self._watch = Watch(folder, Sighting(key, version), pins_all=bool(metadata.shards))
+        self._indexes: dict[str, _Index] = {}
         self._has_sound_keys = False
 
     @property
@@ -76,25 +83,23 @@ class ZarrArray(ChunkedArray):
 
     def _checked(self, arriving: Iterable[tuple[Wanted, Fetched | None]]) -> Iterator[tuple[ChunkPart, Any]]:
         """The chunks of a store that has gone are absent too. So its metadata has to be there after they were not."""
-        has_gaps = False
+        has_gaps, sightings = False, []
         for wanted, found in arriving:
             if wanted.size:
-                self._pin(wanted.key, found)
-            if wanted is not self._own:
-                has_gaps = has_gaps or not found
-                yield wanted.note, found and (wanted.key, found.data)
+                sightings.append(Sighting.of(wanted.key, found))
+                self._check_fits_its_index(sightings[-1])
+            if wanted is self._own:
+                continue
+            has_gaps = has_gaps or not found
+            yield wanted.note, found and (wanted.key, found.data)
+        self._watch.judge(list(dict.fromkeys(sightings)))
         if has_gaps:
             self._check_keys()
-            for wanted, found in self._folder.fetch([self._own] if self._folder.is_remote else []):
-                self._pin(wanted.key, found)
 
-    def _pin(self, key: str, found: Fetched | None) -> None:
-        """A file that is read twice in a request, as a shard is, must be the same one each time."""
-        version = found and found.version
-        if len(self._versions) < MOST_PINNED or self._metadata.shards:
-            self._versions.setdefault(key, version)
-        if self._versions.get(key, version) != version:
-            raise (changed if found else removed)(self.name)
+    def _check_fits_its_index(self, shard: Sighting) -> None:
+        """Before a chunk is decoded, since by an old index a new shard would seem damaged."""
+        if (index := self._indexes.get(shard.key)) and index.version != shard.version:
+            raise changed(self.name)
 
     def _check_keys(self) -> None:
         """Whether chunks only seem absent, because they are named in another way than the metadata says."""
@@ -121,17 +126,18 @@ class ZarrArray(ChunkedArray):
 
     def _index(self, shards: Shards, key: str) -> Array | None:
         with suppress(KeyError):
-            return self._indexes[key]
+            return self._indexes[key].entries
         size = shards.index_bytes + _CHECKSUM_BYTES * len(shards.index_codecs)
         ((_, found),) = self._folder.fetch([Wanted(key, size, 0 if shards.index_first else -size)])
-        self._pin(key, found)
+        self._watch.judge([Sighting.of(key, found)])
         try:
             data = found and decoded(found.data, shards.index_codecs, shards.index_bytes, Buffers())
         except DamagedChunkError as error:
             raise damaged(self._folder.name_of(key), f"of its index, {error}, as if it were cut short") from None
         index = None if data is None else np.frombuffer(data, "<u8").reshape(*shards.grid, 2)
+        kept = _Index(index, found and found.version)
         is_full = len(self._indexes) >= min(KEPT_INDEX_BYTES // size, MOST_KEPT_INDEXES)
-        self._indexes = ({} if is_full else self._indexes) | {key: index}  # a new map, as other threads read it
+        self._indexes = ({} if is_full else self._indexes) | {key: kept}  # a new map, as other threads read it
         return index
 
     def decode(self, part: ChunkPart, stored: Any, buffers: Buffers) -> Array:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from service.core.dtypes import BFLOAT16, BOOL, DTYPES, INT64, DType, Shape, is_float, name_of, native
+from service.core.dtypes import BFLOAT16, DTYPES, INT64, DType, Shape, is_float, name_of, native
 from service.core.errors import either, shorten, show
 from service.core.specs import Spec, check_shape
 from service.storage.codecs import CODECS, Codec
@@ -23,6 +23,7 @@ MOST_CODECS = 16
 _Sizes = tuple[Annotated[int, Field(ge=0)], ...]
 _BY_NAME = {name_of(dtype): dtype for dtype in DTYPES}
 _NOT_A_TIME = -(2**63)
+_NUMCODECS_WIDTH = 4  # of a shuffle that names none. In version 3, that is the width of an element.
 
 
 class Shards(NamedTuple):
@@ -148,15 +149,15 @@ def _fill(name: str, value: Any, dtype: DType) -> Any:
     raise damaged(name, f"its fill_value, {show(value)}, is no {name_of(dtype)}")
 
 
-def _codec(name: object, configuration: dict[str, Any], dtype: DType) -> Codec | None:
+def _codec(name: object, configuration: dict[str, Any], usual_width: int) -> Codec | None:
     if (
         not (codec := CODECS.get(str(name).removeprefix("numcodecs.")))
         or configuration.get("id", codec.name) != codec.name
     ):
         return None
     if codec.name == "shuffle":
-        width = configuration.get("elementsize", 4) or dtype.itemsize  # netCDF-C writes 0
-        return codec._replace(width=width) if isinstance(width, int) and 0 < width <= 64 else None
+        width = usual_width if configuration.get("elementsize") is None else configuration["elementsize"]
+        return codec._replace(width=max(width, 1)) if isinstance(width, int) and width <= 64 else None
     return codec if configuration.get("location") in (None, "end") else None
 
 
@@ -192,8 +193,7 @@ def from_version_2(name: str, document: dict[str, Any], attributes: dict[str, An
         is_time, shape = stored.kind in "Mm", check_shape(given.shape)
         dtype, chunk = INT64 if is_time else np.dtype(stored.name), _chunk_for(name, shape, given.chunks)
     steps = [*(given.filters or ()), *([given.compressor] if given.compressor else ())]
-    steps = [step | {"elementsize": dtype.itemsize} if step.get("elementsize") in (0, "0") else step for step in steps]
-    codecs = [_codec(step.get("id"), step, dtype) for step in steps]
+    codecs = [_codec(step.get("id"), step, _NUMCODECS_WIDTH) for step in steps]
     encoding: ChunkEncoding | Rare
     if all(codecs):
         axes = tuple(range(len(shape)))[:: -1 if given.order == "F" else 1]
@@ -232,7 +232,7 @@ def _encoding(steps: list[_Named], dtype: DType, rank: int) -> ChunkEncoding | N
         or (endian := rest[0].configuration.get("endian")) not in (None, "little", "big")
     ):
         return None
-    codecs = [_codec(step.name, step.configuration, dtype) for step in rest[1:]]
+    codecs = [_codec(step.name, step.configuration, dtype.itemsize) for step in rest[1:]]
     return ChunkEncoding(axes, endian == "big", tuple(filter(None, codecs))) if all(codecs) else None
 
 
@@ -265,6 +265,15 @@ def _check_understood(name: str, given: _Version3) -> None:
         raise unreadable(name, f"It uses {show(unknown[0])}, an extension of Zarr that is not supported.")
 
 
+def _fill_of_one_chunk(fill: Any, dtype: DType, is_time: bool) -> Any:
+    """The zarr package needs it for the gaps in a shard. It is given bfloat16 as uint16, and times as int64."""
+    value = np.array((_NOT_A_TIME if is_time else 0) if fill is None else fill, dtype)
+    if not is_float(dtype):
+        return value.item()
+    bits = value.view(f"u{dtype.itemsize}").item()
+    return bits if dtype == BFLOAT16 else f"0x{bits:0{2 * dtype.itemsize}x}"
+
+
 def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
     with _checking(name):
         given = _Version3.model_validate(document)
@@ -279,6 +288,7 @@ def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
         separator = _Keys.model_validate(given.chunk_key_encoding.configuration).separator or (
             "/" if is_default else "."
         )
+    fill = _fill(name, given.fill_value, dtype)
     one = {
         "zarr_format": 3,
         "node_type": "array",
@@ -286,7 +296,7 @@ def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
         "data_type": "uint16" if dtype == BFLOAT16 else name_of(dtype),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "v2"},
-        "fill_value": 0 if dtype == BFLOAT16 else False if dtype == BOOL else given.fill_value,
+        "fill_value": _fill_of_one_chunk(fill, dtype, is_time),
         "codecs": [step.model_dump() for step in steps],
     }
     times, unit = kind.configuration.get("scale_factor", 1), kind.configuration.get("unit")
@@ -294,7 +304,7 @@ def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
         Spec(dtype, shape),
         shorten(f"{kind.name.removeprefix('numpy.')}[{'' if times == 1 else times}{unit}]") if is_time else None,
         chunk,
-        _fill(name, given.fill_value, dtype),
+        fill,
         "c" if is_default else "",
         separator,
         _encoding(steps, dtype, len(shape)) or _rare(name, one, [step.name for step in steps]),
