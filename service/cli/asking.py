@@ -8,6 +8,7 @@ from typing import Any
 from service.cli import sending
 from service.cli.paths import FILE, REF
 from service.cli.questions import Operand, Question
+from service.cli.readings import dtype_as_read
 from service.cli.remote import Server, tensor_in
 from service.core.dtypes import Array, read_dtype
 from service.core.errors import Refusal
@@ -28,11 +29,7 @@ class OnServer(Source):
 
     def __init__(self, reference: dict[str, Any], described: dict[str, Any], slicing: str | None) -> None:
         self.reference, shape = reference | {"slice": slicing}, tuple(described["shape"])
-        dtype = described["dtype"]
-        if reference.get("decode"):
-            dtype = described.get("decodedDtype", dtype)
-        elif reference.get("decode") is False and "decodedDtype" in described:
-            dtype = described.get("storedDtype", dtype)
+        dtype = dtype_as_read(described, reference.get("decode"))
         self.spec = Spec(read_dtype(dtype), read_slice(slicing or "...", shape).shape)
         self.layout = in_memory(len(self.spec.shape))
         if names := described.get("dimensionNames"):
@@ -58,7 +55,7 @@ class Asking(Server):
         return name.startswith((REF, FILE))
 
     async def operand(self, name: str, slicing: str | None) -> OnServer:
-        return OnServer(self.reference(name), await self.describe(name), slicing)
+        return OnServer(self.reference(name, self.decode), await self.describe(name), slicing)
 
     async def answer(self, question: Question, report: Callable[[float], None]) -> Array:
         match question.stream, question.inputs:

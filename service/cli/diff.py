@@ -1,4 +1,4 @@
-"""`opserve diff`. Values agree if |a - b| <= atol + rtol * |b|, as in NumPy, or if both are NaN."""
+"""`opserve diff`. Values agree if |a - b| <= atol + rtol * |b|, as in NumPy, or if both are NaN or missing."""
 
 import argparse
 import asyncio
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.cli.places import Place, PlaceOptions, Report, each_in_turn, place_for
+from service.cli.readings import Reading, dtype_as_read
 from service.cli.surveys import (
     PATH_FORMS,
     add_options,
@@ -24,6 +25,7 @@ from service.cli.surveys import (
 from service.cli.terminal import Alarming, print_table, say, shape_text
 from service.core.errors import Refusal
 from service.storage.listing import Listed
+from service.storage.times import TimeUnits, is_numpy_time, time_units
 
 EQUAL, CLOSE, DIFFERENT, SKIPPED = "equal", "close", "different", "skipped"
 NARROW_FLOATS = {"float16", "bfloat16", "float32"}
@@ -35,26 +37,44 @@ class Tolerance(NamedTuple):
     atol: float
     rtol: float
 
-    def steps(self, *, with_care: bool, dtypes: set[str]) -> dict[str, str]:
-        """The quick form serves for finite floats. The other also minds NaNs, infinities and long integers."""
-        wide = "float32" if dtypes <= NARROW_FLOATS and not (with_care or any(self)) else "float64"
-        steps = {"_a": f"cast(a, datatype='{wide}')", "_b": f"cast(b, datatype='{wide}')", "_gap": "abs(_a - _b)"}
-        gap, size = "_gap", "_b"
-        if with_care:
-            gap, size = "_minded", "_finite"
-            steps["_finite"] = "where(isfinite(_b), _b, 0)"
-            steps["_minded"] = "where((a == b) | (isnan(a) & isnan(b)), 0, where(isnan(_gap), inf, _gap))"
-            if not any("float" in dtype for dtype in dtypes):
-                exact = "cast(maximum(a, b) - minimum(a, b), datatype='float64')"
-                steps["_minded"] = f"where(a == b, 0, where(_gap < 1e18, maximum({exact}, 1), _gap))"
+    def quick_steps(self, a: Reading, b: Reading) -> dict[str, str]:
+        """These serve for finite floats. Any other value shows in the distance or the length."""
+        is_narrow = {a.dtype, b.dtype} <= NARROW_FLOATS and not any(self)
+        return _gap_in("float32" if is_narrow else "float64") | self._measures("_gap", "_b")
+
+    def careful_steps(self, a: Reading, b: Reading) -> dict[str, str]:
+        """These also mind NaNs, infinities, missing integers and long ones."""
+        steps, gap = _gap_in("float64"), "_gap"
+        if not (a.is_float or b.is_float):
+            steps, gap = steps | _INTEGER_GAP, "_exact"
+        steps["_no_a"] = a.is_missing("a")
+        steps["_no_b"] = b.is_missing("b")
+        steps["_minded"] = f"where(_no_a | _no_b, where(_no_a & _no_b, 0, inf), where(a == b, 0, {gap}))"
+        steps["_finite"] = "where(_no_b | isinf(_b), 0, _b)"
+        return steps | self._measures("_minded", "_finite")
+
+    def _measures(self, gap: str, size: str) -> dict[str, str]:
         allowed = f"{self.atol!r} + {self.rtol!r} * abs({size})"
-        return steps | {
+        return {
             "differing": f"countNonZero({gap} > {allowed})" if any(self) else f"countNonZero({gap})",
-            "largest": f"max({gap})",
+            "largest": f"max({gap}, skipNan=False)",
             "position": f"imax({gap})",
-            "distance": f"norm2({gap})",
-            "length": f"norm2({size})",
+            "distance": f"norm2({gap}, skipNan=False)",
+            "length": f"norm2({size}, skipNan=False)",
         }
+
+
+def _gap_in(dtype: str) -> dict[str, str]:
+    return {"_a": f"cast(a, datatype='{dtype}')", "_b": f"cast(b, datatype='{dtype}')", "_gap": "abs(_a - _b)"}
+
+
+# Floats can lose a small gap between long integers. Only those are taken in integers, where a large one may overflow.
+_INTEGER_GAP = {
+    "_near": "_gap < 1e18",
+    "_greater": "where(_near, maximum(a, b), 0)",
+    "_lesser": "where(_near, minimum(a, b), 0)",
+    "_exact": "where(_near, maximum(cast(_greater - _lesser, datatype='float64'), 1), _gap)",
+}
 
 
 def _bound(text: str) -> float:
@@ -75,35 +95,64 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
 
 
-async def _measured(place: Place, a: Listed, b: Listed, tolerance: Tolerance, report: Report) -> Row:
-    dtypes, names = {a.entry["dtype"], b.entry["dtype"]}, {"a": a.name, "b": b.name}
-    for with_care in (True,) if dtypes & {"int64", "uint64"} else (False, True):
-        found = plain(await place.ask(names, tolerance.steps(with_care=with_care, dtypes=dtypes), report))
+async def _measures(place: Place, a: Reading, b: Reading, tolerance: Tolerance, report: Report) -> Row:
+    if a.is_float or b.is_float:
+        a, b = a.as_floats(), b.as_floats()
+    if not (a.missing or b.missing or {a.dtype, b.dtype} & {"int64", "uint64"}):
+        found = plain(await place.ask({"a": a, "b": b}, tolerance.quick_steps(a, b), report))
         if math.isfinite(found["distance"]) and math.isfinite(found["length"]):
-            break
+            return found
+    return plain(await place.ask({"a": a, "b": b}, tolerance.careful_steps(a, b), report))
+
+
+def _verdict(found: Row, shape: list[int]) -> Row:
     if not found["largest"]:
         return {"verdict": EQUAL}
     return {
         "verdict": DIFFERENT if found["differing"] else CLOSE,
         "differing": found["differing"],
         "largest": found["largest"],
-        "at": list(map(int, np.unravel_index(found["position"], a.entry["shape"]))),
+        "at": list(map(int, np.unravel_index(found["position"], shape))),
         "relativeError": found["distance"] / found["length"] if found["length"] else math.inf,
     }
 
 
-async def _compare(place: Place, a: Listed | None, b: Listed | None, tolerance: Tolerance, report: Report) -> Row:
+def _units(array: Listed) -> tuple[TimeUnits | str | None, str]:
+    """Something to compare, if the file states any, and the words for it."""
+    stored, attributes = array.entry.get("storedDtype", ""), array.entry.get("attributes", {})
+    text = stored if is_numpy_time(stored) else str(attributes.get("units", "")).strip()
+    calendar = f" ({attributes['calendar']})" if "calendar" in attributes else ""
+    return time_units(stored, attributes) or text or None, text + calendar
+
+
+def _unlike(a: Listed, b: Listed, decode: bool | None) -> Row:
+    """How they differ apart from their values."""
+    pairs = {
+        "shapes": [a.entry["shape"], b.entry["shape"]],
+        "dtypes": [dtype_as_read(a.entry, decode), dtype_as_read(b.entry, decode)],
+    }
+    found = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    (units_a, text_a), (units_b, text_b) = _units(a), _units(b)
+    if units_a and units_b and units_a != units_b:
+        found["units"] = [text_a, text_b]
+    return found
+
+
+async def _compare(
+    place: Place, a: Listed | None, b: Listed | None, tolerance: Tolerance, decode: bool | None, report: Report
+) -> Row:
     if reasons := [each.entry["detail"] for each in (a, b) if each and not each.is_readable]:
         return {"verdict": SKIPPED, "detail": " ".join(reasons)}
     if not (a and b):
         return {"verdict": DIFFERENT, "onlyIn": "A" if a else "B"}
-    unlike = {f"{key}s": [a.entry[key], b.entry[key]] for key in ("shape", "dtype") if a.entry[key] != b.entry[key]}
+    unlike = _unlike(a, b, decode)
     row = {"verdict": EQUAL}
     if size_of(a) and "shapes" not in unlike:
         try:
-            row = await _measured(place, a, b, tolerance, report)
+            found = await _measures(place, Reading.of(a, decode), Reading.of(b, decode), tolerance, report)
         except Refusal as refusal:
             return {"verdict": SKIPPED, "detail": reason_for(refusal)}
+        row = _verdict(found, a.entry["shape"])
     return row | {"verdict": DIFFERENT, **unlike} if unlike else row
 
 
@@ -112,7 +161,10 @@ async def _rows(path_a: str, path_b: str, tolerance: Tolerance, options: PlaceOp
         a, b = await arrays_under(place, path_a), await arrays_under(place, path_b)
         names = sorted(a.keys() | b.keys())
         tasks = [
-            (size_of(a.get(name) or b[name]), partial(_compare, place, a.get(name), b.get(name), tolerance))
+            (
+                size_of(a.get(name) or b[name]),
+                partial(_compare, place, a.get(name), b.get(name), tolerance, options.decode),
+            )
             for name in names
         ]
         rows = await each_in_turn(place, tasks)
@@ -124,7 +176,7 @@ async def _rows(path_a: str, path_b: str, tolerance: Tolerance, options: PlaceOp
 def _cells(row: Row) -> list[str]:
     remarks = [f"only in {row['onlyIn']}"] if "onlyIn" in row else []
     remarks += [" against ".join(map(shape_text, row["shapes"]))] if "shapes" in row else []
-    remarks += [" against ".join(row["dtypes"])] if "dtypes" in row else []
+    remarks += [" against ".join(row[key]) for key in ("dtypes", "units") if key in row]
     return [
         row["name"],
         Alarming(row["verdict"]) if row["verdict"] == DIFFERENT else row["verdict"],

@@ -7,10 +7,11 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
+from service.cli.readings import Reading
 from service.core.dtypes import Array
 from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job
@@ -22,6 +23,7 @@ from service.storage.arrays import StoredArray, sliced
 from service.storage.conventions import readable
 from service.storage.data import Data
 from service.storage.listing import Listed
+from service.storage.quantized import check_scaled_once
 from service.storage.stores.roots import S3, local_root, s3_root
 
 STANDARD_INPUT = "-"
@@ -40,6 +42,7 @@ class Local:
         self._engine = Engine(Settings.model_construct(memory=memory, max_output=sys.maxsize))
         self.lanes = self._engine.pool.threads
         self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
+        self._operands: list[StoredArray] = []
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,9 +72,15 @@ class Local:
 
     @contextmanager
     def opened(self, name: str, slicing: str | None = None) -> Iterator[StoredArray]:
-        data, inner = self._locate(name)
-        with readable(data.open(inner), self._decode) as array:
+        """An operand of the command's one question."""
+        with self._readable(name, self._decode) as array:
+            self._operands.append(array)
+            check_scaled_once(self._operands)
             yield sliced(array, slicing)
+
+    def _readable(self, name: str, decode: bool | None) -> AbstractContextManager[StoredArray]:
+        data, inner = self._locate(name)
+        return readable(data.open(inner), decode)
 
     async def under(self, path: str) -> dict[str, Listed]:
         data, inner = self._locate(path)
@@ -79,11 +88,11 @@ class Local:
             return dict(data.under(inner))
 
     async def ask(
-        self, names: Mapping[str, str], steps: Mapping[str, str], report: Callable[[float], None]
+        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Callable[[float], None]
     ) -> dict[str, Array]:
         wanted = [name for name in steps if not name.startswith("_")]
         with ExitStack() as files:
-            inputs = {name: files.enter_context(self.opened(path)) for name, path in names.items()}
+            inputs = {name: files.enter_context(self._readable(x.name, x.decode)) for name, x in arrays.items()}
             key = (
                 *steps.items(),
                 *((name, x.spec, x.dimension_names, x.has_missing_values) for name, x in inputs.items()),

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from service.cli.local import Local
+from service.cli.readings import Reading
 from service.cli.terminal import progress_bar
 from service.core.dtypes import Array
 from service.storage.listing import Listed
@@ -24,7 +25,7 @@ class Place(Protocol):
     async def under(self, path: str) -> dict[str, Listed]:
         """The arrays in a folder or a file, by their names from there on. A file that is one array has it as ""."""
 
-    async def ask(self, names: Mapping[str, str], steps: Mapping[str, str], report: Report) -> dict[str, Array]:
+    async def ask(self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report) -> dict[str, Array]:
         """The values of some expressions, apart from those whose names start with _."""
 
 

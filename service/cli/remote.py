@@ -14,6 +14,7 @@ import numpy as np
 
 from service.cli.flags import CommandError
 from service.cli.paths import FILE, REF, local_path
+from service.cli.readings import Reading
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.storage.listing import Listed
@@ -76,7 +77,7 @@ def _client(url: str, api_key: str | None) -> httpx.AsyncClient:
 
 def _check_not_local(path: str) -> None:
     """A plain path is the server's. If it is here too, the user may believe that this one is being read."""
-    is_plain = not path.startswith((REF, FILE)) and path != "."  # which is `ls` with no path
+    is_plain = not path.startswith((REF, FILE))
     if is_plain and local_path(path):
         raise CommandError(
             f"{show(path)} could be here or on the server. Write {FILE}{_route(path)[1]} for the server's, or leave "
@@ -99,9 +100,10 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
-    def reference(self, name: str) -> dict[str, Any]:
+    @staticmethod
+    def reference(name: str, decode: bool | None) -> dict[str, Any]:
         kind, inner = _route(name)
-        return {"ref": inner} if kind == "tensors" else {"file": inner, "decode": self.decode}
+        return {"ref": inner} if kind == "tensors" else {"file": inner, "decode": decode}
 
     async def describe(self, name: str) -> dict[str, Any]:
         kind, inner = _route(name)
@@ -125,10 +127,10 @@ class Server:
         return dict(sorted(found.items()))
 
     async def ask(
-        self, names: Mapping[str, str], steps: Mapping[str, str], report: Callable[[float], None]
+        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Callable[[float], None]
     ) -> dict[str, Array]:
         graph = {
-            "inputs": {name: self.reference(path) for name, path in names.items()},
+            "inputs": {name: self.reference(x.name, x.decode) for name, x in arrays.items()},
             "steps": [{"name": name, "expression": text} for name, text in steps.items()],
             "outputs": [name for name in steps if not name.startswith("_")],
         }

@@ -3,11 +3,12 @@
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import Array, DType, Shape, name_of
+from service.core.dtypes import FLOAT32, Array, DType, Shape, name_of
+from service.core.errors import Refusal
 from service.core.regions import Ranges
 from service.core.slices import names_after_slice, read_slice
 from service.core.specs import Spec
@@ -16,6 +17,15 @@ from service.engine.loops.sources import Source
 from service.engine.runtime.requester import requester
 
 CONVERTED_AT_ONCE = 2**16  # elements, so that the steps of a conversion stay in the cache
+
+
+class Quantization(NamedTuple):
+    """The tensors that turn an 8-bit weight into the values that it stands for."""
+
+    scale: "StoredArray"
+    zero_point: "StoredArray | None"
+    block: Shape  # of the elements that share one of each
+    keys: tuple[str, ...]  # their names in the checkpoint
 
 
 class StoredArray(Source):
@@ -28,6 +38,8 @@ class StoredArray(Source):
     stored_dtype: str | None = None  # if it is not one of ours
     held_bytes = 0  # that it keeps between reads
     implied_fill: Any = None  # the format's own `_FillValue` or `DefaultFill`, for when no attribute names one
+    quantization: Quantization | Refusal | None = None  # or why its scale cannot be applied
+    applied_unasked: tuple[str, ...] = ()  # the keys of a quantization that is applied although nobody set `decode`
 
     @abstractmethod
     def begin(self, ranges: Ranges) -> Callable[[], Array]: ...
@@ -79,12 +91,31 @@ class Converted(StoredArray):
         return result.reshape(values.shape)
 
 
+class _Widening:
+    """Bytes to float32, by a table of all 256."""
+
+    def __init__(self, dtype: DType) -> None:
+        with np.errstate(invalid="ignore"):
+            self._table = np.arange(256, dtype=np.uint8).view(dtype).astype(FLOAT32)
+
+    def __call__(self, block: Array, result: Array) -> None:
+        self._table.take(block, out=result, mode="wrap")
+
+
+def widened(codes: StoredArray, dtype: DType) -> StoredArray:
+    """Bytes that are floats of this dtype, as float32."""
+    array = Converted(codes, FLOAT32, _Widening(dtype))
+    array.stored_dtype = dtype.name
+    return array
+
+
 class ViewedArray(StoredArray):
     """A slice or a transpose of another array."""
 
     def __init__(self, base: StoredArray, view: View) -> None:
         self._base, self._view, self.name, self.shared = base, view, base.name, base.shared
         self.spec, self.layout = Spec(base.spec.dtype, view.shape), base.layout.through(view)
+        self.applied_unasked = base.applied_unasked
         self.has_missing_values = base.has_missing_values
 
     def begin(self, ranges: Ranges) -> Callable[[], Array]:

@@ -27,8 +27,9 @@ from service.core.dtypes import (
     unsigned,
 )
 from service.core.errors import Refusal, show
-from service.storage.arrays import Converted, StoredArray
+from service.storage.arrays import Converted, Quantization, StoredArray
 from service.storage.decoding import HOW_TO_READ_AS_STORED, Decoding, Doubt, Missing
+from service.storage.quantized import Dequantized
 from service.storage.stores.store import unreadable
 from service.storage.times import NOT_A_TIME, time_units
 
@@ -76,7 +77,7 @@ def _as_numbers(value: Any) -> Array:
 
 def _declared(name: str, attributes: dict[str, Any]) -> dict[str, Array]:
     """The attributes that bear on decoding. A mark such as "N/A" can match nothing, and is left out."""
-    found = {}
+    found: dict[str, Array] = {}
     for key in (*MARKS, *BOUNDS, *PACKING):
         if (value := attributes.get(key)) is None:
             continue
@@ -208,6 +209,10 @@ def readable(opening: AbstractContextManager[StoredArray], decode: bool | None) 
 
 
 def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
+    if isinstance(array.quantization, Refusal):
+        raise array.quantization
+    if array.quantization:
+        return Dequantized(array, array.quantization, is_asked_for=is_asked_for)
     if not (decoding := decoding_of(array, is_asked_for=is_asked_for)):
         return array
     decoded = array if decoding.leaves_alone(array.spec.dtype) else Converted(array, decoding.dtype, decoding)
@@ -218,13 +223,15 @@ def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
 def described(array: StoredArray) -> dict[str, Any]:
     """As it is read by default. One that cannot be decoded can still be read as it is stored, and is described so."""
     found = array.describe()
+    if isinstance(array.quantization, Quantization):
+        return _read_as(FLOAT32, found) | {"decodedDtype": name_of(FLOAT32)}
     with suppress(Refusal):
         usual = decoding_of(array, is_asked_for=False)
         asked_for = decoding_of(array, is_asked_for=True)
         if not (usual and asked_for):
             return found
         if usual.dtype != array.spec.dtype:
-            found = found | {"dtype": name_of(usual.dtype), "storedDtype": found.get("storedDtype", found["dtype"])}
+            found = _read_as(usual.dtype, found)
         if not asked_for.leaves_alone(array.spec.dtype):
             found["decodedDtype"] = name_of(asked_for.dtype)
         if usual.has_missing_values:
@@ -232,6 +239,10 @@ def described(array: StoredArray) -> dict[str, Any]:
         if missing := _missing_integers(array, usual, asked_for):
             found["missingIntegers"] = missing
     return found
+
+
+def _read_as(dtype: DType, description: dict[str, Any]) -> dict[str, Any]:
+    return description | {"dtype": name_of(dtype), "storedDtype": description.get("storedDtype", description["dtype"])}
 
 
 def _missing_integers(array: StoredArray, usual: Decoding, asked_for: Decoding) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import zarr
 from safetensors.numpy import save_file
 
 from tests.storage.buckets import Bucket, moto_server, variables_for
@@ -85,9 +86,9 @@ def test_stats_read_eight_bit_floats_and_report_what_they_skip(ended, folder, wh
     assert done.status == 1
     assert done.json["arrays"] == [summed_up_by_numpy("fp8.safetensors/w", np.float32([0, np.nan, -1]))]
     (folder / "fp8.safetensors").write_bytes(with_header(FP8 | FP4, bytes(4)))
-    for flags, status in ([], 0), (["--check-finite"], 2):
+    for flags in [], ["--check-finite"]:
         done = ended("stats", folder, *flags, *where)
-        assert (done.status, "skipped" in done.err, "F4" in done.err) == (status, True, True)
+        assert (done.status, "skipped" in done.err, "F4" in done.err) == (2, True, True)
 
 
 @pytest.mark.parametrize("name", ["absent.safetensors", ""])
@@ -176,3 +177,132 @@ def test_names_never_reach_the_terminal_as_control_codes(ended, folder, where):
             assert "[2J" in out + err
             assert (out + err).replace("\n", "").isprintable()
             assert "\nx" not in out + err
+
+
+def save_netcdf(path, **variables):
+    """Each is some values and their attributes. Of its three elements, any others are never written."""
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("x", 3)
+        for name, (values, attributes) in variables.items():
+            others = dict(attributes)
+            variable = file.createVariable(name, values.dtype, ("x",), fill_value=others.pop("_FillValue", None))
+            variable[: len(values)] = values
+            variable.setncatts(others)
+
+
+def by_name(done):
+    return {row.pop("name"): row for row in done.json["arrays"]}
+
+
+LONG = 1_700_000_000_000_000_001
+
+
+def test_stats_count_missing_values_of_every_kind(ended, folder, where):
+    save_netcdf(
+        folder / "a.nc",
+        unwritten=(np.int32([0, 7]), {}),
+        nat=(np.int64([0, -(2**63), 7]), {"units": "days since 2000-01-01"}),
+        ranged=(np.int16([0, 8, 7]), {"valid_range": np.int16([0, 7])}),
+        floats=(np.float32([0, -1, 7]), {"_FillValue": -1}),
+        long=(np.int64([LONG, LONG + 1, LONG + 2]), {"_FillValue": LONG + 1}),
+        zero=(np.int16([0, 0, 0]), {"_FillValue": 0}),
+    )
+    done = ended("stats", folder / "a.nc", "--check-finite", "--json", *where)
+    rows = by_name(done)
+    assert done.status == 1
+    long, zero = rows.pop("long"), rows.pop("zero")
+    assert [long[key] for key in ("nans", "least", "greatest", "std")] == [1, LONG, LONG + 2, 1]
+    assert [zero[key] for key in ("nans", "zeros", "least")] == [3, 0, None]
+    dtypes = {"unwritten": "int32", "nat": "int64", "ranged": "float32", "floats": "float32"}
+    for name, dtype in dtypes.items():
+        assert {"name": name} | rows[name] == summed_up_by_numpy(name, np.array([0, np.nan, 7])) | {"dtype": dtype}
+    (stored,) = by_name(ended("stats", folder / "a.nc/unwritten", "--no-decode", "--json", *where)).values()
+    assert (stored["nans"], stored["least"]) == (0, 1 - 2**31)
+
+
+def test_the_unwritten_scalar_of_a_projection_is_no_fault(ended, folder):
+    with netCDF4.Dataset(folder / "a.nc", "w") as file:
+        file.createVariable("crs", "i4").grid_mapping_name = "latitude_longitude"
+    assert ended("stats", folder, "--check-finite").status == 0
+
+
+def test_diff_compares_integers_exactly_and_minds_which_are_missing(ended, folder, where):
+    gap = {"_FillValue": -1}
+    pairs = {
+        "long": ((np.int64([LONG, -1, 0]), gap), (np.int64([LONG + 1, -1, 0]), gap)),
+        "other_fill": ((np.int64([LONG, -1, 0]), gap), (np.int64([LONG, -2, 0]), {"_FillValue": -2})),
+        "fill_or_value": ((np.int64([1, -1, 0]), gap), (np.int64([1, -1, 0]), {"_FillValue": -2})),
+        "unwritten": ((np.int32([5, 7]), {}), (np.int32([5, 7]), {})),
+        "one_unwritten": ((np.int32([5, 7]), {}), (np.int32([5, 7, 9]), {})),
+        "far": ((np.int64([2**63 - 1, 0, 0]), {}), (np.int64([-(2**63), 0, 0]), {})),
+        "far_unsigned": ((np.uint64([2**64 - 1, 0, 0]), {}), (np.uint64([0, 2**63, 0]), {})),
+        "floats": ((np.int64([1, -1, 0]), gap), (np.float64([1, np.nan, 0]), {})),
+        "float_gap": ((np.float32([1, -1, 0]), gap), (np.float32([1, 2, 0]), gap)),
+        "rounded": ((np.int64([LONG, -1, 0]), gap), (np.float64([LONG, np.nan, 0]), {})),
+    }
+    for side, name in enumerate("ab"):
+        save_netcdf(folder / f"{name}.nc", **{key: pair[side] for key, pair in pairs.items()})
+    rows = by_name(ended("diff", folder / "a.nc", folder / "b.nc", "--json", *where))
+    assert {name: row.get("largest", row["verdict"]) for name, row in rows.items()} == {
+        **dict.fromkeys(["other_fill", "unwritten", "floats"], "equal"),
+        **dict.fromkeys(["fill_or_value", "one_unwritten", "float_gap"], "Infinity"),
+        "long": 1,
+        "far": 2.0**64,
+        "far_unsigned": 2.0**64,
+        "rounded": "skipped",
+    }
+
+
+def test_the_dtype_is_the_one_that_is_read(ended, folder, where):
+    save_netcdf(folder / "a.nc", v=(np.int64([LONG, 1, 2]), {"_FillValue": -1}), w=(np.int16([1, 2, 3]), {}))
+    np.save(folder / "same.npy", np.int64([LONG, 1, 2]))
+    np.save(folder / "other.npy", np.int64([LONG + 1, 1, 2]))
+    np.save(folder / "w.npy", np.float32([1, 2, 3]))
+    assert ended("diff", folder / "a.nc/v", folder / "same.npy", "--no-decode", *where).status == 0
+    assert ended("diff", folder / "a.nc/v", folder / "other.npy", "--no-decode", *where).status == 1
+    assert ended("diff", folder / "a.nc/w", folder / "w.npy", "--decode", *where).status == 0
+    for flag, dtypes in (
+        ("--decode", [("float64", 24), ("float32", 12)]),
+        ("--no-decode", [("int64", 24), ("int16", 6)]),
+    ):
+        listed = ended("ls", folder / "a.nc", flag, "--json", *where).json["arrays"]
+        assert [(each["dtype"], each["bytes"]) for each in listed] == dtypes
+
+
+def test_equal_numbers_in_other_units_are_different(ended, folder, where):
+    values = np.int64([1, 2, 3])
+    for side, step, epoch, length in ("a", "s", "2000-01-01", "m"), ("b", "ms", "2000-1-1 00:00:00", "km"):
+        zarr.create_array(folder / side / "waits", data=values.astype(f"m8[{step}]"))
+        units = {"step": f"{step} since 2000-01-01", "spelling": f"days since {epoch}", "length": length}
+        save_netcdf(folder / side / "n", **{name: (values, {"units": text}) for name, text in units.items()})
+    done = ended("diff", folder / "a", folder / "b", "--json", *where)
+    assert done.status == 1
+    assert by_name(done) == {
+        "n/length": {"verdict": "different", "units": ["m", "km"]},
+        "n/spelling": {"verdict": "equal"},
+        "n/step": {"verdict": "different", "units": ["s since 2000-01-01", "ms since 2000-01-01"]},
+        "waits": {"verdict": "different", "units": ["timedelta64[s]", "timedelta64[ms]"]},
+    }
+
+
+def test_a_zarr_fill_of_zero_is_skipped_until_it_is_settled(ended, folder, where):
+    layout = {"zarr_format": 2, "fill_value": 0, "attributes": {"_ARRAY_DIMENSIONS": ["x"]}}
+    zarr.create_array(folder / "z", data=np.int16([0, 1]), **layout)
+    status, _, err = ended("stats", folder, *where)
+    assert (status, "--decode" in err, "--no-decode" in err) == (2, True, True)
+    for flag, nans in ("--decode", 1), ("--no-decode", 0):
+        assert by_name(ended("stats", folder, flag, "--json", *where))["z"]["nans"] == nans
+
+
+def test_a_checkpoint_with_scales(ended, folder, where):
+    for name, codes, scale in ("a", [2, 4], 0.5), ("b", [1, 2], 1):
+        tensors = {"w": np.array(codes, ml_dtypes.float8_e4m3fn), "w_scale": np.float32([scale])}
+        save_file(tensors, folder / f"{name}.safetensors")
+    a, b = folder / "a.safetensors", folder / "b.safetensors"
+    assert [row["greatest"] for row in by_name(ended("stats", a, "--json", *where)).values()] == [2, 0.5]
+    assert [row["verdict"] for row in by_name(ended("diff", a, b, "--json", *where)).values()] == ["equal", "different"]
+    assert ended("diff", a / "w", b / "w", "--no-decode", *where).status == 1
+    for prefix in ["", "file:"] if where else [""]:
+        words = ["eval", "max(w * s)", f"w={prefix}{a}/w", f"s={prefix}{a}/w_scale", "--json", *where]
+        assert "--no-decode" in ended(*words).status
+        assert ended(*words, "--no-decode").json["outputs"][0]["data"] == [2]

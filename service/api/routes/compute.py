@@ -17,6 +17,7 @@ from service.engine.jobs import Input, Job, call_size, gradient_job, graph_job
 from service.engine.loops.sources import layout_of
 from service.ops.graphs import ExpressionStep
 from service.ops.registry import find_op
+from service.storage.quantized import check_scaled_once
 from service.wire.formats import Format, request_format
 from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding, explanation, write_document
@@ -42,7 +43,9 @@ async def _document(context: RequestContext, read: Callable[[Any, Format], T]) -
 
 async def _tensors(context: RequestContext, call: Call) -> list[Input]:
     context.op = call.op.name
-    return [await resolve(context, operand, f"inputs[{index}]") for index, operand in enumerate(call.inputs)]
+    tensors = [await resolve(context, operand, f"inputs[{index}]") for index, operand in enumerate(call.inputs)]
+    check_scaled_once(tensors)
+    return tensors
 
 
 async def _answer_call(context: RequestContext, call: Call, job: Job, format: Format) -> Response:
@@ -70,6 +73,7 @@ async def gradient(context: CurrentContext) -> Response:
     call, format = await _document(context, lambda raw, format: read_call(raw, format, for_gradient=True))
     tensors, g = await _tensors(context, call), call.output_gradient
     resolved = None if g is None else await resolve(context, g, "outputGradient")
+    check_scaled_once([*tensors, resolved])
     planning = partial(gradient_job, call.op, call.arguments, tensors, resolved)
     job = await plan_call(context, call_size(call.arguments, tensors), planning)
     return await _answer_call(context, call, job, format)
@@ -80,6 +84,7 @@ async def _graph_job(context: RequestContext) -> tuple[Graph, Job, Format]:
     inputs = {
         name: await resolve(context, operand, f"inputs.{shorten(name)}") for name, operand in request.inputs.items()
     }
+    check_scaled_once(inputs.values())
     # An op takes at least two characters.
     ops = sum(len(step.text) // 2 if isinstance(step, ExpressionStep) else 1 for step in request.steps)
     return request, await plan(context, ops, partial(graph_job, inputs, request.steps, request.outputs)), format

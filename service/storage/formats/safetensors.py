@@ -1,19 +1,22 @@
 """The safetensors format. (The library of that name maps files and cannot write a tensor as it arrives.)"""
 
 import json
+from collections import ChainMap
 from typing import Annotated, Any
 
 import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from service.core.dtypes import FLOAT32, SPELLINGS, Array
-from service.core.errors import show
+from service.core.dtypes import SPELLINGS
+from service.core.errors import Refusal, show
 from service.core.specs import Spec, check_shape
-from service.storage.arrays import Converted, StoredArray
+from service.storage.arrays import Quantization, StoredArray, widened
 from service.storage.documents import json_map
 from service.storage.flat import FlatArray
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, named_with, parsing
+from service.storage.formats.scales import cannot_scale, quantization_of, scale_keys
+from service.storage.formats.shard_index import Index, beside, index_of_shard, is_one_of_several
 from service.storage.stores.store import Blob, damaged, unreadable
 from service.wire.tensors import Header
 
@@ -36,17 +39,6 @@ class _Entry(BaseModel):
     dtype: str
     shape: tuple[_Count, ...]
     data_offsets: tuple[_Count, _Count]
-
-
-class _Widening:
-    """Bytes to float32, by a table of all 256."""
-
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        with np.errstate(invalid="ignore"):
-            self._table = np.arange(256, dtype=np.uint8).view(dtype).astype(FLOAT32)
-
-    def __call__(self, block: Array, result: Array) -> None:
-        self._table.take(block, out=result, mode="wrap")
 
 
 def _sorted(header: dict[str, Any]) -> tuple[Any, list[str], dict[str, Any]]:
@@ -78,10 +70,9 @@ class Safetensors:
         start, end = entry.data_offsets
         if end - start != spec.nbytes:
             raise damaged(name, f"{spec} takes {spec.nbytes} bytes, but the header gives it {end - start}")
-        array: StoredArray = FlatArray(name, self._file, self._data_start + start, Header(spec, transposed))
+        array = FlatArray(name, self._file, self._data_start + start, Header(spec, transposed))
         if (narrow := _EIGHT_BIT_FLOATS.get(entry.dtype)) is not None:
-            array = Converted(array, FLOAT32, _Widening(narrow))
-            array.stored_dtype = narrow.name
+            return widened(array, narrow)
         return array
 
 
@@ -92,9 +83,66 @@ def write_header(key: str, spec: Spec, metadata: dict[str, str]) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
+class Checkpoint:
+    """The tensors of one file, or of the shards of an index. An 8-bit weight is opened together with its scale."""
+
+    def __init__(self, found: Found, contents: Safetensors | Index) -> None:
+        self._found = found
+        self._own = contents if isinstance(contents, Safetensors) else None
+        self._index = contents if isinstance(contents, Index) else None
+        self._shards: dict[str, Safetensors] = {}
+
+    def open(self, key: str) -> StoredArray:
+        array = self._open_as_stored(key)
+        if array.stored_dtype or array.spec.dtype == np.int8:
+            try:
+                array.quantization = self._quantization(array, key)
+            except Refusal as refusal:
+                if refusal.code != "unreadable_file":
+                    raise
+                array.quantization = refusal  # it can still be read as it is stored
+        return array
+
+    def _open_as_stored(self, key: str) -> StoredArray:
+        return self._file_with(key).open(key, f"{self._found.file.name}/{key}")
+
+    def _file_with(self, key: str) -> Safetensors:
+        if self._own and key in self._own.entries:
+            return self._own
+        name = f"{self._found.file.name}/{key}"
+        path = self._index and self._index.shards[key]
+        if not (isinstance(path, str) and (shard := self._shard_at(path))):
+            raise unreadable(name, f"Its shard {show(path)} is not in the index's folder.")
+        if key not in shard.entries:
+            raise unreadable(name, f"Its shard {show(path)} does not have it.")
+        return shard
+
+    def _shard_at(self, path: str) -> Safetensors | None:
+        if path not in self._shards and (entry := beside(self._found.folder, path)):
+            self._shards[path] = Safetensors(self._found.files.enter_context(entry.open()))
+        return self._shards.get(path)
+
+    def _quantization(self, weight: StoredArray, key: str) -> Quantization | None:
+        # A shard may be named by itself, and have its scales in the next.
+        self._index = self._index or index_of_shard(self._found, key)
+        file = self._file_with(key)
+        keys = ChainMap(file.entries, self._index.shards if self._index else {})
+        is_comfy = "_quantization_metadata" in file.metadata or f"{key.removesuffix('.weight')}.comfy_quant" in keys
+        found = quantization_of(weight, key, keys, self._open_as_stored, is_comfy=is_comfy)
+        if not (found or self._index) and is_one_of_several(self._found) and _lacks_its_scale(file, key):
+            raise cannot_scale(weight, "Its scale seems to be in another shard, and there is no index beside this one")
+        return found
+
+
+def _lacks_its_scale(file: Safetensors, key: str) -> bool:
+    """Whether others of its kind have one."""
+    kind = "." + key.rpartition(".")[2]
+    return any(scale in file.entries for other in file.keys if other.endswith(kind) for scale in scale_keys(other))
+
+
 def _open(found: Found) -> Contents:
     stored = Safetensors(found.file, found.head)
-    return Contents(stored.keys, lambda key: stored.open(key, f"{found.file.name}/{key}"))
+    return Contents(stored.keys, Checkpoint(found, stored).open)
 
 
 FORMAT = FileFormat(
