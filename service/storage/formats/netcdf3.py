@@ -89,7 +89,8 @@ class _Header:
         return self._number(self._count_bytes)
 
     def _text(self) -> str:
-        if not (text := self._take(self._count())):
+        """Some writers count a name's padding in its length. netCDF-C ends it at the first NUL."""
+        if not (text := self._take(self._count()).partition(b"\0")[0]):
             raise damaged(self._file.name, "a name in its header is empty")
         return text.decode(errors="replace")
 

@@ -1,14 +1,14 @@
-"""What only libhdf5 can tell of a file: its datasets, where their chunks are, and the values behind rare filters."""
+"""What only libhdf5 can tell of a file: its datasets, how they are stored, and which axes they share."""
 
-from array import array
 from contextlib import suppress
 from typing import Any
 
 import h5py
 import numpy as np
 
+from service.core.dtypes import DTYPES, name_of
 from service.storage.helpers.child import ParentsFile, TaskError
-from service.storage.helpers.hdf5_walk import address_of, datasets, resolve
+from service.storage.helpers.hdf5_walk import address_of, datasets, opened
 
 MOST_VALUES = 4096  # of one attribute, that a description shows
 MOST_TEXT = 2**16
@@ -17,16 +17,11 @@ _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _NAMED_AS_A_DIMENSION = "_nc4_non_coord_"
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 _BOOKKEEPING = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", *_NETCDF_MARKS)
+_NETCDF_FLOAT_FILL = 15 * 2.0**119
 
-
-def _opened(file: ParentsFile, size: int) -> Any:
-    file.size = size
-    try:
-        return h5py.File(file, "r", rdcc_nbytes=0)
-    except OSError as error:
-        if "truncated file" in str(error):
-            raise TaskError(f"It is cut short, at {size} bytes.") from None
-        raise
+_NUMBERS = {name_of(dtype) for dtype in DTYPES}
+_MATLAB_NUMBERS = {"double": "f8", "single": "f4", "logical": "u1", "canonical empty": "f8"}
+_MATLAB_NUMBERS |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
 
 
 def _text(value: bytes | str) -> str:
@@ -50,36 +45,67 @@ def _attribute(dataset: Any, name: str) -> Any:
     return "(neither numbers nor text)"
 
 
-def _kind_of_values(dataset: Any) -> str:
+def _kind_of_values(dataset: Any, attributes: dict[str, Any]) -> str:
+    """A dtype's name, or else some words."""
+    matlab_class = str(attributes.get("MATLAB_class", "double"))
+    if matlab_class not in _MATLAB_NUMBERS:  # text and the handles of objects are stored as integers
+        return "text" if matlab_class == "char" else f"a MATLAB {matlab_class}"
     with suppress(TypeError, ValueError):
-        dtype = dataset.dtype
-        kinds = {"S": "text", "O": "text or lists", "V": "records"}
-        return str(kinds.get(dtype.kind) or (dtype.str if dtype.kind in "biuf" else dtype.name))
+        dtype = np.empty(0, dataset.dtype).dtype  # without the axes of an array datatype
+        if dtype == np.dtype("V2") and attributes.get("dtype") == "bfloat16":  # as Keras writes it
+            return "bfloat16"
+        return {"S": "text", "O": "text or lists", "V": "records"}.get(dtype.kind, str(dtype.name))
     return "a type that NumPy does not have"
 
 
-def _storage(dataset: Any) -> dict[str, Any]:
+def _is_standard(dataset: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether its bytes are those that NumPy would have."""
+    own = dataset.id.get_type()
+    while isinstance(own, h5py.h5t.TypeArrayID | h5py.h5t.TypeEnumID):
+        own = own.get_super()
+    if isinstance(own, h5py.h5t.TypeIntegerID) and dtype.itemsize == 1:  # of either byte order
+        return bool(own.get_precision() == 8)
+    return dtype.kind == "V" or bool(own == h5py.h5t.py_create(np.dtype(dtype.str)))
+
+
+def _fill(dataset: Any, dtype: np.dtype[Any]) -> bytes | None:
+    """None if it is a whole array, for an array datatype."""
+    if dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED:
+        return bytes(dtype.itemsize)
+    return None if dataset.dtype.shape else np.asarray(dataset.fillvalue, dtype).tobytes()
+
+
+def _storage(dataset: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     if dataset.is_virtual or dataset.external:
         raise TaskError("Its values are in other files, and those are not followed.")
     if dataset.shape is None:
         raise TaskError("It has no shape and no values.")
-    found = {"dtype": _kind_of_values(dataset), "shape": dataset.shape}
-    if found["dtype"][0] not in "<>|":
+    found = {"dtype": _kind_of_values(dataset, attributes), "shape": dataset.shape, "element_shape": ()}
+    if found["dtype"] not in _NUMBERS:
         return found
-    settings, own_type = dataset.id.get_create_plist(), dataset.id.get_type()
-    own_type = own_type.get_super() if isinstance(own_type, h5py.h5t.TypeEnumID) else own_type
-    plain = np.dtype("i1" if dataset.dtype.kind == "b" else dataset.dtype.str)
+    settings, elements = dataset.id.get_create_plist(), np.empty(0, dataset.dtype)
     filters = [settings.get_filter(index) for index in range(settings.get_nfilters())]
-    is_written = dataset.id.get_storage_size() > 0 if dataset.chunks is None else True
+    fill = _fill(dataset, elements.dtype)
+    is_written = dataset.chunks is not None or dataset.id.get_storage_size() > 0
     return found | {
-        "chunks": dataset.chunks,
+        "element_shape": elements.shape[1:],
+        "is_big_endian": elements.dtype.str[0] == ">",
+        "chunks": dataset.chunks and dataset.chunks + elements.shape[1:],
         "offset": dataset.id.get_offset() if is_written and dataset.chunks is None else None,
-        "is_written": is_written,
-        "is_standard": own_type == h5py.h5t.py_create(plain),
+        "is_written": is_written or fill is None,
+        "is_standard": _is_standard(dataset, elements.dtype) and fill is not None,
         "filters": [(number, _text(name), h5py.h5z.filter_avail(number)) for number, _, _, name in filters],
-        "fill": np.asarray(dataset.fillvalue, dataset.dtype).tobytes(),
+        "fill": fill,
         "has_own_fill": settings.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED,
+        "is_never_filled": settings.get_fill_time() == h5py.h5d.FILL_TIME_NEVER,
     }
+
+
+def _matlab_empty(dataset: Any, matlab_class: str) -> dict[str, Any]:
+    """MATLAB stores an empty array's sizes in place of its values. Axes are in reverse, as in its other arrays."""
+    if dataset.size > MOST_VALUES or 0 not in (sizes := np.ravel(dataset[()]).tolist()):
+        raise TaskError("It is damaged: MATLAB marks it as empty, and it does not hold the sizes of an empty array.")
+    return {"dtype": np.dtype(_MATLAB_NUMBERS[matlab_class]).name, "shape": [int(size) for size in reversed(sizes)]}
 
 
 def _scales(dataset: Any, is_scale: bool) -> list[int | None]:
@@ -94,8 +120,10 @@ def _scales(dataset: Any, is_scale: bool) -> list[int | None]:
 
 
 def _about(dataset: Any) -> dict[str, Any]:
-    about = _storage(dataset)
     attributes = {_text(name): _attribute(dataset, name) for name in dataset.attrs if name not in _BOOKKEEPING}
+    about = _storage(dataset, attributes)
+    if "MATLAB_empty" in attributes and about["dtype"] in _NUMBERS and np.any(dataset.attrs["MATLAB_empty"]):
+        about["matlab_empty"] = _matlab_empty(dataset, attributes.get("MATLAB_class", "double"))
     is_scale = attributes.get("CLASS") == "DIMENSION_SCALE"
     marks = [attributes.pop(name, "") for name in ("CLASS", "NAME")] if is_scale else []
     own = {name: np.ravel(dataset.attrs[name]).tolist() for name in _NETCDF_MARKS if name in dataset.attrs}
@@ -109,6 +137,29 @@ def _about(dataset: Any) -> dict[str, Any]:
         "netcdf": own,
         "is_scale": is_scale,
     }
+
+
+def _has_netcdf_float_fill(about: dict[str, Any]) -> bool:
+    if about["dtype"] not in ("float32", "float64") or not about["fill"]:
+        return False
+    dtype = np.dtype(about["dtype"]).newbyteorder(">" if about["is_big_endian"] else "<")
+    return about["fill"] == np.asarray(_NETCDF_FLOAT_FILL, dtype).tobytes()
+
+
+def _is_netcdf(root: Any, found: list[dict[str, Any]]) -> bool:
+    """netCDF-C has marked every file only since 4.4.1, so an older one is known by that library's habits.
+
+    It keeps the order in which variables were made, gives each axis a dimension scale, and for each variable either
+    sets a fill value or turns filling off. Its default fill for floats is a number that no other writer chooses.
+    """
+    if any(name in root.attrs for name in _NETCDF_MARKS):
+        return True
+    if any(each.get("netcdf") or each.get("is_hidden") for each in found):
+        return True
+    numeric = [each for each in found if "fill" in each]
+    keeps_order = root["/"].id.get_create_plist().get_link_creation_order()
+    has_habits = all(all(each["scales"]) and (each["has_own_fill"] or each["is_never_filled"]) for each in numeric)
+    return bool(keeps_order and has_habits) or any(map(_has_netcdf_float_fill, numeric))
 
 
 def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
@@ -132,7 +183,7 @@ def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
 
 def survey(file: ParentsFile, size: int) -> dict[str, Any]:
     found = {}
-    with _opened(file, size) as root:
+    with opened(file, size) as root:
         for path, dataset in datasets(root):
             try:
                 if isinstance(dataset, Exception):
@@ -143,30 +194,7 @@ def survey(file: ParentsFile, size: int) -> dict[str, Any]:
             except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
                 about = {"fault": f"It is damaged: {str(error)[:200]}."}
             found[path.decode(errors="backslashreplace")] = about
-        is_netcdf = any(name in root.attrs for name in _NETCDF_MARKS)
-    is_netcdf = is_netcdf or any(each.get("netcdf") or each.get("is_hidden") for each in found.values())
+        is_netcdf = _is_netcdf(root, list(found.values()))
     _join_dimensions(found, is_netcdf)
     shown = {name.replace(_NAMED_AS_A_DIMENSION, ""): each for name, each in found.items() if not each.get("is_hidden")}
     return {"is_netcdf": is_netcdf, "datasets": shown}
-
-
-def chunk_index(file: ParentsFile, size: int, path: bytes) -> bytes:
-    """For each chunk, as uint64: where it starts along each axis, and its offset, size and filter mask."""
-    rows = array("Q")
-    with _opened(file, size) as root:
-        resolve(root, path).id.chunk_iter(
-            lambda chunk: rows.extend((*chunk.chunk_offset, chunk.byte_offset, chunk.size, chunk.filter_mask))
-        )
-    return rows.tobytes()
-
-
-def read_chunk(file: ParentsFile, size: int, path: bytes, origin: list[int], shape: list[int]) -> bytes:
-    """In the dataset's own dtype and in C order. What lies past its edge is zero."""
-    with _opened(file, size) as root:
-        dataset = resolve(root, path)
-        values = np.asarray(
-            dataset[tuple(slice(start, start + side) for start, side in zip(origin, shape, strict=True))]
-        )
-        chunk = np.zeros(shape, dataset.dtype)
-        chunk[tuple(map(slice, values.shape))] = values
-    return chunk.tobytes()

@@ -4,14 +4,27 @@ from collections.abc import Iterator
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401 - importing it gives libhdf5 its filters
 
-from service.storage.helpers.child import TaskError
+from service.storage.helpers.child import ParentsFile, TaskError
 
 MOST_SOFT_LINKS = 16  # on the way to one object
 
 
+def opened(file: ParentsFile, size: int, through: object = None) -> Any:
+    """The root group. `through` is a wrapper of the file, for libhdf5 to read instead."""
+    file.size = size
+    try:
+        return h5py.File(through or file, "r", rdcc_nbytes=0)
+    except OSError as error:
+        if "truncated file" in str(error):
+            raise TaskError(f"It is cut short, at {size} bytes.") from None
+        raise
+
+
 def address_of(item: Any) -> int:
-    return int(h5py.h5o.get_info(item.id).addr)
+    """`h5o.get_info` would also walk a dataset's whole index of chunks, to tell its size."""
+    return int(h5py.h5g.get_objinfo(item.id).objno[0])
 
 
 def resolve(group: Any, path: bytes, links: int = 0) -> Any:

@@ -25,6 +25,9 @@ from service.storage.stores.store import Blob
 
 MOST_HELPERS = 4
 
+# A thread's stack counts toward a helper's memory, and these libraries would start one for each core.
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "BLOSC_NTHREADS"), "1")
+
 _places = threading.Semaphore(MOST_HELPERS)
 _idle: list["_Helper"] = []
 
@@ -37,7 +40,7 @@ class _Helper:
     def __init__(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "OPSERVE_"))}
         paths = filter(None, [str(Path(service.__file__).parents[1]), os.getenv("PYTHONPATH")])
-        environment |= {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), **_ONE_THREAD}
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self.process = subprocess.Popen(

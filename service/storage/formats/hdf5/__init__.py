@@ -6,7 +6,6 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from service.core.dtypes import DTYPES, native
 from service.core.errors import show
 from service.core.extras import missing_extra, needing
 from service.core.specs import Spec, check_shape
@@ -61,19 +60,24 @@ def _attribute(value: Any) -> Any:
 def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> StoredArray:
     if "fault" in about:
         raise unreadable(name, about["fault"])
-    if "filters" not in about or native(stored := np.dtype(about["dtype"])) not in DTYPES:
-        raise foreign_dtype(name, np.dtype(about["dtype"]).name if "filters" in about else about["dtype"])
+    if "filters" not in about:
+        raise foreign_dtype(name, about["dtype"])
+    empty = about.get("matlab_empty")
+    shape = empty["shape"] if empty else about["full_shape"] + about["element_shape"]
     with parsing(name):
-        spec = Spec(np.dtype(stored.name), check_shape(tuple(about["full_shape"])))
+        spec = Spec(np.dtype((empty or about)["dtype"]), check_shape(tuple(shape)))
     attributes = {key: _attribute(value) for key, value in about["attributes"].items()}
     array: StoredArray
-    if about["offset"] is not None and about["is_standard"]:
-        array = FlatArray(name, file, about["offset"], Header(spec, big_endian=not stored.isnative))
+    if empty:
+        array = FlatArray(name, file, 0, Header(spec))
+    elif about["offset"] is not None and about["is_standard"]:
+        array = FlatArray(name, file, about["offset"], Header(spec, big_endian=about["is_big_endian"]))
     else:
         with needing("netcdf", f"{show(name)} is HDF5, and reading it"):
             from service.storage.formats.hdf5.chunks import Hdf5Array  # noqa: PLC0415
         array = Hdf5Array(name, file, spec, about, is_netcdf)
-    array.attributes, array.dimension_names = attributes, tuple(about["dimensions"])
+    array.attributes = attributes
+    array.dimension_names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
     array.decodes_by_default, array.implied_fill = True, netcdf_fill(spec.dtype, attributes) if is_netcdf else None
     return array
 
@@ -82,7 +86,7 @@ def _open(found: Found) -> Contents:
     file = found.file
     if not _is_hdf5(found):
         raise unreadable(file.name, "It does not start as a NetCDF or an HDF5 file does.")
-    if not find_spec("h5py"):
+    if not (find_spec("h5py") and find_spec("hdf5plugin")):
         raise unreadable(file.name, missing_extra("netcdf", "NetCDF-4 or HDF5"))
     members, survey = requester().remembered(("hdf5", file.identity), lambda: _survey(file))
     if "fault" in survey:
