@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -20,7 +21,7 @@ NEWEST = ROOT / ".cache/python"  # .ci/run puts it there, with the HDF5 library 
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 NAMES = [
     *("x.npy", "x.npz/x", "x.safetensors/x", "model.safetensors.index.json/x", "nd4j.bin"),
-    *("3.nc/t", "4.nc/t", "lzf.h5/x", "2.zarr", "3.zarr", "sharded.zarr"),
+    *("3.nc/t", "4.nc/t", "lzf.h5/x", "more.h5/bitshuffle", "more.h5/grown", "2.zarr", "3.zarr", "sharded.zarr"),
 ]
 
 
@@ -46,6 +47,10 @@ def files(tmp_path_factory):
     (folder / "4.nc").write_bytes(small_netcdf("NETCDF4", compression="zlib"))
     with h5py.File(folder / "lzf.h5", "w") as file:
         file.create_dataset("x", data=X, compression="lzf")
+    with h5py.File(folder / "more.h5", "w", libver="v110") as file:
+        file.create_dataset("bitshuffle", data=X, **hdf5plugin.Bitshuffle())
+        grown = file.create_dataset("grown", X.shape, X.dtype, chunks=(1, 1), maxshape=(2, None), fillvalue=1)
+        grown[0, 1:], grown[1] = X[0, 1:], X[1]  # its index is searched, and lacks the first chunk
     save_zarr(folder / "2.zarr", X, zarr_format=2, compressors={"id": "blosc"})
     save_zarr(folder / "3.zarr", X)
     save_zarr(folder / "sharded.zarr", X, shards=(2, 3), chunks=(1, 3), compressors=zarr.codecs.GzipCodec())

@@ -10,7 +10,7 @@ import pytest
 
 from service.core.errors import Refusal
 from service.engine.loops.sources import read_all
-from service.storage.conventions import decoding_of
+from service.storage.conventions import readable
 from service.storage.data import Data
 from service.storage.stores.roots import local_root
 from tests.storage.samples import assert_same, netCDF4, noise
@@ -158,14 +158,17 @@ def test_netcdf_4_from_before_the_marks(path, dtype, fill):
         file.createDimension("time", None)
         file.createVariable("time", dtype, ("time",), fill_value=fill)[:] = range(5)
         file.createVariable("short", dtype, ("time",), fill_value=fill)[:2] = [1, 2]
-    with opening(path, "short") as array:
-        decoding = decoding_of(array)
     without_marks(path)
-    with netCDF4.Dataset(path) as file:
+    with netCDF4.Dataset(path) as file, readable(opening(path, "short"), True) as array:
         assert_same(stored(path, "short"), file["short"][...].data)
-    with opening(path, "short") as array:
-        assert array.spec.shape == (5,)
-        assert decoding_of(array) == decoding
+        np.testing.assert_array_equal(read_all(array), [1, 2, np.nan, np.nan, np.nan])
+
+
+def test_netcdf_s_fill_for_floats_shows_what_a_copy_was_made_from(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", (2,), ">f4", fillvalue=netCDF4.default_fillvals["f4"])[0] = 1
+    with readable(opening(path, "x"), None) as array:
+        np.testing.assert_array_equal(read_all(array), [1, np.nan])
 
 
 def test_dimension_scales_alone_do_not_make_netcdf(path):

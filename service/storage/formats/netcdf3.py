@@ -139,7 +139,7 @@ def _array(file: Blob, header: _Header, member: str) -> FlatArray:
     row_bytes = header.record_bytes if variable.has_records else None
     array = FlatArray(name, file, variable.offset, Header(spec, big_endian=True), row_bytes)
     array.attributes, array.dimension_names = variable.attributes, variable.dimensions
-    array.decodes_by_default, array.implied_fill = True, netcdf_fill(spec.dtype, variable.attributes)
+    array.implied_fill = netcdf_fill(spec.dtype, variable.attributes)
     return array
 
 

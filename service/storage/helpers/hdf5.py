@@ -143,7 +143,7 @@ def _has_netcdf_float_fill(about: dict[str, Any]) -> bool:
     if about["dtype"] not in ("float32", "float64") or not about["fill"]:
         return False
     dtype = np.dtype(about["dtype"]).newbyteorder(">" if about["is_big_endian"] else "<")
-    return about["fill"] == np.asarray(_NETCDF_FLOAT_FILL, dtype).tobytes()
+    return bool(np.frombuffer(about["fill"], dtype)[0] == _NETCDF_FLOAT_FILL)
 
 
 def _is_netcdf(root: Any, found: list[dict[str, Any]]) -> bool:

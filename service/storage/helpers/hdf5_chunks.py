@@ -89,7 +89,7 @@ def read_chunk(file: ParentsFile, size: int, path: bytes, origin: list[int], sha
     wanted = tuple(slice(start, start + side) for start, side in zip(origin, shape, strict=True))
     with opened(file, size) as root:
         dataset = resolve(root, path)
-        elements = np.asarray(dataset[wanted[: dataset.ndim]])
+        elements: Any = np.asarray(dataset[wanted[: dataset.ndim]])
         values = elements[..., *wanted[dataset.ndim :]]  # an array datatype has axes of its own
         chunk = np.zeros(shape, np.empty(0, dataset.dtype).dtype)
         chunk[tuple(map(slice, values.shape))] = values

@@ -78,7 +78,7 @@ def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> Sto
         array = Hdf5Array(name, file, spec, about, is_netcdf)
     array.attributes = attributes
     array.dimension_names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
-    array.decodes_by_default, array.implied_fill = True, netcdf_fill(spec.dtype, attributes) if is_netcdf else None
+    array.implied_fill = netcdf_fill(spec.dtype, attributes) if is_netcdf else None
     return array
 
 
