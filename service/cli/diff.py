@@ -142,7 +142,7 @@ async def _compare(
     place: Place, a: Listed | None, b: Listed | None, tolerance: Tolerance, decode: bool | None, report: Report
 ) -> Row:
     if reasons := [each.entry["detail"] for each in (a, b) if each and not each.is_readable]:
-        return {"verdict": SKIPPED, "detail": " ".join(reasons)}
+        return {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(reasons))}
     if not (a and b):
         return {"verdict": DIFFERENT, "onlyIn": "A" if a else "B"}
     unlike = _unlike(a, b, decode)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from service.cli.flags import CommandError, add_place_options
+from service.cli.paths import FILE
 from service.cli.places import Place
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
@@ -32,7 +33,7 @@ async def arrays_under(place: Place, path: str) -> dict[str, Listed]:
 
 def label(name: str, path: str) -> str:
     """An array that is all of its path has no name within it."""
-    return name or path.rstrip("/").rpartition("/")[2]
+    return name or path.removeprefix(FILE).rstrip("/").rpartition("/")[2]
 
 
 def size_of(array: Listed) -> int:

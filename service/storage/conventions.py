@@ -31,7 +31,7 @@ from service.storage.arrays import Converted, Quantization, StoredArray
 from service.storage.decoding import HOW_TO_READ_AS_STORED, Decoding, Doubt, Missing
 from service.storage.quantized import Dequantized
 from service.storage.stores.store import unreadable
-from service.storage.times import NOT_A_TIME, time_units
+from service.storage.times import NOT_A_TIME, is_numpy_time, time_units
 
 MARKS = ("_FillValue", "missing_value")
 BOUNDS = ("valid_range", "valid_min", "valid_max")
@@ -176,7 +176,8 @@ def decoding_of(array: StoredArray, *, is_asked_for: bool) -> Decoding | None:
         return None
     stored = unsigned(declared) if _is_made_unsigned(declared, attributes) else declared
     doubts = []
-    if not isinstance(fill, DefaultFill | None) and "_FillValue" not in attributes:
+    is_default = isinstance(fill, DefaultFill | None) or (is_numpy_time(array.stored_dtype) and fill == NOT_A_TIME)
+    if not is_default and "_FillValue" not in attributes:
         if fill == 0 and not is_asked_for:
             doubts.append(_ZERO_FILL)
         else:
@@ -251,6 +252,7 @@ def _missing_integers(array: StoredArray, usual: Decoding, asked_for: Decoding) 
         return {}
     if asked_for.is_packed or _ZERO_FILL in usual.doubts:
         return {}
-    values, below, above = asked_for.missing
-    found: dict[str, Any] = {"values": list(map(int, values))} if values else {}
-    return found | {key: int(bound) for key, bound in (("below", below), ("above", above)) if bound is not None}
+    missing = asked_for.missing
+    found: dict[str, Any] = {"values": list(map(int, missing.values))} if missing.values else {}
+    bounds = {"below": missing.below, "above": missing.above}
+    return found | {key: int(bound) for key, bound in bounds.items() if bound is not None}

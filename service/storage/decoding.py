@@ -1,7 +1,7 @@
 """Turning a block of stored values into the ones that they stand for. `conventions.py` says which those are."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +13,15 @@ from service.storage.stores.store import unreadable
 HOW_TO_READ_AS_STORED = "Set decode to false (--no-decode) for the stored values."
 
 
-class Missing(NamedTuple):
+@dataclass(frozen=True)
+class Missing:
     """The stored values that stand for no value."""
 
     values: tuple[Any, ...] = ()
     below: Any = None
     above: Any = None
 
-    @property
+    @cached_property
     def tests(self) -> list[tuple[np.ufunc, Any]]:
         tests = [*((np.equal, value) for value in self.values), (np.less, self.below), (np.greater, self.above)]
         return [(compare, value) for compare, value in tests if value is not None]
@@ -85,7 +86,7 @@ class Decoding:
         if is_missing is not None:
             np.copyto(result, self.dtype.type(np.nan), where=is_missing)
 
-    @property
+    @cached_property
     def _may_round(self) -> bool:
         return self.stored.itemsize == 8 and not is_float(self.stored) and is_float(self.dtype) and not self.is_packed
 

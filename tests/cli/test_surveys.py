@@ -146,6 +146,19 @@ def test_a_skipped_array_makes_diff_end_in_trouble(ended, folder, where):
     assert (status, out, "F4" in err) == (2, "1 equal, 1 skipped\n", True)
 
 
+def test_a_format_that_cannot_be_read_is_skipped_by_name(ended, folder, where):
+    np.save(folder / "x.npy", np.ones(2))
+    (folder / "m.gguf").write_bytes(b"GGUF\3" + bytes(43))
+    for words in ["stats", folder], ["diff", folder, folder]:
+        status, _, err = ended(*words, *where)
+        assert (status, err.count("m.gguf")) == (2, 1)
+
+
+def test_a_dot_could_be_here_or_on_the_server(ended, server):
+    status, _, err = ended("diff", ".", "file:", "--url", server.url)
+    assert (status, "could be here or on the server" in err) == (2, True)
+
+
 def test_uploads_can_be_listed_summed_up_and_compared_with_files(ended, folder, server):
     np.save(folder / "x.npy", WEIGHTS)
     upload(server.client, name := str(folder), WEIGHTS)

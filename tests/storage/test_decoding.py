@@ -120,6 +120,12 @@ def test_the_nat_that_xarray_writes(data, tmp_path, name):
         assert_read(data, f"{name}/{key}", False, np.int64([0, -(2**63), 2]), marked=False)
 
 
+def test_a_zarr_fill_of_nat_does_not_make_floats_of_times(data, tmp_path):
+    save_zarr_2(tmp_path / "z", np.array([2**60 + 1, "NaT"], "M8[ns]"), np.datetime64("NaT"))
+    assert_same(read(data, "z", slicing=":1")[0], np.int64([2**60 + 1]))
+    assert_must_choose(data, "z")
+
+
 def test_the_least_int64_is_a_number_where_there_are_no_times(data, tmp_path):
     save_netcdf(tmp_path / "n", values := np.int64([-(2**63)]), units="m")
     assert_read(data, "n/v", None, values, marked=False)

@@ -82,14 +82,15 @@ def test_zarr_groups_and_attributes(watched, version):
     group.create_array("none", shape=(0, 3), chunks=(1, 3), dtype="i2")
     assert watched.client.get(f"/v1/files/{name}/surface/tas").json() == {
         "name": f"{name}/surface/tas",
-        "dtype": "float32",
+        "dtype": "float64",
+        "storedDtype": "float32",
         "decodedDtype": "float64",
         "shape": [4],
         "chunks": [2],
         "fillValue": "NaN",
         "attributes": {"scale_factor": 0.5, "limits": [0, "Infinity"]},
     }
-    assert execute(watched.client, "reduce_sum", {"file": f"{name}/surface/tas"}, skipNan=True) == 12
+    assert execute(watched.client, "reduce_sum", {"file": f"{name}/surface/tas"}, skipNan=True) == 6
     assert_same(values_of(watched.client, f"{name}/height"), np.int16(2))
     assert execute(watched.client, "countZero", {"file": f"{name}/none"}) == 0
     assert pages(watched.client, "files", prefix=name) == [[f"{name}/{x}" for x in ("height", "none", "surface/tas")]]

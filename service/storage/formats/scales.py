@@ -71,11 +71,11 @@ def _block(shape: Shape, counts: Shape) -> Shape | None:
 
     For [576, 256] it is [576, 256] with one scale, [1, 256] with [576] or [576, 1], and [128, 128] with [5, 2].
     """
-    if math.prod(counts) == 1:
+    if math.prod(counts) == 1 or 0 in shape:
         return shape
     if counts == shape[: len(counts)]:
         return (1,) * len(counts) + shape[len(counts) :]
-    if len(counts) != len(shape) or len(shape) < 2 or 0 in (*counts, *shape):
+    if len(counts) != len(shape) or len(shape) < 2 or 0 in counts:
         return None
     sides = list(map(_sides, shape, counts))
     square = {side for side in sides[-2] | sides[-1] if all(-(-shape[at] // side) == counts[at] for at in (-2, -1))}
