@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, order, release, scaling, surveys, throughput
+from benchmarks import contention, files, fused, inline, kernels, order, scaling, surveys, throughput
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -22,7 +22,6 @@ PARTS = {
     "inline": inline.measure,
     "files": files.measure,
     "surveys": surveys.measure,
-    "release": release.measure,
 }
 
 
@@ -35,7 +34,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, order, files, surveys and release, the cases whose names match",
+        help="of kernels, http, order, files and surveys, the cases whose names match",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.rig import CACHE, RELEASE, ROOT
 from harness.servers import Server, running_server
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -32,14 +30,6 @@ def on_core(core: int, *command: object) -> list[str]:
 
 def server_on_one_core(*flags: object, **options: Any) -> AbstractContextManager[Server]:
     return running_server(*flags, command=on_core(SERVER_CORE, sys.executable, "-m", "service"), **options)
-
-
-def released_tree() -> Path:
-    if not (folder := CACHE / f"release-{RELEASE}").exists():
-        folder.mkdir(parents=True)
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return folder
 
 
 @contextmanager

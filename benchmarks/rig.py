@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
-RELEASE = "3f7d0e8"
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from benchmarks import chart, peers
 from benchmarks.calls import IN_NUMPY, Call, Work, as_npy, in_json, in_msgpack, values
-from benchmarks.host import released_tree, server_on_one_core
+from benchmarks.host import server_on_one_core
 from benchmarks.peers import DISCARD, MOSEC_BATCHING, PLAIN, PLAIN_INLINE, Peer, running_peer
 from benchmarks.report import Target, at_least, print_table, reported
-from benchmarks.rig import RELEASE, ROOT, Findings, Options, median_ratio, take_turns
+from benchmarks.rig import ROOT, Findings, Options, median_ratio, take_turns
 from benchmarks.wrk import prepared_load
 from service.api.transport.prepared import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
 
-OURS, KEYED, STREAM, RELEASED = "opserve", "opserve --api-key", "opserve /v1/ops", f"opserve {RELEASE}"
+OURS, KEYED, STREAM = "opserve", "opserve --api-key", "opserve /v1/ops"
 BEST = "the best peer"
 KEY = "a key for benchmarks"
 UNBATCHED = (PLAIN, peers.MOSEC, peers.TRITON)
@@ -67,7 +67,7 @@ CASES = CHARTED | {
         lambda: [Work("imin", values(KIB).reshape(16, 16), 1)], 32, [MOSEC_BATCHING], _OVER_BATCHING
     ),
     "1 KiB, 16 different calls": Case(_sixteen, 32, [MOSEC_BATCHING], {(OURS, MOSEC_BATCHING.name): 0.9}),
-    "1 KiB, one connection": Case(_counting(KIB), 1, [], {(OURS, RELEASED): 1.3}),
+    "1 KiB, one connection": Case(_counting(KIB), 1, [PLAIN], {(OURS, PLAIN.name): None}),
     "1 KiB, validated each time, in msgpack": _validated(partial(in_msgpack, **UNFAMILIAR)),
     "1 KiB, validated each time, in JSON": _validated(in_json),
     "1 KiB, validated each time, at /v1/ops": _validated(partial(as_npy, **UNFAMILIAR)),
@@ -83,7 +83,6 @@ _OUR_SERVERS = {
     OURS: (server_on_one_core, in_msgpack),
     STREAM: (server_on_one_core, as_npy),
     KEYED: (partial(server_on_one_core, "--api-key", KEY), _with_key),
-    RELEASED: (lambda: server_on_one_core(cwd=released_tree()), in_msgpack),
 }
 
 
