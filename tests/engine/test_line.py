@@ -38,7 +38,7 @@ async def settle():
 
 
 def in_a_loop(test):
-    return lambda: asyncio.run(test(Line(threads=1)))
+    return lambda: asyncio.run(test(Line(threads=1, max_queue=4)))
 
 
 def started(jobs):
@@ -66,6 +66,14 @@ async def test_a_job_that_would_be_late_is_refused_at_once(line):
     jobs = [Job(line, 10, allowed=40) for _ in range(5)]
     await settle()
     assert [job.is_refused for job in jobs] == [False, False, False, True, True]
+
+
+@in_a_loop
+async def test_max_queue_bounds_the_jobs_that_wait_whatever_their_size(line):
+    jobs = [Job(line, seconds) for seconds in (1, 1, 1, 30, 30, 30, 30, 1)]
+    await settle()
+    assert [job.is_refused for job in jobs] == [False] * 6 + [True] * 2
+    assert (line.running, line.waiting) == (2, 4)
 
 
 @in_a_loop

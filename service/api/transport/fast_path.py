@@ -184,7 +184,7 @@ class FastPath:
         engine = self._engine
         try:
             if not (engine.is_inline(schedule) or request.head.url.startswith(OPS)):
-                engine.pool.check(engine.estimates.of(schedule), request.allowance, self._let_in[schedule])
+                engine.pool.line.check(engine.estimates.of(schedule), request.allowance, self._let_in[schedule])
         except Refusal as refusal:
             self._shed[_Shed(refusal.detail, route, op)].append(request)
         else:

@@ -29,6 +29,7 @@ def _refusal(cause: str) -> Refusal:
 
 _TOO_LATE = "The work that is waiting would take this request past its deadline."
 _LASTING = "Work has been arriving faster than it can be done."
+_FULL = "--max-queue was full."
 
 
 @dataclass(eq=False)
@@ -110,11 +111,20 @@ def _size_of(seconds: float) -> int:
 class Line:
     """One process's queues. Only its event loop may use it."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, max_queue: int) -> None:
         self._queues: defaultdict[int, _Queue] = defaultdict(lambda: _Queue(threads))
+        self._max_queue = max_queue
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(queue.waiting) for queue in self._queues.values())
+
+    @property
+    def running(self) -> int:
+        return sum(len(queue.running) for queue in self._queues.values())
 
     def check(self, seconds: float, left: float, ahead: int | None = None) -> None:
-        """Refuse a job of this many seconds of work, if it would not be done in the time that it has left.
+        """Refuse a job of this many seconds of work, if it would be late or the queue is full.
 
         An early check says how many like it have passed that check and have not yet reached the line.
         """
@@ -127,14 +137,12 @@ class Line:
             cause = _LASTING
         elif wait + SAFETY * duration > left:
             cause = _TOO_LATE
+        elif self.waiting + (ahead or 0) >= self._max_queue:
+            cause = _FULL
         else:
             return
         queue.overload.offered += seconds
         raise _refusal(cause)
-
-    def note_refused(self, seconds: float) -> None:
-        """A job that was refused before it came here is part of the load too."""
-        self._queues[_size_of(seconds)].overload.offered += seconds
 
     @asynccontextmanager
     async def place(

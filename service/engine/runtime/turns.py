@@ -25,7 +25,6 @@ class Turns:
 
     thread_seconds = 0.0  # of all its threads together
     _accounted = 0.0  # time up to here is counted already, as tasks may overlap
-    _returning = _has_place = False
 
     def __init__(self, pool: Pool, clock: Clock, memory: Reservation, inline_below: int) -> None:
         self.unfinished: set[Future[Any]] = set()
@@ -50,15 +49,13 @@ class Turns:
             self._clock.compute_seconds += perf_counter() - started
             self._clock.check()
             return result
-        async with self._place():
-            return await self._outcome(self._submit(partial(self._counted, task)))
+        return await self._outcome(self._submit(partial(self._counted, task)))
 
     @asynccontextmanager
     async def in_line(self, seconds: float, on_waiting: Callable[[], object]) -> AsyncIterator[None]:
         """For a job of about this many seconds of one thread."""
-        line, before = self._pool.line, self.thread_seconds
-        line.check(seconds, self._clock.seconds_left)
-        async with self._place(), line.place(seconds, lambda: self.thread_seconds - before, self._clock, on_waiting):
+        before = self.thread_seconds
+        async with self._pool.line.place(seconds, lambda: self.thread_seconds - before, self._clock, on_waiting):
             yield
 
     async def do_in_order(
@@ -76,35 +73,19 @@ class Turns:
             while self._counted(relay.step) and not pool.queued and (pool.is_busy or len(running) == lanes):
                 self._clock.check()
 
-        async with self._place():
-            try:
-                while running or not relay.is_over:
-                    while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
-                        running.add(asyncio.wrap_future(self._submit(lane)))
-                    done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
-                    if errors := [error for future in done if (error := future.exception())]:
-                        raise errors[0]
-            finally:
-                for future in running:
-                    future.cancel()
+        try:
+            while running or not relay.is_over:
+                while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
+                    running.add(asyncio.wrap_future(self._submit(lane)))
+                done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
+                if errors := [error for future in done if (error := future.exception())]:
+                    raise errors[0]
+        finally:
+            for future in running:
+                future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
         return await self._outcome(self._track(self._pool.disk.submit(self._requester.serve, task)))
-
-    @asynccontextmanager
-    async def _place(self) -> AsyncIterator[None]:
-        """One of those that --max-queue bounds."""
-        if self._has_place:
-            yield
-            return
-        if not self._pool.enter_now(returning=self._returning):
-            await self._clock.queue(self._pool.enter())
-        self._returning = self._has_place = True
-        try:
-            yield
-        finally:
-            self._has_place = False
-            self._pool.leave()
 
     def _counted(self, task: Callable[[], T]) -> T:
         started = perf_counter()
