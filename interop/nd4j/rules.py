@@ -214,6 +214,12 @@ def _(t: Trial) -> Answer | None:
     return t.theirs_at(t.reached_by(np.isnan))
 
 
+@rule("NaN in an extreme", {"reduce_max", "reduce_min"}, FLOATS)
+def _(t: Trial) -> Answer | None:
+    skipping = (np.fmax if t.op == "reduce_max" else np.fmin).reduce(t.slices(t.x), axis=1).reshape(t.ours.shape)
+    return np.where(np.isnan(t.ours), skipping, t.ours).astype(t.dtype)
+
+
 @rule("Extreme of only NaNs", {"reduce_max", "reduce_min"}, FLOATS)
 def _(t: Trial) -> Answer | None:
     return np.where(np.isnan(t.ours), -np.inf if t.op == "reduce_max" else np.inf, t.ours).astype(t.dtype)

@@ -7,10 +7,13 @@ from typing import Any
 from service.cli.computing import FILE_FORMS, Options, add_options, compute, flags_first
 from service.cli.flags import flag_for
 from service.cli.questions import op_question
+from service.core.fields import Flag
 from service.core.names import Names
 from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
 
-_SWITCHES = {info.alias for op in OPS for info in op.arguments.model_fields.values() if info.annotation is bool}
+_SWITCHES = {
+    info.alias for op in OPS for info in op.arguments.model_fields.values() if info.annotation in (bool, Flag | None)
+}
 _NAMES = Names({name: name for name in (*ARGUMENT_FIELDS.names, "slice")})
 
 

@@ -49,6 +49,10 @@ class Fields:
                 present[name] = value
         return present
 
+    def blank(self, raw: Any) -> set[str]:
+        """The fields of a map that `read` leaves out."""
+        return set(map(self._meaning, raw)) - self.read(raw).keys()
+
     def meaning(self, key: str) -> str | None:
         return self._meanings.get(key)
 

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 from service.core.errors import Refusal, show
 from service.core.specs import Spec
-from service.engine.loops.sources import Tensor, spec_of
+from service.engine.loops.sources import Tensor, marks_of, spec_of
 from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
 from service.graph.leaves import Bare, bare_number, given
+from service.graph.marks import Marks
 from service.ops.arguments import Arguments
 from service.ops.graphs import GraphBuilder, Step
 from service.ops.op import Op
@@ -34,7 +35,7 @@ class Job(NamedTuple):
 
     @property
     def with_missing_values(self) -> frozenset[str]:
-        return frozenset(name for name, node in self.stored.items() if node.has_missing_values)
+        return frozenset(name for name, node in self.stored.items() if node.marks.has_missing_values)
 
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
@@ -51,18 +52,18 @@ class Job(NamedTuple):
         return refusal.within(f"steps[{index}]", f"Step {show(name)}{cause} ")
 
     def in_its_step(self, refusal: BadValues) -> Refusal:
-        if refusal.node not in self.steps:
-            return refusal
-        index, name = self.steps[refusal.node]
-        return Refusal(refusal.code, f"Step {show(name)}: {refusal.detail}", f"steps[{index}]")
+        for node, (index, name) in self.steps.items():
+            if id(node) == refusal.node_id:
+                return Refusal(refusal.code, f"Step {show(name)}: {refusal.detail}", f"steps[{index}]")
+        return refusal
 
 
-Signature: TypeAlias = tuple[tuple[Spec, bool] | Bare, ...]
+Signature: TypeAlias = tuple[tuple[Spec, Marks] | Bare, ...]
 
 
 def _signature(inputs: Iterable[Input]) -> Signature:
     """All that planning knows of each input."""
-    return tuple([x if isinstance(x, Bare) else (spec_of(x), getattr(x, "has_missing_values", False)) for x in inputs])
+    return tuple([x if isinstance(x, Bare) else (spec_of(x), marks_of(x)) for x in inputs])
 
 
 def _tensors(inputs: Iterable[Input]) -> list[Tensor]:

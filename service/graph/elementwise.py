@@ -56,7 +56,14 @@ def _lower_cast(node: Expr) -> Elementwise | Constant:
     return Elementwise(lambda block: convert(block, dtype), cost, scratch)
 
 
-CAST = Primitive("cast", lambda dtype, x: Spec(dtype, x.shape), _lower_cast, lambda _node, g, _position: g)
+CAST = Primitive(
+    "cast",
+    lambda dtype, x: Spec(dtype, x.shape),
+    _lower_cast,
+    lambda _node, g, _position: g,
+    bounds=lambda dtype, own: None if dtype == BOOL else own,
+    is_arithmetic=True,
+)
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
@@ -79,6 +86,7 @@ _SELECT = Primitive(
     lambda _, mask, x, y: Spec(x.dtype, joint_shape((mask, x, y))),
     lambda node: Elementwise(blend, 4, 2 * node.dtype.itemsize),
     _select_vjp,
+    bounds=lambda _, _mask, x, y: (min(*x, *y), max(*x, *y)),
 )
 
 

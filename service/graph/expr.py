@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from service.core.dtypes import DType, Shape
+from service.core.dtypes import DType, Shape, finite_range, is_float
 from service.core.errors import Refusal
 from service.core.specs import Spec, broadcast_shape, check_extent
 from service.graph.forms import Form
+from service.graph.marks import UNMARKED, Marks, passed_on
+
+Bounds: TypeAlias = tuple[int, int]  # the least and the greatest value that there can be
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +22,8 @@ class Expr:
     arguments: Any  # hashable
     inputs: tuple["Expr", ...]
     spec: Spec
-    has_missing_values: bool  # whether it is made from a tensor that declares them
+    marks: Marks
+    bounds: Bounds | None  # of an integer node, as far as the dtypes and numbers that it is made from tell
 
     @property
     def dtype(self) -> DType:
@@ -55,16 +59,29 @@ class Primitive:
     vjp: Callable[[Expr, Expr, int], Expr | None] | None = None
     is_selection: bool = False  # whether the length of its result depends on the data
     unread: int = 0  # how many of its first inputs are there only for its gradient
-    declares_missing_values: bool = False
+    # The marks that it adds to those of its inputs, from its arguments.
+    marks: Callable[[Any], Marks] = lambda _: UNMARKED
+    # The bounds of an integer result, from the arguments and the inputs' bounds. None leaves those of its dtype.
+    bounds: Callable[..., Bounds | None] = lambda *_: None
+    is_arithmetic: bool = False  # whether an element of its result means nothing where one of an input does not
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
         key = self, arguments, inputs
         if (node := _ALIVE.get(key)) is None:
             spec = self.infer(arguments, *inputs)
             check_extent(spec.shape)
-            has_missing_values = self.declares_missing_values or any([x.has_missing_values for x in inputs])
-            node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec, has_missing_values))
+            marks = passed_on([self.marks(arguments), *(x.marks for x in inputs)], spec.dtype)
+            bounds = self._bounds_of(spec.dtype, arguments, inputs)
+            node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec, marks, bounds))
         return node
+
+    def _bounds_of(self, dtype: DType, arguments: Hashable, inputs: Sequence[Expr]) -> Bounds | None:
+        if is_float(dtype):
+            return None
+        least, greatest = finite_range(dtype)
+        found = self.bounds(arguments, *(x.bounds for x in inputs))
+        low, high = found or (least, greatest)
+        return min(max(low, least), greatest), max(min(high, greatest), least)
 
 
 def joint_shape(inputs: Iterable[Expr]) -> Shape:
@@ -94,8 +111,8 @@ def in_order_of_need(roots: Iterable[T], needs: Callable[[T], Sequence[T]]) -> l
 
 
 class BadValues(Refusal):
-    """A refusal that comes only as the values are read, with the node that found it."""
+    """A refusal that comes only as the values are read. It may come from a Dask worker, so it has its node's id."""
 
-    def __init__(self, node: Expr, detail: str, field: str) -> None:
+    def __init__(self, node_id: int, detail: str, field: str) -> None:
         super().__init__("invalid_data", detail, field)
-        self.node = node
+        self.node_id = node_id

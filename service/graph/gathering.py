@@ -21,7 +21,7 @@ def _lower_check(node: Expr) -> Form:
     def fault(position: int) -> BadValues:
         choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
         detail = f"The index at flat position {position} is out of range for an axis of size {size}. {choices}"
-        return BadValues(node, detail, "inputs[1]")
+        return BadValues(id(node), detail, "inputs[1]")
 
     outside = Junction(np.logical_or, (Comparison(_BELOW, -size), Comparison(_AT_LEAST, size)))
     return unless_any(indices, outside, fault, np.array(size, INT64))

@@ -7,19 +7,16 @@ import numpy as np
 from service.core.dtypes import BOOL, INT64, UINT64, Array
 from service.core.specs import Spec
 from service.core.views import part_of
-from service.graph.checks import unless_any
+from service.graph.checks import unless
 from service.graph.elementwise import formula
-from service.graph.expr import BadValues, Expr, Primitive
-from service.graph.forms import Form, Whole
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Whole
 from service.graph.gathering import take
 from service.graph.leaves import constant
 from service.graph.rearranging import place, reshape
-from service.kernels.conditions import MODE_NAMED, Comparison
 from service.kernels.numeric import as_float64
 
 FEW_LABELS = 2**16
-
-_NOT_ZERO = Comparison(MODE_NAMED["not_equals"])
 
 
 def _slots(labels: Array, groups: Array) -> Array:
@@ -33,20 +30,6 @@ def _slots(labels: Array, groups: Array) -> Array:
 _SLOTS = formula("slots", _slots, cost=2)
 _IS_BAD = formula("is bad", np.greater)
 _HELD = Primitive("held", lambda _, x: x.spec, lambda node: Whole(np.asarray, node.spec.size))
-_ONCE = formula("once checked", lambda result, _: result, lambda: 1, lambda: 0)
-
-
-def _lower_check(node: Expr) -> Form:
-    (groups, field), (is_bad,) = node.arguments, node.inputs
-
-    def fault(position: int) -> BadValues:
-        detail = f"The label at flat position {position} is not a whole number below {groups}, the number of groups."
-        return BadValues(node, detail, field)
-
-    return unless_any(is_bad, _NOT_ZERO, fault, np.array(True))
-
-
-_CHECK = Primitive("check labels", lambda *_: Spec(BOOL, ()), _lower_check)
 
 
 class Labels(NamedTuple):
@@ -70,8 +53,9 @@ class Labels(NamedTuple):
         return _HELD(None, self.slots) if size <= FEW_LABELS <= x.spec.size // 16 else self.slots
 
     def checked(self, result: Expr) -> Expr:
-        """The result, but only if no label is bad. They are checked beside its work, and so in the same pass."""
-        return _ONCE(result.dtype, result, _CHECK((self.groups, self.field), _IS_BAD(BOOL, self.slots, self._count)))
+        """The result, but only if no label is bad."""
+        fault = f"The label at flat position {{}} is not a whole number below {self.groups}, the number of groups."
+        return unless(_IS_BAD(BOOL, self.slots, self._count), fault, self.field, result)
 
 
 def of_own_group(each_group: Expr, slots: Expr) -> Expr:

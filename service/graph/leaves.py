@@ -1,6 +1,6 @@
 """The expressions that read no others."""
 
-from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ from service.core.dtypes import BOOL, FLOAT64, INT64, UINT64, Array, DType, grea
 from service.core.specs import Spec
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Constant, Given
+from service.graph.marks import UNMARKED, Marks
 
-INPUT = Primitive("input", lambda arguments: arguments[1], lambda node: Given(node.arguments[0]))
-_INPUT_WITH_MISSING_VALUES = replace(INPUT, declares_missing_values=True)
+INPUT = Primitive("input", itemgetter(1), lambda node: Given(node.arguments[0]), marks=itemgetter(2))
 
 
-def given(position: int, spec: Spec, has_missing_values: bool = False) -> Expr:
-    return (_INPUT_WITH_MISSING_VALUES if has_missing_values else INPUT)((position, spec))
+def given(position: int, spec: Spec, marks: Marks = UNMARKED) -> Expr:
+    return INPUT((position, spec, marks))
 
 
 def _lower_constant(node: Expr) -> Constant:
@@ -60,7 +60,12 @@ def bare(value: bool | int | float) -> Bare:
     return Bare(dtype, np.array(value, dtype).tobytes())
 
 
-NUMBER = Primitive("number", lambda arguments: Spec(arguments[0].dtype, ()), lambda node: Constant(value_of(node)))
+NUMBER = Primitive(
+    "number",
+    lambda arguments: Spec(arguments[0].dtype, ()),
+    lambda node: Constant(value_of(node)),
+    bounds=lambda arguments: (int(arguments[0].array),) * 2,
+)
 
 
 def bare_number(value: Bare, position: int | None = None) -> Expr:

@@ -18,8 +18,9 @@ from service.graph.elementwise import cast
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Elementwise, Readable
 from service.graph.gradients import gradients
+from service.graph.overflow import OF_A_DOT_PRODUCT, fits, fitting
 from service.graph.rearranging import rearrange, reshape, unbroadcast
-from service.kernels.matrices import RECOMPUTED_AT_ONCE, Slabs, dots
+from service.kernels.matrices import RECOMPUTED_AT_ONCE, Slabs, checked_dots, dots
 from service.kernels.numeric import as_result, canonical
 
 SIDE = 512  # of the blocks that are multiplied at once
@@ -52,6 +53,8 @@ def _grain(shape: Shape, depth: int) -> Shape:
 def _lower(node: Expr) -> Assembled:
     function, (x, y), rank = node.arguments.function, node.inputs, len(node.shape)
     dtype, input_dtype, depth, slab = node.dtype, x.dtype, x.shape[-1], min(x.shape[-1], SIDE)
+    if node.bounds and not fits(OF_A_DOT_PRODUCT.reach(depth, x.bounds, y.bounds), dtype):
+        function = partial(checked_dots, fitting(node, "dot product"))
     grain = _grain(node.shape, slab)
     views = tuple(
         following(

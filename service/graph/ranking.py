@@ -13,6 +13,7 @@ from service.core.views import following, part_of, permuting
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Readable, Reduction
 from service.graph.gathering import add_at
+from service.graph.marks import FROM_SEARCH
 from service.graph.rearranging import rearrange, reshape
 from service.graph.reductions import fold_for, reduced_spec
 from service.kernels.numeric import canonical
@@ -44,7 +45,7 @@ def _values_vjp(node: Expr, g: Expr, _: int) -> Expr:
 
 
 # The scope's extent is k, and what it is given is whether the smallest are wanted.
-BEST_POSITIONS = Primitive("best positions", reduced_spec, _lower_positions)
+BEST_POSITIONS = Primitive("best positions", reduced_spec, _lower_positions, marks=lambda _: FROM_SEARCH)
 BEST_VALUES = Primitive("best values", reduced_spec, _lower_values, _values_vjp)
 
 

@@ -33,8 +33,12 @@ def _place_vjp(node: Expr, g: Expr, position: int) -> Expr:
     return rearrange(g, views[position])
 
 
-_REARRANGE = Primitive(
-    "rearrange", lambda step, x: Spec(x.dtype, step.shape), lambda node: Rearranged(node.arguments), _rearrange_vjp
+REARRANGE = Primitive(
+    "rearrange",
+    lambda step, x: Spec(x.dtype, step.shape),
+    lambda node: Rearranged(node.arguments),
+    _rearrange_vjp,
+    bounds=lambda _, own: own,
 )
 _PLACE = Primitive(
     "place", lambda views, x, *_: Spec(x.dtype, views[0].base), lambda node: Placed(node.arguments), _place_vjp
@@ -42,7 +46,7 @@ _PLACE = Primitive(
 
 
 def rearrange(x: Expr, step: View | Reshape) -> Expr:
-    return _REARRANGE(step, x) if extended((), step) else x
+    return REARRANGE(step, x) if extended((), step) else x
 
 
 def reshape(x: Expr, shape: Shape) -> Expr:

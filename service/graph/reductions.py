@@ -14,6 +14,7 @@ from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Constant, Form, Reduction
 from service.graph.labels import of_own_group
 from service.graph.leaves import constant
+from service.graph.overflow import Overflow
 from service.graph.rearranging import broadcast, rearrange, reshape, unbroadcast
 from service.graph.slopes import Slope, times_slope
 from service.kernels.accumulator import Accumulator
@@ -50,7 +51,9 @@ class Derivative:
     negated: bool = False
 
 
-def reducer(name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative | None = None) -> Primitive:
+def reducer(
+    name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative | None = None, overflow: Overflow | None = None
+) -> Primitive:
     """`empty` is the result where there are no elements, or a function of the result's dtype that gives it."""
 
     def lower(node: Expr) -> Form:
@@ -59,6 +62,8 @@ def reducer(name: str, rule: AccumulatorRule, empty: Any, derivative: Derivative
         accumulator = _resolve(rule, node.arguments)
         if any(x.dtype == FLOAT64 for x in node.inputs):
             accumulator = accumulator.for_float64 or accumulator
+        elif overflow:
+            accumulator = overflow.checking(node) or accumulator
         return Reduction(fold_for(accumulator, node.arguments, node.inputs), accumulator.finish)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
@@ -116,6 +121,8 @@ def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, pos
         g = times_slope(g, _minus_one, {})
     values |= zip("xy", inputs, strict=False)
     product = taking_part(inputs[0], scope, times_slope(g, derivative.slopes[position], values, given=scope.given))
+    if len(inputs) == 2 and not scope.is_grouped:
+        product = taking_part(inputs[1], scope._replace(condition=None), product)
     return unbroadcast(broadcast(product, domain), inputs[position].shape)
 
 

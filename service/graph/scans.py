@@ -11,9 +11,10 @@ from service.graph.elementwise import formula, select
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Scan
 from service.graph.leaves import constant
+from service.graph.overflow import OF_A_PRODUCT, OF_A_SUM, Overflow, fits, fitting
 from service.graph.rearranging import place, rearrange
 from service.graph.slopes import times_slope
-from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner
+from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner, checked
 
 _IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2)
 _IS_FIRST = formula("is the first", lambda is_special, count: is_special & (count == 1))
@@ -58,12 +59,17 @@ def _inverse(x: Array) -> Array:
     return 1 / x
 
 
-def _scan(scanner: Scanner, vjp: Callable[[Expr, Expr, int], Expr]) -> Primitive:
+def _scan(scanner: Scanner, overflow: Overflow, vjp: Callable[[Expr, Expr, int], Expr]) -> Primitive:
     """Its arguments are the axis and the result's dtype."""
-    return Primitive(
-        "scan", lambda arguments, x: Spec(arguments[1], x.shape), lambda node: Scan(scanner, node.arguments[0]), vjp
-    )
+
+    def lower(node: Expr) -> Scan:
+        (axis, dtype), (x,) = node.arguments, node.inputs
+        if node.bounds and not fits(overflow.reach(x.shape[axis], x.bounds), dtype):
+            return Scan(checked(scanner, dtype, fitting(node, f"running {overflow.name}")), axis)
+        return Scan(scanner, axis)
+
+    return Primitive("scan", lambda arguments, x: Spec(arguments[1], x.shape), lower, vjp)
 
 
-RUNNING_SUMS = _scan(RUNNING_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))
-RUNNING_PRODUCTS = _scan(RUNNING_PRODUCT, _products_vjp)
+RUNNING_SUMS = _scan(RUNNING_SUM, OF_A_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))
+RUNNING_PRODUCTS = _scan(RUNNING_PRODUCT, OF_A_PRODUCT, _products_vjp)

@@ -56,4 +56,4 @@ def floor_divide(x: Array, y: Array) -> Array:
 def floor_mod(x: Array, y: Array) -> Array:
     if x.dtype == y.dtype:
         return np.asarray(np.mod(x, y))
-    return np.where(y == 0, 0, x.astype(INT64) - floor_divide(x, y) * y.astype(INT64))
+    return np.asarray(x.astype(INT64) - floor_divide(x, y) * y.astype(INT64))

@@ -46,7 +46,10 @@ class Reducing:
         block = Block(
             x, y, self.skip_nan, BlockPlace(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined)
         )
-        return layout.restore(accumulator.part(self.tested(block)), accumulator.merge)
+        self.tested(block)
+        if self.skip_nan and y is not x and y.dtype.kind == "f":  # a pair is left out if either is NaN
+            block.chosen = block.among_chosen(y == y)
+        return layout.restore(accumulator.part(block), accumulator.merge)
 
     def tested(self, block: Block) -> Block:
         if self._test:

@@ -12,6 +12,7 @@ from service.core.specs import Spec
 from service.kernels.accumulator import Accumulator
 from service.kernels.folds import Reducing
 from service.kernels.numeric import as_float64, working
+from service.kernels.overflow import Fitting, dot_estimate
 from service.kernels.pairs import COSINE, DOT_PRODUCT, EUCLIDEAN_DISTANCE, cosine
 from service.kernels.states import State
 
@@ -69,6 +70,17 @@ def dots(slabs: Slabs, dtype: DType) -> Array:
     if dtype != FLOAT64:
         return result
     return _mended(result, ~np.isfinite(result), slabs, DOT_PRODUCT.for_float64 or DOT_PRODUCT)
+
+
+def checked_dots(fitting: Fitting, slabs: Slabs, dtype: DType) -> Array:
+    """For integers whose sums may not fit in 64 bits."""
+    wrapped = total = size = np.zeros((), INT64)
+    for x, y in slabs():
+        wrapped = wrapped + _products(x, y)
+        x, y = as_float64(x), as_float64(y)
+        total = total + x @ y.mT
+        size = size + np.abs(x) @ np.abs(y).mT
+    return fitting(wrapped, dot_estimate(total, size))
 
 
 def _is_out_of_range(squares: Array) -> Array:

@@ -12,14 +12,14 @@ from service.kernels.scaled_sums import in_range, ratio, scaled
 from service.kernels.states import State
 
 
-def _dot_product(block: Block) -> Array:
+def dot_product(block: Block) -> Array:
     # Integers wrap to the same 64 bits whether they are signed or not.
     return block.sum(
         np.multiply(block.x, block.y, dtype=FLOAT64 if block.x.dtype.kind == "f" else INT64, casting="unsafe")
     )
 
 
-DOT_PRODUCT = in_range(sums(total=_dot_product, cost=6), scaled, total=lambda block: [block.x, block.y])
+DOT_PRODUCT = in_range(sums(total=dot_product, cost=6), scaled, total=lambda block: [block.x, block.y])
 
 
 def _cosine_part(block: Block) -> State:

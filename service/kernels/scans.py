@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.dtypes import FLOAT64, INT64, Array, DType
+from service.kernels.overflow import Fitting
 from service.kernels.products import SAFE_RUN
 from service.kernels.scaled_sums import scaled
 
@@ -15,7 +16,7 @@ Carry: TypeAlias = tuple[Array, Array]  # for each line, a value and a power of 
 class Scanner(NamedTuple):
     """A running sum or product, as a step from one block and what was carried into it."""
 
-    identity: int
+    join: np.ufunc
     advance: Callable[[Array, Carry], tuple[Array, Carry]]
 
 
@@ -55,5 +56,16 @@ def _running_product(x: Array, carry: Carry) -> tuple[Array, Carry]:
     return products, (start, exponent)
 
 
-RUNNING_SUM = Scanner(0, _running_sum)
-RUNNING_PRODUCT = Scanner(1, _running_product)
+def checked(scanner: Scanner, dtype: DType, fitting: Fitting) -> Scanner:
+    """The same scan of integers, whose results may not fit in their 64-bit dtype."""
+
+    def advance(x: Array, carry: Carry) -> tuple[Array, Carry]:
+        estimate = _running(scanner.join, x.astype(FLOAT64), carry[0].view(dtype).astype(FLOAT64))
+        wrapped, carry = scanner.advance(x, carry)
+        return fitting(wrapped, estimate), carry
+
+    return scanner._replace(advance=advance)
+
+
+RUNNING_SUM = Scanner(np.add, _running_sum)
+RUNNING_PRODUCT = Scanner(np.multiply, _running_product)

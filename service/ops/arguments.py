@@ -149,9 +149,17 @@ class SearchArguments(GroupArguments):
     condition: ConditionField = Field(description="What to look for, such as greater_than:0.5.")
 
 
-class ArithmeticArguments(ReductionArguments):
-    skip_nan: Flag = Field(False, description="Leave NaNs out.")
+class SkipArguments(AxisArguments):
+    """Of every reduction that gives values."""
+
+    skip_nan: Flag | None = Field(
+        None, description="Leave NaNs out. Absent: only if an input declares missing values. Otherwise a NaN spreads."
+    )
 
 
-class ExtremeArguments(ReductionArguments):
+class ValueArguments(SkipArguments, ReductionArguments):
+    pass
+
+
+class ExtremeSearchArguments(ReductionArguments):
     skip_nan: Flag = Field(True, description="Leave NaNs out. If false, the first NaN is the extreme.")

@@ -47,10 +47,11 @@ def _invalid(detail: str, field: str | None = None) -> Refusal:
 def _term(raw: object, terms: Iterator[int]) -> Condition:
     if next(terms) > MAX_TERMS:
         raise _invalid(f"A condition has at most {MAX_TERMS} terms, counting each and, or and not.")
-    present = ConditionMap.fields.read(_from_text(raw) if isinstance(raw, str) else raw)
+    given = _from_text(raw) if isinstance(raw, str) else raw
+    present = ConditionMap.fields.read(given)
     operators = [name for name in ("and", "or", "not") if not is_unset(present.get(name, 0))]
     if not operators:
-        return _comparison(present)
+        return _comparison(present, is_value_blank="value" in ConditionMap.fields.blank(given))
     operator = operators[0]
     if rivals := [name for name, value in present.items() if name != operator and not is_unset(value)]:
         raise _invalid(f"{operator} and {rivals[0]} cannot stand in one condition. Nest one inside the other.")
@@ -90,11 +91,13 @@ def _mode(raw: object) -> Mode:
     return mode
 
 
-def _comparison(present: dict[str, Any]) -> Comparison:
+def _comparison(present: dict[str, Any], *, is_value_blank: bool) -> Comparison:
     if "mode" not in present:
         raise _invalid("A condition needs a mode, or one of not, a non-empty and, and a non-empty or.", "mode")
     given = ConditionMap.check(present)
     mode = _mode(given.mode)
+    if mode.uses_value and is_value_blank:  # an unset variable or a NaN, most likely, and not meant as 0
+        raise _invalid(f"The value is null or empty. Give a number to compare with, as in {mode.name}:0.5.", "value")
     if mode.uses_value and math.isnan(given.value):
         raise _invalid("Nothing compares with NaN. Use the mode is_nan.", "value")
     if mode.uses_eps and not given.eps >= 0:

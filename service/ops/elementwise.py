@@ -5,7 +5,7 @@ from typing import Unpack
 
 from service.core.dtypes import Array, is_float
 from service.graph.elementwise import formula
-from service.graph.expr import Expr
+from service.graph.expr import Expr, Primitive
 from service.graph.reductions import Derivative
 from service.ops.arguments import Arguments
 from service.ops.op import Example, Identity, Op
@@ -25,12 +25,12 @@ def elementwise(
     gradient: Derivative | None = None,
     edges: str = ON_FLOATS,
     cost: int = 1,
-    for_integers: Callable[[Array], Array] | None = None,
+    for_integers: Primitive | None = None,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
     primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost)
-    integer_primitive = formula(name, for_integers) if for_integers else primitive
+    integer_primitive = for_integers or primitive
 
     def build(_: Arguments, *inputs: Expr) -> Expr:
         dtype, operands = typing.of(*inputs)

@@ -25,7 +25,7 @@ _ELEMENTWISE_TWINS = {"reduce_max": "maximum", "reduce_min": "minimum"}
 
 
 def _grad(_: Arguments, y: Expr, x: Expr) -> Expr:
-    if x.op.name != INPUT.name and x.op is not NUMBER:
+    if x.op is not INPUT and x.op is not NUMBER:
         raise Refusal("invalid_graph", "In grad(y, x), x must be one of the graph's inputs.", "inputs[1]")
     return gradients(y, [x])[0]
 

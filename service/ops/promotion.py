@@ -19,9 +19,12 @@ from service.core.dtypes import (
     least,
     unsigned,
 )
-from service.graph.elementwise import cast, formula
+from service.core.errors import Refusal, show
+from service.core.specs import Spec
+from service.graph.elementwise import cast
 from service.graph.expr import Expr
-from service.graph.leaves import NUMBER, value_of
+from service.graph.leaves import NUMBER, constant, value_of
+from service.kernels.listed import from_numbers
 
 
 def promoted_dtype(inputs: Sequence[Expr]) -> DType:
@@ -45,6 +48,15 @@ def promote(*inputs: Expr) -> list[Expr]:
     return [cast(x, dtype) for x in inputs]
 
 
+def held_number(value: int | float, dtype: DType, field: str) -> Expr:
+    """An argument that is put among a tensor's elements. It promotes nothing, so their dtype must hold it."""
+    try:
+        (held,) = from_numbers([value], dtype)
+    except Refusal as refusal:
+        raise Refusal("invalid_field", f"{field} is {show(value)}. {refusal.detail}", field) from None
+    return constant(held, Spec(dtype, ()))
+
+
 def _are_integers(inputs: Sequence[Expr]) -> bool:
     return not any(is_float(x.dtype) for x in inputs)
 
@@ -63,24 +75,15 @@ class Typing(NamedTuple):
     of: Callable[..., tuple[DType, Sequence[Expr]]]
 
 
-_WRAP = formula("wrap", np.asarray)
-
-
 def _in_64_bits(inputs: Sequence[Expr], dtype: DType) -> tuple[DType, Sequence[Expr]]:
-    """Wrapping an input changes no sum or product that fits."""
+    """A uint64 stays as it is even where the result is an int64, which may not hold it."""
     if not _are_integers(inputs):
         return promoted_dtype(inputs), promote(*inputs)
-    return dtype, [_WRAP(dtype, x) if (x.dtype, dtype) == (UINT64, INT64) else cast(x, dtype) for x in inputs]
+    return dtype, [x if x.dtype == UINT64 else cast(x, dtype) for x in inputs]
 
 
 def _widened(*inputs: Expr) -> tuple[DType, Sequence[Expr]]:
     return _in_64_bits(inputs, UINT64 if promoted_dtype(inputs) == UINT64 else INT64)
-
-
-def _divided(*inputs: Expr) -> tuple[DType, Sequence[Expr]]:
-    dtype, wrapped = _widened(*inputs)
-    x, y = comparable(*inputs)
-    return dtype, wrapped if x.dtype == y.dtype else (x, y)
 
 
 def _in_floats(*inputs: Expr) -> tuple[DType, Sequence[Expr]]:
@@ -92,7 +95,6 @@ _WIDE = "the promoted dtype for floats; for integers and bools, uint64 if that i
 
 PROMOTED = Typing("the promoted dtype", lambda *inputs: (promoted_dtype(inputs), promote(*inputs)))
 WIDENED = Typing(_WIDE, _widened)
-DIVIDED = Typing(_WIDE, _divided)
 SIGNED = Typing("the promoted dtype for floats, else int64", lambda *inputs: _in_64_bits(inputs, INT64))
 IN_FLOATS = Typing("the promoted dtype for floats, else float64", _in_floats)
 COMPARED = Typing("bool", lambda *inputs: (BOOL, comparable(*inputs)))

@@ -1,20 +1,26 @@
 """What the declarations of all reductions share: axes, keepDims, condition, skipNan and the result's dtype."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, DType, Returns, greatest, is_float, least
+from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, BOOL, DType, Returns, greatest, is_float, least
 from service.core.errors import Refusal
 from service.core.specs import MAX_RANK, Spec
+from service.graph.elementwise import select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.labels import Labels
+from service.graph.leaves import constant
+from service.graph.marks import FROM_SEARCH
+from service.graph.overflow import Overflow
 from service.graph.rearranging import reshape
 from service.graph.reductions import AccumulatorRule, Derivative, Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import Slope
+from service.kernels.accumulator import counter
 from service.kernels.extremes import Extreme
-from service.ops.arguments import AxisArguments, GroupArguments
+from service.ops.arguments import AxisArguments, GroupArguments, SkipArguments
 from service.ops.op import Example, Identity, Op
 from service.ops.promotion import promote
 
@@ -23,7 +29,11 @@ _IN_WORDS = {
     greatest: "its dtype's greatest value (inf for floats)",
     np.nan: "NaN",
 }
-ON_NAN = "NaNs are skipped, unless there is nothing else or skipNan is false: then the result is NaN. A zero is +0.0."
+_ON_NAN = "A NaN makes the result NaN, unless it is left out: see skipNan."
+
+_HAS_VALUES = reducer(
+    "has values", replace(counter(lambda block: block.count()), finish=lambda count: count > 0), False
+)
 
 
 def slope(about: str, *slopes: Slope, **options: Any) -> Derivative:
@@ -36,8 +46,15 @@ def shared_among_ties(extreme: Extreme) -> Derivative:
     return slope(about, extreme.share, accumulator=extreme.ties)
 
 
+def _skips_missing_values(given: AxisArguments, inputs: Sequence[Expr]) -> bool:
+    """Whether NaNs are left out because an input says that they are missing values, and skipNan says nothing."""
+    is_open = isinstance(given, SkipArguments) and given.skip_nan is None
+    return is_open and any(x.marks.has_missing_values for x in inputs)
+
+
 def scope_of(given: AxisArguments, inputs: Sequence[Expr], dtype: DType) -> Scope:
-    skip_nan = getattr(given, "skip_nan", False) and is_float(inputs[0].dtype)
+    skips = getattr(given, "skip_nan", False) or _skips_missing_values(given, inputs)
+    skip_nan = skips and any(is_float(x.dtype) for x in inputs)
     return Scope(
         given.axes(joint_shape(inputs)), dtype, given.keep_dims, getattr(given, "condition", None), skip_nan, given
     )
@@ -63,15 +80,18 @@ def reduction(
     empty: Any,
     example: Example,
     gradient: Derivative | None = None,
-    on_nan: str = "A NaN makes the result NaN, unless skipNan is set.",
+    on_nan: str = _ON_NAN,
     inputs: int = 1,
     meeting: Callable[..., Sequence[Expr]] = promote,
     needs_elements: bool = False,
+    is_extreme: bool = False,
+    overflow: Overflow | None = None,
     **identity: Unpack[Identity],
 ) -> Op:
     """`empty` is the result where no element takes part, or a function of the result's dtype that gives it."""
-    primitive = reducer(name, accumulator, empty, gradient)
-
+    primitive = reducer(name, accumulator, empty, gradient, overflow)
+    if family == "index":
+        primitive = replace(primitive, marks=lambda _: FROM_SEARCH)
     can_group = issubclass(arguments, GroupArguments)
 
     def build(given: AxisArguments, *tensors: Expr) -> Expr:
@@ -86,11 +106,19 @@ def reduction(
                 f"{name} has nothing to choose from: shape {list(operands[0].shape)} is empty along a reduced axis."
             )
             raise Refusal("empty_reduction", detail, "inputs[0].shape")
-        return (
-            _grouped(primitive, scope, operands[0], Labels(tensors[1], groups, "inputs[1]"))
-            if groups
-            else primitive(scope, *operands)
-        )
+
+        def reduce(primitive: Primitive, scope: Scope, *operands: Expr) -> Expr:
+            if groups:
+                return _grouped(primitive, scope, operands[0], Labels(tensors[1], groups, "inputs[1]"))
+            return primitive(scope, *operands)
+
+        result = reduce(primitive, scope, *operands)
+        gives_nan_anyway = empty is np.nan or (is_extreme and not scope.condition)
+        if gives_nan_anyway or not (scope.skip_nan and _skips_missing_values(given, operands)):
+            return result
+        # The total rain of a cell that was never measured is not 0.
+        has_values = reduce(_HAS_VALUES, Scope(scope.axes, BOOL, scope.keep_dims, skip_nan=True), *operands)
+        return select(has_values, result, constant(np.nan, Spec(result.dtype, ())))
 
     def stacked(given: AxisArguments, x: Spec) -> AxisArguments | None:
         """A sum of floats would be added in another order there, and could differ in its last bits."""
@@ -100,6 +128,8 @@ def reduction(
         return given.model_copy(update={"dimensions": tuple(axis + 1 for axis in given.axes(x.shape))})
 
     edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
+    if is_extreme:
+        edges += " If only NaNs take part, it is NaN. A zero is +0.0."
     return Op(
         name,
         summary,

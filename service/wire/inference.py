@@ -1,6 +1,7 @@
 """The Open Inference Protocol, with Triton's binary tensors. A model is an op."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from pydantic import Field, SkipValidation, StrictStr
 from service.core.dtypes import SPELLINGS, Array, read_dtype
 from service.core.errors import Refusal, at_field, show
 from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
+from service.core.names import simplify
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, spec_of
 from service.graph.leaves import given
@@ -113,8 +115,11 @@ def _in_order(names: list[str], inputs: list[Array | Source]) -> list[Array | So
     """An input with an advertised name goes where that says. The others fill the places that are left."""
     places = {_input_name(position): position for position in range(len(inputs))}
     placed, others = dict[int, Array | Source](), list[Array | Source]()
-    for index, (name, x) in enumerate(zip(names, inputs, strict=True)):
+    for index, (name, x) in enumerate(zip(map(simplify, names), inputs, strict=True)):
         if name not in places:
+            if len(inputs) > 1 and re.fullmatch(r"input\d+", name):  # input1 and input2 would change places
+                detail = f"There is no input {show(names[index])}. They are input0 to {_input_name(len(inputs) - 1)}."
+                raise Refusal("invalid_field", detail, f"inputs[{index}].name")
             others.append(x)
         elif places[name] in placed:
             raise Refusal("duplicate_field", f"Two inputs are called {name}.", f"inputs[{index}].name")

@@ -56,6 +56,15 @@ def nested_not(depth):
         ({"condition": {"mode": 2, "value": 1, "compare": 1}}, "duplicate_field", "condition.value", []),
         ({"condition": {"or": ["is_nan", {"mode": 16}]}}, "invalid_condition", "condition.or[1].mode", ["0 to 15"]),
         ({"condition": {"mode": 2, "not": "is_nan"}}, "invalid_condition", "condition", ["Nest"]),
+        ({"condition": "greater_than:"}, "invalid_condition", "condition.value", ["empty", "greater_than:0.5"]),
+        ({"condition": "epsilon_equals: :1"}, "invalid_condition", "condition.value", ["empty"]),
+        ({"condition": {"mode": 3, "Compare": None}}, "invalid_condition", "condition.value", ["null"]),
+        (
+            {"condition": {"not": {"mode": "equals", "value": ""}}},
+            "invalid_condition",
+            "condition.not.value",
+            ["empty"],
+        ),
         ({"condition": nested_not(64)}, "invalid_condition", "condition" + ".not" * 64, ["64 terms"]),
     ],
 )

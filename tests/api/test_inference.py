@@ -270,6 +270,8 @@ def test_labels_are_a_second_input_that_the_metadata_leaves_out(call):
         (("b", "a"), -9),
         (("input1", "x"), 9),
         (("x", "input0"), 9),
+        (("INPUT1", "INPUT0"), 9),
+        (("INPUT__1", "input_0"), 9),
     ],
 )
 def test_the_advertised_names_decide_the_order(client, names, difference):
@@ -277,6 +279,11 @@ def test_the_advertised_names_decide_the_order(client, names, difference):
     assert client.post("/v2/models/subtract/infer", json={"inputs": inputs}).json()["outputs"][0]["data"] == [
         difference
     ]
+
+
+def test_names_that_count_from_one_are_refused(client):
+    inputs = [{"name": name, "datatype": "INT32", "shape": [1], "data": [1]} for name in ("INPUT1", "INPUT2")]
+    assert "input0 to input1" in client.post("/v2/models/subtract/infer", json={"inputs": inputs}).json()["error"]
 
 
 def test_an_advertised_name_may_come_only_once(client):

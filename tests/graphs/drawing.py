@@ -19,7 +19,7 @@ from service.ops.registry import OPS, find_op
 from tests.ops.cases import REDUCTIONS, can_group
 from tests.ops.reference_numbers import FLOATS
 from tests.ops.reference_tensors import reduced_axes
-from tests.ops.running import STORAGES, given_to, store
+from tests.ops.running import STORAGES, given_to, run_job, store
 from tests.ops.shape_cases import FITS
 
 # These add floats up, so that their last bits depend on how a tensor is cut.
@@ -38,6 +38,9 @@ _MOVES += ["expand_dims", "squeeze", "diagonal", "matrix_set_diag", "matrix_diag
 _ELEMENTWISE = [op.name for op in OPS if op.family in ("arithmetic", "transform", "comparison")] + ["cast", "where"] * 2
 _REDUCTIONS = [op.name for op in REDUCTIONS if op.arguments is not SearchArguments] + ["trace", "mmul"]
 _REDUCTIONS += ["top_k", "arg_top_k", "percentile", "histogram", "sort", "cumsum", "cumprod", "all_distances"]
+# Of integers, which can overflow or be divided by 0.
+_MAY_REFUSE_VALUES = {"add", "subtract", "multiply", "neg", "square", "floordiv", "floormod", "dot", "mmul", "trace"}
+_MAY_REFUSE_VALUES |= {"reduce_sum", "asum", "reduce_prod", "cumsum", "cumprod", "all_distances"}
 EVERY_KIND = _MOVES, _ELEMENTWISE + ["add", "subtract", "multiply"] * 4, _REDUCTIONS
 
 
@@ -122,8 +125,11 @@ class Drawing:
         others, arguments = self._call(op, self.specs[first].shape)
         step = DrawnStep(f"s{len(self.steps)}", name, [first, *others], arguments)
         with suppress(Refusal):
-            (node,) = graph_job(self.inputs, [each.planned() for each in (*self.steps, step)], [step.name]).outputs
+            job = graph_job(self.inputs, [each.planned() for each in (*self.steps, step)], [step.name])
+            (node,) = job.outputs
             if 0 < node.spec.size <= self._most:
+                if node.dtype.kind in "iu" and op.name in _MAY_REFUSE_VALUES:
+                    run_job(job)
                 self.steps.append(step)
                 self.specs[step.name] = node.spec
                 return True

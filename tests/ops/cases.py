@@ -137,6 +137,8 @@ def _fitted_case(draw, op, x, fill, filling, mixed):
         arguments["condition"] = draw(conditions(x.values))
     if index_below is not None:
         dtype, values = indices(rng, shapes[0], index_below)
+        if draw(st.booleans()):
+            (arguments["fill"],) = fill(1)
         return Case([x, Tensor(dtype, shapes[0], values)], arguments)
     others = [Tensor(x.dtype, shape, fill(math.prod(shape))) for shape in shapes]
     return Case([x, *(_of_another_kind(draw, y, filling) if mixed else y for y in others)], arguments)

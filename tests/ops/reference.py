@@ -62,7 +62,7 @@ def hits(answers):
 
 
 def extreme(pick, key=operator.pos, returns=str):
-    def run(x, skip_nan=True, **arguments):
+    def run(x, skip_nan=False, **arguments):
         def of(xs, dtype):
             numbers = [key(v) for v in xs if not is_nan(v)]
             if len(numbers) < len(xs) and not (skip_nan and numbers):
@@ -102,12 +102,31 @@ def statistic(finish):
 
 
 def pair(reduce, returns=float_of, meeting=promote):
-    def run(x, y, **axes):
+    def run(x, y, skip_nan=False, **axes):
         x, y = broadcast(*meeting(x, y))
         dtype, both = returns(x.dtype), x._replace(values=list(zip(x.values, y.values, strict=True)))
-        return over_axes(both, dtype, lambda group: reduce([a for a, _ in group], [b for _, b in group], dtype), **axes)
+
+        def of(group):
+            pairs = [each for each in group if not (skip_nan and any(map(is_nan, each)))]
+            return reduce([a for a, _ in pairs], [b for _, b in pairs], dtype)
+
+        return over_axes(both, dtype, of, **axes)
 
     return run
+
+
+def sum_of_products(xs, ys, dtype):
+    products = list(map(precise.times, xs, ys))
+    if dtype not in FLOATS and sum(map(abs, products)) > 2**90:
+        raise RefusedError
+    return add_up(products, dtype)
+
+
+def dot(x, y, **arguments):
+    size = len(broadcast(x, y)[0].values)
+    if not arguments.get("dimensions") and any(each.shape and len(each.values) != size for each in (x, y)):
+        raise RefusedError
+    return pair(sum_of_products, sum_of)(x, y, **arguments)
 
 
 def jaccard(xs, ys, _):
@@ -243,7 +262,7 @@ REFERENCE = {
     "euclidean": pair(lambda xs, ys, _: precise.norm(map(precise.distance, xs, ys))),
     "cosinesimilarity": pair(lambda xs, ys, _: precise.cosine(xs, ys)),
     "cosinedistance": pair(lambda xs, ys, _: precise.one_minus(precise.cosine(xs, ys))),
-    "dot": pair(lambda xs, ys, dtype: add_up(map(precise.times, xs, ys), dtype), sum_of),
+    "dot": dot,
     "jaccarddistance": pair(jaccard),
     "hammingdistance": pair(lambda xs, ys, _: precise.mean(map(int, map(operator.ne, xs, ys))), meeting=comparable),
     "equals_with_eps": equals_with_eps,

@@ -5,9 +5,19 @@ import operator
 from functools import cache
 
 from tests.ops import reference_arithmetic as precise
-from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, nearest, wrap
+from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_finite, is_nan, nearest
 from tests.ops.reference_shapes import one_axis
-from tests.ops.reference_tensors import are_integers, comparable, converted, each, promote, promoted_dtype, tabulate
+from tests.ops.reference_tensors import (
+    are_integers,
+    comparable,
+    converted,
+    divisor,
+    each,
+    exact,
+    promote,
+    promoted_dtype,
+    tabulate,
+)
 
 
 def arithmetic(on_floats, on_integers=None, signed=False):
@@ -15,7 +25,7 @@ def arithmetic(on_floats, on_integers=None, signed=False):
         dtype = promoted_dtype(*tensors)
         if on_integers and are_integers(*tensors):
             dtype = "uint64" if dtype == "uint64" and not signed else "int64"
-            return each(dtype, lambda *values: wrap(on_integers(*values), dtype), *tensors)
+            return each(dtype, lambda *values: exact(on_integers(*values), dtype), *tensors)
         dtype = dtype if dtype in FLOATS else "float64"
 
         def rounded(*values):
@@ -137,8 +147,8 @@ ELEMENTWISE = {
     "subtract": arithmetic(operator.sub, operator.sub, signed=True),
     "multiply": arithmetic(operator.mul, operator.mul),
     "divide": arithmetic(precise.quotient),
-    "floordiv": arithmetic(floor_quotient, lambda x, y: y and x // y),
-    "floormod": arithmetic(lambda x, y: x % y if y else NAN, lambda x, y: y and x % y),
+    "floordiv": arithmetic(floor_quotient, lambda x, y: x // divisor(y)),
+    "floormod": arithmetic(lambda x, y: x % y if y else NAN, lambda x, y: x % divisor(y)),
     "pow": approximately(power),
     "maximum": extreme(max),
     "minimum": extreme(min),

@@ -62,11 +62,6 @@ def convert(x, dtype):
     return 0 if is_nan(x) else int(min(max(x, least), greatest))
 
 
-def wrap(x, dtype):
-    least, _ = INTEGERS[dtype]
-    return (x - least) % 2**64 + least
-
-
 def gap(x, c):
     """abs(x - c): exact for an integer x, in float64 for a float, and 0 between an infinity and itself."""
     if x == c:

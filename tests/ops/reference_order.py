@@ -46,9 +46,9 @@ def grouped(run, gives_positions):
     """A group's result is the op's on that group's elements alone."""
 
     def by_group(x, labels=None, groups=0, dimensions=(), keep_dims=False, **arguments):
-        plain = run(x, dimensions=dimensions, keep_dims=keep_dims, **arguments)
         if not groups:
-            return plain
+            return run(x, dimensions=dimensions, keep_dims=keep_dims, **arguments)
+        plain = run(x._replace(values=[0] * len(x.values)), dimensions=dimensions, **arguments)  # for its dtype
         owners = [group_of(label, groups) for label in labels.values]
         members = [[at for at, owner in enumerate(owners) if owner == group] for group in range(groups)]
 
@@ -184,7 +184,8 @@ def weighted_mean(x, weights, condition=None, skip_nan=False, **axes):
     (x, weights), meets = broadcast(x, weights), predicate(condition, x.dtype)
 
     def of(line):
-        pairs = [(value, weight) for value, weight in line if meets(value) and not (skip_nan and is_nan(value))]
+        pairs = [(value, weight) for value, weight in line if meets(value)]
+        pairs = [pair for pair in pairs if not (skip_nan and any(map(is_nan, pair)))]
         return precise.ratio_of_sums(itertools.starmap(precise.times, pairs), (weight for _, weight in pairs))
 
     return over_axes(x._replace(values=list(zip(x.values, weights.values, strict=True))), float_of(x.dtype), of, **axes)

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 
+from tests.ops.reference_numbers import convert
 from tests.ops.reference_tensors import RefusedError, Tensor, broadcast, promote, tabulate
 
 
@@ -83,6 +84,22 @@ def _from_start(indices, size):
     return indices._replace(values=[index % size for index in indices.values]).cells()
 
 
+def filling(pick):
+    """With `fill`, a negative index picks it: here, from one more layer at the end of the axis."""
+
+    def run(x, indices, dimensions=(), fill=None):
+        if fill is None:
+            return pick(x, indices, dimensions)
+        axis = one_axis(dimensions, len(x.shape), 0 if pick is gather else None)
+        if any(max(index, 0) >= x.shape[axis] for index in indices.values):
+            raise RefusedError
+        layer = tabulate(x.dtype, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), lambda *_: convert(fill, x.dtype))
+        padded = concat(x, layer, dimensions=[axis])
+        return pick(padded, indices._replace(values=[max(index, -1) for index in indices.values]), dimensions)
+
+    return run
+
+
 def gather(x, indices, dimensions=()):
     axis, cells = one_axis(dimensions, len(x.shape), 0), x.cells()
     chosen, end = _from_start(indices, x.shape[axis]), axis + len(indices.shape)
@@ -106,5 +123,6 @@ def take_along_axis(x, indices, dimensions=()):
 SHAPES = {
     "identity": lambda x: reshape(x, x.shape),
     **{each.__name__: each for each in (reshape, broadcast_to, permute, expand_dims, squeeze, strided_slice)},
-    **{each.__name__: each for each in (concat, stack, gather, take_along_axis)},
+    **{each.__name__: each for each in (concat, stack)},
+    **{each.__name__: filling(each) for each in (gather, take_along_axis)},
 }

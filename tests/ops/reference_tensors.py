@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tests.ops import reference_arithmetic as precise
-from tests.ops.reference_numbers import FLOATS, INTEGERS, convert, limits, wrap
+from tests.ops.reference_numbers import FLOATS, INTEGERS, convert, limits
 
 
 class Tensor(NamedTuple):
@@ -116,9 +116,22 @@ def sum_of(dtype):
     return float_of(dtype) if dtype in FLOATS else "uint64" if dtype.startswith("uint") else "int64"
 
 
+def exact(x, dtype):
+    least, greatest = INTEGERS[dtype]
+    if not least <= x <= greatest:
+        raise RefusedError
+    return x
+
+
+def divisor(y):
+    if y == 0:
+        raise RefusedError
+    return y
+
+
 def add_up(terms, dtype):
-    return precise.total(terms) if dtype in FLOATS else wrap(sum(terms), dtype)
+    return precise.total(terms) if dtype in FLOATS else exact(sum(terms), dtype)
 
 
 def multiply_up(factors, dtype):
-    return precise.product(factors) if dtype in FLOATS else wrap(math.prod(factors), dtype)
+    return precise.product(factors) if dtype in FLOATS else exact(math.prod(factors), dtype)

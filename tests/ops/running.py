@@ -8,10 +8,11 @@ import numpy as np
 from pydantic.alias_generators import to_camel
 
 from service.engine.engine import Engine
-from service.engine.jobs import gradient_job, op_job
+from service.engine.jobs import gradient_job, graph_job, op_job
 from service.engine.loops.sources import BigEndian
 from service.engine.loops.tuning import Tuning
 from service.graph.leaves import Bare, bare
+from service.ops.graphs import ExpressionStep
 from service.ops.registry import find_op
 from service.settings import Settings
 from tests.ops.reference import Tensor
@@ -72,6 +73,11 @@ def given_to(op, arguments):
 def execute(name, *inputs, tuning=USUAL, **arguments):
     op = find_op(name)
     (result,) = run_job(op_job(op, given_to(op, arguments), [np.asarray(x) for x in inputs]), tuning)
+    return result
+
+
+def evaluate(text, **inputs):
+    (result,) = run_job(graph_job(inputs, [ExpressionStep("result", text)], ["result"]))
     return result
 
 

@@ -15,6 +15,8 @@ from tests.ops.shape_cases import FITS
 from tests.ops.tracing import SLACK, allocated_and_promised
 
 REQUIRED = {"condition": "greater_than:0", "min_lower": 1, "max_upper": 2, "datatype": "bfloat16", "min_or_max": 0}
+# The pattern's integers would make these overflow, or divide by zero.
+REFUSING = {"floordiv", "floormod", "prod", "reduce_prod", "cumprod"}
 NESTED = {"or": ["is_nan", {"and": ["epsilon_not_equals:1", {"not": "abs_less_than:0.1"}]}]}
 
 
@@ -45,7 +47,8 @@ def call(op, dtype, shape, storage, **wanted):
     arguments |= {name: value for name, value in wanted.items() if name in fields}
     if count == 2 and op.family == "mask":
         arguments["condition"] = "epsilon_equals"
-    return given_to(op, arguments), [store(tensor(dtype, shape), storage) for shape in shapes]
+    make = np.ones if op.name in REFUSING and "float" not in dtype else tensor
+    return given_to(op, arguments), [store(make(shape=shape, dtype=dtype), storage) for shape in shapes]
 
 
 @pytest.mark.sweep

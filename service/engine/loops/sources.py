@@ -12,6 +12,7 @@ from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, cut, is_inside, place_in, region_of
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout, in_memory
+from service.graph.marks import UNMARKED, Marks
 from service.kernels.layout import is_fortran
 
 
@@ -23,6 +24,7 @@ class Source(ABC):
     shared = False  # whether other machines can read it too
     dimension_names: tuple[str | None, ...] = ()  # for each axis, if it has any
     has_missing_values = False  # whether a NaN in it stands for a value that is missing, and not for a fault
+    is_from_search = False  # whether a negative index in it stands for a search that found nothing
 
     @abstractmethod
     def read(self, ranges: Ranges) -> Array:
@@ -42,6 +44,7 @@ class Stream(ABC):
 
     spec: Spec
     layout: ReadLayout
+    has_missing_values = is_from_search = False
 
     @abstractmethod
     async def read(self, shape: Shape) -> "Array | Source":
@@ -126,6 +129,10 @@ class Begun(Source):
 
 def spec_of(tensor: Tensor) -> Spec:
     return Spec(tensor.dtype, tensor.shape) if isinstance(tensor, np.ndarray) else tensor.spec
+
+
+def marks_of(tensor: Tensor) -> Marks:
+    return UNMARKED if isinstance(tensor, np.ndarray) else Marks(tensor.has_missing_values, tensor.is_from_search)
 
 
 def layout_of(tensor: Tensor) -> ReadLayout:

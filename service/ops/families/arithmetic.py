@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import INT64, is_float
+from service.graph import integers
 from service.graph.elementwise import formula
 from service.graph.expr import Expr
 from service.graph.leaves import NUMBER, value_of
@@ -16,12 +17,12 @@ from service.ops.arguments import Arguments
 from service.ops.elementwise import elementwise
 from service.ops.families import transform
 from service.ops.op import Example, Op
-from service.ops.promotion import DIVIDED, IN_FLOATS, PROMOTED, SIGNED, WIDENED, promote
+from service.ops.promotion import IN_FLOATS, PROMOTED, SIGNED, WIDENED, promote
 from service.ops.reduction import slope
 
 arithmetic = partial(elementwise, family="arithmetic")
 
-_BY_ZERO = "Empty tensors give empty results. An integer divided by 0 gives 0, and floats follow NumPy."
+_BY_ZERO = "Empty tensors give empty results. An integer divided by 0 is refused, and floats follow NumPy."
 _NAN_WINS = "Empty tensors give empty results. A NaN wins, and 0.0 is greater than -0.0."
 
 
@@ -37,6 +38,7 @@ ADD = arithmetic(
     "add",
     "x + y.",
     np.add,
+    for_integers=integers.ADD,
     onnx_name="Add",
     tensorflow_names=("Add", "AddV2"),
     typing=WIDENED,
@@ -47,6 +49,7 @@ SUBTRACT = arithmetic(
     "subtract",
     "x - y.",
     np.subtract,
+    for_integers=integers.SUBTRACT,
     onnx_name="Sub",
     tensorflow_names=("Sub",),
     typing=SIGNED,
@@ -57,6 +60,7 @@ MULTIPLY = arithmetic(
     "multiply",
     "x times y.",
     np.multiply,
+    for_integers=integers.MULTIPLY,
     onnx_name="Mul",
     tensorflow_names=("Mul",),
     typing=WIDENED,
@@ -76,10 +80,11 @@ DIVIDE = arithmetic(
 FLOOR_DIVIDE = arithmetic(
     "floordiv",
     "x / y, rounded down.",
-    kernels.floor_divide,
+    np.floor_divide,
+    for_integers=integers.FLOOR_DIVIDE,
     aliases=("floor_divide",),
     tensorflow_names=("FloorDiv",),
-    typing=DIVIDED,
+    typing=WIDENED,
     cost=32,
     edges=_BY_ZERO,
     example=Example([7, -7], 2, gives=[3, -4]),
@@ -87,10 +92,11 @@ FLOOR_DIVIDE = arithmetic(
 FLOOR_MOD = arithmetic(
     "floormod",
     "What is left of x after floordiv. It has the sign of y.",
-    kernels.floor_mod,
+    np.mod,
+    for_integers=integers.FLOOR_MOD,
     onnx_name="Mod",
     tensorflow_names=("FloorMod",),
-    typing=DIVIDED,
+    typing=WIDENED,
     cost=32,
     edges=_BY_ZERO,
     gradient=slope(

@@ -154,7 +154,7 @@ TRACE = rearranging(
     "trace",
     "The sum of each matrix's main diagonal.",
     returns=AS_SUM.about,
-    build=lambda _, x: same.SUM(DIAGONAL(x), dimensions=-1),
+    build=lambda _, x: same.SUM(DIAGONAL(x), dimensions=-1, skipNan=False),
     gradient=_ON_THE_DIAGONAL,
     edges="An empty diagonal gives 0, and a NaN on it gives NaN.",
     example=Example([[1, 2], [3, 4]], gives=5),

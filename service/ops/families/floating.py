@@ -3,10 +3,8 @@
 from functools import partial
 
 import numpy as np
-from pydantic import Field
 
 from service.core.dtypes import AS_FLOAT, Array
-from service.core.fields import Flag
 from service.kernels.accumulator import streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
@@ -15,11 +13,11 @@ from service.kernels.norms import euclidean_norm, over
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import WEIGHTED_AVERAGE
 from service.kernels.scaled_sums import as_mean, in_range
-from service.ops.arguments import ArithmeticArguments, ExtremeArguments, FilterArguments
+from service.ops.arguments import FilterArguments, SkipArguments, ValueArguments
 from service.ops.op import Example
-from service.ops.reduction import ON_NAN, reduction, shared_among_ties, slope
+from service.ops.reduction import reduction, shared_among_ties, slope
 
-floating = partial(reduction, family="float", arguments=ArithmeticArguments, returns=AS_FLOAT)
+floating = partial(reduction, family="float", arguments=ValueArguments, returns=AS_FLOAT)
 
 
 def _sum_of_magnitudes(block: Block) -> Array:
@@ -44,8 +42,8 @@ MEAN = floating(
 )
 
 
-class WeightArguments(FilterArguments):
-    skip_nan: Flag = Field(False, description="Leave NaNs out.")
+class WeightArguments(SkipArguments, FilterArguments):
+    pass
 
 
 WEIGHTED_MEAN = floating(
@@ -104,10 +102,9 @@ NORM_MAX = floating(
     "The greatest absolute value, as a float.",
     op_num=4,
     aliases=("normmax",),
-    arguments=ExtremeArguments,
     accumulator=GREATEST_ABS.value,
     empty=0,
-    on_nan=ON_NAN,
+    is_extreme=True,
     gradient=shared_among_ties(GREATEST_ABS),
     example=Example([3, -4], gives=4),
 )

@@ -5,19 +5,36 @@ from functools import partial
 from itertools import accumulate
 
 import numpy as np
+from pydantic import Field
 
-from service.core.dtypes import BOOL, Shape, name_of
+from service.core.dtypes import BOOL, Shape, is_float, name_of
 from service.core.errors import Refusal
-from service.core.specs import check_shape, collapsed
+from service.core.fields import Number
+from service.core.specs import Spec, check_shape, collapsed
 from service.core.views import part_of
+from service.graph.checks import unless
+from service.graph.elementwise import select
 from service.graph.expr import Expr
 from service.graph.gathering import checked, take
+from service.graph.leaves import constant
 from service.graph.rearranging import place, reshape
+from service.graph.searches import found_nothing
 from service.ops.arguments import FirstAxisArguments, OneAxisArguments
 from service.ops.op import Example, Op
-from service.ops.promotion import PROMOTED, promote
+from service.ops.promotion import PROMOTED, held_number, promote
 
 MOST_PARTS = 256
+
+
+class FillArguments(OneAxisArguments):
+    fill: Number | None = Field(
+        None, description="What a negative index gives, such as the -1 of a search that found nothing."
+    )
+
+
+class GatherArguments(FirstAxisArguments, FillArguments):
+    pass
+
 
 joining = partial(
     Op,
@@ -33,7 +50,8 @@ picking = partial(
     input_counts=(2,),
     returns="the first input's dtype",
     gradient="Each element gets the sum of the output's gradient wherever it was picked.",
-    edges="The indices are integers. Negative ones count from the end, and one that is out of range is refused.",
+    edges="The indices are integers, and one that is out of range is refused. Negative ones count from the end, unless "
+    "they come from a search or fill is given. They then give fill, or NaN for floats, and are otherwise refused.",
 )
 
 
@@ -61,30 +79,41 @@ def _stack(given: FirstAxisArguments, *inputs: Expr) -> Expr:
     return CONCAT(*(reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in promote(*inputs)), dimensions=axis)
 
 
-def _indices_into(x: Expr, axis: int, indices: Expr) -> Expr:
+def _picked(given: FillArguments, x: Expr, indices: Expr, axis: int) -> Expr:
+    """As `np.take_along_axis`, but for the indices that stand for nothing."""
     if indices.dtype.kind not in "iu":
         mend = "To pick by a mask, use choose or where." if indices.dtype == BOOL else "Convert them with the op cast."
         raise Refusal(
             "invalid_dtype", f"Indices are integers, but these are {name_of(indices.dtype)}. {mend}", "inputs[1].dtype"
         )
-    return checked(indices, x.shape[axis])
+    if given.fill is None and not indices.marks.is_from_search:
+        return take(x, checked(indices, x.shape[axis]), axis)
+    is_absent = found_nothing(indices)
+    present = select(is_absent, constant(0, Spec(indices.dtype, ())), indices)
+    picked = take(x, checked(present, x.shape[axis]), axis)
+    if given.fill is not None:
+        return select(is_absent, held_number(given.fill, x.dtype, "fill"), picked)
+    if is_float(x.dtype):
+        return select(is_absent, constant(np.nan, Spec(x.dtype, ())), picked)
+    fault = f"The search found nothing for the index at flat position {{}}, and {name_of(x.dtype)} has no NaN for that."
+    return unless(is_absent, f"{fault} Give fill, the number to put there, as in fill=-1.", "fill", picked)
 
 
-def _gather(given: FirstAxisArguments, x: Expr, indices: Expr) -> Expr:
+def _gather(given: GatherArguments, x: Expr, indices: Expr) -> Expr:
     axis = given.axis(len(x.shape))
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    in_line = reshape(_indices_into(x, axis, indices), (*[1] * len(before), indices.spec.size, *[1] * len(after)))
-    return reshape(take(x, in_line, axis), check_shape((*before, *indices.shape, *after)))
+    in_line = reshape(indices, (*[1] * len(before), indices.spec.size, *[1] * len(after)))
+    return reshape(_picked(given, x, in_line, axis), check_shape((*before, *indices.shape, *after)))
 
 
-def _take_along_axis(given: OneAxisArguments, x: Expr, indices: Expr) -> Expr:
+def _take_along_axis(given: FillArguments, x: Expr, indices: Expr) -> Expr:
     axis = given.axis(len(x.shape))
     if len(indices.shape) != len(x.shape):
         detail = (
             f"The indices have shape {list(indices.shape)}, but need as many axes as {list(x.shape)}. See also gather."
         )
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
-    return take(x, _indices_into(x, axis, indices), axis)
+    return _picked(given, x, indices, axis)
 
 
 CONCAT = joining(
@@ -109,7 +138,7 @@ GATHER = picking(
     aliases=("take",),
     onnx_name="Gather",
     tensorflow_names=("GatherV2",),
-    arguments=FirstAxisArguments,
+    arguments=GatherArguments,
     build=_gather,
     example=Example([[1, 2], [3, 4], [5, 6]], np.array([2, 0]), gives=[[5, 6], [1, 2]]),
 )
@@ -117,7 +146,7 @@ TAKE_ALONG_AXIS = picking(
     "take_along_axis",
     "Pick along one axis, with indices of its own for each line. The other axes broadcast.",
     onnx_name="GatherElements",
-    arguments=OneAxisArguments,
+    arguments=FillArguments,
     build=_take_along_axis,
     example=Example([[1, 2], [3, 4]], np.array([[1], [0]]), dimensions=[1], gives=[[2], [3]]),
 )

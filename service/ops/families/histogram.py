@@ -20,7 +20,7 @@ from service.graph.leaves import constant
 from service.graph.rearranging import reshape
 from service.graph.reductions import taking_part
 from service.kernels.conditions import Junction
-from service.ops.arguments import Arguments, Count, ExtremeArguments, FilterArguments, at_least_one
+from service.ops.arguments import Arguments, Count, FilterArguments, ValueArguments, at_least_one
 from service.ops.condition_forms import read_condition
 from service.ops.families import same
 from service.ops.op import Example, Op
@@ -81,7 +81,7 @@ def _ends(given: HistogramArguments, x: Expr) -> list[Expr]:
     if given.range:
         return [constant(end, Spec(FLOAT64, ())) for end in given.range]
     terms = tuple(filter(None, (given.condition, _IS_FINITE if is_float(x.dtype) else None)))
-    arguments = ExtremeArguments.model_construct(
+    arguments = ValueArguments.model_construct(
         condition=Junction(np.logical_and, terms) if terms else None, skip_nan=False
     )
     return [op.apply(arguments, [x]) for op in (same.MIN, same.MAX)]

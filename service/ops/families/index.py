@@ -5,14 +5,14 @@ from functools import partial
 from service.core.dtypes import AS_COUNT
 from service.kernels.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS
 from service.kernels.searches import FINDING_FIRST, FINDING_LAST
-from service.ops.arguments import ExtremeArguments, SearchArguments
+from service.ops.arguments import ExtremeSearchArguments, SearchArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction
 
 indexing = partial(reduction, family="index", returns=AS_COUNT, empty=-1)
 extreme = partial(
     indexing,
-    arguments=ExtremeArguments,
+    arguments=ExtremeSearchArguments,
     needs_elements=True,
     on_nan="NaNs take no part, unless skipNan is false: then the first NaN is the extreme.",
 )

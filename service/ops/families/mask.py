@@ -6,19 +6,16 @@ import numpy as np
 from pydantic import Field
 
 from service.core.dtypes import BOOL
-from service.core.errors import Refusal, show
+from service.core.errors import Refusal
 from service.core.fields import Number
-from service.core.specs import Spec
 from service.graph.elementwise import cast, meets, select
 from service.graph.expr import Expr
-from service.graph.leaves import constant
 from service.graph.selections import choose, coordinates
 from service.kernels.conditions import Comparison
-from service.kernels.listed import from_numbers
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import ConditionField
 from service.ops.op import Example, Op
-from service.ops.promotion import PROMOTED, comparable, promote
+from service.ops.promotion import PROMOTED, comparable, held_number, promote
 
 
 class MaskArguments(Arguments):
@@ -55,11 +52,7 @@ def _compare_and_set(given: SetArguments, x: Expr, y: Expr | None = None) -> Exp
         return select(meets(given.condition, comparable(x, y)[1]), *promote(y, x))
     if given.set is None:
         raise Refusal("missing_field", "cas with one input needs set, the number to put in.", "set")
-    try:
-        value = from_numbers([given.set], x.dtype)
-    except Refusal as refusal:
-        raise Refusal("invalid_field", f"set is {show(given.set)}. {refusal.detail}", "set") from None
-    return _compare_and_replace(given, x, constant(value[0], Spec(x.dtype, ())))
+    return _compare_and_replace(given, x, held_number(given.set, x.dtype, "set"))
 
 
 def _where(_: Arguments, test: Expr, *choices: Expr) -> Expr:

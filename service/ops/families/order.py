@@ -17,7 +17,7 @@ from service.graph.ranking import BEST_POSITIONS, BEST_VALUES, SORTED_POSITIONS,
 from service.graph.rearranging import reshape
 from service.graph.reductions import reduced_spec, with_own_axis_in_place
 from service.kernels.quantiles import METHODS, Quantile
-from service.ops.arguments import Count, FilterArguments, OneAxisArguments, at_least_one
+from service.ops.arguments import Count, FilterArguments, OneAxisArguments, SkipArguments, at_least_one
 from service.ops.families import gather
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
@@ -33,9 +33,8 @@ class RankArguments(FilterArguments):
     skip_nan: Flag = Field(True, description="Leave NaNs out. If false, they come first.")
 
 
-class MedianArguments(FilterArguments):
+class MedianArguments(SkipArguments, FilterArguments):
     method: Annotated[str, one_of(*METHODS)] = Field("linear", description="What to give between two elements.")
-    skip_nan: Flag = Field(False, description="Leave NaNs out.")
 
 
 def _percent(value: object) -> float:

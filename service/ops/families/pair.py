@@ -1,5 +1,6 @@
 """Distances and similarities between two tensors that broadcast."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from service.core.dtypes import AS_COUNT, AS_FLOAT, AS_SUM
+from service.core.errors import Refusal
+from service.graph import overflow
+from service.graph.expr import Expr, joint_shape
 from service.kernels.accumulator import sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import DEFAULT_EPS
@@ -23,14 +27,12 @@ from service.kernels.pairs import (
     count_apart,
     jaccard_slope,
 )
-from service.ops.arguments import AxisArguments, Tolerance
+from service.ops.arguments import AxisArguments, SkipArguments, Tolerance
 from service.ops.op import Example
 from service.ops.promotion import comparable
 from service.ops.reduction import reduction, slope
 
-pairing = partial(
-    reduction, family="pair", inputs=2, arguments=AxisArguments, returns=AS_FLOAT, on_nan="A NaN makes the result NaN."
-)
+pairing = partial(reduction, family="pair", inputs=2, arguments=SkipArguments, returns=AS_FLOAT)
 
 
 class ToleranceArguments(AxisArguments):
@@ -76,16 +78,31 @@ COSINE_SIMILARITY = pairing(
     ),
     example=Example([3, 4], [4, 3], gives=0.96),
 )
-DOT = pairing(
+_DOT = pairing(
     "dot",
     "sum(x y).",
     op_num=3,
     returns=AS_SUM,
     accumulator=DOT_PRODUCT,
+    overflow=overflow.OF_A_DOT_PRODUCT,
     empty=0,
     gradient=slope("y for x, and x for y.", lambda y: y, lambda x: x),
     example=Example([1, 2, 3], [4, 5, 6], gives=32),
 )
+
+
+def _dot(given: SkipArguments, x: Expr, y: Expr) -> Expr:
+    """NumPy's dot of a matrix and a vector is a vector, so one number for them would be taken for that."""
+    result = _DOT.build(given, x, y)
+    is_repeated = any(each.shape and each.spec.size != math.prod(joint_shape([x, y])) for each in (x, y))
+    if is_repeated and not given.dimensions:
+        fault = f"dot of shapes {list(x.shape)} and {list(y.shape)} would add all their products up to one number."
+        mend = "For a matrix product, use x @ y or the op mmul. Or give dimensions, such as [-1] for each row."
+        raise Refusal("missing_field", f"{fault} {mend}", "dimensions")
+    return result
+
+
+DOT = replace(_DOT, build=_dot, edges=f"{_DOT.edges} Shapes that differ need dimensions, unless one is a scalar.")
 EQUALS_WITH_EPS = pairing(
     "equals_with_eps",
     "Count the pairs that are further apart than eps, both absolutely and relative to the larger.",
@@ -127,6 +144,6 @@ HAMMING_DISTANCE = pairing(
     meeting=comparable,
     accumulator=sums(total=lambda block: block.count(block.x != block.y), n=Block.count, finish=np.divide, cost=2),
     empty=np.nan,
-    on_nan="A NaN is unequal to everything.",
+    on_nan="A NaN is unequal to everything, unless it is left out.",
     example=Example([1, 2, 3, 4], [1, 2, 0, 4], gives=0.25),
 )

@@ -34,7 +34,7 @@ class DistanceArguments(Arguments):
 def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr, y: Expr) -> Expr:
     """Where a product cannot give it, the pair op runs on the two tensors, broadcast against each other."""
     x, y = promote(x, y)
-    plain = op(*spread_out(x, y), dimensions=-1)
+    plain = _along_rows(op)(*spread_out(x, y))
     if function is None or not x.shape[-1]:
         return plain
     return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _along_rows(op)), x, y)
@@ -42,7 +42,7 @@ def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr
 
 @cache
 def _along_rows(op: Op) -> Callable[[Expr, Expr], Expr]:
-    return partial(op, dimensions=-1)
+    return partial(op, dimensions=-1, skipNan=False)
 
 
 def _matmul(_: Arguments, x: Expr, y: Expr) -> Expr:

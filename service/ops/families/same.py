@@ -5,17 +5,18 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, AS_SUM, greatest, least
+from service.graph import overflow
 from service.kernels.accumulator import sums
 from service.kernels.extremes import GREATEST, GREATEST_ABS, LEAST, LEAST_ABS
 from service.kernels.numeric import magnitude
 from service.kernels.products import MULTIPLYING, product_of_others
 from service.kernels.scaled_sums import SUMMING
-from service.ops.arguments import ArithmeticArguments, ExtremeArguments
+from service.ops.arguments import ValueArguments
 from service.ops.op import Example
-from service.ops.reduction import ON_NAN, reduction, shared_among_ties, slope
+from service.ops.reduction import reduction, shared_among_ties, slope
 
-accumulating = partial(reduction, family="same", arguments=ArithmeticArguments, returns=AS_SUM)
-extreme = partial(reduction, family="same", arguments=ExtremeArguments, on_nan=ON_NAN)
+accumulating = partial(reduction, family="same", arguments=ValueArguments, returns=AS_SUM)
+extreme = partial(reduction, family="same", arguments=ValueArguments, is_extreme=True)
 
 
 SUM = accumulating(
@@ -26,6 +27,7 @@ SUM = accumulating(
     onnx_name="ReduceSum",
     tensorflow_names=("Sum",),
     accumulator=SUMMING,
+    overflow=overflow.OF_A_SUM,
     empty=0,
     gradient=slope("1.", lambda: 1),
     example=Example([[1, 2], [3, 4]], dimensions=[0], gives=[4, 6]),
@@ -54,7 +56,7 @@ MIN = extreme(
     accumulator=LEAST.value,
     empty=greatest,
     gradient=shared_among_ties(LEAST),
-    example=Example([4, np.nan, 2], gives=2),
+    example=Example([4, np.nan, 2], skipNan=True, gives=2),
 )
 PROD = accumulating(
     "reduce_prod",
@@ -64,6 +66,7 @@ PROD = accumulating(
     onnx_name="ReduceProd",
     tensorflow_names=("Prod",),
     accumulator=MULTIPLYING,
+    overflow=overflow.OF_A_PRODUCT,
     empty=1,
     gradient=slope("The product of the other elements, with or without zeros among them.", product_of_others),
     example=Example([2, 3, 4], gives=24),
@@ -73,6 +76,7 @@ ASUM = accumulating(
     "The sum of absolute values.",
     op_num=4,
     accumulator=sums(total=lambda block: block.sum(magnitude(block.x))),
+    overflow=overflow.OF_A_SUM_OF_SIZES,
     empty=0,
     gradient=slope("sign(x).", lambda x: np.sign(x)),
     example=Example([1, -2, 3], gives=6),

@@ -10,12 +10,12 @@ from service.core.fields import Flag
 from service.kernels.moments import SCALED_MOMENTS, deviation, freedom, variance
 from service.kernels.norms import over
 from service.kernels.scaled_sums import scaled
-from service.ops.arguments import ArithmeticArguments
+from service.ops.arguments import ValueArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction, slope
 
 
-class SpreadArguments(ArithmeticArguments):
+class SpreadArguments(ValueArguments):
     bias_corrected: Flag = Field(True, description="Divide by n - 1 and not by n. One element gives 0 either way.")
 
 

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import BOOL, DType, Shape
+from service.graph import integers
+from service.graph.elementwise import formula
 from service.graph.expr import Expr
 from service.graph.softmax import log_softmax, softmax
 from service.kernels.elementwise import on_runs, sigmoid
-from service.kernels.numeric import magnitude
 from service.ops.arguments import OneAxisArguments
 from service.ops.elementwise import elementwise
 from service.ops.op import Example, Op
@@ -21,7 +22,7 @@ smooth = partial(transforming, typing=IN_FLOATS, cost=12)
 stepped = partial(transforming, typing=PROMOTED._replace(about="the input's dtype"))
 
 
-rounding = partial(stepped, for_integers=np.asarray)
+rounding = partial(stepped, for_integers=formula("whole", np.asarray))
 
 SQRT = smooth(
     "sqrt",
@@ -116,7 +117,7 @@ ABS = transforming(
     "abs",
     "The absolute value.",
     np.abs,
-    for_integers=magnitude,
+    for_integers=integers.ABS,
     op_num=0,
     onnx_name="Abs",
     tensorflow_names=("Abs",),
@@ -128,6 +129,7 @@ NEG = transforming(
     "neg",
     "-x.",
     np.negative,
+    for_integers=integers.NEGATE,
     op_num=3,
     aliases=("negative",),
     onnx_name="Neg",
@@ -140,6 +142,7 @@ SQUARE = transforming(
     "square",
     "x times x.",
     np.square,
+    for_integers=integers.SQUARE,
     op_num=12,
     tensorflow_names=("Square",),
     typing=WIDENED,
