@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness.calls import outputs, refusal
+from harness.calls import outputs
 from interop.nd4j.draws import DTYPES
 from interop.nd4j.oracle import save_with_nd4j
 from service.core.dtypes import finite_range
@@ -41,9 +41,6 @@ def test_every_dtype_and_layout(client, saved, dtype, way):
         name, x = f"{dtype}-{form}.{way}", view(cube(dtype))
         assert_same(values_of(client, f"nd4j/{name}"), x)
         body = (saved / name).read_bytes()
-        if form == "permuted":
-            refusal(client.put("/v1/tensors/saved", content=body), 400, "malformed_body")
-            continue
         assert client.put("/v1/tensors/saved", content=body).is_success
         assert_same(download(client, "saved"), x)
         assert outputs(client.post("/v1/ops/countNonZero", content=body)) == [np.count_nonzero(x)]

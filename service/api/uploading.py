@@ -19,6 +19,8 @@ from service.wire.tensors import Reference, TensorLayout, read_tensor
 
 PIECE_BYTES = 2**21
 
+Incoming = tuple[Spec, bool, AsyncIterator[Array | Source]]
+
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
     step = PIECE_BYTES // stream.spec.dtype.itemsize
@@ -38,17 +40,23 @@ def _buffer_bytes(spec: Spec) -> int:
     return 3 * min(spec.nbytes, PIECE_BYTES)
 
 
-async def incoming_tensor(context: RequestContext) -> tuple[Spec, bool, AsyncIterator[Array | Source]]:
+async def _from_memory(context: RequestContext, tensor: Array | Source) -> Incoming:
+    await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
+    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
+
+
+async def incoming_tensor(context: RequestContext) -> Incoming:
     """The tensor in the body, whether it is in F order, and its elements in that order."""
     format = document_format(context.header(b"content-type"))
     if format is None:
         raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields, TensorLayout))
         stream = await bodies.tensor_stream(context, raw)
+        if stream.is_permuted:  # an upload is in C or F order, so this has to be put in order first
+            return await _from_memory(context, await bodies.held(context, stream))
         await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
         return stream.spec, stream.header.fortran, _stream_pieces(stream)
     context.query(NoQuery)
     tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
     if isinstance(tensor, Reference):
         raise Refusal("invalid_field", "An upload needs dtype, shape and data, and cannot be a reference.", tensor.kind)
-    await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
-    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
+    return await _from_memory(context, tensor)

@@ -111,8 +111,6 @@ class TensorStream(Stream):
         return self._permuted(target, shape) if self.is_permuted else self.header.view(target, shape)
 
     def _permuted(self, data: memoryview, shape: Shape) -> Array | Source:
-        if len(shape) != len(self.spec.shape):
-            raise Refusal("malformed_body", "A permuted ND4J array cannot be taken here. Save x.dup('c').")
         outermost_first = self.layout.order[::-1]
         stored: Array = np.ndarray([shape[axis] for axis in outermost_first], self.spec.dtype, data)
         return BigEndian(stored.transpose(np.argsort(outermost_first)))

@@ -97,6 +97,8 @@ def test_a_permuted_nd4j_array(watched, axes):
     x, client = noise((50, 70, 90), "i8").transpose(axes), watched.client  # more than one span of a stream
     (watched.data / "permuted.bin").write_bytes(body := nd4j_bytes(x))
     assert_same(values_of(client, "permuted.bin"), x)
+    assert client.put("/v1/tensors/permuted", content=body).is_success
+    assert_same(download(client, "permuted"), x)
     answers = {"imax": x.argmax(), "imin?dimensions=1": x.argmin(1), "sum?dimensions=0": x.sum(0), "neg": -x}
     for call, expected in answers.items():
         (found,) = outputs(client.post(f"/v1/ops/{call}", content=body, headers={"accept": MSGPACK}))
