@@ -1,10 +1,10 @@
 """The CRC-32 of a file that is read in pieces, in any order and on any number of threads."""
 
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
+
+from zlib_ng import zlib_ng  # three times as fast as zlib, and it too releases the GIL
 
 from service.engine.runtime.audits import Audit
 from service.engine.runtime.requester import requester
@@ -15,27 +15,6 @@ MOST_RUNS = 2**13  # that are remembered. The bytes of any more are read again f
 MOST_RUNS_IN_A_READ = 64
 REREAD_AT_ONCE = 2**20  # bytes
 
-# A CRC is a polynomial over GF(2), whose constant term is in the highest bit.
-_POLYNOMIAL = 0xEDB88320
-_ONE = 1 << 31
-
-
-def _times(a: int, b: int) -> int:
-    product = 0
-    for power in range(32):
-        if a & (_ONE >> power):
-            product ^= b
-        b = (b >> 1) ^ (_POLYNOMIAL if b & 1 else 0)
-    return product
-
-
-@lru_cache(1024)
-def _shift(nbytes: int) -> int:
-    """What a CRC is multiplied by when so many bytes follow it."""
-    if nbytes <= 1:
-        return _ONE >> 8 * nbytes
-    return _times(_shift(nbytes // 2), _shift(nbytes - nbytes // 2))
-
 
 class Run(NamedTuple):
     """Consecutive bytes, and their CRC."""
@@ -45,7 +24,7 @@ class Run(NamedTuple):
     crc: int
 
     def followed_by(self, other: "Run") -> "Run":
-        return Run(self.start, other.end, _times(self.crc, _shift(other.end - other.start)) ^ other.crc)
+        return Run(self.start, other.end, zlib_ng.crc32_combine(self.crc, other.crc, other.end - other.start))
 
 
 class Reading(NamedTuple):
@@ -97,7 +76,7 @@ class _Tally(Audit[Reading]):
         for start in range(run.end, end, REREAD_AT_ONCE):
             requester().check()
             ((_, data),) = self._file.fetch([Extent(start, min(REREAD_AT_ONCE, end - start))])
-            crc = zlib.crc32(data, crc)
+            crc = zlib_ng.crc32(data, crc)
         return Run(run.start, end, crc)
 
 
@@ -117,7 +96,7 @@ class Checksummed(Blob):
         nbytes = 0
         for extent, data in arriving:
             if len(runs) < MOST_RUNS_IN_A_READ:
-                runs.append(Run(extent.offset, extent.offset + extent.size, zlib.crc32(data)))
+                runs.append(Run(extent.offset, extent.offset + extent.size, zlib_ng.crc32(data)))
             nbytes += extent.size
             yield extent, data
         self._tally.judge(Reading(runs, nbytes))
