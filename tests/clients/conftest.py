@@ -23,7 +23,7 @@ def connect(request):
     with asyncio.Runner() as runner, ExitStack() as opened:
 
         def connect(*arguments, **options):
-            options["trust_env"] = False
+            options.setdefault("trust_env", False)
             is_sync = request.param == "sync"
             client = Client(*arguments, **options) if is_sync else Awaited(runner, *arguments, **options)
             opened.callback(client.close)

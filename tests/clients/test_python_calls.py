@@ -5,11 +5,17 @@ import json
 import re
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
+from uuid import uuid4
 
+import dask.array
 import ml_dtypes
+import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
+import xarray
 import zarr
 from numpy.testing import assert_array_equal
 from opserve_client import AsyncClient, Client, Expression, File, OpserveError, OpserveWarning, Ref, Step
@@ -159,6 +165,11 @@ def test_catalogue(opserve):
     ("call", "error", "words"),
     [
         (lambda c: c.execute("sum", np.ma.masked_equal(X, 0)), TypeError, "mask"),
+        (lambda c: c.execute("cas", X, set=np.ma.masked, condition="equals:1"), TypeError, "mask"),
+        (lambda c: c.stream("sum", X, condition={"mode": "equals", "value": np.ma.masked}), TypeError, "mask"),
+        (lambda c: c.execute("max", [2**63 + 1, 1]), TypeError, "would round 9223372036854775809"),
+        (lambda c: c.execute("max", [np.int64([2**53 + 1]), [0.5]]), TypeError, "would round 9007199254740993"),
+        (lambda c: c.stream("sum", X, store="py-streamed"), TypeError, "use store"),
         (lambda c: c.execute("sum", np.array([None])), TypeError, "object"),
         (lambda c: c.execute("sum", "x.npy"), TypeError, "this str"),
         (lambda c: c.stream("sum", X * 1j), TypeError, "complex64"),
@@ -172,6 +183,46 @@ def test_catalogue(opserve):
 def test_what_would_be_misread_is_not_sent(opserve, call, error, words):
     with pytest.raises(error, match=words):
         call(opserve)
+
+
+def netcdf_variable(masked):
+    dataset = netCDF4.Dataset(f"{uuid4()}.nc", "w", diskless=True)
+    dataset.createDimension("x", len(masked))
+    variable = dataset.createVariable("v", "i2", ("x",), fill_value=-999)
+    variable[:] = masked
+    return variable
+
+
+def nullable(masked):
+    return pd.array(masked.tolist(), "Int64")
+
+
+HOLDERS_OF_A_MASK = {
+    "masked array": lambda x: x,
+    "netCDF4 variable": netcdf_variable,
+    "list of netCDF4 variables": lambda x: [netcdf_variable(x)],
+    "nested sequences": lambda x: [(deque([x]),)],
+    "list of scalars": list,
+    "Dask array": dask.array.from_array,
+    "pandas array": nullable,
+    "Series": lambda x: pd.Series(nullable(x)),
+    "DataFrame": lambda x: pd.DataFrame({"x": nullable(x)}),
+    "DataArray": lambda x: xarray.DataArray(pd.Series(nullable(x))),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS_OF_A_MASK)
+def test_no_mask_is_dropped(opserve, holder):
+    whole, with_a_gap = (HOLDERS_OF_A_MASK[holder](np.ma.masked_equal([1, 2, 4], hidden)) for hidden in (0, 2))
+    assert opserve.execute("sum", whole) == 7
+    for send in (opserve.execute, opserve.stream, opserve.upload, lambda _, x: opserve.evaluate("x", {"x": x})):
+        with pytest.raises(TypeError, match="with a condition that leaves v out"):
+            send("sum", with_a_gap)
+
+
+def test_nans_and_large_floats_are_values(opserve):
+    assert opserve.execute("match_condition", pd.Series([1, np.nan]), condition="is_nan") == 1
+    assert opserve.execute("max", [1e300, 2**60, 1]) == 1e300
 
 
 def test_bfloat16_without_ml_dtypes_names_the_extra(opserve, monkeypatch):
@@ -207,11 +258,10 @@ def test_decoding_and_warnings(server, data_folder):
             2,
             4,
         ]
-        with pytest.warns(OpserveWarning, match="scale_factor") as heard:
-            assert client.evaluate("max(x)", {"x": File("warned/packed")}) == 4
-        assert heard[0].filename == __file__
-        with pytest.warns(OpserveWarning, match="bad.npy"):
+        assert client.evaluate("max(x)", {"x": File("warned/packed")}) == 2
+        with pytest.warns(OpserveWarning, match="bad.npy") as heard:
             assert [each["name"] for each in client.files("warned/")] == ["warned/packed"]
+        assert heard[0].filename == __file__
         assert [each["name"] for each in client.unreadable_files("warned/")] == ["warned/bad.npy"]
 
 
@@ -233,6 +283,21 @@ def test_a_result_is_stored_with_a_bar_and_goes_to_a_file_and_back(opserve, tmp_
     with pytest.raises(OpserveError, match="tensor_not_found"):
         opserve.download_file("py-absent", path)
     assert (list(tmp_path.iterdir()), opserve.upload("py-stored", path)["shape"]) == ([path], [3, 2**18])
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664], ids=oct)
+def test_a_download_keeps_the_mode_of_the_file_and_a_link_to_it(opserve, tmp_path, mode):
+    file, link = tmp_path / "x.npy", tmp_path / "link.npy"
+    file.touch()
+    file.chmod(mode)
+    link.symlink_to(file)
+    opserve.upload("py-mode", X)
+    opserve.download_file("py-mode", link)
+    assert_array_equal(np.load(file), X)
+    assert file.stat().st_mode & 0o777 == mode
+    assert link.is_symlink()
+    with pytest.raises(FileExistsError, match="not a regular file"):
+        opserve.download_file("py-mode", tmp_path)
 
 
 def test_a_stored_step_is_explained_and_is_left_out_of_the_outputs(opserve):

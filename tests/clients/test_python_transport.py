@@ -12,13 +12,23 @@ import httpx
 import msgpack
 import numpy as np
 import pytest
-from opserve_client import OpserveError, _clients
+from opserve_client import OpserveError, Step, _clients
 
 from harness.calls import tensor
 from harness.servers import running_server
 
 BUSY = b'{"status": 503, "title": "Service Unavailable", "code": "overloaded", "detail": "No room."}'
 SEVEN = (200, {}, msgpack.packb({"outputs": [tensor(7)]}))
+PROXYS_503 = (503, {"retry-after": 0}, b"upstream reset")
+HANG_UP = object()
+
+WRITES = {
+    "upload": lambda client: client.upload("n", 1),
+    "delete": lambda client: client.delete("n"),
+    "store": lambda client: client.store("n", "1"),
+    "store with progress": lambda client: client.store("n", "1", progress=float),
+    "stored step": lambda client: client.graph({}, [Step("y", "abs", 1, store="n")]),
+}
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -26,14 +36,20 @@ class Scripted(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_POST(self):
-        self.server.bodies.append(self.rfile.read(int(self.headers["content-length"])))
+        self.server.bodies.append(self.rfile.read(int(self.headers.get("content-length", 0))))
         self.server.peers.add(self.client_address)
-        status, headers, body = self.server.replies.pop(0)
+        reply = self.server.replies.pop(0)
+        if reply is HANG_UP:
+            self.close_connection = True
+            return
+        status, headers, body = reply
         self.send_response(status)
-        for name, value in (headers | {"content-length": len(body)}).items():
+        for name, value in ({"content-length": len(body)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    do_GET = do_PUT = do_DELETE = do_POST  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -105,6 +121,69 @@ def test_a_retried_stream_starts_from_its_first_byte_on_the_same_connection(conn
     assert client.stream("sum", x) == client.stream("sum", tmp_path / "x", dtype=x.dtype, shape=x.shape) == 7
     assert proxy.bodies == [x.tobytes()] * 4
     assert len(proxy.peers) == 1
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_is_repeated_only_if_opserve_says_that_it_did_not_happen(connect, proxy, write):
+    client = connect(proxy.url)
+    proxy.replies = [(503, {"retry-after": 0}, BUSY), PROXYS_503, HANG_UP]
+    with pytest.raises(OpserveError, match="upstream reset"):
+        WRITES[write](client)
+    with pytest.raises(httpx.TransportError):
+        WRITES[write](client)
+    assert len(proxy.bodies) == 3
+
+
+def test_a_read_is_repeated_after_a_proxys_503(connect, proxy):
+    proxy.replies = [PROXYS_503, (200, {}, msgpack.packb({"outputs": {"y": tensor(7)}}))]
+    assert connect(proxy.url).graph({}, [Step("y", "abs", 7, store=None)]) == {"y": 7}
+
+
+def test_a_download_that_is_cut_short_leaves_the_old_file_and_nothing_else(connect, proxy, tmp_path):
+    (path := tmp_path / "x.npy").write_text("old")
+    proxy.replies = [(200, {"content-length": 100, "connection": "close"}, b"new")]
+    with pytest.raises(httpx.TransportError):
+        connect(proxy.url).download_file("x", path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "LocalHost"])
+def test_loopback_takes_no_proxy(connect, server, proxy, monkeypatch, host):
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", "")
+    proxy.replies = [SEVEN]
+    assert connect(server.url.replace("127.0.0.1", host), trust_env=True).execute("sum", [1, 2]) == 3
+
+
+def recording(requests, reply=SEVEN):
+    """A transport that opens no connection."""
+    status, headers, body = reply
+
+    def answer(request):
+        requests.append(request)
+        return httpx.Response(status, headers=headers, content=body)
+
+    return httpx.MockTransport(answer)
+
+
+@pytest.mark.parametrize("key", [{"api_key": "k"}, {"headers": {"Authorization": "Bearer k"}}, {"auth": ("u", "k")}])
+def test_beyond_loopback_a_key_needs_a_scheme(connect, key):
+    sent = []
+    for url in ("far.invalid:8000", "127.0.0.1.invalid"):
+        with pytest.raises(ValueError, match=f"https://{url}, or http://{url}"):
+            connect(url, transport=recording(sent), **key)
+    for url in ("http://far.invalid", "localhost:1", "127.0.0.2:1", "[::1]:1"):
+        connect(url, transport=recording(sent), **key).execute("sum", 7)
+    connect("far.invalid", transport=recording(sent)).execute("sum", 7)
+    assert ["authorization" in request.headers for request in sent] == [True, True, True, True, False]
+
+
+def test_a_redirect_is_not_followed(connect):
+    sent = []
+    transport = recording(sent, (307, {"location": "http://far.invalid"}, b""))
+    with pytest.raises(OpserveError, match="307"):
+        connect(api_key="k", transport=transport).ops()
+    assert len(sent) == 1
 
 
 class Tap(httpx.BaseTransport, httpx.AsyncBaseTransport):

@@ -1,9 +1,7 @@
 """The API, free of I/O. A call yields requests and is sent the replies, so one definition serves both clients."""
 
 import os
-import secrets
 from collections.abc import Callable, Generator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import httpx
@@ -11,9 +9,22 @@ import msgpack
 from numpy.typing import ArrayLike
 
 from opserve_client._errors import error_in, warn
+from opserve_client._files import replacing
 from opserve_client._progress import EVENTS, Events, Progress, reporting
 from opserve_client._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
-from opserve_client._wire import MSGPACK, Body, array_of, bare, document, plain, query, segment, slice_text, tensor
+from opserve_client._wire import (
+    MSGPACK,
+    Body,
+    array_of,
+    bare,
+    document,
+    given,
+    plain,
+    query,
+    segment,
+    slice_text,
+    tensor,
+)
 
 T = TypeVar("T")
 
@@ -29,6 +40,7 @@ class Request(NamedTuple):
     query: dict[str, str]
     headers: Mapping[str, str] = {}
     take: Callable[[bytes], object] | None = None  # each piece of a successful reply, which is then not kept
+    writes: bool = False  # whether it changes an upload
 
 
 Call: TypeAlias = Generator[Request, httpx.Response, T]
@@ -44,19 +56,25 @@ def _msgpack(method: str, path: str, body: Body | None = None, /, **fields: Any)
     return msgpack.unpackb(reply.content)
 
 
-def _outputs(
-    path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}
-) -> Call[Any]:
-    if request.get("store"):
+def _op_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if arguments.get("store"):
         raise TypeError(
             "This method returns values. To keep a result on the server, use store(name, expression, inputs)."
         )
+    return given(arguments)
+
+
+def _outputs(
+    path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}
+) -> Call[Any]:
+    writes = any("store" in step for step in request.get("steps", ()))
+    post = Request("POST", path, MSGPACK, document(request), {}, conditions, writes=writes)
     if not progress:
-        reply = yield Request("POST", path, MSGPACK, document(request), {}, conditions)
+        reply = yield post
         return msgpack.unpackb(reply.content)["outputs"]
     with reporting(progress) as report:
         events = Events(report)
-        reply = yield Request("POST", path, EVENTS, document(request), {}, conditions, events.take)
+        reply = yield post._replace(accept=EVENTS, take=events.take)
     if not events.last:
         raise httpx.RemoteProtocolError("The events ended with no result.", request=reply.request)
     name, data = events.last
@@ -66,7 +84,7 @@ def _outputs(
 
 
 def _conditions(if_match: str | None, if_none_match: str | None) -> dict[str, str]:
-    return dict(plain({"if-match": if_match, "if-none-match": if_none_match}))
+    return given({"if-match": if_match, "if-none-match": if_none_match})
 
 
 def _pages(kind: str, prefix: str, page_size: int | None) -> Call[tuple[list[Description], list[Unreadable]]]:
@@ -88,8 +106,8 @@ def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Descrip
 
 def _step(step: Step | Expression) -> dict[str, Any]:
     if isinstance(step, Expression):
-        return dict(plain({"name": step.name, "expression": step.text, "store": step.store}))
-    return dict(name=step.name, op=step.op, inputs=plain(step.inputs), **plain(step.arguments))
+        return given({"name": step.name, "expression": step.text, "store": step.store})
+    return dict(name=step.name, op=step.op, inputs=plain(step.inputs), **given(step.arguments))
 
 
 def _graph(
@@ -105,7 +123,7 @@ def execute(op: str, /, *inputs: Operand, progress: Progress = False, **argument
     `progress` is True for a bar, or a function that is told the share done. Either allows the server's --long-timeout.
     """
     (output,) = yield from _outputs(
-        "execute", dict(op=op, inputs=list(map(tensor, inputs)), **plain(arguments)), progress
+        "execute", dict(op=op, inputs=list(map(tensor, inputs)), **_op_arguments(arguments)), progress
     )
     return array_of(output)
 
@@ -115,7 +133,7 @@ def gradient(
 ) -> Call[list[Array]]:
     """The gradient for each input. `output_gradient` has the output's shape, and is ones by default."""
     upstream = None if output_gradient is None else tensor(output_gradient)
-    request = dict(op=op, inputs=list(map(tensor, inputs)), outputGradient=upstream, **plain(arguments))
+    request = dict(op=op, inputs=list(map(tensor, inputs)), outputGradient=upstream, **_op_arguments(arguments))
     return list(map(array_of, (yield from _outputs("gradient", request, progress))))
 
 
@@ -125,7 +143,7 @@ def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -
     For a file of raw bytes, give `dtype` and `shape` too.
     """
     body, layout = bare(source)
-    reply = yield from _msgpack("POST", f"ops/{segment(op)}", body, **layout, **plain(arguments))
+    reply = yield from _msgpack("POST", f"ops/{segment(op)}", body, **layout, **_op_arguments(arguments))
     return array_of(reply["outputs"][0])
 
 
@@ -196,7 +214,8 @@ def upload(
     """
     body, own_layout = bare(source)
     fields, conditions = query(dict(**own_layout, **layout)), _conditions(if_match, if_none_match)
-    description: Description = (yield Request("PUT", f"tensors/{segment(name)}", JSON, body, fields, conditions)).json()
+    reply = yield Request("PUT", f"tensors/{segment(name)}", JSON, body, fields, conditions, writes=True)
+    description: Description = reply.json()
     return description
 
 
@@ -217,18 +236,14 @@ def download(name: str, slice: Slice = None) -> Call[Array]:
 
 def download_file(name: str, path: str | os.PathLike[str], slice: Slice = None) -> Call[None]:
     """Write an upload of any size, or a slice of it, to a .npy file. That is replaced only once all has arrived."""
-    fields, draft = query({"slice": slice_text(slice)}), Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.part")
-    try:
-        with draft.open("xb") as file:
-            yield Request("GET", f"tensors/{segment(name)}/data", NPY, None, fields, take=file.write)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    fields = query({"slice": slice_text(slice)})
+    with replacing(path) as file:
+        yield Request("GET", f"tensors/{segment(name)}/data", NPY, None, fields, take=file.write)
 
 
 def delete(name: str, *, if_match: str | None = None) -> Call[None]:
     """Remove an upload."""
-    yield Request("DELETE", f"tensors/{segment(name)}", JSON, None, {}, _conditions(if_match, None))
+    yield Request("DELETE", f"tensors/{segment(name)}", JSON, None, {}, _conditions(if_match, None), writes=True)
 
 
 def tensors(prefix: str = "", *, page_size: int | None = None) -> Call[list[Description]]:

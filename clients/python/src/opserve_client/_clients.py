@@ -13,8 +13,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 import httpx
 
 from opserve_client import _calls as calls
+from opserve_client._address import base_url, is_loopback, without_proxies
 from opserve_client._calls import Call, Request
-from opserve_client._errors import error_of, warn
+from opserve_client._errors import error_of
 from opserve_client._wire import BLOCK_BYTES, Body
 
 P = ParamSpec("P")
@@ -22,6 +23,8 @@ T = TypeVar("T")
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 LONGEST_PAUSE = 60  # seconds: a 503 that asks for more is raised at once
+# opserve's own 503s, which say that nothing was written. A proxy may send its 503 after the server has done the work.
+NOTHING_WRITTEN = ("overloaded", "shutting_down", "cluster_unavailable", "storage_unavailable")
 
 
 def _retry_after(reply: httpx.Response) -> float | None:
@@ -29,12 +32,6 @@ def _retry_after(reply: httpx.Response) -> float | None:
     with suppress(ValueError):
         return float(text) if text.isdecimal() else max(0, parsedate_to_datetime(text).timestamp() - time.time())
     return None
-
-
-def _heeded(reply: httpx.Response) -> httpx.Response:
-    if warning := reply.headers.get("opserve-warning"):
-        warn(warning)
-    return reply
 
 
 class _Base(Generic[Http]):
@@ -50,8 +47,11 @@ class _Base(Generic[Http]):
         **httpx_options: Any,
     ) -> None:
         """`timeout` bounds each wait on the network. `retries` bounds how often a 503 is tried again."""
-        url = url if "://" in url else f"http://{url}"
-        self._http: Http = self._http_class(base_url=f"{url.rstrip('/')}/v1/", timeout=timeout, **httpx_options)
+        headers = httpx.Headers(httpx_options.get("headers"))
+        base = base_url(url, has_key=bool(api_key or httpx_options.get("auth") or "authorization" in headers))
+        if is_loopback(base.host):
+            httpx_options = without_proxies(httpx_options)
+        self._http: Http = self._http_class(base_url=base, timeout=timeout, **httpx_options)
         self._retries = retries
         if api_key:
             self._http.headers["authorization"] = f"Bearer {api_key}"
@@ -66,16 +66,17 @@ class _Base(Generic[Http]):
             request.method, request.path, params=request.query, headers=headers, content=content
         )
 
-    def _pause(self, refusal: httpx.Response, attempt: int) -> float:
+    def _pause(self, request: Request, refusal: httpx.Response, attempt: int) -> float:
         """How long to wait before trying again. Raises the refusal if it is final."""
+        error = error_of(refusal)
+        if error.status != httpx.codes.SERVICE_UNAVAILABLE:
+            raise error
+        if request.writes and error.code not in NOTHING_WRITTEN:
+            raise error
         asked = _retry_after(refusal)
         seconds = min(2**attempt / 4, 8) if asked is None else asked
-        if (
-            refusal.status_code != httpx.codes.SERVICE_UNAVAILABLE
-            or attempt >= self._retries
-            or seconds > LONGEST_PAUSE
-        ):
-            raise error_of(refusal)
+        if attempt >= self._retries or seconds > LONGEST_PAUSE:
+            raise error
         return seconds * random.uniform(1, 1.25)  # clients refused together should not return together
 
 
@@ -152,9 +153,9 @@ class Client(_Base[httpx.Client]):
     def _send(self, request: Request) -> httpx.Response:
         attempt = 0
         while not (reply := self._attempt(request)).is_success:
-            time.sleep(self._pause(reply, attempt))
+            time.sleep(self._pause(request, reply, attempt))
             attempt += 1
-        return _heeded(reply)
+        return reply
 
     def _attempt(self, request: Request) -> httpx.Response:
         with closing(self._http.send(self._build(request, iter), stream=True)) as reply:
@@ -203,9 +204,9 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     async def _send(self, request: Request) -> httpx.Response:
         attempt = 0
         while not (reply := await self._attempt(request)).is_success:
-            await asyncio.sleep(self._pause(reply, attempt))
+            await asyncio.sleep(self._pause(request, reply, attempt))
             attempt += 1
-        return _heeded(reply)
+        return reply
 
     async def _attempt(self, request: Request) -> httpx.Response:
         async with aclosing(await self._http.send(self._build(request, _off_the_loop), stream=True)) as reply:

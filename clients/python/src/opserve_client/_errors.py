@@ -1,4 +1,4 @@
-"""A reply that is not a success, as an exception, and what the server warns of."""
+"""A reply that is not a success, as an exception, and the one warning."""
 
 import sys
 import warnings
@@ -41,7 +41,7 @@ def error_of(reply: httpx.Response) -> OpserveError:
 
 
 class OpserveWarning(UserWarning):
-    """An answer may not be the one that was meant, or a listing has left something out."""
+    """A listing has left out an array that the server cannot read."""
 
 
 def warn(text: str) -> None:

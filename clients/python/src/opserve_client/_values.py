@@ -23,7 +23,7 @@ class Ref:
 class File:
     """An array under the server's --data, such as "sst.nc/tos". `slice` is as for `Ref`.
 
-    `decode` applies its fill value, scale and offset. By default that is done for NetCDF and HDF5, but not for Zarr.
+    `decode` applies its fill value, scale and offset. Left unset, it does so too, but what is ambiguous is refused.
     """
 
     name: str

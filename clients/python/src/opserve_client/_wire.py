@@ -13,6 +13,7 @@ import msgpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opserve_client._arrays import as_array, unmasked
 from opserve_client._values import Array, File, Operand, Ref, Slice
 
 MSGPACK = "application/vnd.msgpack"
@@ -48,15 +49,6 @@ def _size(part: bytes | Array | Path) -> int:
     return len(part) if isinstance(part, bytes) else part.stat().st_size if isinstance(part, Path) else part.nbytes
 
 
-def _array(value: ArrayLike) -> Array:
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError("A masked array would lose its mask. Send x.filled(v), with a condition that leaves v out.")
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise TypeError(f"A tensor holds bools, integers or floats, but this {type(value).__name__} is {array.dtype}.")
-    return array
-
-
 def _layout(array: Array) -> dict[str, Any]:
     """Arrays go as they lie in memory, which spares a transpose or a byte swap."""
     byte_order = "big" if array.dtype.str[0] == ">" else "little"
@@ -70,8 +62,8 @@ def tensor(value: Operand) -> object:
     if isinstance(value, Ref):
         return {"ref": value.name, "slice": slice_text(value.slice)}
     if isinstance(value, File):
-        return plain({"file": value.name, "slice": slice_text(value.slice), "decode": value.decode})
-    array = _array(value)
+        return given({"file": value.name, "slice": slice_text(value.slice), "decode": value.decode})
+    array = as_array(value)
     if array.nbytes >= 2**32:
         raise ValueError(f"msgpack holds under 4 GiB, but this array has {array.nbytes} bytes. Use stream or upload.")
     return _layout(array) | {"data": array}
@@ -91,14 +83,19 @@ def slice_text(index: Slice) -> str | None:
     return None if index is None else ",".join(map(axis, index if isinstance(index, tuple) else [index]))
 
 
+def given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that are set. A None further in stays, since a condition that lost its value would compare with 0."""
+    return {name: plain(value) for name, value in fields.items() if value is not None}
+
+
 def plain(value: Any) -> Any:
-    """Arguments in the types that msgpack and JSON know, without those that are unset."""
+    """An argument in the types that msgpack and JSON know."""
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items() if item is not None}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return list(map(plain, value))
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return unmasked(value).tolist()
     return np.dtype(value).name if isinstance(value, np.dtype | type) else value
 
 
@@ -130,12 +127,12 @@ def bare(source: ArrayLike | os.PathLike[str]) -> tuple[Body, dict[str, Any]]:
     """One tensor as a whole body, and the query that describes it."""
     if isinstance(source, str | os.PathLike):
         return Body([Path(source)]), {}
-    array = _array(source)
+    array = as_array(source)
     return Body([array]), _layout(array)
 
 
 def query(fields: Mapping[str, Any]) -> dict[str, str]:
-    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in plain(fields).items()}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in given(fields).items()}
 
 
 def segment(name: str) -> str:
