@@ -1,9 +1,11 @@
-import { decode, encode } from "@msgpack/msgpack";
+import { decode } from "@msgpack/msgpack";
 
 import { fromBase64, resultOfEvents } from "./events.js";
 import { type DType, fromBytes, type Tensor, toBytes } from "./tensor.js";
-import { type CallOptions, type ClientOptions, Transport, type WorkOptions, type WriteOptions } from "./transport.js";
+import type { Call, CallOptions, ClientOptions, WorkOptions, WriteOptions } from "./transport.js";
+import { Transport } from "./transport.js";
 import type { Arguments, Description, Explanation, Graph, Input, ListOptions, Op, Operand, Unreadable } from "./types.js";
+import { mapValues, packedCall, packedGraph, parseExactly } from "./wire.js";
 
 const MSGPACK = "application/vnd.msgpack";
 const NPY = "application/x-npy";
@@ -20,27 +22,6 @@ interface WireTensor {
 const fromWire = ({ dtype, shape, data }: WireTensor) =>
   fromBytes(typeof data === "string" ? fromBase64(data) : data, shape, dtype);
 
-function mapValues<From, To>(record: Record<string, From>, convert: (value: From) => To): Record<string, To> {
-  return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, convert(value)]));
-}
-
-/** A request with its tensors as bytes and its unset fields left out. */
-function toWire(value: unknown): unknown {
-  if (typeof value === "bigint" && (value < -(2n ** 63n) || value >= 2n ** 64n)) {
-    throw new RangeError(`${value} does not fit in 64 bits.`); // the encoder would wrap it
-  }
-  if (typeof value !== "object" || value === null) return value;
-  if (Array.isArray(value)) return value.map(toWire);
-  if (ArrayBuffer.isView(value)) throw new TypeError("A typed array has no shape. Wrap it in tensor().");
-  if ("data" in value && ArrayBuffer.isView(value.data)) {
-    const source = value as Tensor;
-    return { dtype: source.dtype, shape: source.shape, data: toBytes(source) };
-  }
-  return mapValues(Object.fromEntries(Object.entries(value).filter(([, field]) => field != null)), toWire);
-}
-
-const packed = (request: object) => encode(toWire(request), { useBigInt64: true, maxDepth: Infinity });
-
 /** Escaping cannot protect these few names: URL parsers and routers would take them to another route. */
 function segment(name: string): string {
   if (/^\.{0,2}$|\//.test(name)) throw new RangeError(`"${name}" cannot be a name.`);
@@ -56,7 +37,7 @@ export class Client {
 
   /** Run any op in the catalogue. */
   async execute(op: string, inputs: readonly Operand[], args?: Arguments, options?: WorkOptions): Promise<Tensor> {
-    const [output] = await this.#post<[WireTensor]>("execute", { ...args, op, inputs }, options);
+    const [output] = await this.#post<[WireTensor]>("execute", packedCall(op, inputs, args), options);
     return fromWire(output);
   }
 
@@ -67,12 +48,12 @@ export class Client {
     args?: Arguments & { outputGradient?: Input },
     options?: WorkOptions,
   ): Promise<Tensor[]> {
-    return (await this.#post<WireTensor[]>("gradient", { ...args, op, inputs }, options)).map(fromWire);
+    return (await this.#post<WireTensor[]>("gradient", packedCall(op, inputs, args), options)).map(fromWire);
   }
 
   /** Run several steps in one request, and return the outputs by name. */
   async graph<Output extends string>(graph: Graph<Output>, options?: WorkOptions): Promise<Record<Output, Tensor>> {
-    const outputs = Object.entries(await this.#post<Record<string, WireTensor>>("graph", graph, options));
+    const outputs = Object.entries(await this.#outputsOf(graph, options));
     return mapValues(Object.fromEntries(outputs.filter(([, each]) => !each.ref)), fromWire) as Record<Output, Tensor>;
   }
 
@@ -90,14 +71,14 @@ export class Client {
     options?: WorkOptions & WriteOptions,
   ): Promise<Description> {
     const graph = { inputs, steps: [{ name: ONLY_STEP, expression, store: segment(name) }] };
-    const { dtype, shape } = (await this.#post<{ [ONLY_STEP]: WireTensor }>("graph", graph, options))[ONLY_STEP];
+    const { dtype, shape } = (await this.#outputsOf(graph, options))[ONLY_STEP]!;
     return { name, dtype, shape };
   }
 
   /** What a graph would give, read and hold. Nothing is run. */
   async explain(graph: Graph, options?: CallOptions): Promise<Explanation> {
     const headers = { "Content-Type": MSGPACK, Accept: "application/json" };
-    return this.#json("POST", "explain", { ...options, headers, body: packed(graph) });
+    return this.#json("POST", "explain", { ...options, headers, body: packedGraph(graph) });
   }
 
   /** The catalogue. */
@@ -113,12 +94,12 @@ export class Client {
   /** Keep a tensor on the server, for use as `{ ref: name }`. It replaces any other of that name. */
   async upload(name: string, source: Tensor, options?: WriteOptions): Promise<Description> {
     const query = { dtype: source.dtype, shape: source.shape.join() };
-    return this.#json("PUT", `tensors/${segment(name)}`, { ...options, query, body: toBytes(source) });
+    return this.#json("PUT", `tensors/${segment(name)}`, { ...options, query, body: toBytes(source), writes: true });
   }
 
   /** Upload a .npy file as it is read: a browser's `File`, or what Node's `fs.openAsBlob` gives. */
   async uploadFile(name: string, file: Blob, options?: WriteOptions): Promise<Description> {
-    const call = { ...options, headers: { "Content-Type": NPY }, body: file, isLong: true };
+    const call = { ...options, headers: { "Content-Type": NPY }, body: file, isLong: true, writes: true };
     return this.#json("PUT", `tensors/${segment(name)}`, call);
   }
 
@@ -139,14 +120,19 @@ export class Client {
     return fromWire(decode(await this.#transport.send("GET", `tensors/${segment(name)}/data`, call)) as WireTensor);
   }
 
-  /** Write an upload of any size as a .npy file, while it arrives. `file` is closed at the end. */
+  /** Write an upload of any size as a .npy file, while it arrives. `file` is closed at the end, or else aborted. */
   async downloadFile(name: string, file: WritableStream, options?: CallOptions & { slice?: string }): Promise<void> {
     const call = { ...options, query: { slice: options?.slice }, headers: { Accept: NPY }, isLong: true };
-    await this.#transport.exchange("GET", `tensors/${segment(name)}/data`, call, (reply) => reply.body!.pipeTo(file));
+    try {
+      await this.#transport.exchange("GET", `tensors/${segment(name)}/data`, call, (reply) => reply.body!.pipeTo(file));
+    } catch (error) {
+      await file.abort(error).catch(() => {}); // the first fault is the one to report
+      throw error;
+    }
   }
 
   async delete(name: string, options?: WriteOptions): Promise<void> {
-    await this.#transport.send("DELETE", `tensors/${segment(name)}`, { ...options });
+    await this.#transport.send("DELETE", `tensors/${segment(name)}`, { ...options, writes: true });
   }
 
   /** The uploads in order of name, fetched a page at a time. */
@@ -165,7 +151,7 @@ export class Client {
   }
 
   async describeFile(path: string, options?: CallOptions): Promise<Description> {
-    return this.#json("GET", `files/${path.split("/").map(segment).join("/")}`, { ...options });
+    return this.#described(`files/${path.split("/").map(segment).join("/")}`, { ...options });
   }
 
   async *#list(kind: "tensors" | "files", options: ListOptions) {
@@ -178,7 +164,7 @@ export class Client {
   async *#pages(kind: "tensors" | "files", { prefix, after, pageSize, signal }: ListOptions) {
     type Page = Record<typeof kind, Description[]> & { unreadable?: Unreadable[]; next?: string };
     do {
-      const page: Page = await this.#json("GET", kind, { query: { prefix, after, limit: pageSize }, signal });
+      const page: Page = await this.#described(kind, { query: { prefix, after, limit: pageSize }, signal });
       yield page;
       after = page.next;
     } while (after);
@@ -188,13 +174,20 @@ export class Client {
     return JSON.parse(new TextDecoder().decode(await this.#transport.send(...call)));
   }
 
-  async #post<Outputs>(path: string, request: object, options?: WorkOptions): Promise<Outputs> {
+  /** A file's fill value and attributes may be past 2^53. */
+  async #described<Reply>(path: string, call: Call): Promise<Reply> {
+    return parseExactly(await this.#transport.exchange("GET", path, call, (response) => response.text()));
+  }
+
+  async #outputsOf(graph: Graph, options?: WorkOptions): Promise<Record<string, WireTensor>> {
+    const writes = graph.steps.some((step) => step.store);
+    return this.#post("graph", packedGraph(graph), { ...options, writes });
+  }
+
+  async #post<Outputs>(path: string, body: Uint8Array, options?: WorkOptions & Call): Promise<Outputs> {
     const onProgress = options?.onProgress;
-    if ("store" in request && request.store) {
-      throw new TypeError("This method returns values. To keep a result on the server, use store().");
-    }
     const headers = { "Content-Type": MSGPACK, ...(onProgress && { Accept: "text/event-stream" }) };
-    const call = { ...options, headers, body: packed(request), isLong: Boolean(onProgress) };
+    const call = { ...options, headers, body, isLong: Boolean(onProgress) };
     const reply = onProgress
       ? await this.#transport.exchange("POST", path, call, (response) => resultOfEvents(response, onProgress))
       : decode(await this.#transport.send("POST", path, call));

@@ -6,7 +6,7 @@ export interface ClientOptions {
   timeoutMs?: number;
   /** How many times a 503 is tried again. The default is 3. */
   retries?: number;
-  /** Told of an answer that may not be the one meant, and of what a listing leaves out. The default is console.warn. */
+  /** Told of each array that a listing leaves out. The default is console.warn. */
   onWarning?: (text: string) => void;
 }
 
@@ -26,16 +26,25 @@ export interface WriteOptions extends CallOptions {
   ifNoneMatch?: string;
 }
 
-interface Call extends WriteOptions {
+export interface Call extends WriteOptions {
   query?: Record<string, string | number | undefined>;
   headers?: Record<string, string>;
   body?: Uint8Array | Blob;
   /** Whether it may take any time. */
   isLong?: boolean;
+  /** Whether it changes an upload. */
+  writes?: boolean;
 }
 
 const DEFAULT_RETRY_MS = 1000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+// opserve's own 503s, which say that nothing was written. A proxy may send its 503 after the server has done the work.
+const NOTHING_WRITTEN = ["overloaded", "shutting_down", "cluster_unavailable", "storage_unavailable"];
+
+function mayRepeat(call: Call, refusal: OpserveError): boolean {
+  if (refusal.status !== 503) return false;
+  return !call.writes || NOTHING_WRITTEN.includes(refusal.code ?? "");
+}
 
 /** What Retry-After asks for, and up to a quarter more so that refused clients do not come back together. */
 function retryDelayMs(response: Response): number {
@@ -66,6 +75,10 @@ export class Transport {
   constructor(url: string | URL, { apiKey, timeoutMs = 90_000, retries = 3, onWarning }: ClientOptions) {
     if (!(timeoutMs > 0)) throw new RangeError(`timeoutMs is ${timeoutMs}, but must be more than 0.`);
     this.#url = String(url).replace(/\/+$/, "");
+    // In a page, a path such as /opserve leads to the page's own server.
+    if (apiKey && !/^(https?:\/\/|\/(?!\/)|$)/i.test(this.#url)) {
+      throw new TypeError("A key needs a URL with a scheme: https://, or http:// to send it in clear.");
+    }
     this.#headers = apiKey ? { Authorization: `Bearer ${apiKey}` } : {};
     this.#timeoutMs = Math.min(timeoutMs, LONGEST_TIMER_MS);
     this.#retries = retries;
@@ -101,12 +114,10 @@ export class Transport {
     try {
       for (let retry = 0; ; retry++) {
         const response = await fetch(url, request);
-        const warning = response.headers.get("Opserve-Warning");
-        if (response.ok && warning) this.warn(warning);
         if (response.ok) return await read(response);
         const error = new OpserveError(response, await response.text());
         const delay = retryDelayMs(response);
-        if (!(error.status === 503 && retry < this.#retries && performance.now() + delay < deadline)) throw error;
+        if (!(mayRepeat(call, error) && retry < this.#retries && performance.now() + delay < deadline)) throw error;
         await sleep(delay, request.signal);
       }
     } finally {

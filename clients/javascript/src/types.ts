@@ -3,7 +3,7 @@ import type { CallOptions } from "./transport.js";
 
 /**
  * Inline values, an upload, or an array under the server's --data. A slice is NumPy's, such as `0:10,:,5`.
- * `decode` applies a file's fill value, scale and offset. By default that is done for NetCDF and HDF5, but not for Zarr.
+ * `decode` applies a file's fill value, scale and offset. Left unset, it does so too, but what is ambiguous is refused.
  */
 export type Input = Tensor | { ref: string; slice?: string } | { file: string; slice?: string; decode?: boolean };
 
@@ -64,7 +64,8 @@ export interface Description {
   dtype: DType;
   shape: number[];
   chunks?: number[];
-  fillValue?: number | boolean | "NaN" | "Infinity" | "-Infinity" | null;
+  /** Here and in `attributes`, an integer past 2^53 is a bigint. */
+  fillValue?: number | bigint | boolean | "NaN" | "Infinity" | "-Infinity" | null;
   attributes?: Record<string, unknown>;
   dimensionNames?: (string | null)[];
   storedDtype?: string;

@@ -1,10 +1,10 @@
 // Against the server that interop/test_clients.py starts.
 import assert from "node:assert/strict";
-import { createWriteStream, openAsBlob, readFileSync } from "node:fs";
-import { Writable } from "node:stream";
+import { openAsBlob, readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { Client, type Description, type DType, fromBytes, OpserveError, tensor, toBytes } from "opserve-client";
+import { fileAt } from "opserve-client/node";
 
 const url = process.env.OPSERVE_URL ?? assert.fail("Set OPSERVE_URL, or run: make interop");
 const client = new Client(url, { apiKey: process.env.OPSERVE_API_KEY });
@@ -42,7 +42,7 @@ for (const { name, op, inputs, arguments: args, output, error } of cases) {
     assert.deepEqual(outputs, { y: { dtype, shape } });
     assert.deepEqual(await client.store("js-vector", "x", inGraph), { name: "js-vector", dtype, shape });
     if (dtype !== "bfloat16") {
-      await client.downloadFile("js-vector", Writable.toWeb(createWriteStream("build/vector.npy")));
+      await client.downloadFile("js-vector", fileAt("build/vector.npy"));
       await client.uploadFile("js-vector", await openAsBlob("build/vector.npy"));
     }
     assert.deepEqual(await client.download("js-vector"), result);
@@ -140,6 +140,23 @@ test("a bare number follows the tensor", async () => {
   assert.deepEqual(half, tensor(Float32Array.of(0.5, 1.5)));
 });
 
+test("a whole Number is an integer", async () => {
+  const x = tensor(BigInt64Array.of(2n ** 53n + 1n));
+  for (const n of [2 ** 32, -(2 ** 31) - 1, 2 ** 53 - 1, 1.7e18]) {
+    const sum = tensor(BigInt64Array.of(2n ** 53n + 1n + BigInt(n)));
+    assert.deepEqual(await client.execute("add", [x, n]), sum);
+    assert.deepEqual(await client.evaluate("x + n", { x, n }), sum);
+    const steps = [{ name: "sum", op: "add", inputs: ["x", n] }];
+    assert.deepEqual(await client.graph({ inputs: { x }, steps }), { sum });
+  }
+  assert.equal((await client.execute("add", [x, 1e30])).dtype, "float64");
+});
+
+test("a condition whose value is undefined is refused", async () => {
+  const condition = { mode: "equals", value: undefined };
+  await assert.rejects(client.execute("sum", [matrix], { condition }), { code: "invalid_condition" });
+});
+
 test("an error has the problem's fields", async () => {
   const error = await client.execute("imin", [matrix], { dimensions: [7] }).catch((thrown) => thrown);
   assert.ok(error instanceof OpserveError);
@@ -172,9 +189,7 @@ test("decoding, names of axes, warnings and what cannot be read", async () => {
   const warned = new Client(url, { apiKey: process.env.OPSERVE_API_KEY, onWarning: (text) => warnings.push(text) });
   const most = async (decode?: boolean) =>
     (await warned.execute("max", [{ file: "z-packed", decode }], { dimensions: ["time"] })).data[0];
-  assert.deepEqual([await most(true), await most(false), warnings], [2, 4, []]);
-  assert.equal(await most(), 4);
-  assert.match(warnings.pop() ?? "", /scale_factor/);
+  assert.deepEqual([await most(true), await most(false), await most()], [2, 4, 2]);
   const { dimensionNames, decodedDtype } = await warned.describeFile("z-packed");
   assert.deepEqual([dimensionNames, decodedDtype], [["time"], "float64"]);
 
