@@ -2,7 +2,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>opserve</groupId>
   <artifactId>opserve-client</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>A client for opserve: primitive arrays in, primitive arrays out.</description>
 
   <properties>

@@ -2,7 +2,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>opserve</groupId>
   <artifactId>opserve-nd4j-example</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Sending ND4J's arrays to opserve.</description>
 
   <properties>
@@ -16,7 +16,7 @@
     <dependency>
       <groupId>opserve</groupId>
       <artifactId>opserve-client</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>org.nd4j</groupId>

@@ -6,15 +6,17 @@ import static java.util.stream.Collectors.joining;
 import com.fasterxml.jackson.annotation.JsonAlias;
 import com.fasterxml.jackson.core.type.TypeReference;
 import java.io.FileNotFoundException;
+import java.io.IOException;
 import java.io.OutputStream;
+import java.io.UncheckedIOException;
 import java.lang.System.Logger.Level;
+import java.net.URI;
 import java.net.URLEncoder;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest.BodyPublishers;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -22,6 +24,7 @@ import java.util.Objects;
 import java.util.function.Consumer;
 import java.util.function.DoubleConsumer;
 import java.util.function.Function;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import opserve.Wire.Packed;
 
@@ -29,7 +32,7 @@ import opserve.Wire.Packed;
  * A client of one server. It is immutable, keeps its connections open, and is meant to be shared between threads.
  *
  * <p>A refusal is an {@link OpserveException}. A network fault, a timeout or an interrupt is an
- * {@link java.io.UncheckedIOException}.
+ * {@link UncheckedIOException}.
  */
 public final class Client {
     private record Reply<T>(T outputs) {}
@@ -46,15 +49,18 @@ public final class Client {
 
     private static final int PAGE_SIZE = 1000;
     private static final String ONLY_STEP = "the expression";
+    // A call to 0.0.0.0 stays on this machine too.
+    private static final Pattern LOOPBACK =
+            Pattern.compile("(?i)localhost\\.?|127(\\.\\d+){3}|0\\.0\\.0\\.0|\\[([0:]+1?|::ffff:127(\\.\\d+){3})]");
 
     private final Transport transport;
-    private final Boolean decode;
+    private final Consumer<String> onWarning;
     private final DoubleConsumer onProgress;
     private final String[] conditions; // headers for writes: names and values by turns
 
-    private Client(Transport transport, Boolean decode, DoubleConsumer onProgress, String... conditions) {
+    private Client(Transport transport, Consumer<String> onWarning, DoubleConsumer onProgress, String... conditions) {
         this.transport = transport;
-        this.decode = decode;
+        this.onWarning = onWarning;
         this.onProgress = onProgress;
         this.conditions = conditions;
     }
@@ -77,6 +83,9 @@ public final class Client {
         private Consumer<String> onWarning = text -> System.getLogger("opserve").log(Level.WARNING, text);
 
         private Builder(String url) {
+            if (!url.contains("://")) {
+                throw new IllegalArgumentException("The URL needs a scheme: https://, or http:// to call it in clear.");
+            }
             this.url = url.replaceAll("/+$", "");
         }
 
@@ -106,24 +115,28 @@ public final class Client {
             return this;
         }
 
-        /** Told of an answer that may not be the one meant, and of what a listing leaves out. By default, a log. */
+        /** Told of each array that a listing leaves out. By default, that is logged. */
         public Builder onWarning(Consumer<String> onWarning) {
             this.onWarning = onWarning;
             return this;
         }
 
         public Client build() {
-            var chosen = http != null ? http : HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
-            return new Client(new Transport(chosen, url, apiKey, timeout, retries, onWarning), null, null);
+            var chosen = http != null ? http : defaultHttpClient();
+            if (apiKey != null && chosen.followRedirects() != HttpClient.Redirect.NEVER) {
+                throw new IllegalArgumentException("A redirect could take the key elsewhere. Use Redirect.NEVER.");
+            }
+            return new Client(new Transport(chosen, url, apiKey, timeout, retries, false), onWarning, null);
         }
-    }
 
-    /**
-     * A client on the same connections that does, or does not, apply the fill value, scale and offset of the files that
-     * it names. Otherwise that is done for NetCDF and HDF5, but not for Zarr.
-     */
-    public Client withDecode(boolean decode) {
-        return new Client(transport, decode, onProgress, conditions);
+        private HttpClient defaultHttpClient() {
+            var builder = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1);
+            var host = URI.create(url).getHost();
+            if (host != null && LOOPBACK.matcher(host).matches()) {
+                builder.proxy(HttpClient.Builder.NO_PROXY);
+            }
+            return builder.build();
+        }
     }
 
     /**
@@ -131,17 +144,17 @@ public final class Client {
      * may take the server's --long-timeout, and this client's timeout does not apply.
      */
     public Client withProgress(DoubleConsumer onProgress) {
-        return new Client(transport, decode, onProgress, conditions);
+        return new Client(transport, onWarning, onProgress, conditions);
     }
 
     /** A client on the same connections whose writes fail with a 412 unless the upload has this {@link #etag}. */
     public Client ifMatch(String etag) {
-        return new Client(transport, decode, onProgress, "If-Match", etag);
+        return new Client(transport, onWarning, onProgress, "If-Match", etag);
     }
 
     /** The opposite of {@link #ifMatch}. With {@code *}, writes fail if the upload exists. */
     public Client ifNoneMatch(String etag) {
-        return new Client(transport, decode, onProgress, "If-None-Match", etag);
+        return new Client(transport, onWarning, onProgress, "If-None-Match", etag);
     }
 
     /** Runs any op in the catalogue. Arguments go by their names there, and null ones are left out. */
@@ -155,7 +168,8 @@ public final class Client {
     }
 
     /** Runs several steps in one request. Returns the named outputs, or with none named, every step's. */
-    public Map<String, Tensor> graph(Map<String, ? extends Input> inputs, List<Step> steps, String... outputs) {
+    public Map<String, Tensor> graph(
+            Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
         var tensors = new LinkedHashMap<String, Tensor>();
         outputsOf(inputs, steps, outputs).forEach((name, packed) -> {
             if (packed.ref() == null) {
@@ -174,12 +188,13 @@ public final class Client {
     public Description store(String name, String expression, Map<String, ? extends Input> inputs) {
         var step = Step.expression(ONLY_STEP, expression).storedAs(segment(name));
         var kept = outputsOf(inputs, List.of(step)).get(ONLY_STEP);
-        return new Description(name, kept.dtype(), Arrays.stream(kept.shape()).boxed().toList(), null, null, null);
+        return new Description(name, kept.dtype(), Arrays.stream(kept.shape()).boxed().toList());
     }
 
     /** Tells of a graph without running it. */
-    public Explanation explain(Map<String, ? extends Input> inputs, List<Step> steps, String... outputs) {
-        var packed = Wire.MSGPACK.write(graphRequest(inputs, steps, outputs), decode);
+    public Explanation explain(
+            Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
+        var packed = Wire.MSGPACK.write(graphRequest(inputs, steps, outputs));
         var body = transport.send("POST", "explain", packed, "Content-Type", Wire.MSGPACK_TYPE);
         return Wire.MSGPACK.read(body, new TypeReference<>() {});
     }
@@ -198,17 +213,31 @@ public final class Client {
     public Description upload(String name, Tensor tensor) {
         var shape = Arrays.stream(tensor.shape()).mapToObj(Long::toString).collect(joining(","));
         var target = "tensors/" + segment(name) + "?dtype=" + tensor.dtype() + "&shape=" + shape;
-        return Wire.JSON.read(transport.send("PUT", target, tensor.bytes, conditions), new TypeReference<>() {});
+        var reply = transport.forWrites().send("PUT", target, tensor.bytes, conditions);
+        return Wire.JSON.read(reply, new TypeReference<>() {});
     }
 
     /** Uploads a .npy or ND4J file as it is read. The timeout does not apply. */
     public Description uploadFile(String name, Path file) throws FileNotFoundException {
         Transport.Reader<byte[]> whole = (headers, body) -> body.readAllBytes();
-        var reply = transport.stream("PUT", "tensors/" + segment(name), BodyPublishers.ofFile(file), whole, conditions);
+        var target = "tensors/" + segment(name);
+        var reply = transport.forWrites().stream("PUT", target, BodyPublishers.ofFile(file), whole, conditions);
         return Wire.JSON.read(reply, new TypeReference<>() {});
     }
 
-    /** Writes an upload of any size, or a slice, as a .npy file while it arrives. The timeout does not apply. */
+    /**
+     * Writes an upload of any size, or a slice, as a .npy file. A file at the path is replaced only once all has
+     * arrived, and keeps its mode. The timeout does not apply.
+     */
+    public void downloadFile(Input.Ref upload, Path path) {
+        try {
+            Drafts.replace(path, draft -> downloadTo(upload, draft));
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
+    /** Streams an upload, or a slice, in the .npy format while it arrives. The timeout does not apply. */
     public void downloadTo(Input.Ref upload, OutputStream file) {
         var target = dataTarget(upload.ref(), Objects.requireNonNullElse(upload.slice(), ""));
         Transport.Reader<Long> copy = (headers, body) -> body.transferTo(file);
@@ -235,7 +264,7 @@ public final class Client {
     }
 
     public void delete(String name) {
-        transport.send("DELETE", "tensors/" + segment(name), null, conditions);
+        transport.forWrites().send("DELETE", "tensors/" + segment(name), null, conditions);
     }
 
     /** The uploads whose names start with the prefix, in order of name, fetched a page at a time. */
@@ -266,10 +295,6 @@ public final class Client {
         return get(fileTarget(path), new TypeReference<>() {});
     }
 
-    public FileDetails fileDetails(String path) {
-        return get(fileTarget(path), new TypeReference<>() {});
-    }
-
     private static String dataTarget(String name, String slice) {
         return "tensors/" + segment(name) + "/data?slice=" + escape(slice);
     }
@@ -280,7 +305,7 @@ public final class Client {
 
     private Stream<Description> list(String kind, String prefix, String after, int pageSize) {
         return pages(kind, prefix, after, pageSize).flatMap(page -> {
-            page.unreadable.forEach(each -> transport.onWarning().accept(each.detail()));
+            page.unreadable.forEach(each -> onWarning.accept(each.detail()));
             return page.entries.stream();
         });
     }
@@ -297,38 +322,36 @@ public final class Client {
             throw new IllegalArgumentException("This method returns values. To keep one on the server, use store().");
         }
         var request = Wire.merged(arguments, Map.of("op", op, "inputs", inputs));
-        return post(route, request, new TypeReference<Reply<List<Packed>>>() {}).stream().map(Packed::unpack).toList();
+        var outputs = post(transport, route, request, new TypeReference<Reply<List<Packed>>>() {});
+        return outputs.stream().map(Packed::unpack).toList();
     }
 
-    private Map<String, Packed> outputsOf(Map<String, ? extends Input> inputs, List<Step> steps, String... outputs) {
-        return post("graph", graphRequest(inputs, steps, outputs), new TypeReference<Reply<Map<String, Packed>>>() {});
+    private Map<String, Packed> outputsOf(Map<String, ?> inputs, List<? extends GraphStep> steps, String... outputs) {
+        boolean writes = steps.stream().map(Wire::fieldsOf).anyMatch(step -> step.containsKey("store"));
+        var sender = writes ? transport.forWrites() : transport;
+        var request = graphRequest(inputs, steps, outputs);
+        return post(sender, "graph", request, new TypeReference<Reply<Map<String, Packed>>>() {});
     }
 
-    private static Map<String, ?> graphRequest(Map<String, ?> inputs, List<Step> steps, String[] outputs) {
-        var request = new HashMap<String, Object>(Map.of("inputs", inputs));
-        request.put("steps", steps.stream().map(Client::flatten).toList());
-        request.put("outputs", outputs.length == 0 ? null : outputs);
-        return request;
+    private static Map<String, ?> graphRequest(
+            Map<String, ?> inputs, List<? extends GraphStep> steps, String[] outputs) {
+        return Map.of("inputs", inputs, "steps", steps.stream().map(Wire::fieldsOf).toList(), "outputs", outputs);
     }
 
-    private <T> T post(String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
-        var packed = Wire.MSGPACK.write(request, decode);
+    private <T> T post(Transport sender, String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
+        var packed = Wire.MSGPACK.write(request);
         var accept = onProgress == null ? Wire.MSGPACK_TYPE : "text/event-stream";
         var own = Stream.of("Content-Type", Wire.MSGPACK_TYPE, "Accept", accept);
         var headers = Stream.concat(own, Stream.of(conditions)).toArray(String[]::new);
         if (onProgress == null) {
-            return Wire.MSGPACK.read(transport.send("POST", route, packed, headers), type).outputs;
+            return Wire.MSGPACK.read(sender.send("POST", route, packed, headers), type).outputs;
         }
         var body = BodyPublishers.ofByteArray(packed);
-        return Wire.JSON.read(transport.stream("POST", route, body, new Events(onProgress), headers), type).outputs;
+        return Wire.JSON.read(sender.stream("POST", route, body, new Events(onProgress), headers), type).outputs;
     }
 
     private <T> T get(String target, TypeReference<T> type) {
         return Wire.JSON.read(transport.send("GET", target, null), type);
-    }
-
-    private static Map<String, Object> flatten(Step step) {
-        return Wire.merged(step.arguments(), Map.of("name", step.name(), "op", step.op(), "inputs", step.inputs()));
     }
 
     private static String segment(String name) {

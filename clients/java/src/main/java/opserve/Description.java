@@ -3,7 +3,12 @@ package opserve;
 import java.util.List;
 import java.util.Map;
 
-/** An upload or a file. The last three components are null unless its format has them. */
+/** An upload, a file or an explained output. The components after the shape are null unless its format has them. */
 public record Description(
         String name, DType dtype, List<Long> shape,
-        List<Long> chunks, Object fillValue, Map<String, Object> attributes) {}
+        List<Long> chunks, Object fillValue, Map<String, Object> attributes,
+        List<String> dimensionNames, String storedDtype, DType decodedDtype) {
+    public Description(String name, DType dtype, List<Long> shape) {
+        this(name, dtype, shape, null, null, null, null, null, null);
+    }
+}

@@ -1,7 +1,12 @@
 package opserve;
 
-/** What an op reads: a {@link Tensor}, an upload or a file. */
-public sealed interface Input permits Tensor, Input.Ref, Input.File {
+import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
+
+import com.fasterxml.jackson.annotation.JsonInclude;
+import com.fasterxml.jackson.annotation.JsonValue;
+
+/** What an op reads: a {@link Tensor}, an upload, a file or a bare number. */
+public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare {
     /** The upload of this name. */
     static Ref ref(String name) {
         return new Ref(name, null);
@@ -9,9 +14,15 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File {
 
     /** The array at this path under the server's --data. */
     static File file(String path) {
-        return new File(path, null);
+        return new File(path, null, null);
     }
 
+    /** A bare number, such as {@code 2} or {@code 0.5}. It follows the dtype of the tensors beside it. */
+    static Bare number(Number value) {
+        return new Bare(value);
+    }
+
+    @JsonInclude(NON_NULL)
     record Ref(String ref, String slice) implements Input {
         /** A part of the whole upload, by NumPy's basic slicing, such as {@code 0:10,:,5}. */
         public Ref withSlice(String slice) {
@@ -19,10 +30,18 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File {
         }
     }
 
-    record File(String file, String slice) implements Input {
+    @JsonInclude(NON_NULL)
+    record File(String file, String slice, Boolean decode) implements Input {
         /** A part of the whole array, as in {@link Ref#withSlice}. */
         public File withSlice(String slice) {
-            return new File(file, slice);
+            return new File(file, slice, decode);
+        }
+
+        /** Whether to apply the fill value, scale and offset. Unset, they are, but what is ambiguous is refused. */
+        public File withDecoding(boolean decode) {
+            return new File(file, slice, decode);
         }
     }
+
+    record Bare(@JsonValue Number value) implements Input {}
 }

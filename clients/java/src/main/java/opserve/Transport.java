@@ -20,15 +20,17 @@ import java.net.http.HttpTimeoutException;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.format.DateTimeParseException;
+import java.util.Set;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeoutException;
-import java.util.function.Consumer;
 
-/** HTTP with the key, the timeout and retries. */
-record Transport(
-        HttpClient http, String url, String apiKey, Duration timeout, int retries, Consumer<String> onWarning) {
+/** HTTP with the key, the timeout and retries. {@code writes} says whether its requests change an upload. */
+record Transport(HttpClient http, String url, String apiKey, Duration timeout, int retries, boolean writes) {
     private static final long DEFAULT_RETRY_MILLIS = 1000;
+    // opserve's own 503s, which say that nothing was written. A proxy may send its 503 after the work is done.
+    private static final Set<String> NOTHING_WRITTEN =
+            Set.of("overloaded", "shutting_down", "cluster_unavailable", "storage_unavailable");
 
     /** Takes a successful reply as it arrives. */
     interface Reader<T> {
@@ -37,6 +39,10 @@ record Transport(
 
     private interface Attempt<T> {
         HttpResponse<T> make(long millisLeft) throws IOException, InterruptedException;
+    }
+
+    Transport forWrites() {
+        return new Transport(http, url, apiKey, timeout, retries, true);
     }
 
     byte[] send(String method, String target, byte[] body, String... headers) {
@@ -97,19 +103,26 @@ record Transport(
             var response = attempt.make(millisLeft(start));
             var headers = response.headers();
             if (response.statusCode() / 100 == 2) {
-                headers.firstValue("Opserve-Warning").ifPresent(onWarning);
                 return response;
             }
+            var isProblem = headers.firstValue("Content-Type").orElse("").startsWith("application/problem+json");
             var body = draining.bytesOf(response.body());
+            var refusal = new OpserveException(response.statusCode(), headers, body, isProblem);
             long asked = askedMillis(headers.firstValue("Retry-After").orElse(""));
             // Up to a quarter more, so that refused clients do not come back together.
             long delay = asked + ThreadLocalRandom.current().nextLong(asked / 4 + 1);
-            if (response.statusCode() != 503 || retry >= retries || delay >= millisLeft(start)) {
-                var isProblem = headers.firstValue("Content-Type").orElse("").startsWith("application/problem+json");
-                throw new OpserveException(response.statusCode(), headers, body, isProblem);
+            if (!mayRepeatAfter(refusal) || retry >= retries || delay >= millisLeft(start)) {
+                throw refusal;
             }
             Thread.sleep(delay);
         }
+    }
+
+    private boolean mayRepeatAfter(OpserveException refusal) {
+        if (refusal.status() != 503) {
+            return false;
+        }
+        return !writes || (refusal.code() != null && NOTHING_WRITTEN.contains(refusal.code()));
     }
 
     // HttpRequest's own timeout ends when the headers arrive, so it would miss a body that stalls.

@@ -4,14 +4,11 @@ import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
 
 import com.fasterxml.jackson.annotation.JsonInclude;
 import com.fasterxml.jackson.core.JsonFactory;
-import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.StreamReadConstraints;
 import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.DeserializationFeature;
-import com.fasterxml.jackson.databind.JsonSerializer;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.SerializationFeature;
-import com.fasterxml.jackson.databind.SerializerProvider;
 import com.fasterxml.jackson.databind.module.SimpleModule;
 import com.fasterxml.jackson.databind.ser.std.StdDelegatingSerializer;
 import com.fasterxml.jackson.databind.util.StdConverter;
@@ -19,6 +16,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.Objects;
 import org.msgpack.jackson.dataformat.MessagePackFactory;
 
 /** Bodies: msgpack for whatever holds tensors, JSON for the rest. */
@@ -32,6 +30,7 @@ final class Wire {
             new MessagePackFactory().setReuseResourceInGenerator(false).setReuseResourceInParser(false)));
 
     /** One that was stored has a ref in place of its data. */
+    @JsonInclude(NON_NULL)
     record Packed(DType dtype, long[] shape, byte[] data, String ref) {
         Tensor unpack() {
             return new Tensor(dtype, shape, data);
@@ -45,38 +44,45 @@ final class Wire {
         }
     }
 
-    private record NamedFile(String file, String slice, Object decode) {}
-
-    private static final class FileWriter extends JsonSerializer<Input.File> {
-        @Override
-        public void serialize(Input.File file, JsonGenerator out, SerializerProvider call) throws IOException {
-            call.defaultSerializeValue(new NamedFile(file.file(), file.slice(), call.getAttribute("decode")), out);
-        }
-    }
-
     private final ObjectMapper mapper;
 
     private Wire(ObjectMapper mapper) {
-        var tensors = new SimpleModule()
-                .addSerializer(Tensor.class, new StdDelegatingSerializer(new Packer()))
-                .addSerializer(Input.File.class, new FileWriter());
+        var tensors = new SimpleModule().addSerializer(Tensor.class, new StdDelegatingSerializer(new Packer()));
         this.mapper = mapper.registerModule(tensors)
-                .setDefaultPropertyInclusion(JsonInclude.Value.construct(NON_NULL, NON_NULL))
                 .enable(SerializationFeature.WRITE_ENUMS_USING_TO_STRING)
                 .enable(DeserializationFeature.READ_ENUMS_USING_TO_STRING)
                 .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
     }
 
-    /** An op's arguments lie beside a request's own fields. */
+    /**
+     * An op's arguments beside a request's own fields, without those that are null. A null further in stays, since a
+     * condition that lost its value would compare with 0.
+     */
     static Map<String, Object> merged(Map<String, ?> arguments, Map<String, ?> fields) {
         var merged = new HashMap<String, Object>(arguments);
         merged.putAll(fields);
+        merged.values().removeIf(Objects::isNull);
         return merged;
     }
 
-    byte[] write(Object value, Boolean decode) {
+    /** A step as the server reads it. */
+    static Map<String, Object> fieldsOf(GraphStep step) {
+        var fields = new HashMap<String, Object>();
+        if (step instanceof Step op) {
+            fields.putAll(merged(op.arguments(), Map.of("op", op.op(), "inputs", op.inputs())));
+        } else if (step instanceof Step.Expression expression) {
+            fields.put("expression", expression.text());
+        }
+        fields.put("name", step.name());
+        if (step.store() != null) {
+            fields.put("store", step.store());
+        }
+        return fields;
+    }
+
+    byte[] write(Object value) {
         try {
-            return mapper.writer().withAttribute("decode", decode).writeValueAsBytes(value);
+            return mapper.writeValueAsBytes(value);
         } catch (IOException e) {
             throw new IllegalArgumentException("An argument cannot be sent: " + e.getMessage(), e);
         }

@@ -71,13 +71,11 @@ class LiveTest {
         var described = CLIENT.upload("java-vector", tensor);
         var inputs = Map.of("x", Input.ref("java-vector"));
         var explained = CLIENT.explain(inputs, List.of(Step.expression("y", "x"))).outputs().get("y");
-        assertEquals(new Explanation.Output(described.dtype(), described.shape()), explained);
+        assertEquals(new Description(null, described.dtype(), described.shape()), explained);
         assertEquals(described, CLIENT.store("java-vector", "x", inputs));
         if (tensor.dtype() != DType.BFLOAT16) {
             var path = Path.of("target/vector.npy");
-            try (var file = Files.newOutputStream(path)) {
-                CLIENT.downloadTo(Input.ref("java-vector"), file);
-            }
+            CLIENT.downloadFile(Input.ref("java-vector"), path);
             CLIENT.uploadFile("java-vector", path);
         }
         assertEquals(tensor, CLIENT.download("java-vector"));
@@ -96,7 +94,7 @@ class LiveTest {
 
     @Test
     void aStoredStepIsLeftOutOfTheOutputs() {
-        var steps = List.of(Step.expression("a", "x + 1").storedAs("java-step"), Step.expression("b", "max(a)"));
+        var steps = List.of(Step.expression("a", "x + 1").storedAs("java-step"), new Step("b", "max", Map.of(), "a"));
         assertEquals(Set.of("b"), CLIENT.graph(Map.of("x", MATRIX), steps).keySet());
         CLIENT.delete("java-step");
         assertThrows(IllegalArgumentException.class, () -> CLIENT.execute("sum", Map.of("store", "java-step"), MATRIX));
@@ -188,7 +186,7 @@ class LiveTest {
 
     @Test
     void anUploadsLife() {
-        var description = new Description("java-life", DType.FLOAT32, List.of(2L, 3L), null, null, null);
+        var description = new Description("java-life", DType.FLOAT32, List.of(2L, 3L));
         assertEquals(description, CLIENT.upload("java-life", MATRIX));
         assertEquals(description, CLIENT.describe("java-life"));
         assertEquals(Tensor.of(new float[] {3, 5}), CLIENT.download("java-life", "1, ::+2"));
@@ -212,8 +210,9 @@ class LiveTest {
         var odd = "odd dir/50% +é?#&.npy";
         assertEquals(List.of("grid.npy", odd, "tas.zarr", "z-packed"), names(CLIENT.files("", "", 1)));
         assertEquals(List.of(CLIENT.describeFile(odd)), CLIENT.files("odd dir/50% +").toList());
-        var tas = new Description("tas.zarr", DType.INT16, List.of(4L), List.of(2L), -9999, Map.of("units", "K"));
-        assertEquals(tas, CLIENT.describeFile("tas.zarr"));
+        var tas = CLIENT.describeFile("tas.zarr");
+        assertEquals(List.of(DType.INT16, List.of(4L), List.of(2L)), List.of(tas.dtype(), tas.shape(), tas.chunks()));
+        assertEquals(List.of(-9999, Map.of("units", "K")), List.of(tas.fillValue(), tas.attributes()));
         var rows = Input.file("grid.npy").withSlice("1:");
         assertEquals(int64(22, 38), CLIENT.execute("sum", Map.of("dimensions", 1), rows));
     }
@@ -224,15 +223,14 @@ class LiveTest {
         var client = Client.builder(URL).apiKey(System.getenv("OPSERVE_API_KEY")).onWarning(warnings::add).build();
         var packed = Input.file("z-packed");
         var overTime = Map.of("dimensions", List.of("time"));
-        assertEquals(2, client.withDecode(true).execute("max", overTime, packed).toDoubles()[0]);
-        assertEquals(4, client.withDecode(false).execute("max", overTime, packed).toInts()[0]);
-        assertEquals(List.of(), warnings);
-        assertEquals(4, client.execute("max", overTime, packed).toInts()[0]);
-        assertTrue(warnings.get(0).contains("scale_factor"));
-        assertEquals(new FileDetails(List.of("time"), null, DType.FLOAT64), client.fileDetails("z-packed"));
+        assertEquals(2, client.execute("max", overTime, packed).toDoubles()[0]);
+        var both = Map.of("a", packed.withDecoding(false).withSlice(":"), "b", packed.withDecoding(true));
+        assertArrayEquals(new double[] {0.5, 2}, client.evaluate("a - b", both).toDoubles());
+        var about = client.describeFile("z-packed");
+        assertEquals(List.of(List.of("time"), DType.FLOAT64), List.of(about.dimensionNames(), about.decodedDtype()));
 
         assertEquals(List.of("z-packed"), names(client.files("z-")));
-        assertEquals(List.of(new Unreadable("z-bad.npy", warnings.get(1))), client.unreadableFiles("").toList());
+        assertEquals(List.of(new Unreadable("z-bad.npy", warnings.get(0))), client.unreadableFiles("").toList());
     }
 
     @Test
@@ -251,6 +249,15 @@ class LiveTest {
         assertEquals(int64(2, 2, 4), CLIENT.evaluate("sum(x != 0, dimensions=[0]) * 2", inputs));
         var e = assertThrows(OpserveException.class, () -> CLIENT.evaluate("x.sum()", inputs));
         assertEquals("invalid_expression", e.code());
+    }
+
+    @Test
+    void aBareNumberFollowsTheTensor() {
+        var half = CLIENT.execute("multiply", Map.of(), Tensor.of(new float[] {3}), Input.number(0.5));
+        assertEquals(Tensor.of(new float[] {1.5f}), half);
+        long large = (1L << 53) + 1;
+        assertEquals(int64(large), CLIENT.evaluate("x * n", Map.of("x", int64(1), "n", Input.number(large))));
+        assertEquals(Tensor.of(new double[] {6}), CLIENT.execute("multiply", Map.of(), int64(3), Input.number(2.0)));
     }
 
     @Test

@@ -3,19 +3,28 @@ package opserve;
 import static org.junit.jupiter.api.Assertions.*;
 
 import com.fasterxml.jackson.core.type.TypeReference;
+import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpHandler;
 import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
+import java.net.ProxySelector;
+import java.net.http.HttpClient;
 import java.net.http.HttpTimeoutException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.*;
+import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 @Timeout(60)
 class TransportTest {
@@ -23,7 +32,8 @@ class TransportTest {
 
     static final Tensor SEVEN = Tensor.of(new int[] {7});
     static final HttpHandler SUCCESS =
-            reply(200, Wire.MSGPACK_TYPE, "0", Wire.MSGPACK.write(Map.of("outputs", List.of(SEVEN)), null));
+            reply(200, Wire.MSGPACK_TYPE, "0", Wire.MSGPACK.write(Map.of("outputs", List.of(SEVEN))));
+    static final HttpHandler PROXYS_503 = reply(503, "text/plain", "0", "upstream reset".getBytes());
 
     final List<Seen> seen = new CopyOnWriteArrayList<>();
     HttpServer server;
@@ -96,6 +106,78 @@ class TransportTest {
         assertEquals(status + " HTTP error: <h1>", e.getMessage());
         assertNull(e.code());
         assertEquals(1, seen.size());
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"upload", "file", "delete", "store", "progress", "stored step"})
+    void aWriteIsRepeatedOnlyIfOpserveSaysThatItDidNotHappen(String kind) throws IOException {
+        var client = mock(busy("0"), PROXYS_503, HttpExchange::close, SUCCESS).build();
+        Executable write = switch (kind) {
+            case "upload" -> () -> client.upload("n", SEVEN);
+            case "file" -> () -> client.uploadFile("n", Path.of("pom.xml"));
+            case "delete" -> () -> client.delete("n");
+            case "store" -> () -> client.store("n", "1", Map.of());
+            case "progress" -> () -> client.withProgress(done -> {}).store("n", "1", Map.of());
+            default -> () -> client.graph(Map.of(), List.of(new Step("y", "abs", Map.of()).storedAs("n")));
+        };
+        assertEquals("upstream reset", assertThrows(OpserveException.class, write).detail());
+        assertThrows(UncheckedIOException.class, write);
+        assertEquals(3, seen.size());
+    }
+
+    @Test
+    void aReadIsRepeatedAfterAProxys503() throws IOException {
+        assertEquals(SEVEN, mock(PROXYS_503, SUCCESS).build().execute("sum", Map.of()));
+    }
+
+    @Test
+    void aNullInAConditionOfTheCallersOwnTypeIsSent() throws IOException {
+        record Condition(String mode, Double value) {}
+        mock(SUCCESS).build().execute("sum", Map.of("condition", new Condition("equals", null)));
+        var sent = Wire.MSGPACK.read(seen.get(0).body, new TypeReference<Map<String, Object>>() {});
+        assertEquals(Set.of("mode", "value"), ((Map<?, ?>) sent.get("condition")).keySet());
+    }
+
+    @Test
+    void loopbackTakesNoProxy() throws IOException {
+        var builder = mock(SUCCESS);
+        var proxy = HttpServer.create(new InetSocketAddress("127.0.0.1", 0), 0);
+        proxy.start(); // it answers 404
+        var usual = ProxySelector.getDefault();
+        ProxySelector.setDefault(ProxySelector.of(proxy.getAddress()));
+        try {
+            assertEquals(SEVEN, builder.build().execute("sum", Map.of()));
+        } finally {
+            ProxySelector.setDefault(usual);
+            proxy.stop(0);
+        }
+    }
+
+    @Test
+    void aKeyGoesOnlyWhereItWasMeantTo() throws IOException {
+        var following = HttpClient.newBuilder().followRedirects(HttpClient.Redirect.NORMAL).build();
+        assertThrows(IllegalArgumentException.class, mock(SUCCESS).apiKey("k").httpClient(following)::build);
+        assertThrows(IllegalArgumentException.class, () -> Client.builder("far.invalid:8000").apiKey("k").build());
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"rw-------", "rw-rw-r--"})
+    void aDownloadReplacesAFileWholeOrNotAtAll(String mode, @TempDir Path folder) throws IOException {
+        HttpHandler cutShort = exchange -> {
+            exchange.sendResponseHeaders(200, 100);
+            exchange.getResponseBody().flush();
+            throw new IOException("which closes the connection");
+        };
+        var client = mock(cutShort, reply(200, "application/x-npy", "0", "new".getBytes())).build();
+        var file = Files.writeString(folder.resolve("x.npy"), "old");
+        Files.setPosixFilePermissions(file, PosixFilePermissions.fromString(mode));
+        var link = Files.createSymbolicLink(folder.resolve("link.npy"), file);
+        assertThrows(UncheckedIOException.class, () -> client.downloadFile(Input.ref("x"), link));
+        assertEquals("old", Files.readString(file));
+        client.downloadFile(Input.ref("x"), link);
+        assertEquals("new", Files.readString(file));
+        assertEquals(mode, PosixFilePermissions.toString(Files.getPosixFilePermissions(file)));
+        assertEquals(2, folder.toFile().list().length);
     }
 
     @Test
