@@ -8,12 +8,27 @@ __all__ = ["checkout"]
 
 RELEASED = [line for commit in COMMITS for line in read(commit) if "page" in line]
 
+# The breaks that a released program meets, by language, as the text that it has and the text that upgrades it.
+UPGRADES = {
+    "go": [
+        # 0.2.0: a graph's steps are GraphSteps, so that an expression is a type of its own.
+        ("[]opserve.Step{", "[]opserve.GraphStep{"),
+        ('\t{Name: "', '\topserve.Step{Name: "'),
+    ],
+}
+
+
+def upgraded(code, language):
+    for old, new in UPGRADES.get(language, ()):
+        code = code.replace(old, new)
+    return code
+
 
 def check_programs(language, file, command, server, project):
     programs = [each for each in RELEASED if each["language"] == language]
     assert programs
     for program in programs:
-        (project / file).write_text(code_for(program, server))
+        (project / file).write_text(upgraded(code_for(program, server), language))
         assert shell(command, project) == program["prints"]
 
 

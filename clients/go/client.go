@@ -5,13 +5,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,8 +53,7 @@ func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.time
 // WithRetries sets how many times a 503 is tried again. The default is 3.
 func WithRetries(retries int) Option { return func(c *Client) { c.retries = retries } }
 
-// WithWarnings replaces logging for what the server warns of: an answer that may not be the one meant,
-// or an array that a listing leaves out.
+// WithWarnings replaces logging for the arrays that a listing leaves out.
 func WithWarnings(warn func(text string)) Option { return func(c *Client) { c.warn = warn } }
 
 // WithTransport replaces the HTTP transport, for TLS settings or tracing.
@@ -59,9 +61,23 @@ func WithTransport(t http.RoundTripper) Option { return func(c *Client) { c.http
 
 // The standard transport keeps only two idle connections to a host, so concurrent callers would keep dialling.
 var sharedTransport = &http.Transport{
-	Proxy:               http.ProxyFromEnvironment,
+	Proxy:               exceptLoopback(http.ProxyFromEnvironment),
 	MaxIdleConnsPerHost: 64,
 	IdleConnTimeout:     20 * time.Second, // under the server's --idle-timeout
+}
+
+type proxyChooser = func(*http.Request) (*url.URL, error)
+
+func exceptLoopback(choose proxyChooser) proxyChooser {
+	return func(request *http.Request) (*url.URL, error) {
+		host := strings.TrimSuffix(request.URL.Hostname(), ".")
+		ip := net.ParseIP(host)
+		// A call to 0.0.0.0 stays on this machine too.
+		if strings.EqualFold(host, "localhost") || ip.IsLoopback() || ip.IsUnspecified() {
+			return nil, nil
+		}
+		return choose(request)
+	}
 }
 
 // NewClient returns a client of the server at baseURL, such as "http://127.0.0.1:8000".
@@ -88,9 +104,23 @@ type call struct {
 	// read takes a successful reply, whose body is then not returned.
 	read   func(*http.Response) error
 	isLong bool // whether the client's timeout does not apply
+	writes bool // whether it changes an upload
+}
+
+// opserve's own 503s, which say that nothing was written. A proxy may send its 503 after the server has done the work.
+var nothingWritten = []string{"overloaded", "shutting_down", "cluster_unavailable", "storage_unavailable"}
+
+func (call call) mayRepeatAfter(refusal *Error) bool {
+	if refusal.Status != http.StatusServiceUnavailable {
+		return false
+	}
+	return !call.writes || slices.Contains(nothingWritten, refusal.Code)
 }
 
 func (c *Client) address(call call) (string, error) {
+	if !strings.Contains(c.url, "://") {
+		return "", errors.New("opserve: the server's URL needs a scheme: https://, or http:// to call it in clear")
+	}
 	address := c.url + "/v1"
 	for _, segment := range call.path {
 		// Escaping cannot protect these few: proxies and routers would take them to another route.
@@ -151,16 +181,14 @@ func (c *Client) send(ctx context.Context, call call) ([]byte, error) {
 			return nil, err
 		}
 		if response.StatusCode/100 == 2 {
-			if warning := response.Header.Get("Opserve-Warning"); warning != "" {
-				c.warn(warning)
-			}
 			return body, nil
 		}
+		refusal := readError(response, body)
 		delay := retryDelay(response.Header.Get("Retry-After"))
 		deadline, bounded := ctx.Deadline()
 		tooLate := bounded && delay >= time.Until(deadline)
-		if response.StatusCode != http.StatusServiceUnavailable || retry >= c.retries || tooLate {
-			return nil, readError(response, body)
+		if !call.mayRepeatAfter(refusal) || retry >= c.retries || tooLate {
+			return nil, refusal
 		}
 		select {
 		case <-time.After(delay):

@@ -231,9 +231,9 @@ func TestFiles(t *testing.T) {
 }
 
 func TestGraph(t *testing.T) {
-	graph := Graph{Inputs: map[string]Input{"x": matrix}, Steps: []Step{
-		{Name: "filled", Op: "countNonZero", Inputs: []string{"x"}, Args: Args{"dimensions": []int{0}}},
-		{Name: "fullest", Op: "imax", Inputs: []string{"filled"}},
+	graph := Graph{Inputs: map[string]Input{"x": matrix}, Steps: []GraphStep{
+		Step{Name: "filled", Op: "countNonZero", Inputs: []string{"x"}, Args: Args{"dimensions": []int{0}}},
+		Step{Name: "fullest", Op: "imax", Inputs: []string{"filled"}},
 	}}
 	want := map[string]Tensor{"filled": NewTensor([]int64{1, 1, 2}), "fullest": Scalar[int64](2)}
 	equal(t, must(live(t).Graph(ctx, graph)), want)
@@ -248,6 +248,16 @@ func TestEvaluate(t *testing.T) {
 	equal(t, must(live(t).Evaluate(ctx, "2 + 3", nil)), Scalar[int64](5))
 	_, err := live(t).Evaluate(ctx, "x.sum()", inputs)
 	equal(t, refusal(t, err).Code, "invalid_expression")
+}
+
+func TestABareNumberFollowsTheTensor(t *testing.T) {
+	times := func(x Tensor, by Input) Tensor { return must(live(t).Execute(ctx, "multiply", nil, x, by)) }
+	equal(t, times(Scalar[float32](3), Float(0.5)), Scalar[float32](1.5))
+	equal(t, times(Scalar[int64](1), Int(1<<53+1)), Scalar[int64](1<<53+1))
+	equal(t, times(Scalar[uint64](1), Uint(1<<63+1)), Scalar[uint64](1<<63+1))
+	equal(t, times(Scalar[int64](3), Float(2)), Scalar(6.0))
+	inputs := map[string]Input{"x": Scalar[float32](3), "zero": Int(0), "no": Bool(false)}
+	equal(t, must(live(t).Evaluate(ctx, "where(no, x, zero)", inputs)), Scalar[float32](0))
 }
 
 func TestErrorHasTheProblemsFields(t *testing.T) {
@@ -281,9 +291,9 @@ func TestDecodingAndWarnings(t *testing.T) {
 	most := func(input Input) Tensor { return must(client.Execute(ctx, "max", Args{"dimensions": "time"}, input)) }
 	equal(t, most(packed.WithDecode(true)), Scalar(2.0))
 	equal(t, most(packed.WithDecode(false)), Scalar[int16](4))
-	equal(t, len(warnings), 0)
-	equal(t, most(packed), Scalar[int16](4))
-	equal(t, strings.Contains(warnings[0], "scale_factor"), true)
+	equal(t, most(packed), Scalar(2.0))
+	both := map[string]Input{"a": packed.WithDecode(false), "b": packed.WithDecode(true)}
+	equal(t, must(client.Evaluate(ctx, "a - b", both)), NewTensor([]float64{0.5, 2}))
 	about := must(client.DescribeFile(ctx, packed.Path))
 	equal(t, append(about.DimensionNames, about.DecodedDType), []string{"time", "float64"})
 
@@ -292,19 +302,19 @@ func TestDecodingAndWarnings(t *testing.T) {
 	for each, err := range client.UnreadableFiles(ctx, ListOptions{}) {
 		unreadable = append(unreadable, must(each, err))
 	}
-	equal(t, unreadable, []Unreadable{{"z-bad.npy", warnings[1]}})
+	equal(t, unreadable, []Unreadable{{"z-bad.npy", warnings[0]}})
 }
 
 func goesThroughTheStoreAndAFile(t *testing.T, client *Client, tensor Tensor) {
 	ref := Ref{Name: "go-vector"}
 	described, inputs := must(client.Upload(ctx, ref.Name, tensor)), map[string]Input{"x": ref}
-	explained := must(client.Explain(ctx, Graph{Inputs: inputs, Steps: []Step{Expression("y", "x")}}))
+	explained := must(client.Explain(ctx, Graph{Inputs: inputs, Steps: []GraphStep{Expression("y", "x")}}))
 	equal(t, explained.Outputs["y"], Description{DType: tensor.DType, Shape: tensor.Shape})
 	equal(t, must(client.Store(ctx, ref.Name, "x", inputs)), described)
 	if tensor.DType != "bfloat16" {
-		file := must(os.Create(t.TempDir() + "/vector.npy"))
-		equal(t, errors.Join(client.DownloadTo(ctx, ref, file), file.Close()), nil)
-		must(client.UploadFile(ctx, ref.Name, file.Name()))
+		path := t.TempDir() + "/vector.npy"
+		equal(t, client.DownloadFile(ctx, ref, path), nil)
+		must(client.UploadFile(ctx, ref.Name, path))
 	}
 	equal(t, must(client.Download(ctx, ref)), tensor)
 }
@@ -321,7 +331,7 @@ func TestAWriteCanDependOnTheVersionThatItReplaces(t *testing.T) {
 }
 
 func TestAStoredStepIsLeftOutOfTheOutputs(t *testing.T) {
-	client, steps := live(t), []Step{Expression("a", "x + 1").StoredAs("go-step"), Expression("b", "max(a)")}
+	client, steps := live(t), []GraphStep{Expression("a", "x + 1").StoredAs("go-step"), Expression("b", "max(a)")}
 	outputs := must(client.Graph(ctx, Graph{Inputs: map[string]Input{"x": matrix}, Steps: steps}))
 	equal(t, outputs, map[string]Tensor{"b": Scalar[float32](6)})
 	equal(t, client.Delete(ctx, "go-step"), nil)

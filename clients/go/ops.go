@@ -12,6 +12,7 @@ import (
 
 // Args are an op's arguments, by their names in the catalogue. A nil value is left out; false and 0 are values.
 // A condition is text such as "greater_than:0.5", or Args such as {"mode": "greater_than", "value": 0.5}.
+// A nil inside one is sent, so that the server refuses a condition that has lost its value.
 type Args map[string]any
 
 // with returns the arguments that are set, together with a request's own fields.
@@ -21,32 +22,6 @@ func (args Args) with(fields Args) Args {
 	maps.Copy(merged, fields)
 	maps.DeleteFunc(merged, func(_ string, value any) bool { return value == nil })
 	return merged
-}
-
-// A Graph is several steps that run in one request.
-type Graph struct {
-	Inputs  map[string]Input
-	Steps   []Step
-	Outputs []string // nil: every step
-}
-
-// A Step is one op in a [Graph].
-type Step struct {
-	Name   string
-	Op     string
-	Inputs []string // names of the graph's inputs and of earlier steps
-	Args   Args
-}
-
-// Expression returns a [Step] that is written as text, such as "max(abs(a - b))".
-func Expression(name, text string) Step {
-	return Step{Name: name, Args: Args{"expression": text}}
-}
-
-// StoredAs returns the same step, with its value kept as the upload of this name.
-func (step Step) StoredAs(name string) Step {
-	step.Args = step.Args.with(Args{"store": name})
-	return step
 }
 
 // An Op is an entry of the catalogue.
@@ -69,11 +44,15 @@ type Op struct {
 	Example   map[string]any // a JSON body for POST /v1/execute
 }
 
-func compute[Outputs any](ctx context.Context, c *Client, route string, request Args) (outputs Outputs, err error) {
+func postTo(route string) call {
+	return call{method: http.MethodPost, path: []string{route}}
+}
+
+func compute[Outputs any](ctx context.Context, c *Client, post call, request Args) (outputs Outputs, err error) {
 	if store := request["store"]; store != nil && store != "" {
 		return outputs, errors.New("opserve: this method returns values; use Store to keep a result on the server")
 	}
-	body, err := msgpack.Marshal(request)
+	post.body, err = msgpack.Marshal(request)
 	if err != nil {
 		return outputs, err
 	}
@@ -84,13 +63,13 @@ func compute[Outputs any](ctx context.Context, c *Client, route string, request 
 	if c.progress != nil {
 		fetch = fetchByEvents[reply]
 	}
-	found, err := fetch(ctx, c, call{method: http.MethodPost, path: []string{route}, body: body})
+	found, err := fetch(ctx, c, post)
 	return found.Outputs, err
 }
 
 // Execute runs any op in the catalogue.
 func (c *Client) Execute(ctx context.Context, op string, args Args, inputs ...Input) (Tensor, error) {
-	outputs, err := compute[[]Tensor](ctx, c, "execute", args.with(Args{"op": op, "inputs": inputs}))
+	outputs, err := compute[[]Tensor](ctx, c, postTo("execute"), args.with(Args{"op": op, "inputs": inputs}))
 	if err != nil {
 		return Tensor{}, err
 	}
@@ -102,15 +81,7 @@ func (c *Client) Execute(ctx context.Context, op string, args Args, inputs ...In
 
 // Gradient returns the gradient for each input. args["outputGradient"] is an [Input], and is ones by default.
 func (c *Client) Gradient(ctx context.Context, op string, args Args, inputs ...Input) ([]Tensor, error) {
-	return compute[[]Tensor](ctx, c, "gradient", args.with(Args{"op": op, "inputs": inputs}))
-}
-
-func (graph Graph) request() Args {
-	steps := make([]Args, len(graph.Steps))
-	for i, step := range graph.Steps {
-		steps[i] = step.Args.with(Args{"name": step.Name, "op": step.Op, "inputs": step.Inputs})
-	}
-	return Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
+	return compute[[]Tensor](ctx, c, postTo("gradient"), args.with(Args{"op": op, "inputs": inputs}))
 }
 
 type output struct {
@@ -118,9 +89,15 @@ type output struct {
 	Ref    string `msgpack:"ref"` // in place of the data, if it was stored
 }
 
+func (c *Client) outputsOf(ctx context.Context, graph Graph) (map[string]output, error) {
+	post := postTo("graph")
+	post.writes = graph.writes()
+	return compute[map[string]output](ctx, c, post, graph.request())
+}
+
 // Graph runs a graph and returns its outputs by name, apart from those that are stored.
 func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, error) {
-	outputs, err := compute[map[string]output](ctx, c, "graph", graph.request())
+	outputs, err := c.outputsOf(ctx, graph)
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +114,7 @@ const onlyStep = "the expression"
 
 // Evaluate works out an expression such as "max(abs(a - b))", whose names are the keys of inputs.
 func (c *Client) Evaluate(ctx context.Context, expression string, inputs map[string]Input) (Tensor, error) {
-	outputs, err := c.Graph(ctx, Graph{Inputs: inputs, Steps: []Step{Expression(onlyStep, expression)}})
+	outputs, err := c.Graph(ctx, Graph{Inputs: inputs, Steps: []GraphStep{Expression(onlyStep, expression)}})
 	return outputs[onlyStep], err
 }
 
@@ -146,8 +123,8 @@ func (c *Client) Store(ctx context.Context, name, expression string, inputs map[
 	if name == "" {
 		return Description{}, errors.New(`opserve: "" cannot be a name`)
 	}
-	graph := Graph{Inputs: inputs, Steps: []Step{Expression(onlyStep, expression).StoredAs(name)}}
-	outputs, err := compute[map[string]output](ctx, c, "graph", graph.request())
+	graph := Graph{Inputs: inputs, Steps: []GraphStep{Expression(onlyStep, expression).StoredAs(name)}}
+	outputs, err := c.outputsOf(ctx, graph)
 	kept := outputs[onlyStep]
 	return Description{Name: kept.Ref, DType: kept.DType, Shape: kept.Shape}, err
 }

@@ -44,7 +44,7 @@ func (c *Client) Upload(ctx context.Context, name string, t Tensor) (Description
 	for _, length := range t.Shape {
 		query.Add("shape", strconv.Itoa(length))
 	}
-	put := call{method: http.MethodPut, path: []string{"tensors", name}, query: query, body: t.Data}
+	put := call{method: http.MethodPut, path: []string{"tensors", name}, query: query, body: t.Data, writes: true}
 	return fetchJSON[Description](ctx, c, put)
 }
 
@@ -60,11 +60,17 @@ func (c *Client) UploadFile(ctx context.Context, name, path string) (Description
 		return Description{}, err
 	}
 	whole := io.NewSectionReader(file, 0, info.Size())
-	put := call{method: http.MethodPut, path: []string{"tensors", name}, file: whole, isLong: true}
+	put := call{method: http.MethodPut, path: []string{"tensors", name}, file: whole, isLong: true, writes: true}
 	return fetchJSON[Description](ctx, c, put)
 }
 
-// DownloadTo writes an upload of any size as a .npy file, while it arrives. Only the context bounds its time.
+// DownloadFile writes an upload of any size as a .npy file. A file at path is replaced only once all has arrived,
+// and keeps its mode. Only the context bounds its time.
+func (c *Client) DownloadFile(ctx context.Context, ref Ref, path string) error {
+	return replaceFile(path, func(draft io.Writer) error { return c.DownloadTo(ctx, ref, draft) })
+}
+
+// DownloadTo streams an upload in the .npy format, while it arrives. Only the context bounds its time.
 func (c *Client) DownloadTo(ctx context.Context, ref Ref, file io.Writer) error {
 	_, err := c.send(ctx, call{
 		method: http.MethodGet,
@@ -118,7 +124,7 @@ func (c *Client) Download(ctx context.Context, ref Ref) (Tensor, error) {
 
 // Delete removes an upload.
 func (c *Client) Delete(ctx context.Context, name string) error {
-	_, err := c.send(ctx, call{method: http.MethodDelete, path: []string{"tensors", name}})
+	_, err := c.send(ctx, call{method: http.MethodDelete, path: []string{"tensors", name}, writes: true})
 	return err
 }
 

@@ -9,40 +9,12 @@ import (
 	"github.com/x448/float16"
 )
 
-// An Input is a [Tensor], a [Ref] or a [File].
-type Input interface{ isInput() }
-
 // A Tensor holds its values as little-endian bytes in C order. [NewTensor] and [Values] convert slices.
 type Tensor struct {
 	DType string `msgpack:"dtype"`
 	Shape []int  `msgpack:"shape"` // empty for a scalar
 	Data  []byte `msgpack:"data"`
 }
-
-// A Ref names an upload.
-type Ref struct {
-	Name  string `msgpack:"ref"`
-	Slice string `msgpack:"slice,omitempty"` // NumPy's basic slicing, such as "0:10,:,5"
-}
-
-// A File names an array under the server's --data.
-type File struct {
-	Path  string `msgpack:"file"`
-	Slice string `msgpack:"slice,omitempty"` // as in Ref
-}
-
-type decodedFile struct {
-	File   `msgpack:",inline"`
-	Decode bool `msgpack:"decode"`
-}
-
-// WithDecode says whether to apply the file's fill value, scale and offset.
-// By default that is done for NetCDF and HDF5, but not for Zarr.
-func (f File) WithDecode(decode bool) Input { return decodedFile{f, decode} }
-
-func (Tensor) isInput() {}
-func (Ref) isInput()    {}
-func (File) isInput()   {}
 
 // BFloat16 is the upper half of a float32's bits.
 type BFloat16 uint16

@@ -6,6 +6,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -95,6 +98,60 @@ func TestRetriesAreBounded(t *testing.T) {
 		m := newMock(t, busy(c.retryAfter))
 		equal(t, refusal(t, NewClient(m.url, c.options...).Delete(ctx, "x")).Code, "overloaded")
 		equal(t, len(m.seen), c.requests)
+	}
+}
+
+func hangUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+
+var proxys503 = reply(503, "text/plain", "0", "upstream reset")
+
+func second[T any](_ T, err error) error { return err }
+
+func TestAWriteIsRepeatedOnlyIfOpserveSaysThatItDidNotHappen(t *testing.T) {
+	storedStep := Graph{Steps: []GraphStep{Step{Name: "y", Op: "abs"}.StoredAs("n")}}
+	for name, write := range map[string]func(*Client) error{
+		"upload":      func(c *Client) error { return second(c.Upload(ctx, "n", matrix)) },
+		"file":        func(c *Client) error { return second(c.UploadFile(ctx, "n", "go.mod")) },
+		"delete":      func(c *Client) error { return c.Delete(ctx, "n") },
+		"store":       func(c *Client) error { return second(c.Store(ctx, "n", "1", nil)) },
+		"progress":    func(c *Client) error { return second(c.WithProgress(func(float64) {}).Store(ctx, "n", "1", nil)) },
+		"stored step": func(c *Client) error { return second(c.Graph(ctx, storedStep)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMock(t, busy("0"), proxys503, hangUp, success)
+			mentions(t, write(NewClient(m.url)), "upstream reset")
+			mentions(t, write(NewClient(m.url)), "EOF")
+			equal(t, len(m.seen), 3)
+		})
+	}
+}
+
+func TestAReadIsRepeatedAfterAProxys503(t *testing.T) {
+	equal(t, must(NewClient(newMock(t, proxys503, success).url).Execute(ctx, "sum", nil)), matrix)
+}
+
+func TestAKeyIsNotSentWithoutAScheme(t *testing.T) {
+	m := newMock(t, success)
+	mentions(t, NewClient(strings.TrimPrefix(m.url, "http://"), WithAPIKey("k")).Delete(ctx, "x"), "needs a scheme")
+	equal(t, len(m.seen), 0)
+}
+
+func TestADownloadReplacesAFileWholeOrNotAtAll(t *testing.T) {
+	cutShort := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		io.WriteString(w, "cut")
+	}
+	for _, mode := range []os.FileMode{0o600, 0o664} {
+		client, folder := NewClient(newMock(t, cutShort, reply(200, "", "", "new")).url), t.TempDir()
+		file, link := filepath.Join(folder, "x.npy"), filepath.Join(folder, "link.npy")
+		equal(t, errors.Join(os.WriteFile(file, []byte("old"), mode), os.Chmod(file, mode), os.Symlink(file, link)), nil)
+		equal(t, client.DownloadFile(ctx, Ref{Name: "x"}, link), io.ErrUnexpectedEOF)
+		equal(t, string(must(os.ReadFile(file))), "old")
+		equal(t, client.DownloadFile(ctx, Ref{Name: "x"}, link), nil)
+		equal(t, string(must(os.ReadFile(file))), "new")
+		equal(t, must(os.Stat(file)).Mode(), mode)
+		equal(t, len(must(os.ReadDir(folder))), 2)
+		mentions(t, client.DownloadFile(ctx, Ref{Name: "x"}, folder), "not a regular file")
 	}
 }
 
