@@ -52,7 +52,7 @@ def live(tmp_path_factory):
     zarr.create_array(
         data / "tas.zarr", shape=(4,), chunks=(2,), dtype="int16", fill_value=-9999, attributes={"units": "K"}
     )
-    packing = {"attributes": {"scale_factor": 0.5}, "dimension_names": ["time"]}
+    packing = {"attributes": {"scale_factor": 0.5, "missing_value": -1}, "dimension_names": ["time"]}
     zarr.create_array(data / "z-packed", data=np.int16([1, 4]), **packing)
     (data / "z-bad.npy").write_text("no")
     with running_server("--api-key", API_KEY, "--store", tmp_path_factory.mktemp("store"), "--data", data) as server:

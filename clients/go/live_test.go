@@ -296,6 +296,7 @@ func TestDecodingAndWarnings(t *testing.T) {
 	equal(t, must(client.Evaluate(ctx, "a - b", both)), NewTensor([]float64{0.5, 2}))
 	about := must(client.DescribeFile(ctx, packed.Path))
 	equal(t, append(about.DimensionNames, about.DecodedDType), []string{"time", "float64"})
+	equal(t, about.HasMissingValues, true)
 
 	equal(t, names(client.Files(ctx, ListOptions{Prefix: "z-"})), []string{"z-packed"})
 	var unreadable []Unreadable

@@ -23,6 +23,8 @@ type Description struct {
 	DimensionNames []string // empty for an axis that has none
 	StoredDType    string
 	DecodedDType   string
+
+	HasMissingValues bool // its NaNs are gaps, which reductions leave out
 }
 
 // An Unreadable is an array of a known format that the server cannot read.

@@ -70,6 +70,8 @@ export interface Description {
   dimensionNames?: (string | null)[];
   storedDtype?: string;
   decodedDtype?: DType;
+  /** Its NaNs are gaps, which reductions leave out. */
+  hasMissingValues?: boolean;
 }
 
 /** An array of a known format that the server cannot read, and why. */

@@ -68,6 +68,7 @@ class Description(TypedDict):
     dimensionNames: NotRequired[list[str | None]]
     storedDtype: NotRequired[str]
     decodedDtype: NotRequired[str]
+    hasMissingValues: NotRequired[bool]
 
 
 class Unreadable(TypedDict):

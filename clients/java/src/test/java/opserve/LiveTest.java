@@ -228,6 +228,7 @@ class LiveTest {
         assertArrayEquals(new double[] {0.5, 2}, client.evaluate("a - b", both).toDoubles());
         var about = client.describeFile("z-packed");
         assertEquals(List.of(List.of("time"), DType.FLOAT64), List.of(about.dimensionNames(), about.decodedDtype()));
+        assertTrue(about.hasMissingValues());
 
         assertEquals(List.of("z-packed"), names(client.files("z-")));
         assertEquals(List.of(new Unreadable("z-bad.npy", warnings.get(0))), client.unreadableFiles("").toList());
