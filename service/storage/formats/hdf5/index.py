@@ -1,6 +1,6 @@
 """Where the chunks of an HDF5 dataset are, at a cost that follows how many of them a request reads.
 
-libhdf5 can walk a whole index, or search it for one chunk, which costs several times as much as a step of the walk.
+libhdf5 can walk a whole index, or search it for one chunk, which costs about as much as 16 steps of the walk.
 A small index is walked at once. A large one is searched, until the request has shown that it reads a good part of the
 dataset. Of 1.5 million chunks, a row of 1,000 takes one batch of searches, and a sum of all takes 46 and then the walk.
 """
@@ -25,7 +25,6 @@ SEARCHED_SHARE = 1 / 16  # of the chunks, before the walk
 LEAST_BATCH = 64  # what a smaller one counts as, since the file is opened for each
 
 _LOCATION_BYTES = 24
-_LARGEST_BATCH = 2**14  # that a helper finishes well within its time
 
 
 @dataclass
@@ -97,8 +96,8 @@ class ChunkIndex:
             if self.can_be_walked:
                 return self._checked(self.ask("locate_all", nbytes=2 * nbytes)), nbytes
             table = np.empty((self.count, 3), np.int64)
-            for start in range(0, self.count, _LARGEST_BATCH):
-                table[start : start + _LARGEST_BATCH] = self._search(range(self.count)[start : start + _LARGEST_BATCH])
+            for start in range(0, self.count, BATCH):
+                table[start : start + BATCH] = self._search(range(self.count)[start : start + BATCH])
             return table, nbytes
 
     def _checked(self, answer: bytes) -> Array:
