@@ -11,10 +11,10 @@ from opserve_client import Client, Expression, File
 def summarise(client: Client, name: str) -> dict[str, np.ndarray]:
     """In kelvin, and NaN on land. The steps share one pass over the file."""
     steps = [
-        Expression("mean", "mean(sst, dimensions=['time'], skipNan=True)"),
+        Expression("mean", "mean(sst, dimensions=['time'])"),
         Expression("swing", "max(sst, dimensions=['time']) - min(sst, dimensions=['time'])"),
     ]
-    return client.graph({"sst": File(name, decode=True)}, steps)
+    return client.graph({"sst": File(name)}, steps)
 
 
 def plot(maps: dict[str, np.ndarray]) -> Figure:

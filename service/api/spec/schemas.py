@@ -170,7 +170,10 @@ def components() -> dict[str, Schema]:
         {"next": TEXT | {"description": "`after` for the next page, if there is one."}},
     )
     more["unreadable"] = array(record({"name": TEXT, "detail": TEXT}))
-    decode = {"type": "boolean", "description": "Apply the CF conventions. Absent: true for NetCDF and HDF5 alone."}
+    decode = {
+        "type": "boolean",
+        "description": "Apply fill values, packing and scales. Absent: yes, but a value that is in doubt is refused.",
+    }
     return {
         "OpName": TEXT
         | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
@@ -200,6 +203,11 @@ def components() -> dict[str, Schema]:
                 "hasMissingValues": {
                     "type": "boolean",
                     "description": "Its NaNs are gaps, which reductions leave out.",
+                },
+                "missingIntegers": {
+                    "type": "object",
+                    "description": "Which stored values are missing, for integers that are not packed.",
+                    "properties": {"values": array(_COUNT), "below": _COUNT, "above": _COUNT},
                 },
                 "dimensionNames": array({"anyOf": [TEXT, {"type": "null"}]}),
                 "chunks": SHAPE,
