@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compatibility import programs
+from tests.compatibility import breaks, programs
 from tests.compatibility.record import COMMITS, read
 
 RELEASED = [line for commit in COMMITS for line in read(commit) if "page" in line]
@@ -13,4 +13,6 @@ TODAYS = list(programs.in_the_docs())
 def test_a_released_program_prints_what_it_did(program, server, tmp_path):
     if program in TODAYS:
         pytest.skip("the docs still have it, and their test runs it")
+    for step in breaks.IN_PROGRAMS.values():
+        program = step.upgrade(program)
     programs.check(program, server, tmp_path)

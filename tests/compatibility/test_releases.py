@@ -1,12 +1,15 @@
-"""Every release's answers, names and stored files still hold. Adding to them is no break."""
+"""Every release's answers, names and stored files still hold, but for `breaks.py`. Adding to them is no break."""
 
 import base64
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
 from harness.servers import running_server
-from tests.compatibility import surface
+from tests.compatibility import breaks, surface
 from tests.compatibility.record import COMMITS, read
+
+NO_STEP = breaks.Break("")
 
 
 @pytest.fixture(scope="module", params=COMMITS)
@@ -14,18 +17,30 @@ def release(request):
     return read(request.param)
 
 
-@pytest.fixture(scope="module")
-def client(release, tmp_path_factory):
+@contextmanager
+def serving(release, root, step=NO_STEP):
     """A server on the uploads that the release wrote, and on the files that it read."""
-    flags = []
+    flags = list(step.flags)
     for kind, files in release[0].items():
-        folder = tmp_path_factory.mktemp(kind)
-        flags += [{"stored": "--store", "data": "--data"}[kind], folder]
+        flags += [{"stored": "--store", "data": "--data"}[kind], root / kind]
         for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(base64.b64decode(content))
+            (root / kind / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / kind / name).write_bytes(base64.b64decode(content))
+    if step.moved:
+        old, new = step.moved
+        (root / "data" / old).rename(root / "data" / new)
     with running_server(*flags) as server:
         yield server.client
+
+
+@pytest.fixture(scope="module")
+def client(release, tmp_path_factory):
+    with serving(release, tmp_path_factory.mktemp("release")) as client:
+        yield client
+
+
+def calls_in(release):
+    return [(line.pop("request"), line) for line in map(dict, release) if "request" in line]
 
 
 def holds(recorded, found):
@@ -38,11 +53,26 @@ def holds(recorded, found):
     return type(found) is type(recorded) and found == expected
 
 
-def test_every_request_gets_its_answer(release, client):
-    calls = [(line.pop("request"), line) for line in map(dict, release) if "request" in line]
-    answers = [(request, recorded, surface.answer(client, request)) for request, recorded in calls]
+def test_every_request_gets_its_answer_or_is_a_known_break(release, client):
+    answers = [(request, recorded, surface.answer(client, request)) for request, recorded in calls_in(release)]
     assert len(answers) > 200
-    assert [each for each in answers if not holds(*each[1:])] == []
+    changed = [each for each in answers if not holds(*each[1:])]
+    assert [each for each in changed if not any(step.touches(each[0]) for step in breaks.IN_REQUESTS.values())] == []
+
+
+@pytest.mark.parametrize("name", breaks.IN_REQUESTS)
+def test_a_break_is_real_and_its_step_mends_it(name, release, client, tmp_path):
+    step = breaks.IN_REQUESTS[name]
+    touched = [(request, recorded) for request, recorded in calls_in(release) if step.touches(request)]
+    broken = [
+        (request, recorded) for request, recorded in touched if not holds(recorded, surface.answer(client, request))
+    ]
+    assert broken or release != read(COMMITS[-1])
+    needs_a_server = broken and (step.flags or step.moved)
+    with serving(release, tmp_path, step) if needs_a_server else nullcontext(client) as upgraded:
+        for request, recorded in broken:
+            expected = recorded | {"reply": recorded["reply"] | (step.instead or {})}
+            assert holds(expected, surface.answer(upgraded, step.upgrade(request)))
 
 
 @pytest.mark.parametrize("kind", surface.NAMES)
@@ -51,4 +81,5 @@ def test_every_name_is_still_there(release, client, kind):
     for op in ("sum", "nothing"):  # a labelled metric shows only once it has counted something
         client.post(f"/v1/ops/{op}?dtype=uint8", content=b"a")
     assert recorded
-    assert set(recorded) - set(surface.NAMES[kind](client)) == set()
+    gone = set(recorded) - set(surface.NAMES[kind](client))
+    assert {name for name in gone if not (kind in breaks.WITHDRAWN and breaks.WITHDRAWN[kind].fullmatch(name))} == set()
