@@ -63,7 +63,7 @@ async def compute(
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)
     if storing:
-        await storing.claim_room(job)
+        await storing.claim_room()
     with tracing.span("opserve.run", context):
         return await engine.execute(job, schedule, context.run, storing.writer if storing else None)
 
@@ -86,7 +86,7 @@ async def answer(context: RequestContext, job: Job, encoding: Encoding) -> Respo
     if context.is_long:
         return Events(context, partial(_for_an_event, context, job, encoding))
     encoding.check(job.outputs)
-    storing, advice = Storing(context), MSGPACK_ADVICE if encoding.format is Format.JSON else None
+    storing, advice = Storing(context, job), MSGPACK_ADVICE if encoding.format is Format.JSON else None
     arrays = await compute(context, job, advice, storing)
     pieces = await write(context, arrays, lambda _: encoding.write(storing.among(arrays, encoding.stored)), advice)
     await storing.commit()
@@ -94,6 +94,6 @@ async def answer(context: RequestContext, job: Job, encoding: Encoding) -> Respo
 
 
 async def _for_an_event(context: RequestContext, job: Job, encoding: Encoding) -> Iterator[Buffer]:
-    arrays = await compute(context, job, None, storing := Storing(context))
+    arrays = await compute(context, job, None, storing := Storing(context, job))
     await storing.commit()
     return encoding.in_base64(storing.among(arrays, encoding.stored))

@@ -17,6 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 
+from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
@@ -33,14 +34,7 @@ modes match whatever their letter case and underscores. This page can compose on
 examples of `/v1/execute`, or an expression among those of `/v1/graph`."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
-_EXPOSED = (
-    "ETag",
-    "X-Request-Id",
-    "Server-Timing",
-    "Retry-After",
-    "Opserve-Warning",
-    "Inference-Header-Content-Length",
-)
+_EXPOSED = ("ETag", "X-Request-Id", "Server-Timing", "Retry-After", "Inference-Header-Content-Length")
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
@@ -88,6 +82,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         yield
         for chore in chores:
             chore.cancel()
+        await let_commits_answer(state)
         await state.engine.close()
 
     app = FastAPIOffline(

@@ -23,7 +23,6 @@ from service.wire.queries import query_pairs
 M = TypeVar("M", bound=Model)
 
 SCOPE_KEY = "opserve.context"
-MOST_WARNINGS, LONGEST_WARNING = 4, 2048
 _CONDITIONAL = (b"if-match", b"if-none-match")
 
 
@@ -35,8 +34,8 @@ class RequestContext:
     sent_bytes = 0
     last_words: Callable[[Refusal], Awaitable[None]] | None = None  # for a reply that can still fail once it has begun
     is_long = False  # whether it gets progress events
+    has_begun_commit = False  # from then on, no refusal may say that nothing has changed
     _send_waited = 0.0
-    _warnings: tuple[str, ...] = ()
 
     def __init__(self, state: AppState, scope: Scope, receive: Receive, send: Send) -> None:
         self.state = state
@@ -80,9 +79,6 @@ class RequestContext:
     def preconditions(self) -> Preconditions:
         return Preconditions(*(self.header(name) if name in self.headers else None for name in _CONDITIONAL))
 
-    def warn(self, text: str) -> None:
-        self._warnings = tuple(dict.fromkeys((*self._warnings, text)))
-
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
@@ -105,8 +101,6 @@ class RequestContext:
     def _own_headers(self) -> list[tuple[bytes, bytes]]:
         timing = access.server_timing(self.run.clock.queue_seconds, self.run.clock.compute_seconds)
         headers = [(b"x-request-id", self.id), (b"server-timing", timing)]
-        if self._warnings:
-            headers.append((b"opserve-warning", _as_header(self._warnings)))
         if self.scope["method"] == "GET":
             headers += self.state.guard.page_headers
         if not self.incoming.ended and b"expect" in self.headers:
@@ -131,13 +125,6 @@ def _joined(lines: Sequence[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
     for name, value in dict.fromkeys((name, value) for name, value in lines):
         values[name].append(value)
     return {name: b", ".join(each) for name, each in values.items()}
-
-
-def _as_header(warnings: Sequence[str]) -> bytes:
-    """One line of ASCII, short enough for a proxy's buffer."""
-    first, more = warnings[:MOST_WARNINGS], len(warnings) - MOST_WARNINGS
-    line = " ".join([*first, f"The same goes for {more} more."] if more > 0 else first)
-    return line.encode("ascii", "backslashreplace")[:LONGEST_WARNING].strip()
 
 
 async def _current(request: Request) -> RequestContext:

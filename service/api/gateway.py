@@ -93,6 +93,9 @@ async def _last_words(context: RequestContext, refusal: Refusal, receive: Receiv
     link = context.link
     if link.is_lost:
         return
+    if context.has_begun_commit:
+        detail = "The change may have been made, or may not last a crash. Read the upload before you send this again."
+        refusal = Refusal("outcome_unknown", f"{detail} {refusal.detail}")
     if (context.status and not context.last_words) or (link.is_stuck and not may_wait):
         link.drop()
     elif context.last_words:

@@ -36,7 +36,9 @@ CODES = {
         406, "Accept rules out every format, or asks for a .npy of what is not one tensor or is bfloat16."
     ),
     "client_stalled": Kind(408, "The client sent nothing for --idle-timeout, or averaged under --min-rate."),
-    "precondition_failed": Kind(412, "If-Match or If-None-Match does not hold for the upload."),
+    "precondition_failed": Kind(
+        412, "If-Match or If-None-Match does not hold, or an input that is to be stored over has changed."
+    ),
     "body_too_large": Kind(413, "The body, after decompression, is past --max-body."),
     "stream_too_large": Kind(413, "A streamed body is past --max-stream."),
     "too_many_values": Kind(413, "The body or the JSON reply has more than --max-values values."),
@@ -58,7 +60,7 @@ CODES = {
     "invalid_condition": Kind(422, "The condition is not valid, or has over 64 terms."),
     "invalid_graph": Kind(422, "A graph's names do not connect."),
     "invalid_expression": Kind(422, "An expression is not in the syntax, names what does not exist, or is too large."),
-    "invalid_name": Kind(422, "The name is not one that an upload may have."),
+    "invalid_name": Kind(422, "The name is not one that an upload may have, or another file has it."),
     "invalid_slice": Kind(422, "The slice does not parse, or does not fit the shape."),
     "wrong_input_count": Kind(422, "The op takes another number of inputs."),
     "shape_mismatch": Kind(422, "Shapes that must broadcast or agree do not."),
@@ -66,6 +68,7 @@ CODES = {
     "unreadable_file": Kind(422, "A file is damaged, unsupported, or changed while it was read."),
     "headers_too_large": Kind(431, "The request line and headers are past 64KiB."),
     "internal_error": Kind(500, "A bug of ours. The log has it under the request's id."),
+    "outcome_unknown": Kind(500, "A write failed or was cut short once it had begun, so it may have happened."),
     "overloaded": Kind(503, "The backlog would make the request late, or there is no room for it."),
     "shutting_down": Kind(503, "The server is stopping."),
     "cluster_unavailable": Kind(503, "The Dask scheduler does not answer, or has no workers."),

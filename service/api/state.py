@@ -1,5 +1,8 @@
 """What one process serves requests with."""
 
+import asyncio
+from weakref import WeakSet
+
 from service.api.access import guard_for
 from service.core.errors import Refusal
 from service.engine.engine import Engine
@@ -16,6 +19,7 @@ class AppState:
         self.settings = settings
         self.engine = Engine(settings)
         self.guard = guard_for(settings)
+        self.committing: WeakSet[asyncio.Task[object]] = WeakSet()  # requests that have come to change uploads
         self._store = Uploads(settings.store, settings.store_quota) if settings.store else None
         self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None
         if settings.scheduler:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from service.api.commits import commit
 from service.api.context import RequestContext
 from service.core.dtypes import Array, name_of
 from service.core.specs import Spec
@@ -15,23 +16,25 @@ from service.wire.replies import Kept, Output
 class Storing:
     """One request's. What is not committed goes when its run closes."""
 
-    def __init__(self, context: RequestContext) -> None:
-        self._context = context
+    def __init__(self, context: RequestContext, job: Job) -> None:
+        self._context, self._job = context, job
         self._uploads: dict[str, Upload] = {}
 
-    async def claim_room(self, job: Job) -> None:
+    async def claim_room(self) -> None:
         """Before the work, for all but a selection, whose size is not known yet."""
-        for name, node in job.stored.items():
+        context = self._context
+        for name, node in self._job.stored.items():
             if node.op.is_selection:
-                await self._context.run.threads.on_disk(self._context.state.store.check_writable)
+                check = partial(context.state.store.check_replaceable, name, context.preconditions)
+                await context.run.threads.on_disk(check)
             else:
                 await self.writer(name, node.spec)
 
     async def writer(self, name: str, spec: Spec) -> WriteAt:
         if name not in self._uploads:
-            context = self._context
+            context, is_marked = self._context, name in self._job.with_missing_values
             self._uploads[name] = await context.run.hold(
-                context.state.store.begin(name, spec, False, context.preconditions)
+                context.state.store.begin(name, spec, False, context.preconditions, has_missing_values=is_marked)
             )
         return self._uploads[name].write_at
 
@@ -46,4 +49,4 @@ class Storing:
 
     async def commit(self) -> None:
         if uploads := list(self._uploads.values()):
-            await self._context.run.threads.on_disk(partial(self._context.state.store.commit, uploads))
+            await commit(self._context, partial(self._context.state.store.commit, uploads))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from functools import partial
+from typing import NamedTuple
 
 from service.api import bodies
 from service.api.context import RequestContext
@@ -19,7 +20,12 @@ from service.wire.tensors import Reference, TensorLayout, read_tensor
 
 PIECE_BYTES = 2**21
 
-Incoming = tuple[Spec, bool, AsyncIterator[Array | Source]]
+
+class IncomingTensor(NamedTuple):
+    spec: Spec
+    fortran: bool
+    pieces: AsyncIterator[Array | Source]  # its elements, in F order if `fortran`
+    has_missing_values: bool
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
@@ -40,13 +46,13 @@ def _buffer_bytes(spec: Spec) -> int:
     return 3 * min(spec.nbytes, PIECE_BYTES)
 
 
-async def _from_memory(context: RequestContext, tensor: Array | Source) -> Incoming:
+async def _from_memory(context: RequestContext, tensor: Array | Source) -> IncomingTensor:
     await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
-    return spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor)
+    is_marked = isinstance(tensor, Source) and tensor.has_missing_values
+    return IncomingTensor(spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor), is_marked)
 
 
-async def incoming_tensor(context: RequestContext) -> Incoming:
-    """The tensor in the body, whether it is in F order, and its elements in that order."""
+async def incoming_tensor(context: RequestContext) -> IncomingTensor:
     format = document_format(context.header(b"content-type"))
     if format is None:
         raw = take_raw_header(read_text_fields(context.query_pairs(), TensorLayout.fields, TensorLayout))
@@ -54,7 +60,7 @@ async def incoming_tensor(context: RequestContext) -> Incoming:
         if stream.is_permuted:  # an upload is in C or F order, so this has to be put in order first
             return await _from_memory(context, await bodies.held(context, stream))
         await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
-        return stream.spec, stream.header.fortran, _stream_pieces(stream)
+        return IncomingTensor(stream.spec, stream.header.fortran, _stream_pieces(stream), stream.has_missing_values)
     context.query(NoQuery)
     tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
     if isinstance(tensor, Reference):

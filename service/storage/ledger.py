@@ -2,11 +2,14 @@
 
 Processes that share the folder take turns by one lock file, which also holds the count. The count is believed only if
 nothing else has changed the folder since. A file being written is locked by its writer, so one that nobody has locked
-was left by a process that died.
+was left by a process that died. Whatever else the folder holds is neither counted nor touched.
 """
 
+import errno
 import fcntl
 import os
+import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,14 +17,24 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, ValidationError
 
-SUFFIX = ".safetensors"
-INCOMING = ".incoming-"
+from service.storage.upload_format import upload_status
+
+_INCOMING = re.compile(r"\.incoming-[0-9a-f]{32}")
+_OUR_LOCK = re.compile(rb'[\n\0]*|[{\n]"folder_changed".*', re.DOTALL)  # new, lost in a crash, struck out or whole
 
 
 class _Count(BaseModel):
     folder_changed: int = 0
     stored: int = 0
     incoming: list[str] = []
+
+
+def new_incoming(folder: Path) -> Path:
+    return folder / f".incoming-{secrets.token_hex(16)}"
+
+
+def _is_incoming(path: Path) -> bool:
+    return bool(_INCOMING.fullmatch(path.name)) and path.is_file() and not path.is_symlink()
 
 
 def size_of(path: Path) -> int:
@@ -44,9 +57,9 @@ class Ledger:
             self.recount()
 
     def recount(self) -> None:
-        names = os.listdir(self._folder)
-        stored = sum(size_of(self._folder / name) for name in names if name.endswith(SUFFIX))
-        self._count = _Count(stored=stored, incoming=[name for name in names if name.startswith(INCOMING)])
+        paths = [self._folder / name for name in os.listdir(self._folder)]
+        stored = sum(status.st_size for status in map(upload_status, paths) if status)
+        self._count = _Count(stored=stored, incoming=[path.name for path in paths if _is_incoming(path)])
 
     def taken(self) -> int:
         """With the uploads under way, and after removing what dead writers left."""
@@ -73,7 +86,7 @@ class Ledger:
         self._count.stored += growth
 
     def remove(self, path: Path) -> None:
-        size = size_of(path) if path.name.endswith(SUFFIX) else 0
+        size = 0 if _is_incoming(path) else size_of(path)
         path.unlink()
         self._count.stored -= size
 
@@ -85,9 +98,11 @@ class Ledger:
 @contextmanager
 def turn(folder: Path) -> Iterator[Ledger]:
     """The count is struck out first, so that one is never left behind by a process that dies in its turn."""
-    with open(os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as lock:
+    with open(os.open(folder / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b", 0) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        ledger = Ledger(folder, lock.read().partition(b"\n")[0])
+        if not _OUR_LOCK.fullmatch(text := lock.read()):
+            raise OSError(errno.EEXIST, "its .lock is another program's file")
+        ledger = Ledger(folder, text.partition(b"\n")[0])
         with suppress(OSError):  # a full disk must not keep anyone from deleting
             os.pwrite(lock.fileno(), b"\n", 0)
         try:

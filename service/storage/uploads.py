@@ -3,9 +3,8 @@
 import errno
 import fcntl
 import os
-import secrets
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,20 +16,18 @@ from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
-from service.engine.runtime.requester import requester
+from service.engine.runtime.requester import Requester, requester
 from service.kernels.numeric import canonical
 from service.storage.arrays import StoredArray
-from service.storage.formats.safetensors import Safetensors, write_header
-from service.storage.ledger import INCOMING, SUFFIX, Ledger, size_of, turn
+from service.storage.ledger import Ledger, new_incoming, size_of, turn
 from service.storage.listing import Listed, Page, listed
 from service.storage.stores.disk import File, names_in, opening, refusal_for, write_all
-from service.storage.stores.store import unreadable
+from service.storage.upload_format import SUFFIX, read_upload, upload_header, upload_status
 from service.wire.preconditions import ANYHOW, Preconditions
 from service.wire.replies import raw_bytes
 from service.wire.tensors import UPLOAD_NAME
 
-FORMAT_VERSION = "1"
-_KEY = "tensor"
+Proceed = Callable[[], None]  # called just before the first change, which it can still prevent by raising
 
 
 def _missing(name: str) -> Refusal:
@@ -46,10 +43,8 @@ def _e_tag(status: os.stat_result) -> str:
 
 
 def _e_tag_at(path: Path) -> str | None:
-    try:
-        return _e_tag(path.stat())
-    except FileNotFoundError:
-        return None
+    status = upload_status(path)
+    return _e_tag(status) if status else None
 
 
 @contextmanager
@@ -65,16 +60,23 @@ def _using_the_disk() -> Iterator[None]:
         raise _unavailable("is gone" if error.errno == errno.ENOENT else f"cannot be used: {error.strerror}") from None
 
 
+def prepare_store(folder: Path) -> None:
+    """Make the folder, count it, and remove what dead writers left."""
+    with _using_the_disk():
+        folder.mkdir(parents=True, exist_ok=True)
+        with turn(folder) as ledger:
+            ledger.recount()
+            ledger.taken()
+
+
 class Uploads:
     """The folder that --store names."""
 
     def __init__(self, folder: Path, quota: int) -> None:
         self._folder = folder
         self._quota = quota
-        folder.mkdir(parents=True, exist_ok=True)
-        with turn(folder) as ledger:
-            ledger.recount()
-            ledger.taken()
+        self._being_read: dict[tuple[Requester, str], str] = {}  # the ETag of each upload that a request has open
+        prepare_store(folder)
 
     def check_available(self) -> None:
         if not self._folder.is_dir():
@@ -88,21 +90,22 @@ class Uploads:
     @contextmanager
     def open(self, name: str) -> Iterator[StoredArray]:
         with self._file(name) as file:
-            stored = Safetensors(file)
-            version, order = map(stored.metadata.get, ("opserve", "order"))
-            if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
-                raise unreadable(name, f"It is not an upload in format {FORMAT_VERSION}.")
-            array = stored.open(_KEY, name, transposed=order == "F")
+            array, reading = read_upload(file), (requester(), name)
             array.shared, array.e_tag = False, _e_tag(file.status)
-            yield array
+            self._being_read.setdefault(reading, array.e_tag)
+            try:
+                yield array
+            finally:
+                self._being_read.pop(reading, None)
 
     def _file(self, name: str) -> File:
         with opening(name, _missing(name)):
-            try:
-                return File(self._own_path(name), name)
-            except FileNotFoundError:
+            path = self._own_path(name)
+            is_denied = os.path.exists(path) and not os.access(path, os.R_OK)  # it may be ours, so say what is wrong
+            if not (is_denied or upload_status(path)):
                 self.check_available()
-                raise
+                raise _missing(name)
+            return File(path, name)
 
     def list(self, page: Page) -> Generator[Listed]:
         with _using_the_disk():
@@ -117,26 +120,38 @@ class Uploads:
             else:
                 yield found
 
-    def delete(self, name: str, conditions: Preconditions = ANYHOW) -> None:
-        with _using_the_disk():
-            with turn(self._folder) as ledger:
-                if not (e_tag := _e_tag_at(path := self._own_path(name))):
-                    raise _missing(name)
-                conditions.check_before_writing(name, e_tag)
-                ledger.remove(path)
-            self._sync()
+    def delete(self, name: str, conditions: Preconditions, proceed: Proceed) -> None:
+        with self._changing() as ledger:
+            if not (e_tag := _e_tag_at(path := self._own_path(name))):
+                raise _missing(name)
+            conditions.check_before_writing(name, e_tag)
+            proceed()
+            ledger.remove(path)
+
+    def check_replaceable(self, name: str, conditions: Preconditions) -> None:
+        """What `begin` checks, for a result whose size is not known yet."""
+        self.check_writable()
+        with _using_the_disk(), turn(self._folder):
+            self._target(name, self._with_what_was_read(name, conditions))
 
     @contextmanager
-    def begin(self, name: str, spec: Spec, fortran: bool, conditions: Preconditions = ANYHOW) -> Iterator["Upload"]:
+    def begin(
+        self,
+        name: str,
+        spec: Spec,
+        fortran: bool,
+        conditions: Preconditions = ANYHOW,
+        *,
+        has_missing_values: bool = False,
+    ) -> Iterator["Upload"]:
         """Claim room for an upload. Unless it is committed, nothing of it remains."""
-        stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
-        header = write_header(_KEY, stored, {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"})
-        incoming, size = self._folder / f"{INCOMING}{secrets.token_hex(16)}", len(header) + spec.nbytes
+        header = upload_header(spec, fortran, has_missing_values)
+        incoming, size = new_incoming(self._folder), len(header) + spec.nbytes
+        conditions = self._with_what_was_read(name, conditions)
         with ExitStack() as cleanup:
             cleanup.callback(self._discard, incoming)
             with _using_the_disk(), turn(self._folder) as ledger:
-                conditions.check_before_writing(name, _e_tag_at(self._target(name)))
-                growth = size - size_of(self._target(name))
+                growth = size - size_of(self._target(name, conditions))
                 if ledger.taken() + growth > self._quota:
                     ledger.recount()
                 needed = ledger.taken() + growth
@@ -148,32 +163,38 @@ class Uploads:
             upload.write_at(memoryview(header), -len(header))
             yield upload
 
-    def commit(self, uploads: Sequence["Upload"]) -> Sequence["Committed"]:
+    def commit(self, uploads: Sequence["Upload"], proceed: Proceed) -> Sequence["Committed"]:
         """Make them all durable, and then visible. If a condition fails for one, none is."""
         with _using_the_disk():
             for upload in uploads:
                 os.fsync(upload.file.fileno())
-            requester().check()
-            with turn(self._folder) as ledger:
-                targets = [self._target(upload.name) for upload in uploads]
-                for upload, target in zip(uploads, targets, strict=True):
-                    upload.conditions.check_before_writing(upload.name, _e_tag_at(target))
-                done = [_put_in_place(upload, target, ledger) for upload, target in zip(uploads, targets, strict=True)]
-            self._sync()
-        return done
+        with self._changing() as ledger:
+            targets = [self._target(upload.name, upload.conditions) for upload in uploads]
+            proceed()
+            return [_put_in_place(upload, target, ledger) for upload, target in zip(uploads, targets, strict=True)]
+
+    @contextmanager
+    def _changing(self) -> Iterator[Ledger]:
+        """A turn whose changes are then made durable. What can be known to fail does so before it."""
+        self.check_writable()
+        with _using_the_disk():
+            folder = os.open(self._folder, os.O_RDONLY)
+            try:
+                with turn(self._folder) as ledger:
+                    yield ledger
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def _with_what_was_read(self, name: str, conditions: Preconditions) -> Preconditions:
+        """A request that stores over its own input must not undo what another has stored since it read that."""
+        return conditions._replace(was_read=self._being_read.get((requester(), name)))
 
     def _discard(self, incoming: Path) -> None:
         with suppress(OSError):  # the next upload removes what stays
             if incoming.exists():
                 with turn(self._folder) as ledger:
                     ledger.remove(incoming)
-
-    def _sync(self) -> None:
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
     def _twin_of(self, name: str) -> str | None:
         """On a disk that ignores case, the other upload that this name would lead to."""
@@ -186,11 +207,18 @@ class Uploads:
             raise _missing(name)
         return self._folder / f"{name}{SUFFIX}"
 
-    def _target(self, name: str) -> Path:
+    def _target(self, name: str, conditions: Preconditions) -> Path:
+        """Where an upload goes, if it may."""
         if twin := self._twin_of(name):
             detail = f"The disk under --store ignores case, so {show(name)} would replace {show(twin)}."
             raise Refusal("invalid_name", f"{detail} Choose another name, or delete that one.")
-        return self._own_path(name)
+        path = self._own_path(name)
+        is_taken, e_tag = os.path.lexists(path), _e_tag_at(path)
+        if is_taken and not e_tag:
+            detail = f"The folder of --store has a {show(path.name)} that is not an upload, or cannot be read."
+            raise Refusal("invalid_name", f"{detail} Choose another name, or move that away.")
+        conditions.check_before_writing(name, e_tag)
+        return path
 
 
 @dataclass

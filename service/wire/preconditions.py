@@ -16,6 +16,7 @@ class Preconditions(NamedTuple):
 
     if_match: str | None = None
     if_none_match: str | None = None
+    was_read: str | None = None  # the ETag that the request read the upload at, which is an If-Match too
 
     def check_match(self, name: str, e_tag: str | None) -> None:
         if self.if_match is not None and not _names(self.if_match, e_tag, weakly=False):
@@ -27,6 +28,9 @@ class Preconditions(NamedTuple):
 
     def check_before_writing(self, name: str, e_tag: str | None) -> None:
         self.check_match(name, e_tag)
+        if self.was_read not in (None, e_tag):
+            detail = f"The upload {show(name)} was replaced or deleted after this request had read it."
+            raise Refusal("precondition_failed", f"{detail} Nothing was stored. Send the request again.")
         if self.has_already(e_tag):
             detail = f"If-None-Match does not hold for the upload {show(name)}: it exists, and its ETag is {e_tag}."
             raise Refusal("precondition_failed", detail)

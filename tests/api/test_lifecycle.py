@@ -44,6 +44,34 @@ def test_drain_timeout_ends_work_and_stalled_clients():
         assert server.process.wait(20) == 0
 
 
+# Its disk is slow to rename. Its event loop stops just before the port closes, so that connections pile up.
+SLUGGISH = """
+import os, signal, time, uvicorn
+from service.cli.main import main
+from service.storage.ledger import Ledger
+def replace(*arguments, replace=Ledger.replace):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1.5)
+    replace(*arguments)
+async def shutdown(*arguments, shutdown=uvicorn.Server.shutdown):
+    os.kill(os.getpid(), signal.SIGSTOP)
+    await shutdown(*arguments)
+Ledger.replace, uvicorn.Server.shutdown = replace, shutdown
+main()
+"""
+
+
+def test_a_commit_that_outlasts_the_drain_and_a_connection_not_yet_accepted_are_answered(tmp_path):
+    flags, put = ("--store", tmp_path, "--drain-timeout", 0.2), b"PUT /v1/tensors/x?dtype=int8&shape=0 HTTP/1.1\r\n\r\n"
+    with running_server(*flags, command=(sys.executable, "-c", SLUGGISH)) as server, connect(server, put) as writing:
+        process = psutil.Process(server.process.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+        with request(server, SMALL) as waiting:
+            process.resume()
+            assert (outcome(waiting), outcome(writing)) == (200, 201)
+        assert (server.process.wait(20), "Traceback" in server.log) == (0, False)
+
+
 def workers_of(server):
     return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
 

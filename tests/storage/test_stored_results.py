@@ -120,6 +120,19 @@ def test_a_call_may_store_over_its_own_input(small):
     np.testing.assert_array_equal(fetched(small, "own"), X + 2)
 
 
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_an_upload_and_what_is_stored_of_it_keep_the_mark_of_missing_values(small, folders, is_marked):
+    x, client = np.float32([1, np.nan, 3]), small.client
+    query = {"dtype": "float32", "shape": 3, "hasMissingValues": str(is_marked).lower()}
+    client.put("/v1/tensors/raw", content=x.tobytes(), params=query)
+    body = msgpack.packb(tensor(x) | {"hasMissingValues": is_marked})
+    client.put("/v1/tensors/packed", content=body, headers={"content-type": MSGPACK})
+    ask(small, {"x": {"ref": "raw", "slice": "1:"}}, y=("x * 2", "doubled"))
+    for name in ("raw", "packed", "doubled"):
+        assert client.get(f"/v1/tensors/{name}").json().get("hasMissingValues", False) == is_marked
+        assert (b'"order":"C","missing":"NaN"}' in (folders[0] / f"{name}.safetensors").read_bytes()) == is_marked
+
+
 def test_a_small_call_that_comes_again_is_stored_again(small):
     for value in range(3):
         post(small.client, {"op": "sum", "inputs": [tensor(np.full(4, value))], "store": "total"})

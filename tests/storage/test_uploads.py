@@ -20,6 +20,7 @@ from service.core.dtypes import DTYPES
 from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.storage.uploads import Uploads
+from service.wire.preconditions import ANYHOW
 from tests.storage.samples import assert_same, download, noise, pages, upload
 
 JSON = {"content-type": "application/json"}
@@ -272,7 +273,11 @@ def test_a_store_that_has_gone(tmp_path):
 def put(store, name, values):
     with store.begin(name, Spec(values.dtype, values.shape), False) as incoming:
         incoming.write(values)
-        return store.commit([incoming])[0].has_replaced
+        return store.commit([incoming], lambda: None)[0].has_replaced
+
+
+def delete(store, name):
+    store.delete(name, ANYHOW, lambda: None)
 
 
 def test_a_read_only_store(tmp_path, monkeypatch):
@@ -281,7 +286,7 @@ def test_a_read_only_store(tmp_path, monkeypatch):
 
     put(store := Uploads(tmp_path, 2**20), "x", np.ones(1))
     monkeypatch.setattr(os, "open", refuse)
-    for change in (lambda: put(store, "x", np.ones(1)), lambda: store.delete("x")):
+    for change in (lambda: put(store, "x", np.ones(1)), lambda: delete(store, "x")):
         with pytest.raises(Refusal, match="Read-only file system") as refused:
             change()
         assert refused.value.code == "storage_unavailable"
@@ -292,10 +297,10 @@ def test_an_upload_looks_at_the_others_only_if_something_else_has_changed_them(t
     monkeypatch.setattr(os, "listdir", lambda folder: listings.append(folder) or listdir(folder))
     for index in range(30):
         put(store, f"x{index % 3}", np.ones(100))
-    store.delete("x0")
+    delete(store, "x0")
     assert not listings
     time.sleep(0.02)
-    (tmp_path / "copied.safetensors").write_bytes(bytes(3000))
+    (tmp_path / "copied.safetensors").write_bytes(VERSION_1["C"] + bytes(3000))
     with pytest.raises(Refusal, match="--store-quota"):
         put(store, "x0", np.ones(100))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from service.api.commits import commit
 from service.api.context import CurrentContext, RequestContext
 from service.api.downloads import download
 from service.api.reply import Reply
@@ -63,11 +64,11 @@ async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
     store, run = context.state.store, context.run
     check_upload_name(name)
-    spec, fortran, pieces = await incoming_tensor(context)
-    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions))
+    spec, fortran, pieces, is_marked = await incoming_tensor(context)
+    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, has_missing_values=is_marked))
     async for piece in pieces:
         await run.threads.on_disk(partial(upload.write, piece))
-    (done,) = await run.threads.on_disk(partial(store.commit, [upload]))
+    (done,) = await commit(context, partial(store.commit, [upload]))
     reply = _json({"name": name, "dtype": name_of(spec.dtype), "shape": spec.shape}, 200 if done.has_replaced else 201)
     reply.headers["etag"] = done.e_tag
     return reply
@@ -99,7 +100,8 @@ async def download_tensor(name: str, context: CurrentContext) -> Response:
 @router.delete("/tensors/{name}", status_code=204, **openapi.DELETION)
 async def delete_tensor(name: str, context: CurrentContext) -> Response:
     """Remove an upload. Requests that are using it finish on it."""
-    await context.run.threads.on_disk(partial(context.state.store.delete, name, context.preconditions))
+    context.run.clock.allow(context.allowed_seconds())
+    await commit(context, partial(context.state.store.delete, name, context.preconditions))
     return Response(status_code=204)
 
 

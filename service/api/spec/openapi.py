@@ -39,7 +39,6 @@ _ERROR_NAMES = {
 _HEADERS = {
     "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
     "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
-    "Opserve-Warning": {"description": "Why the answer may not be the one that was meant.", "schema": TEXT},
 }
 _TIMEOUT = {
     "name": "Request-Timeout",
@@ -193,7 +192,7 @@ DOWNLOAD = _route(
     {200: _tensors("OutputTensor") | _E_TAG, 304: _NOT_MODIFIED, **errors(400, 404, 406, 412, 413, 422, 503, 504)},
     parameters=[*_query(schemas.properties(SliceQuery)), *_CONDITIONS],
 )
-DELETION = _route(errors(404, 412, 422, 503), parameters=_CONDITIONS)
+DELETION = _route(errors(400, 404, 412, 422, 503, 504), parameters=_CONDITIONS)
 INFER = _route(
     {
         200: {

@@ -19,8 +19,10 @@ from service.api.telemetry.logs import log, log_config
 from service.api.transport.connection import Connection
 from service.api.transport.fast_connection import FastConnection
 from service.api.transport.fast_path import FastPath
+from service.api.transport.last_call import Server
 from service.api.transport.supervisor import WORKER_SILENCE, Supervisor
 from service.settings import Settings
+from service.storage.uploads import prepare_store
 
 ACCEPTS_IN_A_TURN = 32
 
@@ -69,7 +71,7 @@ def _check_certificate(settings: Settings, password: str | None) -> None:
 
 def serve(settings: Settings) -> None:
     if settings.store:
-        settings.store.mkdir(parents=True, exist_ok=True)
+        prepare_store(settings.store)  # here, so that a fault is said once and in one line
     password = settings.ssl_keyfile_password.get_secret_value() if settings.ssl_keyfile_password else None
     _check_certificate(settings, password)
     listener = _bind(settings)
@@ -108,7 +110,7 @@ def serve(settings: Settings) -> None:
         # uvicorn raises the signal again after a clean stop, which would make the exit status a failure.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)
-        uvicorn.Server(config).run(listeners)
+        Server(config).run(listeners)
         return
     with tempfile.TemporaryDirectory(prefix="opserve-metrics-", ignore_cleanup_errors=True) as folder:
         os.environ[workers.SHARED_FOLDER] = folder

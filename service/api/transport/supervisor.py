@@ -8,9 +8,18 @@ from uvicorn.config import STARTUP_FAILURE, Config
 from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from service.api.telemetry.logs import log
+from service.api.transport.last_call import Server
 
 WORKER_SILENCE = 120  # seconds before one is taken to hang. uvicorn's 5 can pass while several start on one core.
 SECONDS_TO_EXIT = 5  # for a worker whose draining is over
+
+
+class Worker(Process):
+    """One that runs our server."""
+
+    def __init__(self, config: Config, sockets: list[socket.socket]) -> None:
+        super().__init__(config, sockets)
+        self._server = Server(config)
 
 
 class Supervisor(Multiprocess):
@@ -22,6 +31,14 @@ class Supervisor(Multiprocess):
     def __init__(self, config: Config, sockets: list[socket.socket]) -> None:
         super().__init__(config, sockets)
         self._pinged: WeakKeyDictionary[Process, float] = WeakKeyDictionary()
+
+    def init_processes(self) -> None:
+        self.processes = [self._start_worker() for _ in range(self.config.workers)]
+
+    def _start_worker(self) -> Worker:
+        worker = Worker(self.config, self.sockets)
+        worker.start()
+        return worker
 
     def keep_subprocess_alive(self) -> None:
         for index, worker in enumerate(self.processes):
@@ -35,8 +52,7 @@ class Supervisor(Multiprocess):
                 self.could_not_start = True
                 self.should_exit.set()
                 return
-            self.processes[index] = Process(self.config, self.sockets)
-            self.processes[index].start()
+            self.processes[index] = self._start_worker()
             log.warning(
                 "Worker %s ended with status %s or stopped answering, and was replaced", worker.pid, worker.exitcode
             )

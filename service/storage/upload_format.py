@@ -1,0 +1,71 @@
+"""The header of an upload's file, and how to tell such a file from whatever else its folder holds."""
+
+import json
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from service.core.specs import Spec
+from service.storage.arrays import StoredArray
+from service.storage.documents import MAX_HEADER_BYTES
+from service.storage.formats.safetensors import METADATA, Safetensors, write_header
+from service.storage.stores.store import Blob, unreadable
+from service.wire.tensors import UPLOAD_NAME
+
+SUFFIX = ".safetensors"
+FORMAT_VERSION = "1"
+
+_KEY = "tensor"
+_OUR_START = b'{"__metadata__":{"opserve":"'
+_HEAD_BYTES = 4096  # within which the metadata names us, so that no checkpoint's header has to be parsed
+
+
+def upload_header(spec: Spec, fortran: bool, has_missing_values: bool) -> bytes:
+    stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
+    metadata = {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"}
+    if has_missing_values:
+        metadata["missing"] = "NaN"
+    return write_header(_KEY, stored, metadata)
+
+
+def read_upload(file: Blob) -> StoredArray:
+    stored = Safetensors(file)
+    version, order = map(stored.metadata.get, ("opserve", "order"))
+    if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
+        raise unreadable(file.name, f"It is not an upload in format {FORMAT_VERSION}.")
+    array = stored.open(_KEY, file.name, transposed=order == "F")
+    array.has_missing_values = stored.metadata.get("missing") == "NaN"
+    return array
+
+
+def upload_status(path: Path) -> os.stat_result | None:
+    """None unless opserve plainly wrote the file. It may be damaged, or in a later format. A link is never ours."""
+    if not (path.name.endswith(SUFFIX) and UPLOAD_NAME.fullmatch(path.name.removesuffix(SUFFIX))):
+        return None
+    with suppress(FileNotFoundError, PermissionError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            with path.open("rb") as file:
+                return os.fstat(file.fileno()) if _has_our_header(file) else None
+    return None
+
+
+def _has_our_header(file: BinaryIO) -> bool:
+    length, head = int.from_bytes(file.read(8), "little"), file.read(_HEAD_BYTES)
+    if b'"opserve"' not in head:
+        return False
+    file.seek(8)
+    try:
+        header = json.loads(file.read(length) if length <= MAX_HEADER_BYTES else b"")
+    except (ValueError, RecursionError):
+        return head.startswith(_OUR_START)
+    return _describes_an_upload(header)
+
+
+def _describes_an_upload(header: Any) -> bool:
+    match header:
+        case {"__metadata__": {"opserve": str(version)}} if version.isdecimal():
+            # A file with more tensors is someone's own, even if it kept the metadata of an upload.
+            return version != FORMAT_VERSION or len(header) <= len((METADATA, _KEY))
+    return False
