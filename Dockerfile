@@ -16,6 +16,7 @@ RUN useradd --uid 10001 --create-home opserve && install --directory --owner ops
 USER 10001
 WORKDIR /home/opserve
 
+# On this address it starts only with OPSERVE_API_KEY, or with OPSERVE_NO_AUTH=true.
 ENV OPSERVE_HOST=0.0.0.0 OPSERVE_PORT=8000
 EXPOSE 8000
 # The check reads the variables, so set the port and the certificate by those and not by flags.

@@ -28,11 +28,14 @@ services:
         limits: {memory: 3g} # --memory defaults to half of this
     environment:
       <<: *s3
+      OPSERVE_ALLOWED_HOST: ${OPSERVE_ALLOWED_HOST:-}
       OPSERVE_API_KEY: ${OPSERVE_API_KEY:-}
+      OPSERVE_CORS_ORIGIN: ${OPSERVE_CORS_ORIGIN:-}
       OPSERVE_DATA: ${OPSERVE_DATA_URL:-/data}
       OPSERVE_DATA_AUTH: ${OPSERVE_DATA_AUTH:-}
       OPSERVE_DRAIN_DELAY: 5
       OPSERVE_LONG_TIMEOUT: ${OPSERVE_LONG_TIMEOUT:-}
+      OPSERVE_NO_AUTH: "true" # only because nginx is published on loopback alone. A key still holds.
       OPSERVE_ROOT_PATH: ${OPSERVE_ROOT_PATH:-}
       OPSERVE_SCHEDULER: ${OPSERVE_SCHEDULER:-}
       OPSERVE_STORE: /store
@@ -46,7 +49,7 @@ services:
     image: nginx:1.28-alpine
     depends_on:
       opserve: {condition: service_healthy}
-    ports: ["127.0.0.1:8000:8000"]
+    ports: ["127.0.0.1:8000:8000"] # to publish it beyond loopback, remove OPSERVE_NO_AUTH above
     volumes:
       - ./deploy/nginx/nginx.conf:/etc/nginx/nginx.conf:ro
       - ./deploy/nginx/replicas.conf:/etc/nginx/replicas.conf:ro

@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: opserve
-          image: opserve:0.1.0
+          image: opserve:0.2.0
           ports:
             - {name: http, containerPort: 8000}
           env:

@@ -1,23 +1,44 @@
 """deploy/nginx/nginx.conf, run by nginx in front of two real replicas that share a store."""
 
 import socket
+from contextlib import contextmanager
 from http.client import HTTPResponse
-from itertools import islice
+from itertools import count, islice
 from socketserver import BaseRequestHandler, TCPServer
 from threading import Thread
 
 import httpx
+import msgpack
 import numpy as np
 import pytest
 
 from harness import calls
-from harness.servers import running_server, wait_until
+from harness.servers import free_port, running_server, wait_until
 from loadtest.servers import running_nginx
-from loadtest.traffic import RIGHT, computing, counting, repeating
+from loadtest.traffic import RIGHT, Question, ask, computing, counting, repeating
 from service.core.sizes import KIB, MIB
 from tests.api.sockets import ENDLESS
 
 MAX_BODY = 8 * MIB
+WRITTEN = "/v1/tensors/written"
+
+
+def putting(size):
+    return lambda client, headers: client.put(WRITTEN, content=calls.npy(np.zeros(size, np.uint8)), headers=headers)
+
+
+def storing(expression, accept="application/json"):
+    body = {"inputs": {"x": {"ref": "written"}}, "steps": [{"name": "y", "expression": expression, "store": "written"}]}
+    return lambda client, headers: client.post("/v1/graph", json=body, headers={"accept": accept, **headers})
+
+
+WRITES = [  # in an order that ends where it began, each with its status
+    (putting(MIB), 201),
+    (putting(1), 200),
+    (storing("x + 1"), 200),
+    (storing("where(x > 0)", "text/event-stream"), 200),
+    (lambda client, headers: client.delete(WRITTEN, headers=headers), 204),
+]
 
 
 def served(replica):
@@ -25,8 +46,13 @@ def served(replica):
 
 
 @pytest.fixture(scope="module")
-def replicas(tmp_path_factory):
-    flags = ("--store", tmp_path_factory.mktemp("store"), "--max-body", MAX_BODY)
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(scope="module")
+def replicas(store):
+    flags = ("--store", store, "--max-body", MAX_BODY)
     with running_server(*flags) as first, running_server(*flags) as second:
         yield first, second
 
@@ -42,8 +68,8 @@ def proxy(replicas):
 
 def test_both_replicas_serve(proxy, replicas):
     before = list(map(served, replicas))
-    for count in range(20):
-        assert calls.execute(proxy, "countNonZero", np.arange(count + 1)) == count
+    for last in range(20):
+        assert calls.execute(proxy, "countNonZero", np.arange(last + 1)) == last
     wait_until(lambda: sum(map(served, replicas)) == sum(before) + 20)
     assert all(served(replica) > earlier for replica, earlier in zip(replicas, before, strict=True))
 
@@ -118,7 +144,17 @@ def test_progress_arrives_as_it_is_sent_and_leaving_cancels_the_work(proxy, repl
         replica.wait_until_idle()
 
 
-def test_a_small_call_is_repeated_when_its_replica_dies(replicas):
+def test_the_clients_host_and_origin_are_judged(proxy):
+    own = {"origin": f"http://127.0.0.1:{proxy.base_url.port}"}
+    for write, status in WRITES:
+        assert write(proxy, own).status_code == status
+        for foreign in ({"host": "rebound.example"}, {"origin": "http://127.0.0.1:1"}):
+            calls.refusal(write(proxy, foreign), 403, "forbidden")
+
+
+@contextmanager
+def beside_one_that_dies(replica):
+    """A client of nginx, and the requests that a second replica took before it hung up."""
     held = []
 
     class Dying(BaseRequestHandler):
@@ -128,19 +164,67 @@ def test_a_small_call_is_repeated_when_its_replica_dies(replicas):
     with TCPServer(("127.0.0.1", 0), Dying) as dying:
         Thread(target=dying.serve_forever, daemon=True).start()
         with (
-            running_nginx([dying.server_address[1], replicas[0].port]) as port,
+            running_nginx([dying.server_address[1], replica.port]) as port,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client,
         ):
-            assert [calls.execute(client, "sum", np.arange(4)) for _ in range(10)] == [6] * 10
+            yield client, held
         dying.shutdown()
+
+
+def test_a_small_call_is_repeated_when_its_replica_dies(replicas):
+    with beside_one_that_dies(replicas[0]) as (client, held):
+        assert [calls.execute(client, "sum", np.arange(4)) for _ in range(10)] == [6] * 10
     assert held
 
 
-def test_no_request_fails_across_a_sigterm(replicas):
+@pytest.mark.parametrize("write", dict(WRITES))
+def test_a_write_that_may_have_happened_is_not_repeated(replicas, write):
+    direct, statuses = replicas[0].client, set()
+    with beside_one_that_dies(replicas[0]) as (client, held):
+        for _ in range(6):
+            tag = direct.put(WRITTEN, content=calls.npy(np.ones(1))).headers["etag"]
+            held.clear()
+            statuses.add(status := write(client, {}).status_code)
+            is_unchanged = direct.get(WRITTEN).headers.get("etag") == tag
+            assert bool(held) == (status == 502) == is_unchanged
+    direct.delete(WRITTEN)
+    assert 502 in statuses
+
+
+def test_a_write_goes_past_a_replica_whose_port_is_closed(replicas):
     with (
-        running_server("--drain-delay", 5) as leaving,
+        running_nginx([free_port(), replicas[0].port]) as port,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client,
+    ):
+        for write, status in WRITES * 3:
+            assert write(client, {}).status_code == status
+
+
+def counting_up(name):
+    """A client that puts an upload, adds one to it, reads it back and deletes it."""
+    body = msgpack.packb({"op": "add", "inputs": [{"ref": name}, 1], "store": name})
+    path, totals = f"/v1/tensors/{name}", count(1)
+
+    def client(connection):
+        total = next(totals)
+        questions = [
+            Question(path, calls.npy(np.array(total - 1)), bool, {}, "PUT", 201),
+            Question("/v1/execute", body, bool),
+            Question(f"{path}/data", None, lambda reply: reply.json()["data"] == [total], {}, "GET"),
+            Question(path, None, bool, {}, "DELETE", 204),
+        ]
+        outcomes = [ask(connection, question) for question in questions]
+        return next((each for each in outcomes if each.kind != RIGHT), outcomes[-1])
+
+    return client
+
+
+def test_no_request_fails_across_a_sigterm(replicas, store):
+    clients = [counting(KIB), counting(MIB), computing(1000), counting_up("a"), counting_up("b")]
+    with (
+        running_server("--drain-delay", 5, "--store", store) as leaving,
         running_nginx([replicas[0].port, leaving.port]) as port,
-        repeating(port, [counting(KIB), counting(MIB), computing(1000)], pause=0.005) as outcomes,
+        repeating(port, clients, pause=0.005) as outcomes,
     ):
         wait_until(lambda: served(leaving) >= 10)
         leaving.process.terminate()

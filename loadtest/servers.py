@@ -35,11 +35,12 @@ def comes_to_rest(server: Server) -> Target:
 
 @contextmanager
 def running_nginx(replica_ports: Sequence[int]) -> Iterator[int]:
-    """Yields its port. Only that and the replicas' addresses differ from a deployment."""
+    """Yields its port. Only its ports and the replicas' addresses differ from a deployment."""
     if not (nginx := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
         raise FileNotFoundError("nginx is not installed.")
     port = free_port()
-    before, after = (ROOT / "deploy/nginx/nginx.conf").read_text().split("listen 8000;")
+    text = (ROOT / "deploy/nginx/nginx.conf").read_text().replace("127.0.0.1:7999", f"127.0.0.1:{free_port()}")
+    before, after = text.split("listen 8000;")
     with tempfile.TemporaryDirectory() as name:
         config, replicas, log = (Path(name, file) for file in ("nginx.conf", "replicas.conf", "log"))
         config.write_text(f"{before}listen 127.0.0.1:{port};{after}")
