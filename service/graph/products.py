@@ -76,7 +76,9 @@ def _lower(node: Expr) -> Assembled:
 
         result = np.empty(lengths(ranges), dtype)
         for part in in_parts(ranges, grain):
-            result[place_in(part, ranges)] = as_result(function(partial(slabs, part), input_dtype), dtype)
+            # The function may go over them twice. A single slab is kept for that, and several are read again.
+            each_time: Slabs = list(slabs(part)).copy if depth == slab else partial(slabs, part)
+            result[place_in(part, ranges)] = as_result(function(each_time, input_dtype), dtype)
         return result
 
     reads = tuple((*lengths(view.image(tuple(map(range, grain))))[:-1], slab) for view in views)

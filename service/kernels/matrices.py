@@ -42,9 +42,7 @@ def _sums(slabs: Slabs) -> tuple[Array, Array, Array]:
 
 
 def _mended(result: Array, is_doubtful: Array, slabs: Slabs, accumulator: Accumulator) -> Array:
-    """Works out some cells again as the pair op does."""
-    for x, y in slabs() if is_doubtful.any() else ():  # a row with a NaN has given NaN, and rightly
-        is_doubtful = is_doubtful & ~(np.isnan(x).any(-1, keepdims=True) | np.isnan(y.mT).any(-2, keepdims=True))
+    """Works out some cells again as the pair op does. Those of a row with a NaN need not be among them."""
     if not is_doubtful.any():
         return result
     *batch, rows, columns = np.nonzero(np.broadcast_to(is_doubtful, result.shape))
@@ -66,10 +64,14 @@ def _mended(result: Array, is_doubtful: Array, slabs: Slabs, accumulator: Accumu
 
 
 def dots(slabs: Slabs, dtype: DType) -> Array:
-    result = reduce(np.add, itertools.starmap(_products, slabs()))
     if dtype != FLOAT64:
-        return result
-    return _mended(result, ~np.isfinite(result), slabs, DOT_PRODUCT.for_float64 or DOT_PRODUCT)
+        return np.asarray(reduce(np.add, itertools.starmap(_products, slabs())))
+    result, has_nan = np.zeros(()), np.zeros((), bool)
+    for x, y in slabs():
+        result = result + _products(x, y)
+        if np.isnan(result).any():
+            has_nan = has_nan | np.isnan(x).any(-1, keepdims=True) | np.isnan(y.mT).any(-2, keepdims=True)
+    return _mended(result, ~(np.isfinite(result) | has_nan), slabs, DOT_PRODUCT.for_float64 or DOT_PRODUCT)
 
 
 def checked_dots(fitting: Fitting, slabs: Slabs, dtype: DType) -> Array:
@@ -96,10 +98,13 @@ def euclidean_distances(slabs: Slabs, dtype: DType) -> Array:
     is_doubtful = ~(squares > size * (2.0**-16 if dtype.itemsize < 8 and is_float(dtype) else 2.0**-4))
     if dtype == FLOAT64:
         is_doubtful |= _is_out_of_range(size)
-    return _mended(np.sqrt(squares, out=squares), is_doubtful, slabs, EUCLIDEAN_DISTANCE)
+    return _mended(np.sqrt(squares, out=squares), is_doubtful & ~np.isnan(size), slabs, EUCLIDEAN_DISTANCE)
 
 
 def cosines(slabs: Slabs, dtype: DType) -> Array:
     xy, xx, yy = _sums(slabs)
     result = cosine(xy, xx, yy)
-    return _mended(result, _is_out_of_range(xx) | _is_out_of_range(yy), slabs, COSINE) if dtype == FLOAT64 else result
+    if dtype != FLOAT64:
+        return result
+    is_doubtful = _is_out_of_range(xx) | _is_out_of_range(yy)
+    return _mended(result, is_doubtful & ~np.isnan(xx + yy), slabs, COSINE)

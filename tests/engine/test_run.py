@@ -30,7 +30,7 @@ def with_engine(scenario, **settings):
         ("countNonZero", [(256,)], {}, True),
         ("countNonZero", [(256,)], {"inline_below": 0}, False),
         ("countNonZero", [(4_000_000,)], {}, False),
-        ("dot", [(2000, 1), (2000,)], {}, False),
+        ("manhattan", [(2000, 1), (2000,)], {}, False),
     ],
     ids=["small", "all to the pool", "large", "small but broadcast"],
 )

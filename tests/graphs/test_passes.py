@@ -103,3 +103,11 @@ def test_indices_and_reshapes_read_a_file_about_once_and_in_few_calls(storage, t
         run(graph_job(inputs, [ExpressionStep("y", text)], ["y"]))
     assert x.reads.mean() <= 1.5
     assert x.calls <= most_calls
+
+
+@pytest.mark.parametrize(("depth", "reads"), [(8, 2), (600, 4)])
+def test_distances_that_are_worked_out_again_read_only_long_rows_again(depth, reads):
+    x = Counted(np.random.default_rng(0).normal(size=(3, depth)).astype(np.float32))
+    (found,) = run_job(graph_job({"x": x}, [ExpressionStep("y", "all_distances(x, x, metric='euclidean')")], ["y"]))
+    assert not found.diagonal().any()
+    assert x.reads.max() <= reads
