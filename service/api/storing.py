@@ -32,9 +32,9 @@ class Storing:
 
     async def writer(self, name: str, spec: Spec) -> WriteAt:
         if name not in self._uploads:
-            context, is_marked = self._context, name in self._job.with_missing_values
+            context, marks = self._context, self._job.stored[name].marks
             self._uploads[name] = await context.run.hold(
-                context.state.store.begin(name, spec, False, context.preconditions, has_missing_values=is_marked)
+                context.state.store.begin(name, spec, False, context.preconditions, marks)
             )
         return self._uploads[name].write_at
 

@@ -11,8 +11,9 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.regions import ranges_of
 from service.core.specs import Spec
-from service.engine.loops.sources import Source, layout_of, read_part, spec_of
+from service.engine.loops.sources import Source, layout_of, marks_of, read_part, spec_of
 from service.engine.loops.tiling import consecutive_tiles
+from service.graph.marks import Marks
 from service.wire.formats import document_format
 from service.wire.queries import read_text_fields, take_raw_header
 from service.wire.streams import TensorStream
@@ -25,7 +26,7 @@ class IncomingTensor(NamedTuple):
     spec: Spec
     fortran: bool
     pieces: AsyncIterator[Array | Source]  # its elements, in F order if `fortran`
-    has_missing_values: bool
+    marks: Marks
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
@@ -48,8 +49,7 @@ def _buffer_bytes(spec: Spec) -> int:
 
 async def _from_memory(context: RequestContext, tensor: Array | Source) -> IncomingTensor:
     await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
-    is_marked = isinstance(tensor, Source) and tensor.has_missing_values
-    return IncomingTensor(spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor), is_marked)
+    return IncomingTensor(spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor), marks_of(tensor))
 
 
 async def incoming_tensor(context: RequestContext) -> IncomingTensor:
@@ -60,7 +60,7 @@ async def incoming_tensor(context: RequestContext) -> IncomingTensor:
         if stream.is_permuted:  # an upload is in C or F order, so this has to be put in order first
             return await _from_memory(context, await bodies.held(context, stream))
         await context.run.memory.reserve(_buffer_bytes(stream.spec), is_body=True)  # it is held at the client's pace
-        return IncomingTensor(stream.spec, stream.header.fortran, _stream_pieces(stream), stream.has_missing_values)
+        return IncomingTensor(stream.spec, stream.header.fortran, _stream_pieces(stream), marks_of(stream))
     context.query(NoQuery)
     tensor = await bodies.decoded(context, await bodies.whole(context), format, partial(read_tensor, format=format))
     if isinstance(tensor, Reference):

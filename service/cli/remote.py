@@ -1,6 +1,5 @@
 """The server at --url. Its uploads are named `ref:NAME`, and the arrays under its --data `file:PATH`."""
 
-import ipaddress
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -15,6 +14,7 @@ import numpy as np
 from service.cli.flags import CommandError
 from service.cli.paths import FILE, REF, local_path
 from service.cli.readings import Reading
+from service.core.addresses import is_loopback
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.storage.listing import Listed
@@ -45,21 +45,14 @@ def _reason(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _client(url: str, api_key: str | None) -> httpx.AsyncClient:
     has_scheme = "://" in url
     try:
         base_url = httpx.URL(url if has_scheme else f"http://{url}")
     except httpx.InvalidURL as error:
         raise CommandError(f"The request to {url} failed: {error}") from None
-    is_loopback = _is_loopback(base_url.host)
-    if (api_key or base_url.userinfo) and not (has_scheme or is_loopback):
+    is_local = is_loopback(base_url.host)
+    if (api_key or base_url.userinfo) and not (has_scheme or is_local):
         host = base_url.netloc.decode()
         raise CommandError(
             f"A key needs a scheme in --url. Write https://{host}, or http://{host} to send it in clear."
@@ -71,7 +64,7 @@ def _client(url: str, api_key: str | None) -> httpx.AsyncClient:
         base_url=base_url,
         headers={"authorization": f"Bearer {api_key}"} if api_key else {},
         timeout=httpx.Timeout(None, connect=10),
-        transport=httpx.AsyncHTTPTransport() if is_loopback else None,  # given one, httpx ignores the proxy variables
+        transport=httpx.AsyncHTTPTransport() if is_local else None,  # given one, httpx ignores the proxy variables
     )
 
 

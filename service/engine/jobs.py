@@ -33,10 +33,6 @@ class Job(NamedTuple):
     def is_small(self) -> bool:
         return self.size <= SMALL_PLAN
 
-    @property
-    def with_missing_values(self) -> frozenset[str]:
-        return frozenset(name for name, node in self.stored.items() if node.marks.has_missing_values)
-
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
         (node,) = self.outputs

@@ -75,6 +75,7 @@ class Converted(StoredArray):
         self.name, self.shared, self.dimension_names = base.name, base.shared, base.dimension_names
         self.spec, self.layout = Spec(dtype, base.spec.shape), base.layout._replace(contiguous=False)
         self.has_missing_values = base.has_missing_values
+        self.is_from_search = base.is_from_search
 
     def prepare(self) -> None:
         self._base.prepare()
@@ -117,6 +118,7 @@ class ViewedArray(StoredArray):
         self.spec, self.layout = Spec(base.spec.dtype, view.shape), base.layout.through(view)
         self.applied_unasked = base.applied_unasked
         self.has_missing_values = base.has_missing_values
+        self.is_from_search = base.is_from_search
 
     def begin(self, ranges: Ranges) -> Callable[[], Array]:
         if self.layout is self._base.layout:  # it is all of the array

@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from service.core.dtypes import is_float
 from service.core.specs import Spec
+from service.graph.marks import Marks
 from service.storage.arrays import StoredArray
 from service.storage.documents import MAX_HEADER_BYTES
 from service.storage.formats.safetensors import METADATA, Safetensors, write_header
@@ -22,11 +24,13 @@ _OUR_START = b'{"__metadata__":{"opserve":"'
 _HEAD_BYTES = 4096  # within which the metadata names us, so that no checkpoint's header has to be parsed
 
 
-def upload_header(spec: Spec, fortran: bool, has_missing_values: bool) -> bytes:
+def upload_header(spec: Spec, fortran: bool, marks: Marks) -> bytes:
     stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
     metadata = {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"}
-    if has_missing_values:
+    if marks.has_missing_values:
         metadata["missing"] = "NaN"
+    if marks.is_from_search and not is_float(spec.dtype):
+        metadata["notFound"] = "-1"
     return write_header(_KEY, stored, metadata)
 
 
@@ -37,6 +41,7 @@ def read_upload(file: Blob) -> StoredArray:
         raise unreadable(file.name, f"It is not an upload in format {FORMAT_VERSION}.")
     array = stored.open(_KEY, file.name, transposed=order == "F")
     array.has_missing_values = stored.metadata.get("missing") == "NaN"
+    array.is_from_search = stored.metadata.get("notFound") == "-1"
     return array
 
 

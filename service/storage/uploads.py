@@ -17,6 +17,7 @@ from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
 from service.engine.runtime.requester import Requester, requester
+from service.graph.marks import UNMARKED, Marks
 from service.kernels.numeric import canonical
 from service.storage.arrays import StoredArray
 from service.storage.ledger import Ledger, new_incoming, size_of, turn
@@ -136,16 +137,10 @@ class Uploads:
 
     @contextmanager
     def begin(
-        self,
-        name: str,
-        spec: Spec,
-        fortran: bool,
-        conditions: Preconditions = ANYHOW,
-        *,
-        has_missing_values: bool = False,
+        self, name: str, spec: Spec, fortran: bool, conditions: Preconditions = ANYHOW, marks: Marks = UNMARKED
     ) -> Iterator["Upload"]:
         """Claim room for an upload. Unless it is committed, nothing of it remains."""
-        header = upload_header(spec, fortran, has_missing_values)
+        header = upload_header(spec, fortran, marks)
         incoming, size = new_incoming(self._folder), len(header) + spec.nbytes
         conditions = self._with_what_was_read(name, conditions)
         with ExitStack() as cleanup:

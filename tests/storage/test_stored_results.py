@@ -133,6 +133,14 @@ def test_an_upload_and_what_is_stored_of_it_keep_the_mark_of_missing_values(smal
         assert (b'"order":"C","missing":"NaN"}' in (folders[0] / f"{name}.safetensors").read_bytes()) == is_marked
 
 
+def test_stored_results_are_later_read_with_their_marks(small):
+    inputs = {"x": tensor(np.float32([[1, 3], [np.nan, np.nan]])) | {"hasMissingValues": True}}
+    ask(small, inputs, found=("imax(x, dimensions=[1])", "found"), twice=("2 * x", "twice"))
+    later = {"i": {"ref": "found", "slice": "::-1"}, "x": {"ref": "twice"}, "v": tensor(np.float32([10, 20]))}
+    body = {"inputs": later, "steps": [{"name": "y", "expression": "concat(gather(v, i), mean(x, dimensions=[0]))"}]}
+    np.testing.assert_array_equal(outputs(post(small.client, body, "/v1/graph"))["y"], [np.nan, 20, 2, 6])
+
+
 def test_a_small_call_that_comes_again_is_stored_again(small):
     for value in range(3):
         post(small.client, {"op": "sum", "inputs": [tensor(np.full(4, value))], "store": "total"})

@@ -64,8 +64,8 @@ async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
     store, run = context.state.store, context.run
     check_upload_name(name)
-    spec, fortran, pieces, is_marked = await incoming_tensor(context)
-    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, has_missing_values=is_marked))
+    spec, fortran, pieces, marks = await incoming_tensor(context)
+    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, marks))
     async for piece in pieces:
         await run.threads.on_disk(partial(upload.write, piece))
     (done,) = await commit(context, partial(store.commit, [upload]))
