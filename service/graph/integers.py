@@ -36,6 +36,10 @@ def _at_corners(exact: Callable[..., int], *bounds: Bounds) -> Bounds:
     return hull(*itertools.starmap(exact, itertools.product(*bounds)))
 
 
+def _bounds_of(block: Array) -> Bounds:
+    return int(block.min(initial=0)), int(block.max(initial=0))
+
+
 def _arithmetic(name: str, ufunc: np.ufunc, exact: Callable[..., int]) -> Primitive:
     reach: Callable[..., Bounds] = partial(_at_corners, exact)
 
@@ -44,8 +48,15 @@ def _arithmetic(name: str, ufunc: np.ufunc, exact: Callable[..., int]) -> Primit
         if fits(reach(*(x.bounds for x in node.inputs)), node.dtype):
             is_plain = all(x.dtype == node.dtype for x in node.inputs)
             return Elementwise(wrapping, 2, 0, ufunc if is_plain else None)
-        fit = fitting(node, name)
-        return Elementwise(lambda *blocks: fit(wrapping(*blocks), ufunc(*blocks, dtype=FLOAT64)), 12, 32)
+        dtype, fit = node.dtype, fitting(node, name)
+
+        def checked(*blocks: Array) -> Array:
+            result: Array = wrapping(*blocks)
+            if fits(reach(*map(_bounds_of, blocks)), dtype):  # as most do, and this is the cheaper test
+                return result
+            return fit(result, ufunc(*blocks, dtype=FLOAT64))
+
+        return Elementwise(checked, 6, 32)
 
     return _primitive(name, lower, reach)
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from service.core.dtypes import finite_range
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
 from service.graph import overflow
@@ -109,5 +110,6 @@ def test_the_mends_work():
 def test_only_what_can_overflow_pays_for_the_check(monkeypatch, text, dtype, is_checked):
     checks = []
     monkeypatch.setattr(overflow, "has_wrapped", lambda *_: checks.append(1))
-    evaluate(text, a=np.ones(1000, dtype), b=np.ones(1000, dtype))
+    greatest = np.full(1000, finite_range(np.dtype(dtype))[1], dtype)
+    evaluate(text, a=greatest, b=greatest.copy())
     assert bool(checks) == is_checked
