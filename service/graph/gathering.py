@@ -65,7 +65,7 @@ def _lower_put(node: Expr) -> Whole:
 
 
 _PUT = Primitive("add at indices", lambda arguments, *_: Spec(FLOAT64, arguments[1]), _lower_put)
-_TAKE = Primitive(
+TAKE = Primitive(
     "take", _infer_take, _lower_take, lambda node, g, _: add_at(g, node.inputs[1], node.arguments, node.inputs[0].shape)
 )
 
@@ -77,4 +77,4 @@ def add_at(g: Expr, indices: Expr, axis: int, shape: Shape) -> Expr:
 
 def take(x: Expr, indices: Expr, axis: int) -> Expr:
     """As `np.take_along_axis`, for indices that have been checked."""
-    return _TAKE(axis, x, indices)
+    return TAKE(axis, x, indices)

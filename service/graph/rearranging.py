@@ -40,7 +40,7 @@ REARRANGE = Primitive(
     _rearrange_vjp,
     bounds=lambda _, own: own,
 )
-_PLACE = Primitive(
+PLACE = Primitive(
     "place", lambda views, x, *_: Spec(x.dtype, views[0].base), lambda node: Placed(node.arguments), _place_vjp
 )
 
@@ -59,7 +59,7 @@ def broadcast(x: Expr, shape: Shape) -> Expr:
 
 def place(inputs: Sequence[Expr], views: Sequence[View]) -> Expr:
     """Zeros, with each input in its own view of them. The views do not overlap, unless the first is everything."""
-    return _PLACE(tuple(views), *inputs)
+    return PLACE(tuple(views), *inputs)
 
 
 def _lower_total(node: Expr) -> Form:

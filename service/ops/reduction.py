@@ -113,7 +113,7 @@ def reduction(
             return primitive(scope, *operands)
 
         result = reduce(primitive, scope, *operands)
-        gives_nan_anyway = empty is np.nan or (is_extreme and not scope.condition)
+        gives_nan_anyway = empty is np.nan or (is_extreme and not scope.condition and not groups)
         if gives_nan_anyway or not (scope.skip_nan and _skips_missing_values(given, operands)):
             return result
         # The total rain of a cell that was never measured is not 0.
