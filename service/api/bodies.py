@@ -16,7 +16,7 @@ from service.wire.compression import PIECE_BYTES, Inflater
 from service.wire.documents import Buffer, Survey
 from service.wire.formats import Format
 from service.wire.streams import ByteReader, ChunkReader, TensorStream
-from service.wire.tensors import Header
+from service.wire.tensors import FileBody, Header
 
 T = TypeVar("T")
 
@@ -130,7 +130,7 @@ async def decoded(context: RequestContext, body: Buffer, format: Format, read: C
     return await context.run.threads.do(lambda: read(documents.decode(body, format, found)), found.cost)
 
 
-async def tensor_stream(context: RequestContext, raw: Header | None) -> TensorStream:
+async def tensor_stream(context: RequestContext, raw: Header | FileBody) -> TensorStream:
     length, check_size = _known_length(context), partial(check_stream, limit=context.settings.max_stream)
     check_size(length or 0)
     reader = ChunkReader(_chunks(context, check_size)) if _encoding(context) else _SocketReader(context)

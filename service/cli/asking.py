@@ -32,6 +32,7 @@ class OnServer(Source):
         dtype = dtype_as_read(described, reference.get("decode"))
         self.spec = Spec(read_dtype(dtype), read_slice(slicing or "...", shape).shape)
         self.layout = in_memory(len(self.spec.shape))
+        self.has_missing_values = reference.get("decode") is not False and described.get("hasMissingValues", False)
         if names := described.get("dimensionNames"):
             self.dimension_names = names_after_slice(slicing or "...", shape, tuple(names))
 

@@ -108,7 +108,7 @@ async def _compute(names: Sequence[str], options: Options, plan: Callable[[list[
         if options.output:
             outputs.check_can_hold(options.output, node.dtype)
             draft = stack.enter_context(drafting(options.output, partial(guard.check, is_a_result=outputs.is_a_result)))
-            file = outputs.Output(options.output, draft)
+            file = outputs.Output(options.output, draft, node.marks)
         if options.plot:
             from service.cli import plots  # noqa: PLC0415 - an optional extra
 

@@ -9,6 +9,7 @@ from service.core.dtypes import BFLOAT16, DType
 from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
+from service.graph.marks import Marks
 from service.storage.formats import safetensors
 from service.storage.stores.disk import File, write_all
 from service.wire import npy
@@ -47,11 +48,16 @@ def check_can_hold(path: Path, dtype: DType) -> None:
 class Output:
     """A safetensors file if its name says so, and otherwise a .npy."""
 
-    def __init__(self, path: Path, draft: BinaryIO) -> None:
-        self._path, self._descriptor = path, draft.fileno()
+    def __init__(self, path: Path, draft: BinaryIO, marks: Marks) -> None:
+        self._path = path
+        self._descriptor = draft.fileno()
+        self._marks = marks
 
     def begin(self, spec: Spec) -> Written:
-        header = safetensors.write_header(KEY, spec, {}) if _is_safetensors(self._path) else npy.write_header(spec)
+        if _is_safetensors(self._path):
+            header = safetensors.write_header(KEY, spec, {}, self._marks)
+        else:
+            header = npy.write_header(spec)
         write_all(self._descriptor, memoryview(header), 0)
         return Written(*spec, [lambda data, offset: write_all(self._descriptor, data, len(header) + offset)])
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from service.core.dtypes import is_float
 from service.core.specs import Spec
 from service.graph.marks import Marks
 from service.storage.arrays import StoredArray
@@ -27,11 +26,7 @@ _HEAD_BYTES = 4096  # within which the metadata names us, so that no checkpoint'
 def upload_header(spec: Spec, fortran: bool, marks: Marks) -> bytes:
     stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
     metadata = {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"}
-    if marks.has_missing_values:
-        metadata["missing"] = "NaN"
-    if marks.is_from_search and not is_float(spec.dtype):
-        metadata["notFound"] = "-1"
-    return write_header(_KEY, stored, metadata)
+    return write_header(_KEY, stored, metadata, marks)
 
 
 def read_upload(file: Blob) -> StoredArray:
@@ -39,10 +34,7 @@ def read_upload(file: Blob) -> StoredArray:
     version, order = map(stored.metadata.get, ("opserve", "order"))
     if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
         raise unreadable(file.name, f"It is not an upload in format {FORMAT_VERSION}.")
-    array = stored.open(_KEY, file.name, transposed=order == "F")
-    array.has_missing_values = stored.metadata.get("missing") == "NaN"
-    array.is_from_search = stored.metadata.get("notFound") == "-1"
-    return array
+    return stored.open(_KEY, file.name, transposed=order == "F")
 
 
 def upload_status(path: Path) -> os.stat_result | None:

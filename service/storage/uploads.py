@@ -63,11 +63,10 @@ def _using_the_disk() -> Iterator[None]:
 
 def prepare_store(folder: Path) -> None:
     """Make the folder, count it, and remove what dead writers left."""
-    with _using_the_disk():
-        folder.mkdir(parents=True, exist_ok=True)
-        with turn(folder) as ledger:
-            ledger.recount()
-            ledger.taken()
+    folder.mkdir(parents=True, exist_ok=True)
+    with _using_the_disk(), turn(folder) as ledger:
+        ledger.recount()
+        ledger.taken()
 
 
 class Uploads:

@@ -5,13 +5,13 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from service.core.errors import Refusal, at_field
-from service.core.fields import Fields, Model
+from service.core.fields import Fields, Model, flag
 from service.core.text import read_list, read_scalar
 from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS
 from service.wire.requests import read_arguments
-from service.wire.tensors import Header, TensorLayout
+from service.wire.tensors import FileBody, Header, TensorLayout
 
 MAX_ITEMS = 1024
 
@@ -54,13 +54,16 @@ def _items(value: Any) -> list[Any]:
     return read_list(value)
 
 
-def take_raw_header(present: dict[str, Any]) -> Header | None:
-    """Remove the fields that describe raw bytes from a query's. With none of them, the body is a .npy file."""
+def take_raw_header(present: dict[str, Any]) -> Header | FileBody:
+    """Remove the fields that describe raw bytes from a query's. With no layout among them, the body is a file."""
     layout = {name: present.pop(name) for name in TensorLayout.fields.names if name in present}
-    return TensorLayout.check(layout).header() if layout else None
+    if layout.keys() - {"hasMissingValues"}:
+        return TensorLayout.check(layout).header()
+    with at_field("hasMissingValues"):
+        return FileBody(flag(layout.get("hasMissingValues", False)))
 
 
-def read_stream_query(op: Op, pairs: Iterable[tuple[str, str]]) -> tuple[Arguments, Header | None]:
+def read_stream_query(op: Op, pairs: Iterable[tuple[str, str]]) -> tuple[Arguments, Header | FileBody]:
     """The op's arguments, and what the body holds if it is raw bytes."""
     query = read_text_fields(pairs, QUERY_FIELDS, op.arguments, TensorLayout)
     raw = take_raw_header(query)

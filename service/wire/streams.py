@@ -12,7 +12,7 @@ from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.sources import BigEndian, Source, Stream
 from service.wire import nd4j, npy
-from service.wire.tensors import Header
+from service.wire.tensors import FileBody, Header
 
 _NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute."
 
@@ -76,16 +76,18 @@ async def _file_header(reader: ByteReader) -> Header | nd4j.Saved:
 class TensorStream(Stream):
     """A file or raw bytes that are still arriving."""
 
-    def __init__(self, reader: ByteReader, header: Header | nd4j.Saved, body_bytes: int | None) -> None:
+    def __init__(
+        self, reader: ByteReader, header: Header | nd4j.Saved, body_bytes: int | None, has_missing_values: bool
+    ) -> None:
         self.is_permuted = isinstance(header, nd4j.Saved)  # in neither C nor F order
         if isinstance(header, nd4j.Saved):
             order = header.order
             header = Header(header.spec, big_endian=True)
         else:
             order = innermost_first(len(header.spec.shape), header.fortran)
-        self.header = header
+        self.header = header._replace(has_missing_values=has_missing_values)
         self.spec = header.spec
-        self.has_missing_values = header.has_missing_values
+        self.has_missing_values = has_missing_values
         self.layout = ReadLayout(order, loaded=False, sequential=True)
         self._reader = reader
         self._start = reader.position
@@ -93,9 +95,10 @@ class TensorStream(Stream):
         self._declared_bytes = None if body_bytes is None else body_bytes - self._start
 
     @classmethod
-    async def open(cls, reader: ByteReader, raw: Header | None, body_bytes: int | None) -> "TensorStream":
+    async def open(cls, reader: ByteReader, raw: Header | FileBody, body_bytes: int | None) -> "TensorStream":
         """Raw bytes if they are described, else a file of NumPy's or of ND4J's."""
-        return cls(reader, raw or await _file_header(reader), body_bytes)
+        header = raw if isinstance(raw, Header) else await _file_header(reader)
+        return cls(reader, header, body_bytes, raw.has_missing_values)
 
     def check_declared_length(self) -> None:
         if self._declared_bytes not in (None, self.spec.nbytes):
@@ -113,7 +116,7 @@ class TensorStream(Stream):
     def _permuted(self, data: memoryview, shape: Shape) -> Array | Source:
         outermost_first = self.layout.order[::-1]
         stored: Array = np.ndarray([shape[axis] for axis in outermost_first], self.spec.dtype, data)
-        return BigEndian(stored.transpose(np.argsort(outermost_first)))
+        return self.header.marked(BigEndian(stored.transpose(np.argsort(outermost_first))))
 
     async def finish(self) -> None:
         if not await self._reader.at_end():

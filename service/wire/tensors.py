@@ -53,6 +53,12 @@ class Header(NamedTuple):
         return WithMissingValues(values) if self.has_missing_values else values
 
 
+class FileBody(NamedTuple):
+    """A body that has a header of its own, and the one thing that this cannot say."""
+
+    has_missing_values: bool = False
+
+
 class TensorLayout(Model):
     """How the bytes or numbers of a tensor are to be read."""
 

@@ -130,7 +130,7 @@ def test_a_request_that_the_backlog_would_make_late_is_refused_and_holds_nothing
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
 def test_with_no_file_descriptors_left_no_route_is_a_500(tmp_path):
     np.save(tmp_path / "x.npy", np.ones(3))
-    with running_server("--data", tmp_path, "--store", tmp_path / "store") as server:
+    with running_server("--data", tmp_path, "--store", tmp_path / ".store") as server:
         client, process = server.client, psutil.Process(server.process.pid)
         client.get("/health/live")
         limits = process.rlimit(psutil.RLIMIT_NOFILE)

@@ -36,9 +36,10 @@ def test_a_forced_output_may_be_an_input_and_survives_a_failure(opserve, tmp_pat
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp_path, monkeypatch):
+def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp_path, tmp_path_factory, monkeypatch):
     np.save(tmp_path / "v.npy", v := np.arange(1500.0))
-    with running_server("--store", tmp_path / "store", "--data", tmp_path, "--max-output", "8MiB") as server:
+    store = tmp_path_factory.mktemp("store")
+    with running_server("--store", store, "--data", tmp_path, "--max-output", "8MiB") as server:
         opserve("eval", "v[:, None] - v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
         assert server.client.get("/v1/tensors").json() == {"tensors": []}
 
@@ -101,3 +102,15 @@ def test_a_matrix_is_a_map_with_its_files_axes(drawn, server, data_folder):
 def test_what_cannot_be_drawn_is_refused(opserve, op, name, says):
     with pytest.raises(SystemExit, match=says):
         opserve("run", op, "x.npy", "--plot", name)
+
+
+def test_a_safetensors_output_keeps_its_marks(opserve, tmp_path):
+    with netCDF4.Dataset(tmp_path / "gaps.nc", "w") as file:
+        file.createDimension("n", 2)
+        file.createVariable("v", "f4", ("n", "n"), fill_value=-9)[...] = [[1, 3], [-9, -9]]
+    gaps, twice, found = f"v={tmp_path}/gaps.nc/v", tmp_path / "twice.safetensors", tmp_path / "found.safetensors"
+    opserve("eval", "2 * v", gaps, "-o", twice)
+    opserve("eval", "imax(v, dimensions=[1])", gaps, "-o", found)
+    text = "gather(mean(x, dimensions=[0]), i)"
+    opserve("eval", text, f"x={twice}/result", f"i={found}/result", "-o", tmp_path / "last.npy")
+    assert_array_equal(np.load(tmp_path / "last.npy"), [6, np.nan])

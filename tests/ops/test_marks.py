@@ -117,3 +117,9 @@ def test_a_dot_product_that_numpy_would_take_for_a_matrix_product_is_refused(x, 
         evaluate("dot(x, y, dimensions=[0, 1])", x=np.ones(x), y=np.ones(y))
         == np.broadcast(np.ones(x), np.ones(y)).size
     )
+
+
+def test_a_missing_value_is_not_cast_to_an_integer():
+    assert_array_equal(evaluate("cast(x[1], datatype='int8')", x=WithMissingValues(8 * X)), [1, 6, 4])
+    with pytest.raises(Refusal, match="position 1 is missing"):
+        evaluate("mean(cast(x, datatype='int8'))", x=WithMissingValues(X))

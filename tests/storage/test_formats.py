@@ -60,7 +60,8 @@ def test_every_eight_bit_float(watched, name, dtype):
         )
     about = watched.client.get(f"/v1/files/{name}/w").json()
     assert (about["dtype"], about["storedDtype"]) == ("float32", dtype.__name__)
-    assert execute(watched.client, "max", {"file": f"{name}/w"}) == (448 if name == "F8_E4M3" else np.inf)
+    greatest = execute(watched.client, "max", {"file": f"{name}/w"}, skipNan=True)
+    assert greatest == (448 if name == "F8_E4M3" else np.inf)
 
 
 def test_a_sharded_checkpoint(watched):

@@ -46,6 +46,7 @@ def path(tmp_path):
 
 
 def test_the_filters_of_detectors(path):
+    hdf5plugin.register(force=True)  # over netCDF4's
     filters = {
         "bitshuffle": hdf5plugin.Bitshuffle(),
         "bitshuffle-zstd": hdf5plugin.Bitshuffle(cname="zstd"),

@@ -133,6 +133,16 @@ def test_an_upload_and_what_is_stored_of_it_keep_the_mark_of_missing_values(smal
         assert (b'"order":"C","missing":"NaN"}' in (folders[0] / f"{name}.safetensors").read_bytes()) == is_marked
 
 
+@pytest.mark.parametrize(("is_marked", "expected"), [("true", 2), ("false", np.nan)])
+def test_a_npy_body_takes_the_mark_from_its_query(small, is_marked, expected):
+    file, client, query = io.BytesIO(), small.client, {"hasMissingValues": is_marked}
+    np.save(file, np.float32([1, np.nan, 3]))
+    client.put("/v1/tensors/saved", content=file.getvalue(), params=query)
+    replies = [client.post(f"/v1/ops/{op}", content=file.getvalue(), params=query) for op in ("mean", "median")]
+    replies.append(client.post("/v1/execute", json={"op": "mean", "inputs": [{"ref": "saved"}]}))
+    np.testing.assert_array_equal([float(reply.json()["outputs"][0]["data"][0]) for reply in replies], [expected] * 3)
+
+
 def test_stored_results_are_later_read_with_their_marks(small):
     inputs = {"x": tensor(np.float32([[1, 3], [np.nan, np.nan]])) | {"hasMissingValues": True}}
     ask(small, inputs, found=("imax(x, dimensions=[1])", "found"), twice=("2 * x", "twice"))

@@ -45,7 +45,7 @@ from service.wire.formats import Format
 from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
 from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
-from service.wire.tensors import Reference, TensorLayout
+from service.wire.tensors import FileBody, Reference, TensorLayout
 from tests.storage import samples
 
 MAX_VISITS = 4 * 10**6
@@ -117,7 +117,7 @@ async def _streamed_if_possible(job):
 
 
 async def _npy(data):
-    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), None, None)
+    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), FileBody(), None)
     op = find_op("countNonZero")
     (count,) = await _answer(await _streamed_if_possible(op_job(op, requests.read_arguments(op, {}), [stream])))
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # NumPy is stricter on version 3's spacing
@@ -199,7 +199,7 @@ async def _zarr(data):
 
 
 async def _nd4j(data):
-    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), None, len(data))
+    stream = await TensorStream.open(ChunkReader(_in_chunks(data)), FileBody(), len(data))
     stream.check_declared_length()
     await _file(data)
 

@@ -13,7 +13,7 @@ from service.wire.formats import Format, reply_format, request_format
 from service.wire.queries import query_pairs, read_stream_query
 from service.wire.replies import Encoding
 from service.wire.requests import Call, read_call
-from service.wire.tensors import Reference
+from service.wire.tensors import FileBody, Reference
 
 EXECUTE, OPS = b"/v1/execute", b"/v1/ops/"
 MOST_VALUES = 2000  # in a body, which take about as long to decode as inline work may
@@ -45,9 +45,9 @@ def _in_a_query(head: Head, body: Buffer) -> tuple[Call, Format, int] | None:
         return None
     op = find_op(name.decode(), in_path=True)
     (arguments, header), start = read_stream_query(op, query_pairs(query)), 0
-    if header is None:
+    if isinstance(header, FileBody):
         start = npy.header_bytes(bytes(body[: npy.PREFIX_BYTES]))
-        header = npy.read_header(bytes(body[:start]))
+        header = npy.read_header(bytes(body[:start]))._replace(has_missing_values=header.has_missing_values)
     if len(body) != start + header.spec.nbytes:
         return None
     return Call(op, arguments, [header.view(memoryview(body)[start:], header.spec.shape)]), Format.JSON, 0

@@ -4,12 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
 
-from service.core.dtypes import DataType, finite_range
+from service.core.dtypes import DataType, finite_range, is_float, name_of
 from service.core.errors import Refusal, show
 from service.core.names import simplify
 from service.core.specs import Spec
-from service.graph.elementwise import cast
+from service.graph.checks import unless
+from service.graph.elementwise import cast, meets
+from service.graph.expr import Expr
 from service.graph.leaves import constant
+from service.kernels.conditions import MODE_NAMED, Comparison
 from service.ops.arguments import Arguments
 from service.ops.op import Example, Op
 
@@ -29,6 +32,15 @@ class LimitArguments(DatatypeArguments):
     min_or_max: Annotated[int, PlainValidator(_end, json_schema_input_type=Literal["min", "max"] | Literal[0, 1])] = (
         Field(description='0 or "min" for the least value, 1 or "max" for the greatest.')
     )
+
+
+def _cast(given: DatatypeArguments, x: Expr) -> Expr:
+    result = cast(x, given.datatype)
+    if not (x.marks.has_missing_values and is_float(x.dtype) and result.dtype.kind in "iu"):
+        return result
+    fault = f"The value at flat position {{}} is missing, and {name_of(result.dtype)} has no NaN for that."
+    mend = "Say what to put there, as in where(isnan(x), 0, x)."
+    return unless(meets(Comparison(MODE_NAMED["is_nan"]), x), f"{fault} {mend}", "inputs[0]", result)
 
 
 MIN_MAX_DATATYPE = Op(
@@ -52,8 +64,11 @@ CAST = Op(
     tensorflow_names=("Cast",),
     arguments=DatatypeArguments,
     returns="datatype",
-    build=lambda given, x: cast(x, given.datatype),
+    build=_cast,
     gradient="The output's gradient between floats, else zero.",
-    edges="NaN becomes 0 as an integer and true as a bool. A float that is too large becomes an infinity.",
+    edges=(
+        "NaN becomes 0 as an integer, but a missing value is refused. As a bool, both are true. "
+        "A float that is too large becomes an infinity."
+    ),
     example=Example([-1.5, 1.9, 300], datatype="uint8", gives=[0, 1, 255]),
 )

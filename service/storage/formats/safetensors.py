@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from service.core.dtypes import SPELLINGS
+from service.core.dtypes import SPELLINGS, is_float
 from service.core.errors import Refusal, show
 from service.core.specs import Spec, check_shape
+from service.graph.marks import UNMARKED, Marks
 from service.storage.arrays import Quantization, StoredArray, widened
 from service.storage.documents import json_map
 from service.storage.flat import FlatArray
@@ -71,12 +72,18 @@ class Safetensors:
         if end - start != spec.nbytes:
             raise damaged(name, f"{spec} takes {spec.nbytes} bytes, but the header gives it {end - start}")
         array = FlatArray(name, self._file, self._data_start + start, Header(spec, transposed))
+        array.has_missing_values = self.metadata.get("missing") == "NaN"
+        array.is_from_search = self.metadata.get("notFound") == "-1"
         if (narrow := _EIGHT_BIT_FLOATS.get(entry.dtype)) is not None:
             return widened(array, narrow)
         return array
 
 
-def write_header(key: str, spec: Spec, metadata: dict[str, str]) -> bytes:
+def write_header(key: str, spec: Spec, metadata: dict[str, str], marks: Marks = UNMARKED) -> bytes:
+    if marks.has_missing_values:
+        metadata = metadata | {"missing": "NaN"}
+    if marks.is_from_search and not is_float(spec.dtype):
+        metadata = metadata | {"notFound": "-1"}
     entry = {"dtype": SPELLINGS[spec.dtype].safetensors_name, "shape": spec.shape, "data_offsets": (0, spec.nbytes)}
     text = json.dumps({METADATA: metadata, key: entry}, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # so that the data is aligned

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import h5py
-import hdf5plugin  # noqa: F401 - importing it gives libhdf5 its filters
+import hdf5plugin
 
 from service.storage.helpers.child import ParentsFile, TaskError
+
+# Ahead of any under HDF5_PLUGIN_PATH, where netCDF4 puts filters that were built for another libhdf5.
+hdf5plugin.register(force=True)
 
 MOST_SOFT_LINKS = 16  # on the way to one object
 
