@@ -17,10 +17,10 @@ from service.engine.jobs import Job
 from service.engine.loops.sources import layout_of
 from service.engine.loops.tuning import Tuning, tuning_within
 from service.engine.loops.writing import OpenWriter
-from service.engine.runtime.memory import Memory
-from service.engine.runtime.pool import Pool
-from service.engine.runtime.run import Run
 from service.graph.expr import BadValues
+from service.runtime.memory import Memory
+from service.runtime.pool import Pool
+from service.runtime.run import Run
 from service.settings import Settings
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from service.core.slices import names_after_slice, read_slice
 from service.core.specs import Spec
 from service.core.views import View
 from service.engine.loops.sources import Source
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 
 CONVERTED_AT_ONCE = 2**16  # elements, so that the steps of a conversion stay in the cache
 

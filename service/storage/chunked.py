@@ -10,7 +10,7 @@ from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, cut, in_parts, innermost_first, lengths, place_in
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.arrays import StoredArray, as_json
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from service.core.sizes import MIB, show_size
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.store import Blob, damaged, unreadable
 
 T = TypeVar("T")

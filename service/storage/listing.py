@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from service.core.errors import Refusal
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage import hub_cache
 from service.storage.arrays import StoredArray
 from service.storage.conventions import described

@@ -9,7 +9,7 @@ from service.core.errors import Refusal, show
 from service.core.regions import Ranges, cut, lengths
 from service.core.specs import Spec
 from service.engine.loops.tiling import consecutive_tiles
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.arrays import CONVERTED_AT_ONCE, Quantization, StoredArray
 
 

@@ -16,9 +16,9 @@ from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
-from service.engine.runtime.requester import Requester, requester
 from service.graph.marks import UNMARKED, Marks
 from service.kernels.numeric import canonical
+from service.runtime.requester import Requester, requester
 from service.storage.arrays import StoredArray
 from service.storage.ledger import Ledger, new_incoming, size_of, turn
 from service.storage.listing import Listed, Page, listed

@@ -4,7 +4,7 @@ import json
 import tracemalloc
 
 from service.core.sizes import GIB
-from service.engine.runtime.cache import MOST_ENTRIES, Cache
+from service.runtime.cache import MOST_ENTRIES, Cache
 
 
 def fetch(cache, key, value=None):

@@ -6,9 +6,9 @@ import math
 import pytest
 
 from service.core.errors import Refusal
-from service.engine.runtime import overload, pacer
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.line import Line
+from service.runtime import overload, pacer
+from service.runtime.clock import Clock
+from service.runtime.line import Line
 
 
 class Job:

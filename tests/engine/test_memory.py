@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from service.core.errors import Refusal
-from service.engine.runtime import memory as memory_module
-from service.engine.runtime.memory import Account, Memory
+from service.runtime import memory as memory_module
+from service.runtime.memory import Account, Memory
 
 
 async def waiting(memory, holding, nbytes, is_body=True):

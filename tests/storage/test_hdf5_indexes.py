@@ -9,9 +9,9 @@ import pytest
 
 from service.core.errors import Refusal
 from service.engine.loops.sources import read_all
-from service.engine.runtime.cache import Cache
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.requester import Requester
+from service.runtime.cache import Cache
+from service.runtime.clock import Clock
+from service.runtime.requester import Requester
 from service.storage.arrays import sliced
 from service.storage.data import Data
 from service.storage.formats.hdf5 import chunks, index

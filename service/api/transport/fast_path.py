@@ -24,8 +24,8 @@ from service.api.transport.prepared import MOST_FRAME_BYTES, Frame, Known, Prepa
 from service.core import costs
 from service.core.errors import Refusal
 from service.engine.compile.schedule import Schedule
-from service.engine.runtime.memory import Account
-from service.engine.runtime.pacer import LONGEST_WAIT, TURN_SECONDS, too_busy
+from service.runtime.memory import Account
+from service.runtime.pacer import LONGEST_WAIT, TURN_SECONDS, too_busy
 from service.wire.documents import Buffer
 from service.wire.formats import wants_events
 

@@ -30,9 +30,9 @@ from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
 from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Tensor, read_all, spec_of
-from service.engine.runtime.audits import Note, judge_notes, taking_notes
-from service.engine.runtime.run import Run
 from service.machine import hold_blas_to_one_thread
+from service.runtime.audits import Note, judge_notes, taking_notes
+from service.runtime.run import Run
 
 T = TypeVar("T")
 

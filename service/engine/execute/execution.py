@@ -19,8 +19,8 @@ from service.engine.loops.passes import Pass
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import spec_of
 from service.engine.loops.writing import Canvas, OpenWriter, Written
-from service.engine.runtime.run import Run
 from service.graph.forms import Whole
+from service.runtime.run import Run
 
 if TYPE_CHECKING:
     from service.engine.engine import Engine

@@ -15,7 +15,7 @@ from service.engine.loops.ahead import spans_with_reads_begun
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Stream, Window, read_all
-from service.engine.runtime.run import Run
+from service.runtime.run import Run
 
 SENT_TO_WORKERS = MIB  # at most, with each task for a cluster, of what its workers cannot read for themselves
 

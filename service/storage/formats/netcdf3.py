@@ -8,7 +8,7 @@ import numpy as np
 
 from service.core.dtypes import DType, Shape, native
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.runtime.requester import UNCOUNTED, requester
+from service.runtime.requester import UNCOUNTED, requester
 from service.storage.conventions import netcdf_fill
 from service.storage.documents import check_header_size
 from service.storage.flat import FlatArray

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from service.core.errors import Refusal, show
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.formats import foreign, zarr
 from service.storage.formats.format import Contents, FileFormat, Found, named_with

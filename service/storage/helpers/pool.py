@@ -18,7 +18,7 @@ import msgpack
 
 import service
 from service.core.errors import Refusal
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.helpers.child import IDLE_SECONDS, allowance
 from service.storage.stores.blocks import Blocks
 from service.storage.stores.store import Blob

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from service.core.errors import Refusal
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.documents import check_header_size
 from service.storage.stores.blocks import Blocks
 from service.storage.stores.checksums import Checksummed

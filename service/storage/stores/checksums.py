@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from zlib_ng import zlib_ng  # three times as fast as zlib, and it too releases the GIL
 
-from service.engine.runtime.audits import Audit
-from service.engine.runtime.requester import requester
+from service.runtime.audits import Audit
+from service.runtime.requester import requester
 from service.storage.stores.members import Section
 from service.storage.stores.store import Blob, Extent, damaged
 

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from service.core.errors import Refusal, show
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage import hub_cache
 from service.storage.stores.store import (
     ZARR_METADATA,

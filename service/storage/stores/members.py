@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.blocks import Blocks
 from service.storage.stores.store import Blob, Extent, cut_short, damaged
 

@@ -13,7 +13,7 @@ from obstore.store import S3Store
 
 from service.core.errors import show
 from service.core.extras import needing
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.disk import BYTES_PER_NAME
 from service.storage.stores.s3_client import Bucket, InFlight, OddKeyError, ShortReplyError, odd_key
 from service.storage.stores.store import (

@@ -21,7 +21,7 @@ from obstore.store import S3Store
 
 from service.core.errors import Refusal, show
 from service.engine.loops.layouts import IN_FLIGHT_BYTES
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.store import changed, unreadable
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 
 from service.core.errors import Refusal, show
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.s3_client import PAUSES, SILENCE, Bucket, endpoint
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from service.core.errors import show
 from service.core.extras import missing_extra, needing
 from service.core.specs import Spec, check_shape
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.conventions import netcdf_fill
 from service.storage.flat import FlatArray

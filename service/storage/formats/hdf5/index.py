@@ -15,7 +15,7 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.core.errors import Refusal
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.stores.store import damaged
 
 BATCH = 2**11  # chunks that are searched for at once

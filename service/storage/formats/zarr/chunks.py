@@ -13,7 +13,7 @@ import numpy as np
 from service.core.dtypes import Array
 from service.core.errors import show
 from service.core.extras import missing_extra
-from service.engine.runtime.requester import requester
+from service.runtime.requester import requester
 from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
 from service.storage.formats.zarr.metadata import ChunkEncoding, Metadata, Rare, Shards

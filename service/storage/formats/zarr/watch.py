@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from service.engine.runtime.audits import Audit
+from service.runtime.audits import Audit
 from service.storage.stores.store import Entry, Fetched, Wanted, changed, removed
 
 MOST_PINNED = 2**12  # chunks whose versions one request remembers

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from service.engine.runtime.line import Line
-from service.engine.runtime.pacer import Pacer
 from service.machine import hold_blas_to_one_thread
+from service.runtime.line import Line
+from service.runtime.pacer import Pacer
 
 T = TypeVar("T")
 

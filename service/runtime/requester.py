@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from service.core.sizes import MIB
-from service.engine.runtime.cache import Cache
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.reservation import Reservation
+from service.runtime.cache import Cache
+from service.runtime.clock import Clock
+from service.runtime.reservation import Reservation
 
 T = TypeVar("T")
 

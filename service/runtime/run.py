@@ -4,12 +4,12 @@ import asyncio
 from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar
 
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.memory import Memory
-from service.engine.runtime.pool import Pool
-from service.engine.runtime.progress import Progress
-from service.engine.runtime.reservation import Reservation
-from service.engine.runtime.turns import Turns
+from service.runtime.clock import Clock
+from service.runtime.memory import Memory
+from service.runtime.pool import Pool
+from service.runtime.progress import Progress
+from service.runtime.reservation import Reservation
+from service.runtime.turns import Turns
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from service.core.dtypes import Array
-from service.engine.runtime.cache import Cache
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.memory import Account, Memory
 from service.machine import MAPPED_FROM
+from service.runtime.cache import Cache
+from service.runtime.clock import Clock
+from service.runtime.memory import Account, Memory
 
 
 class Reservation:

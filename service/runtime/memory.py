@@ -7,9 +7,9 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_size
 from service.core.sizes import show_size
-from service.engine.runtime.cache import Cache
-from service.engine.runtime.spares import Spares
 from service.machine import give_back_freed_memory
+from service.runtime.cache import Cache
+from service.runtime.spares import Spares
 
 PATIENCE = 1.0  # seconds that a request waits for room
 QUIET_SECONDS, QUIET_BYTES = 3.0, 2**23

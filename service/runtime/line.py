@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from service.core.errors import Refusal
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.overload import Overload
+from service.runtime.clock import Clock
+from service.runtime.overload import Overload
 
 SMALLEST = 0.016  # seconds of work that the first queue goes up to
 GROWTH = 8  # from each queue to the next

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from service.engine.runtime.clock import Clock
-from service.engine.runtime.pool import Pool
-from service.engine.runtime.relay import Relay
-from service.engine.runtime.requester import BudgetedRequester, Requester
-from service.engine.runtime.reservation import Reservation
+from service.runtime.clock import Clock
+from service.runtime.pool import Pool
+from service.runtime.relay import Relay
+from service.runtime.requester import BudgetedRequester, Requester
+from service.runtime.reservation import Reservation
 
 T = TypeVar("T")
 Item = TypeVar("Item")
