@@ -11,12 +11,13 @@ from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_body, check_stream
 from service.engine.loops.sources import Source
+from service.storage.flat import Header
 from service.wire import documents
 from service.wire.compression import PIECE_BYTES, Inflater
 from service.wire.documents import Buffer, Survey
 from service.wire.formats import Format
 from service.wire.streams import ByteReader, ChunkReader, TensorStream
-from service.wire.tensors import FileBody, Header
+from service.wire.tensors import FileBody
 
 T = TypeVar("T")
 

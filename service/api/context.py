@@ -16,8 +16,8 @@ from service.api.state import AppState
 from service.core.errors import Refusal
 from service.core.fields import Model
 from service.core.text import unique_keys
+from service.storage.preconditions import Preconditions
 from service.wire.formats import wants_events
-from service.wire.preconditions import Preconditions
 from service.wire.queries import query_pairs
 
 M = TypeVar("M", bound=Model)

@@ -8,14 +8,15 @@ from starlette.responses import Response
 from service.api.answers import accepted, answer
 from service.api.context import RequestContext
 from service.api.reply import Flowing
+from service.core.dtypes import raw_bytes
 from service.core.regions import Region, ranges_of
 from service.engine.jobs import copy_job
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
-from service.wire import npy
+from service.storage.formats import npy
 from service.wire.documents import Buffer
 from service.wire.formats import Format
-from service.wire.replies import Encoding, raw_bytes
+from service.wire.replies import Encoding
 
 PIECE_BYTES = 2**20
 

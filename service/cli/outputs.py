@@ -10,9 +10,8 @@ from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
 from service.graph.marks import Marks
-from service.storage.formats import safetensors
+from service.storage.formats import npy, safetensors
 from service.storage.stores.disk import File, write_all
-from service.wire import npy
 
 KEY = "result"  # in a safetensors file
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from service.core.dtypes import name_of
+from service.core.dtypes import name_of, raw_bytes
 from service.core.regions import ranges_of
 from service.core.sizes import MIB
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
-from service.wire.replies import raw_bytes
 
 PIECE_BYTES = 4 * MIB
 SLAB_BYTES = 512 * MIB

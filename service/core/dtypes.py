@@ -148,3 +148,7 @@ AS_FLOAT = Returns("float32 for float16, bfloat16 and float32, else float64", _f
 AS_SUM = Returns(
     "int64 for signed integers and bool, uint64 for unsigned, float64 for float64, else float32", _sum_result
 )
+
+
+def raw_bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

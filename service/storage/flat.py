@@ -2,22 +2,37 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import Array, Shape
+from service.core.dtypes import Array, Shape, raw_bytes
 from service.core.regions import Ranges, innermost_first, lengths
 from service.core.specs import Spec, strides_of
 from service.engine.loops.layouts import REMOTE_GAP, ReadLayout
-from service.engine.loops.sources import swap_bytes
+from service.engine.loops.sources import BigEndian, Source, WithMissingValues, swap_bytes
 from service.storage.arrays import StoredArray
 from service.storage.stores.store import Blob, Extent, unreadable
-from service.wire.replies import raw_bytes
-from service.wire.tensors import Header
 
 SHORT_GAP = 2**10  # bytes that are cheaper to read than to skip
 GATHER_BYTES = 2**20  # the most that is read at once in order to pick elements out of it
 LONGEST_REQUEST = 2**22  # bytes. A remote store sends several ranges sooner than one long one.
+
+
+class Header(NamedTuple):
+    """What a run of bytes holds."""
+
+    spec: Spec
+    fortran: bool = False
+    big_endian: bool = False
+    has_missing_values: bool = False
+
+    def view(self, data: bytes | bytearray | memoryview, shape: Shape) -> Array | Source:
+        array: Array = np.ndarray(shape, self.spec.dtype, data, order="F" if self.fortran else "C")
+        return self.marked(BigEndian(array) if self.big_endian and array.itemsize > 1 else array)
+
+    def marked(self, values: Array | Source) -> Array | Source:
+        return WithMissingValues(values) if self.has_missing_values else values
 
 
 class FlatArray(StoredArray):

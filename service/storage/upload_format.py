@@ -1,26 +1,36 @@
-"""The header of an upload's file, and how to tell such a file from whatever else its folder holds."""
+"""The name and the header of an upload's file, and how to tell such a file from whatever else its folder holds."""
 
 import json
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from service.core.errors import Refusal, show
 from service.core.specs import Spec
 from service.graph.marks import Marks
 from service.storage.arrays import StoredArray
 from service.storage.documents import MAX_HEADER_BYTES
 from service.storage.formats.safetensors import METADATA, Safetensors, write_header
 from service.storage.stores.store import Blob, unreadable
-from service.wire.tensors import UPLOAD_NAME
 
 SUFFIX = ".safetensors"
 FORMAT_VERSION = "1"
+UPLOAD_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 
 _KEY = "tensor"
 _OUR_START = b'{"__metadata__":{"opserve":"'
 _HEAD_BYTES = 4096  # within which the metadata names us, so that no checkpoint's header has to be parsed
+
+
+def check_upload_name(name: str) -> None:
+    if not UPLOAD_NAME.fullmatch(name):
+        detail = (
+            f"{show(name)} is not a name for an upload: use 1 to 128 of A-Z a-z 0-9 . _ - and do not start with a dot."
+        )
+        raise Refusal("invalid_name", detail)
 
 
 def upload_header(spec: Spec, fortran: bool, marks: Marks) -> bytes:

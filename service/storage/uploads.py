@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from service.core.dtypes import Array
+from service.core.dtypes import Array, raw_bytes
 from service.core.errors import Refusal, show
 from service.core.limits import check_size
 from service.core.specs import Spec
@@ -22,11 +22,9 @@ from service.runtime.requester import Requester, requester
 from service.storage.arrays import StoredArray
 from service.storage.ledger import Ledger, new_incoming, size_of, turn
 from service.storage.listing import Listed, Page, listed
+from service.storage.preconditions import ANYHOW, Preconditions
 from service.storage.stores.disk import File, names_in, opening, refusal_for, write_all
-from service.storage.upload_format import SUFFIX, read_upload, upload_header, upload_status
-from service.wire.preconditions import ANYHOW, Preconditions
-from service.wire.replies import raw_bytes
-from service.wire.tensors import UPLOAD_NAME
+from service.storage.upload_format import SUFFIX, UPLOAD_NAME, read_upload, upload_header, upload_status
 
 Proceed = Callable[[], None]  # called just before the first change, which it can still prevent by raising
 

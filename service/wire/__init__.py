@@ -1,1 +1,1 @@
-"""Bytes to tensors and back: msgpack, JSON, .npy and the Open Inference Protocol. No FastAPI."""
+"""Bytes to tensors and back: msgpack, JSON, streamed bodies and the Open Inference Protocol. No FastAPI."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, SkipValidation, StrictStr
 
-from service.core.dtypes import SPELLINGS, Array, read_dtype
+from service.core.dtypes import SPELLINGS, Array, raw_bytes, read_dtype
 from service.core.errors import Refusal, at_field, show
 from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
 from service.core.names import simplify
@@ -20,7 +20,7 @@ from service.ops.registry import ARGUMENT_FIELDS
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.queries import read_text_fields
-from service.wire.replies import json_list, raw_bytes
+from service.wire.replies import json_list
 from service.wire.requests import MAX_GRAPH, read_arguments
 from service.wire.tensors import TensorLayout, read_data
 

@@ -10,8 +10,9 @@ from service.core.text import read_list, read_scalar
 from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS
+from service.storage.flat import Header
 from service.wire.requests import read_arguments
-from service.wire.tensors import FileBody, Header, TensorLayout
+from service.wire.tensors import FileBody, TensorLayout
 
 MAX_ITEMS = 1024
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import msgpack
-import numpy as np
 
-from service.core.dtypes import BFLOAT16, Array, Shape, is_float, name_of
+from service.core.dtypes import BFLOAT16, Array, Shape, is_float, name_of, raw_bytes
 from service.core.errors import Refusal
 from service.core.limits import check_values
 from service.core.specs import Spec
 from service.graph.expr import Expr
-from service.wire import npy
+from service.storage.formats import npy
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 
@@ -23,10 +22,6 @@ _JSON_PIECE = 2**12  # values: the encoder holds the GIL, and Python floats are 
 _BASE64_PIECE = 3 * 2**16  # bytes
 VIEW_FROM = 4096  # bytes from which data is sent as a view of the result
 MAX_BIN = 2**32 - 1
-
-
-def raw_bytes(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
 
 
 def check_json_size(values: int, max_values: int, advice: str) -> None:

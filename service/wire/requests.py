@@ -13,8 +13,9 @@ from service.ops.condition_forms import MAX_TERMS
 from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.ops.op import Op
 from service.ops.registry import ARGUMENT_FIELDS, find_op
+from service.storage.upload_format import check_upload_name
 from service.wire.formats import Format
-from service.wire.tensors import Operand, Reference, check_upload_name, is_numpy_layout, read_tensor
+from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor
 
 MAX_GRAPH = 256
 MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed

@@ -11,8 +11,9 @@ from service.core.regions import innermost_first
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.sources import BigEndian, Source, Stream
-from service.wire import nd4j, npy
-from service.wire.tensors import FileBody, Header
+from service.storage.flat import Header
+from service.storage.formats import nd4j, npy
+from service.wire.tensors import FileBody
 
 _NOT_NPY = "For raw bytes, give dtype and shape in the query. JSON and msgpack go to /v1/execute."
 

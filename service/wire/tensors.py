@@ -2,20 +2,18 @@
 
 import base64
 import math
-import re
 from itertools import chain
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
 from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
 from service.core.errors import Refusal, at_field, show
 from service.core.fields import NON_FINITE, Fields, Flag, Model, flag, integer, is_unset, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.loops.sources import BigEndian, Source, WithMissingValues
+from service.engine.loops.sources import Source
 from service.kernels.listed import from_numbers
-from service.wire.documents import Buffer
+from service.storage.flat import Header
 from service.wire.formats import Format
 
 
@@ -35,22 +33,6 @@ def _shape(value: object) -> Shape:
     if not isinstance(value, list):
         raise Refusal("invalid_shape", f"shape must be a list of sizes such as [2, 3], but is {show(value)}.")
     return check_shape(tuple(map(integer, value)))
-
-
-class Header(NamedTuple):
-    """What a run of bytes holds."""
-
-    spec: Spec
-    fortran: bool = False
-    big_endian: bool = False
-    has_missing_values: bool = False
-
-    def view(self, data: Buffer, shape: Shape) -> Array | Source:
-        array: Array = np.ndarray(shape, self.spec.dtype, data, order="F" if self.fortran else "C")
-        return self.marked(BigEndian(array) if self.big_endian and array.itemsize > 1 else array)
-
-    def marked(self, values: Array | Source) -> Array | Source:
-        return WithMissingValues(values) if self.has_missing_values else values
 
 
 class FileBody(NamedTuple):
@@ -93,7 +75,6 @@ _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
 _REFERENCE_FIELDS = ("ref", "file", "slice", "decode")
 _FIELDS = Fields((*TensorLayout.fields.names, "data", *_REFERENCE_FIELDS))
-UPLOAD_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -126,14 +107,6 @@ def _from_numpy_layout(raw: object) -> dict[str, Any]:
         detail = "This msgpack-numpy array is not of a plain numeric type. Send bfloat16 as dtype, shape and data."
         raise Refusal("invalid_dtype", detail, "type")
     return {"dtype": present["type"], "shape": present.get("shape", []), "data": present.get("data")}
-
-
-def check_upload_name(name: str) -> None:
-    if not UPLOAD_NAME.fullmatch(name):
-        detail = (
-            f"{show(name)} is not a name for an upload: use 1 to 128 of A-Z a-z 0-9 . _ - and do not start with a dot."
-        )
-        raise Refusal("invalid_name", detail)
 
 
 def _reference(present: dict[str, Any]) -> Reference:

@@ -19,8 +19,8 @@ from harness.servers import running_server, wait_until
 from service.core.dtypes import DTYPES
 from service.core.errors import Refusal
 from service.core.specs import Spec
+from service.storage.preconditions import ANYHOW
 from service.storage.uploads import Uploads
-from service.wire.preconditions import ANYHOW
 from tests.storage.samples import assert_same, download, noise, pages, upload
 
 JSON = {"content-type": "application/json"}

@@ -19,10 +19,10 @@ from service.storage import listing
 from service.storage.arrays import StoredArray, sliced
 from service.storage.conventions import described
 from service.storage.data import Data
+from service.storage.upload_format import check_upload_name
 from service.storage.uploads import Uploads
 from service.wire.formats import Format
 from service.wire.replies import write_document
-from service.wire.tensors import check_upload_name
 
 router = APIRouter(prefix="/v1", tags=["uploads and files"])
 

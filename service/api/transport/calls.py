@@ -7,7 +7,8 @@ from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.engine.jobs import SMALL_PLAN, call_size, op_job
 from service.ops.registry import find_op
-from service.wire import documents, npy
+from service.storage.formats import npy
+from service.wire import documents
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format, request_format
 from service.wire.queries import query_pairs, read_stream_query

@@ -14,12 +14,11 @@ from service.core.specs import Spec, check_shape
 from service.graph.marks import UNMARKED, Marks
 from service.storage.arrays import Quantization, StoredArray, widened
 from service.storage.documents import json_map
-from service.storage.flat import FlatArray
+from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, named_with, parsing
 from service.storage.formats.scales import cannot_scale, quantization_of, scale_keys
 from service.storage.formats.shard_index import Index, beside, index_of_shard, is_one_of_several
 from service.storage.stores.store import Blob, damaged, unreadable
-from service.wire.tensors import Header
 
 METADATA = "__metadata__"
 

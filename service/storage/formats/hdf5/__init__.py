@@ -12,11 +12,10 @@ from service.core.specs import Spec, check_shape
 from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.conventions import netcdf_fill
-from service.storage.flat import FlatArray
+from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found, foreign_dtype, named_with, parsing
 from service.storage.helpers.pool import HelperError, ask_about
 from service.storage.stores.store import Blob, Extent, unreadable
-from service.wire.tensors import Header
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _BYTES_PER_PACKED_BYTE = 12  # of Python objects
