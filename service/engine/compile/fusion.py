@@ -15,8 +15,9 @@ from service.engine.compile.holding import Holding, domain_of, route_to, whole_i
 from service.engine.compile.programs import Value, accesses_of, program_for, value_read_by
 from service.engine.loops.assembling import Assembling
 from service.engine.loops.layouts import ReadLayout, in_memory
+from service.engine.loops.placing import Placing
 from service.engine.loops.program import Computed
-from service.engine.loops.readers import NO_SLOT, Access, Placing, Reader, Stored
+from service.engine.loops.readers import NO_SLOT, Access, Reader, Stored
 from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tuning import Tuning
 from service.graph.expr import Expr

@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.core import costs
 from service.core.dtypes import Array
-from service.core.regions import Ranges, cut, lengths, place_in, stretched
+from service.core.regions import Ranges, lengths, place_in, stretched
 from service.core.reshapes import Reshape, Route, joined
 from service.core.specs import Spec, collapsed
 from service.core.views import View, broadcasting
@@ -144,27 +144,3 @@ def viewed(base: Reader, view: View) -> Reader:
         return Viewed(base, view)
     once = view._replace(shape=collapsed(view.shape, view.repeated_axes))
     return Viewed(Diagonal(base, once), broadcasting(once.shape, view.shape))
-
-
-class Placing(Reader):
-    """Zeros, with each of several readers written to its own view of them."""
-
-    def __init__(self, parts: Sequence[Reader], views: Sequence[View]) -> None:
-        self.spec = Spec(parts[0].spec.dtype, views[0].base)
-        self._parts = [(part, view) for part, view in zip(parts, views, strict=True) if part.spec.size]
-        self.cost = 1 + sum(part.cost * part.spec.size for part in parts) / self.spec.size
-        self.accesses = tuple(access.placed_at(view) for part, view in self._parts for access in part.accesses)
-
-    def read(self, ranges: Ranges, bound: Bound) -> Array:
-        result = np.zeros(lengths(ranges), self.spec.dtype)
-        for part, view in self._parts:
-            if (own := view.preimage(ranges)) is not None:
-                target = view.arrange(cut(result, place_in(view.image(own), ranges)))
-                target.flags.writeable = True  # NumPy locks the diagonals that it gives
-                target[...] = part.read(own, bound)
-        return result
-
-    def scratch(self, size: int) -> int:
-        return min(size, self.spec.size) * self.spec.dtype.itemsize + max(
-            (part.scratch(size) for part, _ in self._parts), default=0
-        )
