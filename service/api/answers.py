@@ -58,8 +58,6 @@ async def compute(
     engine = context.state.engine
     schedule = await scheduled(context, job)
     engine.check_output(job, schedule)
-    if engine.waits_in_line(job, schedule) and not job.stored:
-        context.link.note(schedule)
     if json_advice:
         check_json_size(schedule.output_values, context.settings.max_values, json_advice)
     if storing:

@@ -7,7 +7,6 @@ from typing import Protocol
 from starlette.types import Receive, Scope
 
 from service.api.incoming import HungUp, RequestBody
-from service.engine.compile.schedule import Schedule
 
 LINK_KEY = "opserve.link"  # in the scope
 
@@ -28,9 +27,6 @@ class Link(Protocol):
     def is_draining(self) -> bool: ...
 
     def watch(self, on_hang_up: Callable[[], object]) -> None: ...
-
-    def note(self, schedule: Schedule) -> None:
-        """What the request turned out to take."""
 
     def drop(self) -> None:
         """Give up on the client."""
@@ -72,9 +68,6 @@ class AsgiLink:
 
     def watch(self, on_hang_up: Callable[[], object]) -> None:
         self._on_hang_up = on_hang_up
-
-    def note(self, schedule: Schedule) -> None:
-        pass
 
     def drop(self) -> None:
         """A server closes the connection of a reply that is left unfinished."""

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from service.api.incoming import HungUp, RequestBody
-from service.engine.compile.schedule import Schedule
 
 if TYPE_CHECKING:
     from service.api.transport.connection import Connection
@@ -24,8 +23,6 @@ class Outlet:
 
 class SocketLink:
     """One request's hold on its connection."""
-
-    note: Callable[[Schedule], None] = staticmethod(lambda _: None)
 
     def __init__(self, connection: "Connection", cycle: RequestResponseCycle) -> None:
         self._connection, self._cycle = connection, cycle

@@ -13,7 +13,6 @@ from service.api.incoming import UNREAD_BYTES
 from service.api.transport.connection import Connection
 from service.api.transport.fast_path import FastPath, Request
 from service.core.errors import Refusal
-from service.engine.compile.schedule import Schedule
 from service.wire.documents import ALIGNMENT, Buffer, padding_to_align
 
 PATIENCE = 0.1  # seconds for a body to arrive, after which the app waits for it
@@ -146,7 +145,7 @@ class FastConnection(Connection):
             self._is_deaf = True
             self._close()
 
-    def hand_on(self, note: Callable[[Schedule], None] | None = None) -> None:
+    def hand_on(self) -> None:
         """The app gets the request as far as it has come, as if it had had it from the start."""
         if not (request := self._request):
             return
@@ -158,7 +157,6 @@ class FastConnection(Connection):
             self._begin_for_the_app()
         finally:
             self.parser = parser
-        self._link.note = note or self._link.note
         if nbytes := self._reserved:  # until the app has reserved for it, or is done with it
             self._link.incoming.on_taken, self._reserved = partial(self._fast_path.release, nbytes), 0
         if body:

@@ -4,18 +4,16 @@ Requests wait only for the end of the event loop's turn, so those that arrived t
 """
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple, Protocol
-from weakref import WeakValueDictionary
+from typing import Protocol
 
 import numpy as np
 
 from service.api import access
-from service.api.problems import problem
 from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.api.telemetry.served import Served, log_access
@@ -23,16 +21,14 @@ from service.api.transport.calls import EXECUTE, OPS, Head, prepare
 from service.api.transport.prepared import MOST_FRAME_BYTES, Frame, Known, Prepared
 from service.core import costs
 from service.core.errors import Refusal
-from service.engine.compile.schedule import Schedule
 from service.runtime.memory import Account
-from service.runtime.pacer import LONGEST_WAIT, TURN_SECONDS, too_busy
 from service.wire.documents import Buffer
 from service.wire.formats import wants_events
 
 LONGEST_BODY = 2**21  # bytes
 SHORTEST_TIMEOUT = 0.05  # seconds. Light work is not watched, so a nearer deadline is left to the app.
+TURN_SECONDS = 0.004  # of work, after which the event loop sees to its other duties
 
-_ONLY_WEIGHED = (b"/v1/graph", b"/v1/gradient")
 _FOR_THE_APP = (b"content-encoding", b"expect")
 
 
@@ -43,7 +39,7 @@ class Client(Protocol):
 
     def respond(self, status: int, headers: bytes, body: bytes) -> None: ...
 
-    def hand_on(self, note: Callable[[Schedule], None] | None = None) -> None: ...
+    def hand_on(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -55,18 +51,9 @@ class Request:
     headers: dict[bytes, bytes]
     allowance: float  # seconds
     began: float
-    arrived: float = 0.0
     keeps_alive: bool = True
     body: Buffer = b""
     is_waiting: bool = True  # until it has been answered or handed on
-
-
-class _Shed(NamedTuple):
-    """Why a request is refused for overload, and what it asked for."""
-
-    detail: str
-    route: str
-    op: str
 
 
 class FastPath:
@@ -79,16 +66,12 @@ class FastPath:
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
         self._always = b"vary: Origin\r\n" if settings.cors_origin else b""
         self._known, self._arrived = Known(), deque[Request]()
-        self._weighed: WeakValueDictionary[int, Schedule] = WeakValueDictionary()
         self._bodies, self._scratch = Account(), Account()
-        # These three last for one turn.
         self._batches: defaultdict[Prepared, list[Request]] = defaultdict(list)
-        self._shed: defaultdict[_Shed, list[Request]] = defaultdict(list)
-        self._let_in = Counter[Schedule]()
 
     def take(self, client: Client, url: bytes, pairs: list[tuple[bytes, bytes]]) -> Request | None:
         """Of a POST, from its head. None if it is the app's."""
-        if not (url == EXECUTE or url.startswith(OPS) or url in _ONLY_WEIGHED):
+        if not (url == EXECUTE or url.startswith(OPS)):
             return None
         headers = dict(pairs)
         length = int(headers.get(b"content-length", 0))
@@ -118,7 +101,6 @@ class FastPath:
         """Its body has arrived."""
         if not self._arrived:
             asyncio.get_running_loop().call_soon(self._take_a_turn)
-        request.arrived = perf_counter()
         self._arrived.append(request)
 
     def _take_a_turn(self) -> None:
@@ -127,47 +109,33 @@ class FastPath:
                 self._sort_arrivals()
                 for prepared, batch in self._batches.items():
                     self._answer(prepared, batch, partial(prepared.replies, [each.body for each in batch]))
-            for shed, batch in self._shed.items():
-                self._refuse(shed, batch)
-            if self._shed and not (self._batches or self._let_in or self._arrived):
-                # Waking for each request, only to refuse it, would take a third of a core from the threads.
-                self._engine.pool.pause_for_threads(TURN_SECONDS)
         finally:
             self._batches.clear()
-            self._shed.clear()
-            self._let_in.clear()
             if self._arrived:
                 asyncio.get_running_loop().call_soon(self._take_a_turn)
 
     def _sort_arrivals(self) -> None:
         """As many as there is time for in this turn."""
         requests, end, match = self._arrived, perf_counter() + TURN_SECONDS, self._known.match
-        while requests and (now := perf_counter()) < end:
+        while requests and perf_counter() < end:
             if not (request := requests.popleft()).is_waiting:
                 continue
             if not (prepared := match(request.head, request.body)):
                 self._serve_new(request)
             elif not prepared.function:
-                self._refuse_or_hand_on(request, prepared.schedule, prepared.route, prepared.op.name)
-            elif requests and now - request.arrived > min(LONGEST_WAIT, request.allowance / 2):
-                self._shed[_Shed(too_busy().detail, prepared.route, prepared.op.name)].append(request)
+                request.client.hand_on()
             else:
                 self._batches[prepared].append(request)
                 end -= prepared.schedule.visits * costs.SECONDS_PER_VISIT
 
     def _serve_new(self, request: Request) -> None:
         head, body = request.head, request.body
-        # Only the app can plan a graph, or a call on files. It says what that took, in case the very same comes again.
-        fingerprint = hash((head, body)) if isinstance(body, bytes) and not head.url.startswith(OPS) else 0
-        if schedule := self._weighed.get(fingerprint):
-            self._refuse_or_hand_on(request, schedule, head.url.decode(), "")
-            return
         try:
-            found = None if head.url in _ONLY_WEIGHED else prepare(head, body, self._engine)
+            found = prepare(head, body, self._engine)
         except Exception:  # the app will meet it too, and report it
             found = None
         if not found:
-            request.client.hand_on(partial(self._weighed.__setitem__, fingerprint) if fingerprint else None)
+            request.client.hand_on()
             return
         prepared, given, tensors = found
         if len(head.url) + len(head.content_type) + len(head.accept) <= MOST_FRAME_BYTES:
@@ -177,18 +145,6 @@ class FastPath:
         if function := prepared.function:
             self._answer(prepared, [request], lambda: [prepared.reply(function(*tensors))])
         else:
-            self._refuse_or_hand_on(request, prepared.schedule, prepared.route, prepared.op.name)
-
-    def _refuse_or_hand_on(self, request: Request, schedule: Schedule, route: str, op: str) -> None:
-        """Under overload, refusing must cost far less than the work. A stream never waits in the line."""
-        engine = self._engine
-        try:
-            if not (engine.is_inline(schedule) or request.head.url.startswith(OPS)):
-                engine.pool.line.check(engine.estimates.of(schedule), request.allowance, self._let_in[schedule])
-        except Refusal as refusal:
-            self._shed[_Shed(refusal.detail, route, op)].append(request)
-        else:
-            self._let_in[schedule] += 1
             request.client.hand_on()
 
     def _answer(self, prepared: Prepared, batch: list[Request], work: Callable[[], list[bytes]]) -> None:
@@ -206,13 +162,6 @@ class FastPath:
             return
         seconds, content_type = (perf_counter() - started) / len(batch), b"content-type: %s\r\n" % prepared.media_type
         self._respond(batch, replies, content_type, Served(prepared.route, prepared.op.name, 200, 0, 0, 0, 0, seconds))
-
-    def _refuse(self, shed: _Shed, batch: list[Request]) -> None:
-        metrics.count_refusal(refusal := Refusal("overloaded", shed.detail), len(batch))
-        reply = problem(refusal)
-        headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
-        served = Served(shed.route, shed.op, reply.status_code, 0, 0, 0, 0, 0)
-        self._respond(batch, [b"".join(reply.pieces)] * len(batch), headers, served)
 
     def _respond(self, batch: Sequence[Request], bodies: Sequence[bytes], headers: bytes, common: Served) -> None:
         route, op, status, *_, compute_seconds = common
