@@ -16,10 +16,13 @@ from service.kernels.folds import WIDE_SCRATCH
 from service.kernels.numeric import as_result, blend, convert, working
 
 
-def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: float = 1) -> Primitive:
+def formula(
+    name: str, function: Callable[..., Array], *slopes: Slope, cost: float = 1, temporaries: int | None = 0
+) -> Primitive:
     """A function of inputs that broadcast, with a slope by each, in x, y and z. Its argument is the result's dtype.
 
-    At a cost of 1 the function makes no temporary, and at 2 it makes two. Without slopes, its gradient is zero.
+    Without slopes, its gradient is zero. `cost` is its time for a float32, in visits. `temporaries` is how many arrays
+    like its inputs it holds beside its result, or None if it makes wider ones.
     """
 
     def lower(node: Expr) -> Elementwise:
@@ -29,9 +32,9 @@ def formula(name: str, function: Callable[..., Array], *slopes: Slope, cost: flo
             return Elementwise(
                 lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_SCRATCH
             )
-        is_plain = cost == 1 and all(x.dtype == dtype for x in node.inputs)
+        is_plain = temporaries == 0 and all(x.dtype == dtype for x in node.inputs)
         ufunc = function if is_plain and isinstance(function, np.ufunc) else None
-        scratch = 0 if cost == 1 else 2 * width if cost == 2 else WIDE_SCRATCH
+        scratch = WIDE_SCRATCH if temporaries is None else temporaries * width
         return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch, ufunc)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:

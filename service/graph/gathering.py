@@ -28,7 +28,7 @@ def _lower_check(node: Expr) -> Form:
 
 
 _SIZE_IF_ALL_FIT = Primitive("check indices", lambda *_: Spec(INT64, ()), _lower_check)
-_FROM_THE_START = formula("wrap indices", lambda indices, size: indices + size * (indices < 0), cost=2)
+_FROM_THE_START = formula("wrap indices", lambda indices, size: indices + size * (indices < 0), cost=2, temporaries=2)
 
 
 def checked(indices: Expr, size: int) -> Expr:

@@ -27,7 +27,7 @@ def _slots(labels: Array, groups: Array) -> Array:
     return np.asarray(bounded.astype(INT64, copy=False).clip(-1, groups) + 1)
 
 
-_SLOTS = formula("slots", _slots, cost=2)
+_SLOTS = formula("slots", _slots, cost=2, temporaries=2)
 _IS_BAD = formula("is bad", np.greater)
 _HELD = Primitive("held", lambda _, x: x.spec, lambda node: Whole(np.asarray, node.spec.size))
 

@@ -16,7 +16,7 @@ from service.graph.rearranging import place, rearrange
 from service.graph.slopes import times_slope
 from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner, checked
 
-_IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2)
+_IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2, temporaries=2)
 _IS_FIRST = formula("is the first", lambda is_special, count: is_special & (count == 1))
 
 

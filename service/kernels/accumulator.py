@@ -1,6 +1,6 @@
 """The record that says how to reduce a tensor a block at a time, and the simplest ways to fill it in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,26 +10,69 @@ from service.kernels.blocks import Block
 from service.kernels.states import Merge, State, fieldwise
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Accumulator:
-    """Two that differ only in `finish` are equal, so that a variance and a deviation do their work once."""
+    """How to reduce a tensor that is seen only a block at a time.
 
-    part: Callable[[Block], State]  # the state of one block
-    merge: Merge  # the state of two parts together. They may come in either order.
-    finish: Callable[..., Array] = field(default=lambda result: result, compare=False)  # takes the state's fields
-    state: tuple[str, ...] = ("result",)  # the names of those, by which a gradient asks for them
-    cost: int = 1  # for each element. At a cost of 1, `part` makes no temporary wider than its input.
-    ordered: bool = False  # whether it reports positions
-    # `part` for a block of any size that has no condition. It gives None unless it can do with next to no temporaries.
-    in_place: Callable[[Block], State | None] | None = None
+    `part` sums up one block as a state, which is a tuple of arrays. `merge` joins the states of two parts of the
+    tensor, which may come in either order. `finish` turns the state of the whole into the result. So the same three
+    functions serve an array in memory, a stream, several threads and a cluster.
+
+    A block has the shape [outer, reduced, inner], and each field of its state has the shape [outer, inner]. This is
+    the distance from the least element to the greatest:
+
+        spread = Accumulator(
+            part=lambda block: (block.x.min(1), block.x.max(1)),
+            merge=fieldwise(np.minimum, np.maximum),
+            finish=lambda low, high: high - low,
+            state=("low", "high"),
+        )
+
+    The blocks [4, 7] and [1, 5] have the states (4, 7) and (1, 5). These merge to (1, 7), which finishes as 6.
+    An op's own `part` must also heed `block.kept`, the elements that take part, as the methods of `Block` do.
+
+    Two accumulators are equal if they make the same states, whatever their `finish`. Equal ones are run once, so a
+    variance and a deviation of one tensor share their work.
+    """
+
+    part: Callable[[Block], State]
+    merge: Merge
+    finish: Callable[..., Array] = lambda result: result
+    # For one whose functions are made anew for each call: what they are made from, such as ("ranking", k).
+    key: Hashable = field(default=None, kw_only=True)
+
+    # The state.
+    state: tuple[str, ...] = ("result",)  # the names of its fields, by which a gradient asks for them
+    positions: str | None = None  # the field that holds positions along the reduced axes, if one does
     extent: int = 0  # the length of an axis of its own, such as k, which each field then has last
     wide_fields: int | None = None  # how many fields are that long, if not all. The others have length 1 there.
+
+    # What the planner has to know.
+    cost: int = 1  # the time for each element, in visits
+    is_memory_bound: bool = False  # whether that time goes with the element's width. It is then given for float32.
+    temporaries: int | None = None  # how many arrays like its input `part` holds at once. None: it makes wider ones.
     whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
-    # `part` for a `LabelledBlock`, if that needs no sorting. It gives None where it cannot be done.
-    by_label: Callable[[Block], State | None] | None = field(default=None, compare=False)
-    idle_answer: bool = False  # what `chosen` is for an element that has no effect
-    # The same for float64 inputs, if those can overflow it. Narrower floats have room to spare in float64.
-    for_float64: "Accumulator | None" = field(default=None, compare=False)
+    idle_answer: bool = False  # what `block.chosen` is for an element that has no effect
+
+    # Other ways to the same result. The first two give None for a block that they cannot take.
+    in_place: Callable[[Block], State | None] | None = None  # `part` with next to no temporaries, for no condition
+    by_group: Callable[[Block], State | None] | None = None  # `part` for a `GroupedBlock`, which spares a sort
+    for_float64: "Accumulator | None" = None  # for inputs that could overflow it. Narrower floats have room to spare.
+
+    @property
+    def _identity(self) -> Hashable:
+        return self.key or (self.part, self.merge)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Accumulator) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether it must see the reduced elements in C order."""
+        return self.positions is not None
 
 
 SPARE_SHARE = 32  # `in_place` may work on a copy of one part in this many
@@ -49,11 +92,20 @@ def sums(
     def each_sum(block: Block) -> State:
         return tuple([part(block) for part in parts.values()])
 
-    return Accumulator(each_sum, merge, finish, tuple(parts), cost, by_label=each_sum)
+    return Accumulator(each_sum, merge, finish, tuple(parts), cost=cost, by_group=each_sum)
+
+
+def on_masks(accumulator: Accumulator) -> Accumulator:
+    """For one that only tests the elements, and counts or joins the answers."""
+    return replace(accumulator, cost=1, is_memory_bound=True, temporaries=3)
 
 
 def counter(part: Callable[[Block], Array]) -> Accumulator:
-    return sums(total=part, cost=1)
+    return on_masks(sums(total=part))
+
+
+def question(part: Callable[[Block], Array], join: np.ufunc) -> Accumulator:
+    return on_masks(single(part, join))
 
 
 def streamlined(summing: Accumulator) -> Accumulator:
@@ -64,4 +116,4 @@ def streamlined(summing: Accumulator) -> Accumulator:
             return None
         return summing.part(replace(block, _x=block.stored))
 
-    return replace(summing, in_place=in_place)
+    return replace(summing, in_place=in_place, temporaries=5)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -96,6 +96,11 @@ class Comparison:
     def cost(self) -> int:
         return 6 if self.mode.uses_eps else 1
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one comparison with no tolerance, and so makes no array wider than its input."""
+        return not self.mode.uses_eps
+
     def on(self, dtype: DType) -> Test:
         """The test for blocks of a `dtype` tensor, in their working form."""
         holds, c, eps = self.mode.holds, _comparand(self.value, dtype), self.eps
@@ -113,6 +118,10 @@ class Junction:
     def cost(self) -> int:
         return sum(term.cost for term in self.terms)
 
+    @property
+    def is_plain(self) -> bool:
+        return len(self.terms) == 1 and self.terms[0].is_plain
+
     def on(self, dtype: DType) -> Test:
         tests = [term.on(dtype) for term in self.terms]
         return lambda x: reduce(self.join, (test(x) for test in tests))
@@ -123,6 +132,7 @@ class Negation:
     """The `not` of a condition."""
 
     term: "Condition"
+    is_plain: ClassVar = False
 
     @property
     def cost(self) -> int:

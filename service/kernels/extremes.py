@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from service.kernels.states import State, fieldwise
 
 # What a part of a tensor offered to choose from. Parts merge by taking the greater.
 NOTHING, ONLY_NANS, NUMBERS = np.arange(3, dtype=np.uint8)
+
+_picking = partial(Accumulator, is_memory_bound=True, temporaries=5)
 
 
 def _same(a: Array, b: Array) -> Array:
@@ -110,7 +112,7 @@ class Extreme:
                 return best
             return best + 0 if offered.min() == NUMBERS else np.where(offered == ONLY_NANS, np.nan, best + 0)
 
-        def by_label(block: Block) -> State:
+        def by_group(block: Block) -> State:
             values = self._values(block.x)
             worst = self._filler(values.dtype)
             skips_some = block.skip_nan and _has_nan(values)
@@ -124,7 +126,7 @@ class Extreme:
             )
 
         merge = fieldwise(self.pick, np.maximum)
-        return Accumulator(part, merge, finish, ("best", "offered"), in_place=in_place, by_label=by_label)
+        return _picking(part, merge, finish, ("best", "offered"), in_place=in_place, by_group=by_group)
 
     @cached_property
     def position(self) -> Accumulator:
@@ -159,8 +161,8 @@ class Extreme:
                 b_wins = self.beats(b, a) | (sooner & (b == a))
             return best, blend(b_wins, at_b, at_a)
 
-        return Accumulator(
-            part, merge, lambda _, position: position, ("best", "position"), ordered=True, in_place=in_place
+        return _picking(
+            part, merge, lambda _, position: position, ("best", "position"), positions="position", in_place=in_place
         )
 
     @cached_property
@@ -174,7 +176,7 @@ class Extreme:
             best = self.pick(a, b)
             return best, ties_a * _same(a, best) + ties_b * _same(b, best)
 
-        return Accumulator(part, merge, state=("best", "ties"))
+        return _picking(part, merge, state=("best", "ties"))
 
     def share_of_pair(self, x: Array, y: Array) -> Array:
         """The slope by x of the extreme of x and y."""

@@ -17,6 +17,7 @@ from service.kernels.numeric import working
 from service.kernels.states import Merge, State
 
 WIDE_SCRATCH = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
+_MASKS = 3  # of a byte for each element, which any block may make
 
 
 @dataclass(frozen=True)
@@ -91,20 +92,17 @@ class Reducing:
         widening = is_half(self.spec.dtype)
         if self.condition:
             return self.accumulator.cost + self.condition.cost + widening
-        if self.accumulator.cost == 1:  # it runs at the speed of memory, so the width is what counts
-            return self._width / FLOAT32.itemsize + widening
+        if self.accumulator.is_memory_bound:
+            return self.accumulator.cost * self._width / FLOAT32.itemsize + widening
         return self.accumulator.cost + widening
 
     @cached_property
     def scratch(self) -> int:
         """Bytes for each element of a block."""
-        accumulator = self.accumulator
-        is_lean = accumulator.cost == 1 or (accumulator.in_place and not accumulator.extent)
-        if not is_lean or (self.condition and self.condition.cost > 1):
+        temporaries = self.accumulator.temporaries
+        if temporaries is None or (self.condition and not self.condition.is_plain):
             return WIDE_SCRATCH
-        makes_only_masks = accumulator.cost == 1 and len(accumulator.state) == 1  # as counts and questions do
-        copies, masks = 3 if makes_only_masks else 5, 3
-        return copies * self._width + masks
+        return temporaries * self._width + _MASKS
 
     @property
     def _width(self) -> int:

@@ -1,12 +1,12 @@
-"""Any reduction, for each group of elements that have one label.
+"""Any reduction, for each group of elements that have one group id.
 
-Labels come as slots: 1 to `groups` for the groups, with 0 and `groups + 1` for what is left out on either side.
+Group ids come as slots: 1 to `groups` for the groups, with 0 and `groups + 1` for what is left out on either side.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from service.kernels.folds import Keeping, Reducing
 from service.kernels.numeric import canonical
 from service.kernels.states import Merge, State, fieldwise
 
-FEW_LINES = 8  # with fewer in a block, sorting its labels would take longer than reducing it
+FEW_LINES = 8  # with fewer in a block, sorting its group ids would take longer than reducing it
 LARGE_GROUP = 2**15  # elements, beside which a few calls for each group cost little
 
 
@@ -33,7 +33,7 @@ def cells_of(slots: Array, shape: Shape, groups: int) -> Array:
 
 
 @dataclass(slots=True)
-class LabelledBlock(Block):
+class GroupedBlock(Block):
     """A block whose counts, sums and extremes come out for each group, as [outer, inner, groups]."""
 
     cells: Array = field(kw_only=True)
@@ -69,15 +69,14 @@ class LabelledBlock(Block):
         return self._of_groups(found)
 
 
-@lru_cache(maxsize=64)  # so that equal ones are the same, and are run once
 def counting_slots(groups: int) -> Accumulator:
     """How often each slot occurs."""
 
     def part(block: Block) -> State:
         cells = cells_of(block.stored, block.stored.shape, groups)
-        return (LabelledBlock(block.stored, block.y, False, block.place, cells=cells, groups=groups).count(),)
+        return (GroupedBlock(block.stored, block.y, False, block.place, cells=cells, groups=groups).count(),)
 
-    return Accumulator(part, fieldwise(np.add), cost=8, extent=groups)
+    return Accumulator(part, fieldwise(np.add), key=("slots", groups), cost=8, extent=groups)
 
 
 @dataclass(frozen=True)
@@ -101,11 +100,11 @@ class Grouping:
         return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
 
     def _scattered(self, x: Array, line: Array, place: BlockPlace) -> State | None:
-        if not (by_label := self.each.accumulator.by_label) or x.shape[0] * x.shape[2] >= FEW_LINES:
+        if not (by_group := self.each.accumulator.by_group) or x.shape[0] * x.shape[2] >= FEW_LINES:
             return None
         cells = cells_of(line[None, :, None], x.shape, self.extent)
-        return by_label(
-            self.each.tested(LabelledBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent))
+        return by_group(
+            self.each.tested(GroupedBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent))
         )
 
     def _sorted(self, x: Array, line: Array, place: BlockPlace) -> State:
@@ -116,7 +115,7 @@ class Grouping:
             found = self._on_runs.part([x.take(members, axis=1)], (0, 0, 0, 0))
             for name, whole, own in zip(self.each.accumulator.state, state, found, strict=True):
                 own = own[:, :, 0]
-                if name == "position":  # among the group's members, so far
+                if name == self.each.accumulator.positions:  # among the group's members, so far
                     own = place.position(np.where(own < 0, -1, members[np.arange(len(members))[:, None], own]))
                 whole[:, groups] = own
         return tuple([each.transpose(0, 2, 1) for each in state])

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,6 @@ def interpolate(low: Array, high: Array, weight: Array) -> Array:
     )
 
 
-@lru_cache(maxsize=64)
 def sorting_lines(quantiles: tuple[Quantile, ...]) -> Accumulator:
     def part(block: Block) -> State:
         x, chosen = block.x, block.chosen
@@ -70,7 +68,7 @@ def sorting_lines(quantiles: tuple[Quantile, ...]) -> Accumulator:
         return *(np.where(counts[..., None] > 0, each.astype(FLOAT64), np.nan) for each in (low, high)), weights
 
     fields = ("low", "high", "weight")
-    return Accumulator(part, fieldwise(), state=fields, cost=32, extent=len(quantiles), whole_lines=True)
+    return Accumulator(part, fieldwise(), key=quantiles, state=fields, cost=32, extent=len(quantiles), whole_lines=True)
 
 
 def _keys(x: Array) -> Array:
@@ -169,10 +167,9 @@ class Digit(NamedTuple):
         return _values(np.where(digit >> self.bits, above, start + digit), self.dtype)
 
 
-@lru_cache(maxsize=64)
 def counting_digits(digit: Digit) -> Accumulator:
     merge, fields = fieldwise(np.add, np.add, np.add, np.add, np.minimum), ("counts", "n", "spoilt", "below", "above")
-    return Accumulator(digit.part, merge, state=fields, cost=8, extent=1 << digit.bits, wide_fields=1)
+    return Accumulator(digit.part, merge, key=digit, state=fields, cost=8, extent=1 << digit.bits, wide_fields=1)
 
 
 def digits_for(dtype: DType, searches: int) -> list[Digit]:

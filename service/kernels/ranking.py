@@ -1,7 +1,6 @@
 """The k best elements of each line, with their positions. The earlier wins a tie, and NaNs come first if they count."""
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -73,7 +72,6 @@ def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tup
     return best, index
 
 
-@lru_cache(maxsize=64)  # so that top_k and arg_top_k do their work once
 def ranking(k: int, smallest: bool) -> Accumulator:
     """Values are kept flipped if the smallest are wanted."""
 
@@ -104,7 +102,17 @@ def ranking(k: int, smallest: bool) -> Accumulator:
         return np.take_along_axis(values, order, -1), np.take_along_axis(positions, order, -1)
 
     fields = ("best", "position")
-    return Accumulator(part, merge, lambda _, at: at, fields, cost=2, ordered=True, in_place=in_place, extent=k)
+    return Accumulator(
+        part,
+        merge,
+        lambda _, at: at,
+        fields,
+        key=("ranking", k, smallest),
+        positions="position",
+        cost=2,
+        in_place=in_place,
+        extent=k,
+    )
 
 
 def ranked_values(k: int, smallest: bool, dtype: DType) -> Accumulator:

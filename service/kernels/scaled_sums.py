@@ -74,12 +74,11 @@ def in_range(
 
     With `keeps_tiny`, products do not underflow either, for a sum that is to be divided by another.
     """
-
-    counts = "n" in plain.state
+    count = plain.state[len(terms) :]  # the name of the field that follows the sums, if one does
 
     def part(block: Block) -> State:
         found = (_sum_of_products(block, factors(block), keeps_tiny=keeps_tiny) for factors in terms.values())
-        return *itertools.chain(*found), *([block.count()] if counts else [])
+        return *itertools.chain(*found), *([block.count()] if count else [])
 
     def as_usual(usual_part: Callable[[Block], State | None]) -> Callable[[Block], State | None]:
         """The plain accumulator's quick ways serve, for as long as its first field stays finite."""
@@ -91,11 +90,10 @@ def in_range(
 
         return attempt
 
-    names = (*(each for name in terms for each in (name, f"{name}_exponent")), *["n"] * counts)
-    in_place, by_label = (each and as_usual(each) for each in (plain.in_place, plain.by_label))
-    return replace(
-        plain, for_float64=Accumulator(part, _merge, finish, names, plain.cost, in_place=in_place, by_label=by_label)
-    )
+    names = (*(each for name in terms for each in (name, f"{name}_exponent")), *count)
+    in_place, by_group = (each and as_usual(each) for each in (plain.in_place, plain.by_group))
+    safe = replace(plain, part=part, merge=_merge, finish=finish, state=names, in_place=in_place, by_group=by_group)
+    return replace(plain, for_float64=safe)
 
 
 def as_mean(total: Array, exponent: Array, n: Array) -> Array:

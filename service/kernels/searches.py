@@ -24,7 +24,7 @@ def _search(find: Callable[[Array], Array], merge: Callable[[Array, Array], Arra
         assert block.chosen is not None  # the condition is required
         return (block.position(find(block.chosen)),)
 
-    return Accumulator(part, fieldwise(merge), state=("position",), cost=2, ordered=True)
+    return Accumulator(part, fieldwise(merge), state=("position",), positions="position", cost=2)
 
 
 def _sooner(a: Array, b: Array) -> Array:

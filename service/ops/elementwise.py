@@ -25,11 +25,12 @@ def elementwise(
     gradient: Derivative | None = None,
     edges: str = ON_FLOATS,
     cost: int = 1,
+    temporaries: int | None = 0,
     for_integers: Primitive | None = None,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
-    primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost)
+    primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost, temporaries=temporaries)
     integer_primitive = for_integers or primitive
 
     def build(_: Arguments, *inputs: Expr) -> Expr:

@@ -18,7 +18,7 @@ from service.graph.overflow import Overflow
 from service.graph.rearranging import reshape
 from service.graph.reductions import AccumulatorRule, Derivative, Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import Slope
-from service.kernels.accumulator import counter
+from service.kernels.accumulator import Accumulator, counter
 from service.kernels.extremes import Extreme
 from service.ops.arguments import AxisArguments, GroupArguments, SkipArguments
 from service.ops.op import Example, Identity, Op
@@ -90,7 +90,7 @@ def reduction(
 ) -> Op:
     """`empty` is the result where no element takes part, or a function of the result's dtype that gives it."""
     primitive = reducer(name, accumulator, empty, gradient, overflow)
-    if family == "index":
+    if isinstance(accumulator, Accumulator) and accumulator.positions:
         primitive = replace(primitive, marks=lambda _: FROM_SEARCH)
     can_group = issubclass(arguments, GroupArguments)
 

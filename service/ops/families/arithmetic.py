@@ -86,6 +86,7 @@ FLOOR_DIVIDE = arithmetic(
     tensorflow_names=("FloorDiv",),
     typing=WIDENED,
     cost=32,
+    temporaries=None,
     edges=_BY_ZERO,
     example=Example([7, -7], 2, gives=[3, -4]),
 )
@@ -98,6 +99,7 @@ FLOOR_MOD = arithmetic(
     tensorflow_names=("FloorMod",),
     typing=WIDENED,
     cost=32,
+    temporaries=None,
     edges=_BY_ZERO,
     gradient=slope(
         "1 for x, -floordiv(x, y) for y, and 0 at the steps where y divides x.",
@@ -115,6 +117,7 @@ _POWER = arithmetic(
     tensorflow_names=("Pow",),
     typing=IN_FLOATS,
     cost=64,
+    temporaries=None,
     gradient=slope(
         "y x^(y - 1) for x, and x^y ln x for y. The first is 0 where y is, and the second where x is.",
         lambda x, y: np.where(y == 0, 0, y * np.float_power(x, y - 1)),
@@ -138,6 +141,7 @@ MAXIMUM = arithmetic(
     tensorflow_names=("Maximum",),
     typing=PROMOTED,
     cost=2,
+    temporaries=2,
     edges=_NAN_WINS,
     gradient=_extreme_slopes(GREATEST),
     example=Example([1, 5], 3, gives=[3, 5]),
@@ -149,6 +153,7 @@ MINIMUM = arithmetic(
     tensorflow_names=("Minimum",),
     typing=PROMOTED,
     cost=2,
+    temporaries=2,
     edges=_NAN_WINS,
     gradient=_extreme_slopes(LEAST),
     example=Example([1, 5], 3, gives=[1, 3]),
@@ -160,6 +165,7 @@ _BETWEEN_NUMBERS = formula(
     lambda x, y, z: GREATEST.share_of_pair(y, x) * LEAST.share_of_pair(np.maximum(x, y), z),
     lambda x, y, z: LEAST.share_of_pair(z, np.maximum(x, y)),
     cost=2,
+    temporaries=2,
 )
 
 

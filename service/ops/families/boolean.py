@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import AS_BOOL, Array
-from service.kernels.accumulator import single
+from service.kernels.accumulator import question
 from service.kernels.blocks import Block
 from service.ops.arguments import QuestionArguments, ReductionArguments
 from service.ops.op import Example
@@ -26,7 +26,7 @@ ANY = asking(
     aliases=("reduce_any",),
     tensorflow_names=("Any",),
     arguments=QuestionArguments,
-    accumulator=single(lambda block: np.logical_or.reduce(_answers(block), 1), np.logical_or),
+    accumulator=question(lambda block: np.logical_or.reduce(_answers(block), 1), np.logical_or),
     empty=False,
     on_nan="NaN is non-zero.",
     example=Example([[0, 0], [0, 3]], dimensions=[1], gives=[False, True]),
@@ -39,7 +39,7 @@ ALL = asking(
     tensorflow_names=("All",),
     arguments=QuestionArguments,
     accumulator=replace(
-        single(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and), idle_answer=True
+        question(lambda block: np.logical_and.reduce(_answers(block), 1), np.logical_and), idle_answer=True
     ),
     empty=True,
     on_nan="NaN is non-zero.",
@@ -50,7 +50,7 @@ HAS_NAN = asking(
     "Whether any element is NaN.",
     op_num=4,
     arguments=ReductionArguments,
-    accumulator=single(lambda block: block.any(np.isnan(block.x)), np.logical_or),
+    accumulator=question(lambda block: block.any(np.isnan(block.x)), np.logical_or),
     empty=False,
     on_nan="An infinity is not NaN.",
     example=Example([1, np.nan], gives=True),
@@ -60,7 +60,7 @@ HAS_INF = asking(
     "Whether any element is an infinity.",
     op_num=5,
     arguments=ReductionArguments,
-    accumulator=single(lambda block: block.any(np.isinf(block.x)), np.logical_or),
+    accumulator=question(lambda block: block.any(np.isinf(block.x)), np.logical_or),
     empty=False,
     on_nan="NaN is not an infinity.",
     example=Example([1, -np.inf], gives=True),

@@ -109,7 +109,7 @@ def _pair_slots(x: Array, y: Array, groups: Array) -> Array:
     return np.asarray(((x - 1) * groups + y) * ((np.minimum(x, y) > 0) & (np.maximum(x, y) <= groups)))
 
 
-_PAIR_SLOTS = formula("pair slots", _pair_slots, cost=8)
+_PAIR_SLOTS = formula("pair slots", _pair_slots, cost=8, temporaries=None)
 
 
 def _confusion_matrix(given: LabelArguments, x: Expr, y: Expr) -> Expr:

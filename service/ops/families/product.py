@@ -1,8 +1,7 @@
 """Products of matrices. Any part of one is made by itself, so a reduction of it never holds it whole."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -34,15 +33,19 @@ class DistanceArguments(Arguments):
 def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr, y: Expr) -> Expr:
     """Where a product cannot give it, the pair op runs on the two tensors, broadcast against each other."""
     x, y = promote(x, y)
-    plain = _along_rows(op)(*spread_out(x, y))
+    plain = _AlongRows(op)(*spread_out(x, y))
     if function is None or not x.shape[-1]:
         return plain
-    return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _along_rows(op)), x, y)
+    return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _AlongRows(op)), x, y)
 
 
-@cache
-def _along_rows(op: Op) -> Callable[[Expr, Expr], Expr]:
-    return partial(op, dimensions=-1, skipNan=False)
+class _AlongRows(NamedTuple):
+    """A pair op along the last axis. It is a value, so that two products by the same op are one node."""
+
+    op: Op
+
+    def __call__(self, x: Expr, y: Expr) -> Expr:
+        return self.op(x, y, dimensions=-1, skipNan=False)
 
 
 def _matmul(_: Arguments, x: Expr, y: Expr) -> Expr:

@@ -18,7 +18,7 @@ from service.ops.promotion import AS_SIZE, IN_FLOATS, PROMOTED, SIGNED, WIDENED
 from service.ops.reduction import slope
 
 transforming = partial(elementwise, family="transform")
-smooth = partial(transforming, typing=IN_FLOATS, cost=12)
+smooth = partial(transforming, typing=IN_FLOATS, cost=12, temporaries=None)
 stepped = partial(transforming, typing=PROMOTED._replace(about="the input's dtype"))
 
 
@@ -31,6 +31,7 @@ SQRT = smooth(
     onnx_name="Sqrt",
     tensorflow_names=("Sqrt",),
     cost=1,
+    temporaries=0,
     gradient=slope("1 / (2 sqrt(x)).", lambda x: 0.5 / np.sqrt(x + 0)),
     example=Example([4, 9], gives=[2, 3]),
 )
