@@ -4,19 +4,12 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from service.core.sizes import MIB, show_size
 from service.runtime.requester import requester
-from service.storage.stores.store import Blob, damaged, unreadable
+from service.storage.stores.store import Blob, check_header_size, damaged
 
 T = TypeVar("T")
 
-MAX_HEADER_BYTES = 16 * MIB
 _BYTES_PER_VALUE = 56  # of Python objects, for each comma and opening bracket
-
-
-def check_header_size(name: str, nbytes: int) -> None:
-    if nbytes > MAX_HEADER_BYTES:
-        raise unreadable(name, f"Its header takes {show_size(nbytes)}, and the limit is {show_size(MAX_HEADER_BYTES)}.")
 
 
 def json_map(file: Blob, digest: Callable[[dict[str, Any]], T], offset: int = 0, size: int | None = None) -> T:

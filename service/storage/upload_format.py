@@ -12,9 +12,8 @@ from service.core.errors import Refusal, show
 from service.core.specs import Spec
 from service.graph.marks import Marks
 from service.storage.arrays import StoredArray
-from service.storage.documents import MAX_HEADER_BYTES
 from service.storage.formats.safetensors import METADATA, Safetensors, write_header
-from service.storage.stores.store import Blob, unreadable
+from service.storage.stores.store import MAX_HEADER_BYTES, Blob, unreadable
 
 SUFFIX = ".safetensors"
 FORMAT_VERSION = "1"

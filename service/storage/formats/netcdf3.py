@@ -10,11 +10,10 @@ from service.core.dtypes import DType, Shape, native
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.conventions import netcdf_fill
-from service.storage.documents import check_header_size
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, parsing
 from service.storage.stores.blocks import Blocks
-from service.storage.stores.store import Blob, cut_short, damaged
+from service.storage.stores.store import Blob, check_header_size, cut_short, damaged
 
 T = TypeVar("T")
 

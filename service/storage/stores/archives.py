@@ -10,11 +10,20 @@ from typing import Any, NamedTuple
 
 from service.core.errors import Refusal
 from service.runtime.requester import requester
-from service.storage.documents import check_header_size
 from service.storage.stores.blocks import Blocks
 from service.storage.stores.checksums import Checksummed
 from service.storage.stores.members import Deflated, Section
-from service.storage.stores.store import Blob, Entry, Extent, Fetched, Wanted, cut_short, damaged, unreadable
+from service.storage.stores.store import (
+    Blob,
+    Entry,
+    Extent,
+    Fetched,
+    Wanted,
+    check_header_size,
+    cut_short,
+    damaged,
+    unreadable,
+)
 
 KEPT_MEMBERS = 4  # that are read in parts, as shards are
 

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Self
 
 from service.core.errors import Refusal, show
+from service.core.sizes import MIB, show_size
 
+MAX_HEADER_BYTES = 16 * MIB
 ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 
@@ -35,6 +37,11 @@ def changed(name: str) -> Refusal:
 
 def removed(name: str) -> Refusal:
     return unreadable(name, "It was removed while it was being read, or a Dask worker does not have it at that path.")
+
+
+def check_header_size(name: str, nbytes: int) -> None:
+    if nbytes > MAX_HEADER_BYTES:
+        raise unreadable(name, f"Its header takes {show_size(nbytes)}, and the limit is {show_size(MAX_HEADER_BYTES)}.")
 
 
 class Extent(NamedTuple):
