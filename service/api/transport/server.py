@@ -6,11 +6,12 @@ import socket
 import ssl
 import tempfile
 from functools import cache, partial
-from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from pydantic import SecretStr
 from uvicorn.config import STARTUP_FAILURE
 
 from service.api.app import create_app
@@ -56,24 +57,29 @@ def _bind(settings: Settings) -> socket.socket:
     return listener
 
 
-def _check_certificate(settings: Settings, password: str | None) -> None:
-    """OpenSSL's own message names no file."""
-    if not settings.ssl_certfile:
-        return
+@cache  # it is loaded before the port is bound, so that a fault is said in one line, and uvicorn then asks for it
+def _tls_context(certificate: Path, key: Path | None, password: SecretStr | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password)
-    except OSError as error:
+        context.load_cert_chain(certificate, key, password.get_secret_value() if password else None)
+    except OSError as error:  # OpenSSL's own message names no file
         raise OSError(
             f"Cannot serve TLS: {error}. --ssl-certfile needs a certificate in PEM, with its key in the same file or in"
             " --ssl-keyfile. An encrypted key needs --ssl-keyfile-password."
         ) from None
+    return context
+
+
+def _tls(settings: Settings, *_: object) -> ssl.SSLContext:
+    """A context cannot be sent to a worker process, so uvicorn takes a function that makes one."""
+    return _tls_context(settings.ssl_certfile, settings.ssl_keyfile, settings.ssl_keyfile_password)
 
 
 def serve(settings: Settings) -> None:
     if settings.store:
         prepare_store(settings.store)  # here, so that a fault is said once and in one line
-    password = settings.ssl_keyfile_password.get_secret_value() if settings.ssl_keyfile_password else None
-    _check_certificate(settings, password)
+    if settings.ssl_certfile:
+        _tls(settings)
     listener = _bind(settings)
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
@@ -85,7 +91,6 @@ def serve(settings: Settings) -> None:
         partial(create_app, settings),
         factory=True,
         workers=settings.workers,
-        loop="uvloop" if find_spec("uvloop") else "asyncio",
         http=_protocol(settings),
         timeout_worker_healthcheck=WORKER_SILENCE,
         ws="none",
@@ -95,9 +100,7 @@ def serve(settings: Settings) -> None:
         server_header=False,
         access_log=False,
         log_config=log_config(settings.log_level),
-        ssl_certfile=settings.ssl_certfile,
-        ssl_keyfile=settings.ssl_keyfile,
-        ssl_keyfile_password=password,
+        ssl_context_factory=partial(_tls, settings) if settings.ssl_certfile else None,
         **timeouts,
     )
     scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
