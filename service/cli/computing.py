@@ -24,6 +24,7 @@ from service.cli.questions import Operand, Question
 from service.cli.terminal import progress_bar
 from service.cli.work import Work
 from service.core.dtypes import Array
+from service.core.extras import require
 from service.engine.loops.sources import spec_of
 from service.kernels.numeric import working
 from service.storage.arrays import StoredArray
@@ -110,6 +111,7 @@ async def _compute(names: Sequence[str], options: Options, plan: Callable[[list[
             draft = stack.enter_context(drafting(options.output, partial(guard.check, is_a_result=outputs.is_a_result)))
             file = outputs.Output(options.output, draft, node.marks)
         if options.plot:
+            require("plot", "--plot")
             from service.cli import plots  # noqa: PLC0415 - an optional extra
 
             plots.check(node, options.plot)

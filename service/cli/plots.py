@@ -7,7 +7,12 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any, BinaryIO, NamedTuple
 
+import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from service.cli.flags import CommandError
 from service.cli.questions import Question, expression_question
@@ -15,17 +20,9 @@ from service.cli.terminal import printable
 from service.cli.work import Work
 from service.core.dtypes import Array
 from service.core.errors import Refusal
-from service.core.extras import needing
 from service.engine.loops.sources import Source
 from service.graph.axes import Origin, origins
 from service.graph.expr import Expr
-
-with needing("plot", "--plot"):
-    import matplotlib
-    from matplotlib.axes import Axes
-    from matplotlib.colors import CenteredNorm
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
 
 MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out

@@ -1,14 +1,13 @@
 """`opserve serve`."""
 
 import argparse
-from importlib.util import find_spec
 from typing import Any
 
 from pydantic import ValidationError
 
 from service.api.telemetry import otel
 from service.cli.flags import CommandError, flag_for
-from service.core.extras import missing_extra
+from service.core.extras import require
 from service.settings import Settings, shown_default
 from service.storage.stores.roots import root_of
 
@@ -32,8 +31,8 @@ def handle(**given: Any) -> None:
         error = invalid.errors()[0]
         subject = f"{flag_for(str(error['loc'][0]))} is {error['input']!r}: " if error["loc"] else ""
         raise CommandError(subject + error["msg"].removeprefix("Value error, ")) from None
-    if settings.scheduler and not find_spec("distributed"):
-        raise CommandError(missing_extra("dask", "--scheduler"))
+    if settings.scheduler:
+        require("dask", "--scheduler")
     if fault := otel.fault():
         raise CommandError(fault)
     if settings.data:

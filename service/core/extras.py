@@ -1,19 +1,32 @@
 """The optional dependencies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 
 from service.core.errors import Refusal
 
+# The modules that each extra installs.
+MODULES = {
+    "zarr": ("zarr", "deflate", "numcodecs", "zstandard"),
+    "netcdf": ("h5py", "hdf5plugin", "deflate", "google_crc32c", "numcodecs", "zstandard"),
+    "s3": ("obstore", "botocore"),
+    "dask": ("distributed",),
+    "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
+    "plot": ("matplotlib",),
+}
 
-def missing_extra(extra: str, subject: str) -> str:
-    return f"{subject} needs opserve's {extra} extra, which is not installed. In the clone: pip install -e '.[{extra}]'"
 
-
-@contextmanager
-def needing(extra: str, subject: str) -> Iterator[None]:
-    """Around the imports of an extra."""
+@cache
+def _is_installed(extra: str) -> bool:
+    """Found without importing, since some of the modules are slow to load and run only in a child process."""
     try:
-        yield
-    except ImportError:
-        raise Refusal("unreadable_file", missing_extra(extra, subject)) from None
+        return all(map(find_spec, MODULES[extra]))
+    except ModuleNotFoundError:  # the parent of a dotted name
+        return False
+
+
+def require(extra: str, subject: str) -> None:
+    """Call it before importing anything that needs the extra."""
+    if not _is_installed(extra):
+        detail = f"{subject} needs opserve's {extra} extra, which is not installed."
+        raise Refusal("unreadable_file", f"{detail} In the clone: pip install -e '.[{extra}]'")

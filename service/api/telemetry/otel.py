@@ -4,7 +4,7 @@ import os
 from importlib.metadata import entry_points
 
 from service.core.errors import either, show
-from service.core.extras import missing_extra
+from service.core.extras import require
 
 
 def _for_traces(name: str) -> str:
@@ -18,7 +18,10 @@ ENABLED = bool(_for_traces("ENDPOINT")) and not _IS_OFF
 
 
 def fault() -> str | None:
-    """Why the variables cannot be obeyed, if they cannot."""
+    """Why the variables cannot be obeyed, if they cannot.
+
+    FastAPI reads them too, but only logs a warning and serves with no traces. We promise not to start.
+    """
     if propagators := os.getenv("OTEL_PROPAGATORS"):
         known = [*sorted(entry_points(group="opentelemetry_propagator").names), "none"]
         for name in map(str.strip, propagators.split(",")):
@@ -31,8 +34,5 @@ def fault() -> str | None:
         return None
     if (protocol := _for_traces("PROTOCOL")) not in ("", "http/protobuf"):
         return f"The OTLP protocol is {show(protocol)}, but must be http/protobuf. Collectors take that on port 4318."
-    if not _for_traces("ENDPOINT").startswith(("http://", "https://")):
-        return "The OTLP endpoint must start with http:// or https://."
-    if "otlp_proto_http" not in entry_points(group="opentelemetry_traces_exporter").names:
-        return missing_extra("otel", "Tracing")
+    require("otel", "Tracing")
     return None

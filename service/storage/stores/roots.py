@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from service.core.errors import Refusal, show
-from service.core.extras import needing
+from service.core.extras import require
 from service.storage.stores.disk import DiskEntry
 from service.storage.stores.store import Entry
 
@@ -17,9 +17,10 @@ def local_root(folder: Path, name: str = "", *, confined: bool = True) -> Entry:
 
 def s3_root(url: str, auth: str, name: str = "", *, confined: bool = False) -> Entry:
     """No request is made yet, so a server starts even while its store is down."""
-    with needing("s3", "S3"):
-        from service.storage.stores.s3 import S3Entry  # noqa: PLC0415
-        from service.storage.stores.s3_client import Bucket, has_keys  # noqa: PLC0415
+    require("s3", "S3")
+    from service.storage.stores.s3 import S3Entry  # noqa: PLC0415
+    from service.storage.stores.s3_client import Bucket, has_keys  # noqa: PLC0415
+
     if auth == "keys" and not has_keys():
         raise Refusal(
             "storage_unavailable",

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from obstore.store import S3Store
 
-from service.core.errors import show
-from service.core.extras import needing
 from service.runtime.requester import requester
 from service.storage.stores.disk import BYTES_PER_NAME
 from service.storage.stores.s3_client import Bucket, InFlight, OddKeyError, ShortReplyError, odd_key
@@ -164,8 +162,8 @@ class S3Entry(Entry):
                 return (), ()
             if "" not in found["common_prefixes"]:  # which is what obstore makes of a key that starts with a slash
                 return found["common_prefixes"], found["objects"]
-        with needing("s3", f"{show(self.name)} has an odd key, and listing it"):
-            from service.storage.stores.s3_odd_keys import list_exactly  # noqa: PLC0415
+        from service.storage.stores.s3_odd_keys import list_exactly  # noqa: PLC0415
+
         return list_exactly(self.bucket, self._key_of(""), self.name)
 
     def check_available(self) -> None:

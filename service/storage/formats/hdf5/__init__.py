@@ -1,13 +1,12 @@
 """HDF5, and NetCDF-4, which is built on it."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import msgpack
 import numpy as np
 
 from service.core.errors import show
-from service.core.extras import missing_extra, needing
+from service.core.extras import require
 from service.core.specs import Spec, check_shape
 from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
@@ -72,8 +71,8 @@ def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> Sto
     elif about["offset"] is not None and about["is_standard"]:
         array = FlatArray(name, file, about["offset"], Header(spec, big_endian=about["is_big_endian"]))
     else:
-        with needing("netcdf", f"{show(name)} is HDF5, and reading it"):
-            from service.storage.formats.hdf5.chunks import Hdf5Array  # noqa: PLC0415
+        from service.storage.formats.hdf5.chunks import Hdf5Array  # noqa: PLC0415
+
         array = Hdf5Array(name, file, spec, about, is_netcdf)
     array.attributes = attributes
     array.dimension_names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
@@ -85,8 +84,7 @@ def _open(found: Found) -> Contents:
     file = found.file
     if not _is_hdf5(found):
         raise unreadable(file.name, "It does not start as a NetCDF or an HDF5 file does.")
-    if not (find_spec("h5py") and find_spec("hdf5plugin")):
-        raise unreadable(file.name, missing_extra("netcdf", "NetCDF-4 or HDF5"))
+    require("netcdf", f"{show(file.name)} is NetCDF-4 or HDF5, and reading it")
     members, survey = requester().remembered(("hdf5", file.identity), lambda: _survey(file))
     if "fault" in survey:
         raise unreadable(file.name, survey["fault"])

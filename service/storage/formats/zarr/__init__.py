@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from service.core.errors import show
-from service.core.extras import needing
+from service.core.extras import require
 from service.storage.arrays import StoredArray
 from service.storage.documents import json_map
 from service.storage.formats.format import Contents, FileFormat, lone
@@ -36,9 +36,10 @@ def _is_from_netcdf(folder: Entry, document: dict[str, Any], attributes: dict[st
 
 
 def _array(folder: Entry, key: str, document: dict[str, Any], version: Any) -> StoredArray:
-    with needing("zarr", f"{show(folder.name)} is Zarr, and reading it"):
-        from service.storage.formats.zarr.chunks import ZarrArray  # noqa: PLC0415
-        from service.storage.formats.zarr.metadata import from_version_2, from_version_3  # noqa: PLC0415
+    require("zarr", f"{show(folder.name)} is Zarr, and reading it")
+    from service.storage.formats.zarr.chunks import ZarrArray  # noqa: PLC0415
+    from service.storage.formats.zarr.metadata import from_version_2, from_version_3  # noqa: PLC0415
+
     if key == "zarr.json":
         return ZarrArray(folder, from_version_3(folder.name, document), key, version)
     attributes = _attributes(folder)

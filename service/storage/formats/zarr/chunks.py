@@ -4,7 +4,6 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.core.errors import show
-from service.core.extras import missing_extra
 from service.runtime.requester import requester
 from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
@@ -35,8 +33,6 @@ class _Index(NamedTuple):
 
 
 def _fault_of(rare: Rare) -> tuple[str | None, int]:
-    if not find_spec("zarr"):
-        return missing_extra("zarr", f"It uses {rare.codecs}, and that"), 0
     try:
         ask("zarr.check", rare._asdict())
     except HelperError as error:
