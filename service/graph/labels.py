@@ -9,11 +9,10 @@ from service.core.specs import Spec
 from service.core.views import part_of
 from service.graph.checks import unless
 from service.graph.elementwise import formula
-from service.graph.expr import Expr, Primitive
-from service.graph.forms import Whole
+from service.graph.expr import Expr
 from service.graph.gathering import take
 from service.graph.leaves import constant
-from service.graph.rearranging import place, reshape
+from service.graph.rearranging import materialise, place, reshape
 from service.kernels.numeric import as_float64
 
 FEW_LABELS = 2**16
@@ -29,7 +28,6 @@ def _slots(labels: Array, groups: Array) -> Array:
 
 _SLOTS = formula("slots", _slots, cost=2, temporaries=2)
 _IS_BAD = formula("is bad", np.greater)
-_HELD = Primitive("held", lambda _, x: x.spec, lambda node: Whole(np.asarray, node.spec.size))
 
 
 class Labels(NamedTuple):
@@ -50,7 +48,7 @@ class Labels(NamedTuple):
     def slots_for(self, x: Expr) -> Expr:
         """A few are worked out beforehand. The loop over x then has no step to run, and need not take small blocks."""
         size = self.values.spec.size
-        return _HELD(None, self.slots) if size <= FEW_LABELS <= x.spec.size // 16 else self.slots
+        return materialise(self.slots) if size <= FEW_LABELS <= x.spec.size // 16 else self.slots
 
     def checked(self, result: Expr) -> Expr:
         """The result, but only if no label is bad."""
