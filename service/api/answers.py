@@ -63,7 +63,8 @@ async def compute(
     if storing:
         await storing.claim_room()
     with tracing.span("opserve.run", context):
-        return await engine.execute(job, schedule, context.run, storing.writer if storing else None)
+        async with context.state.admission.admit(job, schedule, context.run):
+            return await engine.execute(job, schedule, context.run, storing.writer if storing else None)
 
 
 async def write(

@@ -78,7 +78,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         _stop_with_parent()
         ops.catalogue_json(), app.openapi()  # slow the first time, so not under load
         gc.freeze()  # a full collection of all that was imported would stall the event loop
-        chores = list(map(asyncio.create_task, [metrics.keep_sampling(state.engine), state.engine.memory.keep_tidy()]))
+        chores = list(map(asyncio.create_task, [metrics.keep_sampling(state), state.engine.memory.keep_tidy()]))
         yield
         for chore in chores:
             chore.cancel()

@@ -71,7 +71,7 @@ class Gateway:
         if is_open(path):
             return
         if path != "/metrics":
-            await self._state.engine.pool.pacer.admit()
+            await self._state.admission.queue.wait_for_event_loop()
         if context.link.is_lost and context.method == "POST":  # it left before anyone was watching
             raise HungUp
 

@@ -4,6 +4,7 @@ import asyncio
 from weakref import WeakSet
 
 from service.api.access import guard_for
+from service.api.admission import Admission
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.settings import Settings
@@ -13,11 +14,12 @@ from service.storage.uploads import Uploads
 
 
 class AppState:
-    """The settings, the engine and the folders, which all requests share."""
+    """The settings, the engine, its queue and the folders, which all requests share."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = Engine(settings)
+        self.admission = Admission(self.engine)
         self.guard = guard_for(settings)
         self.committing: WeakSet[asyncio.Task[object]] = WeakSet()  # requests that have come to change uploads
         self._store = Uploads(settings.store, settings.store_quota) if settings.store else None

@@ -40,7 +40,7 @@ class Local:
         reuse_freed_memory()
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._engine = Engine(Settings.model_construct(memory=memory, max_output=sys.maxsize))
-        self.lanes = self._engine.pool.threads
+        self.lanes = self._engine.settings.threads_each
         self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
         self._operands: list[StoredArray] = []
 

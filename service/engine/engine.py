@@ -1,4 +1,4 @@
-"""The engine: admit a job as a whole, then run its stages in order."""
+"""The engine: make a job's schedule, reserve its memory, and run its stages in order."""
 
 import asyncio
 from contextlib import suppress
@@ -10,7 +10,6 @@ from service.core.errors import Refusal
 from service.core.limits import check_output
 from service.engine.compile.schedule import Schedule, cached_schedule, make_schedule
 from service.engine.compile.stages import Resources
-from service.engine.estimates import Estimates
 from service.engine.execute import executors
 from service.engine.execute.execution import Execution
 from service.engine.jobs import Job
@@ -19,8 +18,8 @@ from service.engine.loops.tuning import Tuning, tuning_within
 from service.engine.loops.writing import OpenWriter
 from service.graph.expr import BadValues
 from service.runtime.memory import Memory
-from service.runtime.pool import Pool
 from service.runtime.run import Run
+from service.runtime.threads import Pools
 from service.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,14 +32,13 @@ class Engine:
     def __init__(self, settings: Settings, tuning: Tuning | None = None) -> None:
         self.settings = settings
         self.cluster: Cluster | None = None
-        self.estimates = Estimates()
         self.memory = Memory(memory := settings.memory_each)
-        self.pool = Pool(settings.threads_each, settings.max_queue)
+        self.pools = Pools(settings.threads_each)
         spare = min(memory // 4, executors.SENT_TO_WORKERS) if settings.scheduler else memory // 4
-        self.resources = Resources(tuning or tuning_within(memory), self.pool.threads, memory, spare)
+        self.resources = Resources(tuning or tuning_within(memory), settings.threads_each, memory, spare)
 
     def open_run(self) -> Run:
-        return Run(self.memory, self.pool, self.settings.inline_below)
+        return Run(self.memory, self.pools, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
         make = cached_schedule if job.is_small else make_schedule
@@ -54,29 +52,11 @@ class Engine:
                 max(job.outputs, key=lambda node: node.spec.nbytes), refusal, self.settings.max_output
             ) from None
 
-    async def execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None = None) -> list[Array]:
-        """The outputs stay reserved until the run closes. Scratch is reserved only once the work may start.
-
-        `files` takes what the job stores.
-        """
-        if not self.waits_in_line(job, schedule):
-            return await self._execute(job, schedule, run, files)
-        before, results = run.threads.thread_seconds, None
-        async with run.threads.in_line(self.estimates.of(schedule), run.progress.on_accepted):
-            try:
-                return (results := await self._execute(job, schedule, run, files))
-            finally:
-                self.estimates.learn(schedule, run.threads.thread_seconds - before, is_done=results is not None)
-
     def is_inline(self, schedule: Schedule) -> bool:
         return schedule.visits < self.settings.inline_below and not schedule.on_disk
 
-    def waits_in_line(self, job: Job, schedule: Schedule) -> bool:
-        """A stream goes at its client's pace, a cluster has its own line, and what can never fit is told at once."""
-        is_elsewhere = schedule.streamed or (self.cluster and self.cluster.takes_most(schedule, job.tensors))
-        return not (is_elsewhere or self.is_inline(schedule) or schedule.peak_bytes > self.memory.capacity)
-
-    async def _execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None) -> list[Array]:
+    async def execute(self, job: Job, schedule: Schedule, run: Run, files: OpenWriter | None = None) -> list[Array]:
+        """The outputs stay reserved until the run closes. `files` takes what the job stores."""
         try:
             # A stream's memory is held at its client's pace, as a body's is.
             await run.memory.reserve(schedule.peak_bytes, is_body=schedule.streamed)
@@ -99,11 +79,11 @@ class Engine:
         return results
 
     async def close(self) -> None:
-        """Requests that were cut off get a moment to close their files, which takes the pool."""
+        """Requests that were cut off get a moment to close their files, which takes a thread."""
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 while self.memory.holders:
                     await asyncio.sleep(0.01)
-        self.pool.close()
+        self.pools.close()
         if self.cluster:
             await self.cluster.close()

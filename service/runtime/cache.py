@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from service.runtime.pool import blocked
+
 T = TypeVar("T")
 
 ENTRY_BYTES = 2048  # for its key and containers, beside its value
@@ -26,7 +28,8 @@ class Cache:
         with self._change:
             while key in self._making:
                 check()
-                self._change.wait(0.05)
+                with blocked():
+                    self._change.wait(0.05)
             if key in self._entries:
                 self._entries.move_to_end(key)
                 found: T = self._entries[key][0]

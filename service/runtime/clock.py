@@ -48,11 +48,11 @@ class Clock:
                 raise self._late() from None
             raise
 
-    async def queue(self, turn: Awaitable[None]) -> None:
+    async def queue(self, granted: Awaitable[None]) -> None:
         """A wait for memory or for a thread."""
         started = perf_counter()
         try:
-            await self.wait(turn)
+            await self.wait(granted)
         finally:
             self.queue_seconds += perf_counter() - started
 

@@ -1,4 +1,4 @@
-"""Admission: a request holds a share of one budget of bytes for everything that it allocates."""
+"""The memory budget: a request holds a share of one budget of bytes for everything that it allocates."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -67,8 +67,8 @@ class Memory:
         check_size("The request needs", account.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
 
         claim = _Claim(account, nbytes, is_body)
-        line = self._admitted if account.total else self._arriving
-        line.append(claim)
+        claims = self._admitted if account.total else self._arriving
+        claims.append(claim)
         try:
             async with asyncio.timeout(PATIENCE):
                 await claim.granted.wait()
@@ -78,7 +78,7 @@ class Memory:
                 raise Refusal("overloaded", detail) from None
         finally:
             if not claim.granted.is_set():
-                line.remove(claim)
+                claims.remove(claim)
                 self._grant()
 
     def give(self, account: Account, nbytes: int, of_body: int) -> None:
@@ -132,8 +132,8 @@ class Memory:
         while self._arriving and not self._admitted and self._try(self._arriving[0], self._arriving):
             pass
 
-    def _try(self, claim: _Claim, line: list[_Claim]) -> bool:
+    def _try(self, claim: _Claim, claims: list[_Claim]) -> bool:
         if fits := self._take(claim.account, claim.nbytes, claim.is_body):
-            line.remove(claim)
+            claims.remove(claim)
             claim.granted.set()
         return fits

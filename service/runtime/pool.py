@@ -1,54 +1,110 @@
-"""The worker threads, and the bounded queue in front of them."""
+"""Threads that need a permit to work, and give it up while they wait for something else."""
 
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from service.machine import hold_blas_to_one_thread
-from service.runtime.line import Line
-from service.runtime.pacer import Pacer
+from service.core.errors import Refusal
 
 T = TypeVar("T")
 
-DISK_THREADS = 8
+MOST_BLOCKED = 1024  # threads of one pool
+
+_this_thread = threading.local()  # its `pool` is the one whose permit it holds
 
 
 class Pool:
-    """Threads for computing, a few more for the disk, and the line in which jobs wait for them."""
+    """Tasks start in order, each when a permit is free. There are as many threads as that takes.
 
-    def __init__(self, threads: int, max_queue: int) -> None:
-        hold_blas_to_one_thread()
-        self.threads = threads
-        self.line = Line(threads, max_queue)
-        self.pacer = Pacer()
-        self._pending: set[Future[Any]] = set()
-        self._workers = ThreadPoolExecutor(threads, "opserve-worker")
-        # Opening and syncing files mostly waits, which should not keep a worker from computing.
-        self.disk = ThreadPoolExecutor(DISK_THREADS, "opserve-disk")
+    With one permit, say that A reads from a bucket and B is a local sum. A starts, and B waits. A sends its request and
+    enters `blocked`, so B starts on a second thread. When the reply comes, A goes on at once, even if B is still at
+    work: it may hold a lock that B wants, so to wait for B's permit could be to wait for ever. The pool is then over
+    its limit, and starts nothing until both have ended or blocked.
+    """
 
-    @property
-    def busy(self) -> int:
-        return min(len(self._pending), self.threads)
-
-    @property
-    def is_busy(self) -> bool:
-        return len(self._pending) >= self.threads
+    def __init__(self, permits: int, name: str) -> None:
+        self.permits = permits
+        self.busy = 0  # threads that hold a permit
+        self._blocked = 0
+        self._tasks: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(permits + MOST_BLOCKED, name)
 
     @property
     def queued(self) -> int:
-        return max(len(self._pending) - self.threads, 0)
+        return len(self._tasks)
 
-    def pause_for_threads(self, seconds: float) -> None:
-        """Block the event loop while every thread is working, but no longer than this."""
-        if self.is_busy:
-            wait(list(self._pending), seconds, FIRST_COMPLETED)
+    @property
+    def spare(self) -> int:
+        """Free permits. It is negative if more are wanted than there are."""
+        return self.permits - self.busy - len(self._tasks)
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
-        future = self._workers.submit(task)
-        self._pending.add(future)
-        future.add_done_callback(self._pending.discard)
+        future: Future[T] = Future()
+        future.add_done_callback(self._end)
+        with self._lock:
+            self._tasks[future] = task
+            self._start_next()
         return future
 
     def close(self) -> None:
-        for executor in (self._workers, self.disk):
-            executor.shutdown(wait=False, cancel_futures=True)
+        for future in list(self._tasks):
+            future.cancel()
+        self._threads.shutdown(wait=False)
+
+    def _start_next(self) -> None:
+        while self._tasks and self.busy < self.permits:
+            future, task = self._tasks.popitem(last=False)
+            if future.set_running_or_notify_cancel():
+                self.busy += 1
+                self._threads.submit(self._run, future, task)
+
+    def _run(self, future: Future[T], task: Callable[[], T]) -> None:
+        _this_thread.pool = self
+        try:
+            result = task()
+        except BaseException as error:
+            future.set_exception(error)
+            del future, task  # the traceback has this frame, which would keep them in a cycle
+        else:
+            future.set_result(result)
+
+    def _end(self, future: Future[Any]) -> None:
+        with self._lock:
+            if future.cancelled():
+                self._tasks.pop(future, None)
+            else:
+                self.busy -= 1
+                self._start_next()
+
+    def give_up_permit(self) -> None:
+        with self._lock:
+            if self._blocked >= MOST_BLOCKED:
+                raise Refusal("overloaded", "Too many requests are waiting for storage. Try again after Retry-After.")
+            self._blocked += 1
+            self.busy -= 1
+            self._start_next()
+
+    def take_back_permit(self) -> None:
+        with self._lock:
+            self._blocked -= 1
+            self.busy += 1
+
+
+@contextmanager
+def blocked() -> Iterator[None]:
+    """Around any wait for a remote store, or for a thread that may be waiting for one. Off a pool it does nothing."""
+    pool: Pool | None = getattr(_this_thread, "pool", None)
+    if pool is None:
+        yield
+        return
+    pool.give_up_permit()
+    _this_thread.pool = None
+    try:
+        yield
+    finally:
+        _this_thread.pool = pool
+        pool.take_back_permit()

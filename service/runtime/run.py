@@ -1,4 +1,4 @@
-"""One request's claim on the engine."""
+"""One request's claim on what the process has."""
 
 import asyncio
 from contextlib import AbstractContextManager, ExitStack
@@ -6,10 +6,9 @@ from typing import TypeVar
 
 from service.runtime.clock import Clock
 from service.runtime.memory import Memory
-from service.runtime.pool import Pool
 from service.runtime.progress import Progress
 from service.runtime.reservation import Reservation
-from service.runtime.turns import Turns
+from service.runtime.threads import Pools, Threads
 
 T = TypeVar("T")
 
@@ -19,11 +18,12 @@ class Run:
 
     _files: ExitStack | None = None
 
-    def __init__(self, memory: Memory, pool: Pool, inline_below: int) -> None:
-        self.clock, self.progress = Clock(), Progress()
+    def __init__(self, memory: Memory, pools: Pools, inline_below: int) -> None:
+        self.clock = Clock()
+        self.progress = Progress()
         self.memory = Reservation(memory, self.clock)
-        self.threads = Turns(pool, self.clock, self.memory, inline_below)
-        self._pool = pool
+        self.threads = Threads(pools, self.clock, self.memory, inline_below)
+        self._pools = pools
 
     async def hold(self, resource: AbstractContextManager[T]) -> T:
         """Open something on disk. It is closed with the run, once no thread can be using it."""
@@ -37,6 +37,6 @@ class Run:
             if self.threads.unfinished:
                 await self.threads.stop()
             if self._files:
-                await asyncio.wrap_future(self._pool.disk.submit(self._files.close))
+                await asyncio.wrap_future(self._pools.disk.submit(self._files.close))
         finally:
             self.memory.close()

@@ -18,7 +18,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 def engine():
     engine = Engine(Settings())
     yield engine
-    engine.pool.close()
+    engine.pools.close()
 
 
 def body_of(op, *inputs, **arguments):

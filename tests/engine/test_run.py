@@ -85,6 +85,6 @@ def test_memory_is_held_until_abandoned_work_really_ends_and_queued_work_is_drop
         may_end.set()
         await closing
         await engine.open_run().threads.do(lambda: ran.append("next"), costs.BLOCKING)
-        assert (engine.memory.held.total, engine.pool.queued, ran) == (0, 0, ["next"])
+        assert (engine.memory.held.total, engine.pools.workers.queued, ran) == (0, 0, ["next"])
 
     with_engine(scenario, threads=1)

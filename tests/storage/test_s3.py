@@ -180,6 +180,30 @@ def test_a_stall_is_a_503_within_the_deadline(front, proxy):
     front.wait_until_idle()
 
 
+def test_local_work_is_done_while_requests_of_every_kind_wait_for_the_bucket(bucket, proxy, tmp_path):
+    def sum_of(expression):
+        body = {"inputs": {"x": {"file": "x.zarr"}}, "steps": [{"name": "y", "expression": f"sum({expression})"}]}
+        return lambda: post(client, body, "/v1/graph")
+
+    over, stalled = threading.Event(), []
+    flags = ("--data", "s3://arrays/served", "--store", tmp_path, "--threads", 1)
+    with running_server(*flags, env=variables_for(proxy.port)) as server, ThreadPoolExecutor(32) as clients:
+        client = server.client
+        proxy.fault = holding_chunks(lambda: over.wait(20))
+        stalled += map(clients.submit, [sum_of("x"), sum_of("reshape(x, newShape=[9000, 1024]), dimensions=[0]")] * 2)
+        wait_until(lambda: server.metric("opserve_pool_requests") == 4)
+        opening = []
+        proxy.fault = lambda _, path: opening.append(path) or (over.wait(20) and None)
+        stalled += map(clients.submit, [lambda: client.get("/v1/files"), lambda: total_of(client, "x.npy")] * 8)
+        wait_until(lambda: sum("/c/" not in path for path in opening) >= 16)
+
+        assert client.put("/v1/tensors/local", content=npy(X)).status_code == 201
+        assert execute(client, "sum", {"ref": "local"}) == X.sum()
+        assert not any(each.done() for each in stalled)
+        proxy.fault = lambda *_: 403
+        over.set()
+
+
 def once_before(is_the_one, change):
     """A fault that holds the requests from a chosen one on, until the bucket has been changed."""
     lock, done = threading.Lock(), []

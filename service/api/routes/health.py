@@ -32,5 +32,5 @@ async def ready(context: CurrentContext) -> dict[str, str]:
 @router.get("/metrics", **openapi.METRICS)
 async def read_metrics(context: CurrentContext) -> Response:
     """Prometheus metrics, over all of the server's processes."""
-    metrics.sample(context.state.engine, own_requests=1)
+    metrics.sample(context.state, own_requests=1)
     return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)

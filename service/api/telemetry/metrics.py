@@ -9,10 +9,10 @@ from time import perf_counter
 import numpy as np
 import prometheus_client as prometheus
 
+from service.api.state import AppState
 from service.api.telemetry.served import Served
 from service.api.telemetry.workers import shared_folder
 from service.core.errors import Refusal
-from service.engine.engine import Engine
 
 SAMPLE_SECONDS = 0.1
 
@@ -43,7 +43,7 @@ IN_FLIGHT = _gauge("requests_in_flight", "Requests that have begun and have not 
 RESERVED = _gauge("memory_reserved_bytes", "What requests hold of --memory.")
 CAPACITY = _gauge("memory_limit_bytes", "--memory.")
 WAITING = _gauge("memory_waiting_requests", "Requests that wait for room in --memory.")
-IN_LINE = _gauge("pool_requests", "Requests whose work runs on the worker threads, or waits in line for them.")
+ADMITTED = _gauge("pool_requests", "Requests whose work runs on the worker threads, or waits in line for them.")
 QUEUED = _gauge("pool_queued_tasks", "Pieces of work that wait for a worker thread.")
 BUSY = _gauge("pool_busy_threads", "Worker threads that are working.")
 THREADS = _gauge("pool_threads", "Worker threads.")
@@ -88,24 +88,26 @@ def _observe() -> None:
             _observe_all(histogram.labels(op), seconds)
 
 
-def sample(engine: Engine, own_requests: int = 0) -> None:
-    """Gauges are read from the engine now and then, which keeps them off each request's path."""
+def sample(state: AppState, own_requests: int = 0) -> None:
+    """Gauges are read now and then, which keeps them off each request's path."""
     if _shared:
         _shared.repair()
     _observe()
+    engine = state.engine
+    queue = state.admission.queue
     IN_FLIGHT.set(engine.memory.holders - own_requests)
     RESERVED.set(engine.memory.held.total)
     CAPACITY.set(engine.memory.capacity)
     WAITING.set(engine.memory.waiting)
-    IN_LINE.set(engine.pool.line.running + engine.pool.line.waiting)
-    QUEUED.set(engine.pool.queued)
-    BUSY.set(engine.pool.busy)
-    THREADS.set(engine.pool.threads)
+    ADMITTED.set(queue.running + queue.waiting)
+    QUEUED.set(engine.pools.workers.queued)
+    BUSY.set(engine.pools.workers.busy)
+    THREADS.set(engine.pools.workers.permits)
 
 
-async def keep_sampling(engine: Engine) -> None:
+async def keep_sampling(state: AppState) -> None:
     while True:
-        sample(engine)
+        sample(state)
         due = perf_counter() + SAMPLE_SECONDS
         await asyncio.sleep(SAMPLE_SECONDS)
         LAG.observe(max(perf_counter() - due, 0))

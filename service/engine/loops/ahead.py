@@ -11,7 +11,7 @@ from service.engine.loops.sources import Begun, Source
 
 
 def foreseeable(work: Pass | Picking) -> list[Access]:
-    """The remote reads that follow from a span alone. Those behind a reshape or a gather wait for their turn."""
+    """The remote reads that follow from a span alone. Those behind a reshape or a gather are not prefetched."""
     program = work.host.program if isinstance(work, Pass) else work.program
     return [
         access

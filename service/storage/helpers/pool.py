@@ -18,6 +18,7 @@ import msgpack
 
 import service
 from service.core.errors import Refusal
+from service.runtime.pool import blocked
 from service.runtime.requester import requester
 from service.storage.helpers.child import IDLE_SECONDS, allowance
 from service.storage.stores.blocks import Blocks
@@ -99,8 +100,10 @@ def _take() -> _Helper:
 
 @contextmanager
 def _a_place() -> Iterator[None]:
-    while not _places.acquire(timeout=0.05):
-        requester().check()
+    if not _places.acquire(blocking=False):
+        with blocked():  # the helpers may all be waiting for a bucket
+            while not _places.acquire(timeout=0.05):
+                requester().check()
     try:
         yield
     finally:

@@ -7,10 +7,10 @@ import asyncio
 import concurrent.futures
 import math
 import os
-import re
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -21,6 +21,7 @@ from obstore.store import S3Store
 
 from service.core.errors import Refusal, show
 from service.engine.loops.layouts import IN_FLIGHT_BYTES
+from service.runtime.pool import blocked
 from service.runtime.requester import requester
 from service.storage.stores.store import changed, unreadable
 
@@ -28,10 +29,13 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 MOST_IN_FLIGHT = 64  # requests of one read
-PAUSES = (0.05, 0.2, 0.5)  # seconds before each retry
+RETRIES = 3
+FIRST_PAUSE = timedelta(seconds=0.1)
+LONGEST_PAUSE = timedelta(seconds=0.5)
 SILENCE = timedelta(seconds=5)  # that ends an attempt
 
 _CONNECTIONS = asyncio.Semaphore(128)  # for the whole process
+_DENIED = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
 
 
 class ShortReplyError(Exception):
@@ -59,14 +63,15 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def _outcome(future: concurrent.futures.Future[T]) -> T:
+    """Every wait for a bucket is this one."""
     check = requester().check
     try:
-        while True:
-            check()
-            try:
-                return future.result(0.05)
-            except TimeoutError:
-                continue
+        check()
+        if not future.done():
+            with blocked():
+                while not concurrent.futures.wait([future], 0.05).done:
+                    check()
+        return future.result()
     finally:
         future.cancel()
 
@@ -86,7 +91,11 @@ class Bucket:
             return S3Store(
                 self.name,
                 skip_signature=self.auth == "anonymous",
-                retry_config={"max_retries": 0},
+                retry_config={
+                    "max_retries": RETRIES,
+                    "backoff": {"init_backoff": FIRST_PAUSE, "max_backoff": LONGEST_PAUSE, "base": 4},
+                    "retry_timeout": timedelta(minutes=3),
+                },
                 client_options={
                     "allow_http": (endpoint() or "").startswith("http://"),
                     "connect_timeout": SILENCE,
@@ -99,55 +108,52 @@ class Bucket:
 
     def start(self, name: str, request: Callable[[S3Store], Awaitable[T]]) -> concurrent.futures.Future[T | None]:
         """The future gives None if there is no such object."""
-        work: Coroutine[Any, Any, T | None] = self._patiently(self._store(), name, request, requester().clock.patience)
+        work: Coroutine[Any, Any, T | None] = self._answer(self._store(), name, request, requester().clock.patience)
         return asyncio.run_coroutine_threadsafe(work, _loop())
 
     def ask(self, name: str, request: Callable[[S3Store], Awaitable[T]]) -> T | None:
         return _outcome(self.start(name, request))
 
-    async def _patiently(
+    async def _answer(
         self, store: S3Store, name: str, request: Callable[[S3Store], Awaitable[T]], seconds: float
     ) -> T | None:
         try:
-            async with asyncio.timeout(None if math.isinf(seconds) else seconds):
-                for pause in (0, *PAUSES):
-                    await asyncio.sleep(pause)
-                    try:
-                        async with _CONNECTIONS:
-                            return await request(store)
-                    except (exceptions.BaseError, FileNotFoundError, ShortReplyError) as error:
-                        if (fault := self._passing_fault(error, name)) is None:
-                            return None
+            async with asyncio.timeout(None if math.isinf(seconds) else seconds), _CONNECTIONS:
+                for _ in range(1 + RETRIES):  # obstore retries every other passing fault, but does not see this one
+                    with suppress(ShortReplyError):
+                        return await request(store)
         except TimeoutError:
-            fault = f"did not answer within {seconds:g} s"
-        raise self._unavailable(f"{fault}, for {show(name)}")
+            raise self._unavailable(f"did not answer within {seconds:g} s, for {show(name)}") from None
+        except (exceptions.BaseError, FileNotFoundError) as error:
+            if "NoSuchBucket" in str(error):
+                raise self._unavailable("does not exist") from None
+            if isinstance(error, FileNotFoundError):
+                return None
+            raise self._refusal(error, name) from None
+        raise self._unavailable(f"sent too few bytes, for {show(name)}")
 
-    def _passing_fault(self, error: Exception, name: str) -> str | None:
-        """What went wrong, if trying again may help. None for a missing object. Any other fault is raised."""
-        text = str(error)
-        status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0
-        if "NoSuchBucket" in text:
-            raise self._unavailable("does not exist") from None
-        if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
-            return None
+    def _refusal(self, error: Exception, name: str) -> Refusal:
+        """obstore has a class for some faults. The others, and all those of a listing, show only in its message."""
+
+        def mentions(*phrases: str) -> bool:
+            return any(phrase in str(error) for phrase in phrases)
+
         if isinstance(error, exceptions.PreconditionError):
-            raise changed(name) from None
+            return changed(name)
         if isinstance(error, exceptions.InvalidPathError):
-            raise OddKeyError(*odd_key(name).args) from None
-        if "InvalidObjectState" in text:
-            raise unreadable(name, "It is archived, as in Glacier. Restore it.") from None
-        if status == 416:
-            raise unreadable(name, "It is cut short, or changed while it was being read.") from None
-        if status in (401, 403) or isinstance(
-            error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
-        ):
+            return OddKeyError(*odd_key(name).args)
+        if mentions("InvalidObjectState"):
+            return unreadable(name, "It is archived, as in Glacier. Restore it.")
+        if mentions("416 Range Not Satisfiable"):
+            return unreadable(name, "It is cut short, or changed while it was being read.")
+        if isinstance(error, _DENIED) or mentions("401 Unauthorized", "403 Forbidden"):
             mend = "Check the keys, and that they allow s3:GetObject and s3:ListBucket"
-            raise self._unavailable(f"denied access to {show(name)}. {mend}") from None
-        if status in (301, 400) or "redirect" in text.lower():
-            raise self._unavailable("refused the request. Check AWS_REGION and AWS_ENDPOINT_URL") from None
-        if isinstance(error, ShortReplyError):
-            return "sent too few bytes"
-        return f"answered {status}" if status else "could not be reached, or broke off"
+            return self._unavailable(f"denied access to {show(name)}. {mend}")
+        if mentions("400 Bad Request", "301 Moved Permanently", "Received redirect"):
+            return self._unavailable("refused the request. Check AWS_REGION and AWS_ENDPOINT_URL")
+        if mentions("non-2xx status"):
+            return self._unavailable(f"answered with an error, for {show(name)}")
+        return self._unavailable(f"could not be reached, or broke off, for {show(name)}")
 
     def _unavailable(self, fault: str) -> Refusal:
         return Refusal("storage_unavailable", f"The S3 bucket {show(self.name)} {fault}.")

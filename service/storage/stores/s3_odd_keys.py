@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[impor
 
 from service.core.errors import Refusal, show
 from service.runtime.requester import requester
-from service.storage.stores.s3_client import PAUSES, SILENCE, Bucket, endpoint
+from service.storage.stores.s3_client import RETRIES, SILENCE, Bucket, endpoint
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -25,7 +25,7 @@ def _client(bucket: Bucket) -> Any:
         signature_version=UNSIGNED if bucket.auth == "anonymous" else "s3v4",
         connect_timeout=SILENCE.total_seconds(),
         read_timeout=SILENCE.total_seconds(),
-        retries={"max_attempts": len(PAUSES)},
+        retries={"max_attempts": RETRIES},
         defaults_mode="legacy",
     )
     names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN") if bucket.auth == "keys" else ()

@@ -15,6 +15,7 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.core.errors import Refusal
+from service.runtime.pool import blocked
 from service.runtime.requester import requester
 from service.storage.stores.store import damaged
 
@@ -66,8 +67,10 @@ class ChunkIndex:
     def prepare(self) -> None:
         """Get the table of all chunks, if that is worth it by now."""
         is_due = self.count <= SMALL_INDEX or self.searches.count >= SEARCHED_SHARE * self.count
-        with self._lock:
-            if is_due and self._table is None and self._table_may_fit:
+        if not is_due or self._table is not None or not self._table_may_fit:
+            return
+        with blocked(), self._lock:  # whoever has the lock waits for a helper, and perhaps for a bucket
+            if self._table is None and self._table_may_fit:
                 try:
                     table = requester().remembered(("chunks", *self.identity), self._tabulate)
                     requester().reserve(table.nbytes)

@@ -1,34 +1,52 @@
-"""One request's turns on the threads."""
+"""Where work is done: on the event loop, on a worker thread, or on a thread for storage."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
 
+from service.machine import hold_blas_to_one_thread
 from service.runtime.clock import Clock
+from service.runtime.in_order import InOrder
 from service.runtime.pool import Pool
-from service.runtime.relay import Relay
 from service.runtime.requester import BudgetedRequester, Requester
 from service.runtime.reservation import Reservation
+from service.runtime.time_slices import TimeSlices
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
+DISK_THREADS = 8
 
-class Turns:
-    """Light work runs at once on the event loop, where a thread would cost more than it saves. The rest is pooled."""
+
+class Pools:
+    """What all the requests of one process share."""
+
+    def __init__(self, threads: int) -> None:
+        hold_blas_to_one_thread()
+        self.time_slices = TimeSlices()
+        self.workers = Pool(threads, "opserve-worker")
+        # Opening and syncing files mostly waits, which should not keep a worker from computing.
+        self.disk = Pool(DISK_THREADS, "opserve-disk")
+
+    def close(self) -> None:
+        self.workers.close()
+        self.disk.close()
+
+
+class Threads:
+    """One request's use of the pools. Light work runs on the event loop, as a thread would cost more than it saves."""
 
     thread_seconds = 0.0  # of all its threads together
     _accounted = 0.0  # time up to here is counted already, as tasks may overlap
 
-    def __init__(self, pool: Pool, clock: Clock, memory: Reservation, inline_below: int) -> None:
+    def __init__(self, pools: Pools, clock: Clock, memory: Reservation, inline_below: int) -> None:
         self.unfinished: set[Future[Any]] = set()
-        self._pool = pool
+        self._pools = pools
         self._clock = clock
         self._memory = memory
         self._inline_below = inline_below
@@ -42,7 +60,7 @@ class Turns:
 
     async def do(self, task: Callable[[], T], cost: float) -> T:
         if self.is_light(cost):
-            await self._pool.pacer.resume()
+            await self._pools.time_slices.resume()
             started = perf_counter()
             with np.errstate(all="ignore"):
                 result = task()
@@ -51,32 +69,30 @@ class Turns:
             return result
         return await self._outcome(self._submit(partial(self._counted, task)))
 
-    @asynccontextmanager
-    async def in_line(self, seconds: float, on_waiting: Callable[[], object]) -> AsyncIterator[None]:
-        """For a job of about this many seconds of one thread."""
-        before = self.thread_seconds
-        async with self._pool.line.place(seconds, lambda: self.thread_seconds - before, self._clock, on_waiting):
-            yield
-
     async def do_in_order(
-        self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], lanes: int
+        self, items: Iterable[Item], work: Callable[[Item], T], keep: Callable[[Item, T], None], at_once: int
     ) -> None:
-        """`work` on up to `lanes` idle threads, and `keep` in the items' order, so that timing cannot change a result.
+        """`work` on up to `at_once` idle threads, and `keep` in the items' order, so timing cannot change a result.
 
-        A thread goes on to the next item by itself until another request wants a turn. So a short request waits for one
-        item of a long one, and not for all of it.
+        A thread goes on to the next item by itself until another task wants its permit. So a short request waits for
+        one item of a long one, and not for all of it.
         """
-        relay, pool = Relay(items, work, keep), self._pool
+        shared = InOrder(items, work, keep)
+        pool = self._pools.workers
         running: set[asyncio.Future[None]] = set()
 
-        def lane() -> None:
-            while self._counted(relay.step) and not pool.queued and (pool.is_busy or len(running) == lanes):
+        def may_go_on() -> bool:
+            """It also stops if there is a permit for one more thread, as only the event loop can start that."""
+            return pool.spare == 0 or (pool.spare > 0 and len(running) == at_once)
+
+        def take_items() -> None:
+            while self._counted(shared.step) and may_go_on():
                 self._clock.check()
 
         try:
-            while running or not relay.is_over:
-                while not relay.is_over and (not running or (len(running) < lanes and not pool.is_busy)):
-                    running.add(asyncio.wrap_future(self._submit(lane)))
+            while running or not shared.is_over:
+                while not shared.is_over and (not running or (len(running) < at_once and pool.spare > 0)):
+                    running.add(asyncio.wrap_future(self._submit(take_items)))
                 done, running = await self._clock.wait(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
                 if errors := [error for future in done if (error := future.exception())]:
                     raise errors[0]
@@ -85,7 +101,7 @@ class Turns:
                 future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
-        return await self._outcome(self._track(self._pool.disk.submit(self._requester.serve, task)))
+        return await self._outcome(self._track(self._pools.disk.submit(partial(self._requester.serve, task))))
 
     def _counted(self, task: Callable[[], T]) -> T:
         started = perf_counter()
@@ -107,7 +123,7 @@ class Turns:
             self._clock.compute_seconds += self._accounted - max(started, accounted)
             return result
 
-        return self._track(self._pool.submit(timed))
+        return self._track(self._pools.workers.submit(timed))
 
     def _track(self, future: Future[T]) -> Future[T]:
         self.unfinished.add(future)

@@ -1,0 +1,50 @@
+"""A bound on the work in one iteration of the event loop, so that it soon gets to new connections and health checks."""
+
+import asyncio
+from collections import deque
+from time import perf_counter
+
+SLICE_SECONDS = 0.004
+WOKEN_IN_A_SLICE = 8
+
+
+class TimeSlices:
+    """Each iteration has one slice. Work that finds it spent waits for a later one."""
+
+    _began: float | None = None
+
+    def __init__(self) -> None:
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def is_free(self) -> bool:
+        """For a new request, which goes behind those that wait."""
+        return self._has_time() and not self._waiting
+
+    async def wait(self) -> None:
+        self._waiting.append(woken := asyncio.get_running_loop().create_future())
+        await woken
+
+    async def resume(self) -> None:
+        """For a request that has begun, and goes first."""
+        if not self._has_time():
+            self._waiting.appendleft(woken := asyncio.get_running_loop().create_future())
+            await woken
+
+    def _has_time(self) -> bool:
+        """The first to ask begins the slice."""
+        if self._began is None:
+            self._begin()
+            return True
+        return perf_counter() < self._began + SLICE_SECONDS
+
+    def _begin(self) -> None:
+        self._began = perf_counter()
+        asyncio.get_running_loop().call_soon(self._end)
+
+    def _end(self) -> None:
+        self._began = None
+        for _ in range(min(WOKEN_IN_A_SLICE, len(self._waiting))):
+            if not (woken := self._waiting.popleft()).done():
+                woken.set_result(None)
+        if self._waiting:
+            self._begin()
