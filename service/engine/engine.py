@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from service.core.dtypes import Array
@@ -67,12 +66,17 @@ class Engine:
             is_written = any(node is schedule.largest and slot in schedule.written for node, slot in stored)
             raise job.too_large(schedule.largest, refusal, self.memory.capacity, is_written=is_written) from None
         run.progress.on_accepted()
+        execution = Execution(
+            schedule,
+            run,
+            is_inline=self.is_inline(schedule),
+            max_output=self.settings.max_output,
+            cluster=self.cluster,
+            files=files,
+            file_names=job.stored,
+        )
         try:
-            if only := schedule.lone_function:
-                inputs = [job.tensors[slot] for slot in schedule.stages[0].whole_inputs]
-                results = [await run.threads.do(partial(only, *inputs), schedule.visits)]
-            else:
-                results = await Execution(self, job, schedule, run, files).stages()
+            results = await execution.outputs(job.tensors)
         except BadValues as refusal:
             raise job.in_its_step(refusal) from None
         run.memory.release(max(schedule.peak_bytes - schedule.output_bytes, 0))

@@ -11,8 +11,9 @@ import numpy as np
 
 from service.core.dtypes import Array, DType, Shape
 from service.core.specs import Spec
+from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
-from service.engine.execute.at_once import as_function
+from service.engine.execute.interpreter import run_now
 from service.engine.jobs import Job, op_job
 from service.wire.documents import Buffer
 from service.wire.formats import Format
@@ -54,6 +55,10 @@ class Frame(NamedTuple):
         return [np.ndarray(shape, dtype, body, at, strides) for shape, dtype, at, strides in self.tensors]
 
 
+def _as_function(schedule: Schedule) -> Callable[..., Array]:
+    return lambda *inputs: run_now(schedule, inputs)[0]
+
+
 class Prepared:
     """A call's schedule and, if that is light, its kernel and the frame of its reply."""
 
@@ -73,7 +78,7 @@ class Prepared:
         reply_bytes = schedule.output_values * JSON_BYTES_PER_VALUE if is_json else schedule.output_bytes
         is_allowed = not is_json or schedule.output_values <= engine.settings.max_values
         is_light = engine.is_inline(schedule) and reply_bytes <= LONGEST_REPLY and is_allowed
-        self.function = as_function(schedule, len(job.tensors)) if is_light else None
+        self.function = _as_function(schedule) if is_light and schedule.needs_no_run else None
         self.nbytes = decoding_bytes + schedule.peak_bytes + reply_bytes
 
     def reply(self, result: Array) -> bytes:
@@ -114,7 +119,7 @@ class Prepared:
         if stack.strides[1:] != strides or not (arguments := self.op.stacked(self._arguments, Spec(dtype, shape))):
             return None
         schedule = self._engine.schedule(op_job(self.op, arguments, [stack]))
-        return as_function(schedule, 1) if self._engine.is_inline(schedule) else None
+        return _as_function(schedule) if self._engine.is_inline(schedule) and schedule.needs_no_run else None
 
 
 class Known:

@@ -2,22 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-from service.core.dtypes import Array
 from service.core.views import View
 from service.engine.compile.fusion import Fusion, Task
 from service.engine.compile.holding import Holding
 from service.engine.compile.ordering import in_rounds
 from service.engine.compile.stages import Resources, Stage, stages_for
 from service.engine.loops.layouts import ReadLayout
-from service.engine.loops.passes import Pass
+from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Access
 from service.graph.expr import Expr
-from service.graph.forms import Whole
 from service.kernels.folds import Keeping
 
 
@@ -26,7 +24,7 @@ class Schedule:
     """How one job is to be run, and what that takes."""
 
     stages: tuple[Stage, ...]
-    spent: tuple[tuple[int, ...], ...]  # for each stage, the slots that it is the last to read
+    spent: Mapping[Stage, tuple[int, ...]]  # the slots that each stage is the last to read
     outputs: tuple[int, ...]  # slots
     on_disk: bool
     streamed: bool
@@ -39,10 +37,9 @@ class Schedule:
     written: frozenset[int] = frozenset()  # those of them that are never held
 
     @cached_property
-    def lone_function(self) -> Callable[..., Array] | None:
-        """If one call is all that there is to do."""
-        work = self.stages[0].work if len(self.stages) == len(self.outputs) == 1 and not self.stored else None
-        return work.function if isinstance(work, Whole) else None
+    def needs_no_run(self) -> bool:
+        """Whether it touches no file or stream, and has no selection, whose memory is reserved only as it runs."""
+        return not (self.on_disk or self.streamed or any(isinstance(stage.work, Picking) for stage in self.stages))
 
     @cached_property
     def reduces_in_one_pass(self) -> bool:
@@ -85,10 +82,10 @@ def make_schedule(
     stages = tuple(stage for group in in_rounds(tasks) for stage in stages_for(group, fusion.stored, resources))
     slots, stored_slots = (tuple(fusion.tasks[node].slot for node in nodes) for nodes in (outputs, stored))
     last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
-    spent = tuple(
-        tuple(slot for slot in stage.needs.difference(slots, stored_slots) if last_reader.get(slot) is stage)
+    spent = {
+        stage: tuple(slot for slot in stage.needs.difference(slots, stored_slots) if last_reader.get(slot) is stage)
         for stage in stages
-    )
+    }
     peak_bytes, largest = _peak(stages, spent, {task.slot: task for task in tasks})
     sized = [node.spec for node in outputs if not node.op.is_selection]
     return Schedule(
@@ -111,11 +108,11 @@ cached_schedule = lru_cache(maxsize=512)(make_schedule)
 
 
 def _peak(
-    stages: Sequence[Stage], spent: Sequence[Sequence[int]], tasks: Mapping[int, Task]
+    stages: Sequence[Stage], spent: Mapping[Stage, Sequence[int]], tasks: Mapping[int, Task]
 ) -> tuple[int, Expr | None]:
     live: dict[int, int] = {}
     peak, largest = 0, None
-    for stage, freed in zip(stages, spent, strict=True):
+    for stage in stages:
         made = (tasks[result.slot] for result in stage.results)
         live |= {
             task.slot: task.node.spec.nbytes for task in made if not (task.node.op.is_selection or task.is_written)
@@ -123,6 +120,6 @@ def _peak(
         if (held := sum(live.values()) + stage.scratch) > peak:
             is_for_work = stage.scratch > 8 * sum(live.values()) or not live
             peak, largest = held, tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
-        for slot in freed:
+        for slot in spent[stage]:
             del live[slot]
     return peak, largest

@@ -23,7 +23,6 @@ from service.engine.compile.spans import (
     span_bytes,
     state_bytes,
 )
-from service.engine.loops.folding import reduce_at_once
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
 from service.engine.loops.readers import NO_SLOT, Access, Stored
@@ -31,7 +30,7 @@ from service.engine.loops.scanning import scanning_bytes
 from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in
 from service.engine.loops.tuning import Tuning
 from service.graph.forms import Reduction, Scan, Selection, Whole
-from service.kernels.folds import Keeping, Reducing
+from service.kernels.folds import Keeping
 from service.kernels.grouping import Fold
 
 MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans, and what they have sent for
@@ -93,7 +92,7 @@ def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: R
             for alone in (Party(loop, stored) for loop in work.loops if loop.folds):
                 yield _pass_stage(cut_up(alone, resources.memory), alone, members, resources)
         else:
-            yield _simplified(_pass_stage(work, party, members, resources), work)
+            yield _pass_stage(work, party, members, resources)
     for task in tasks:
         if isinstance(task.form, Whole):
             yield _whole_stage(task, task.form)
@@ -175,20 +174,6 @@ def _reading_ahead(stage: Stage, work: Pass | Picking, resources: Resources) -> 
     room = min(max(MOST_AHEAD_BYTES, 2 * sum(sizes)), resources.memory * 3 // 4 - in_work)
     ahead = min(MOST_AHEAD, work.spans.count - 1, room // sum(sizes))
     return replace(stage, ahead=ahead, scratch=in_work + ahead * sum(sizes)) if ahead > 0 else stage
-
-
-def _simplified(stage: Stage, work: Pass) -> Stage:
-    """One small reduction of arrays as they are needs no loop, whose bookkeeping would take most of its time."""
-    loop, program, (result, *others) = work.host, work.host.program, stage.results
-    if others or work.riders or loop.writes or work.spans.count > 1 or result.spec.size > loop.tuning.block_results:
-        return stage
-    slots = [reader.slot for reader in program.readers if isinstance(reader, Stored) and reader.is_free]
-    is_plain = len(slots) == len(program.readers) and not (program.instructions or program.constants)
-    if not (is_plain and isinstance(fold := loop.folds[0], Reducing) and callable(result.finish)):
-        return stage
-    function = reduce_at_once(fold, result.finish, result.spec, loop.tuning)
-    inputs = tuple(slots[program.outputs[index]] for index in loop.operands[0])
-    return replace(stage, work=Whole(function, stage.visits), whole_inputs=inputs)
 
 
 def _whole_stage(task: Task, form: Whole) -> Stage:

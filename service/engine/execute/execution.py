@@ -1,7 +1,8 @@
-"""One job's way through its stages."""
+"""How a request runs each stage: where its spans are worked on, and where their results go."""
 
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,75 +13,90 @@ from service.core.specs import Spec
 from service.engine.compile.schedule import Schedule
 from service.engine.compile.stages import Result, Stage
 from service.engine.execute import executors
-from service.engine.execute.executors import Executor, Sweep
+from service.engine.execute.executors import Sweep
+from service.engine.execute.interpreter import run_stages
 from service.engine.execute.sinks import Counting, FoldSink, RowSink, Sink
-from service.engine.jobs import Job
-from service.engine.loops.passes import Pass
+from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
-from service.engine.loops.sources import spec_of
+from service.engine.loops.sources import Tensor, spec_of
 from service.engine.loops.writing import Canvas, OpenWriter, Written
 from service.graph.forms import Whole
 from service.runtime.run import Run
 
 if TYPE_CHECKING:
-    from service.engine.engine import Engine
+    from service.engine.execute.cluster import Cluster
 
 
 class Execution:
-    """It picks a sink and an executor for each stage, and drops each value after its last use."""
+    """One job's use of its request's threads, memory and files."""
 
-    def __init__(self, engine: "Engine", job: Job, schedule: Schedule, run: Run, files: OpenWriter | None) -> None:
-        self._engine, self._job, self._schedule, self._run, self._files = engine, job, schedule, run, files
-        self._inline = engine.is_inline(schedule)
+    def __init__(
+        self,
+        schedule: Schedule,
+        run: Run,
+        *,
+        is_inline: bool,
+        max_output: int,
+        cluster: "Cluster | None",
+        files: OpenWriter | None,
+        file_names: Collection[str],
+    ) -> None:
+        """`files` takes what the schedule stores, under these names."""
+        self._schedule = schedule
+        self._run = run
+        self._is_inline = is_inline
+        self._max_output = max_output
+        self._cluster = cluster
+        self._files = files
+        self._file_names = file_names
         self._output_bytes = schedule.output_bytes
 
-    async def stages(self) -> list[Array]:
-        schedule, tensors = self._schedule, dict[int, Any](enumerate(self._job.tensors))
-        bound = Bound(tensors, self._run.clock.check)
-        for stage, spent in zip(schedule.stages, schedule.spent, strict=True):
-            tensors.update(zip([result.slot for result in stage.results], await self._stage(stage, bound), strict=True))
-            for slot in spent:
-                del tensors[slot]
+    async def outputs(self, tensors: Sequence[Tensor]) -> list[Array]:
+        schedule, check = self._schedule, self._run.clock.check
+        slots = await run_stages(schedule, tensors, self._run_stage, check)
         for slot in sorted(set(schedule.stored) - schedule.written):
-            file = await self._written(slot, spec_of(tensors[slot]))
-            await self._run.threads.do(partial(file.fill, tensors[slot], bound.check), costs.BLOCKING)
-        return [tensors[slot] for slot in schedule.outputs]
+            file = await self._written(slot, spec_of(slots[slot]))
+            await self._run.threads.do(partial(file.fill, slots[slot], check), costs.BLOCKING)
+        return [slots[slot] for slot in schedule.outputs]
 
-    async def _stage(self, stage: Stage, bound: Bound) -> list[Array]:
-        work, inputs = stage.work, [bound.tensors[slot] for slot in stage.whole_inputs]
-        progress, share = self._run.progress, stage.visits / max(self._schedule.visits, 1)
-        if isinstance(work, Whole):
-            result = await self._run.threads.do(partial(work.function, *inputs), 0 if self._inline else costs.BLOCKING)
-            progress.advance(share)
-            return [result]
-        sink: Sink
-        if isinstance(work, Pass):
-            unheld = [each for each in stage.results if each.slot in self._schedule.written]
-            sink = FoldSink(work, stage.results, {each.slot: await self._written(*each[:2]) for each in unheld})
-        else:
-            sink = RowSink(await self._rows(stage.results[0], *inputs))
-        sweep = Sweep(stage, work, bound, Counting(sink, partial(progress.advance, share / max(work.spans.count, 1))))
-        return await self._executor(sweep)(sweep, self._run)
+    async def _run_stage(self, stage: Stage, bound: Bound) -> list[Array]:
+        work, run = stage.work, self._run
+        share = stage.visits / max(self._schedule.visits, 1)
+        cost = 0 if self._is_inline else costs.BLOCKING
+        if isinstance(work, Whole) or (self._is_inline and self._schedule.needs_no_run):
+            results = await run.threads.do(partial(executors.run_here, stage, bound), cost)
+            run.progress.advance(share)
+            return results
+
+        advance = partial(run.progress.advance, share / max(work.spans.count, 1))
+        sweep = Sweep(stage, work, bound, Counting(await self._sink(stage, work, bound), advance))
+        if self._schedule.streamed and 0 in stage.needs:
+            return await executors.as_it_arrives(sweep, run)
+        if self._cluster and self._cluster.takes(sweep):
+            return await self._cluster.execute(sweep, run)
+        if self._is_inline or work.spans.count <= 1:
+            return await run.threads.do(partial(executors.in_turn, sweep), cost)
+        return await executors.on_threads(sweep, run)
+
+    async def _sink(self, stage: Stage, work: Pass | Picking, bound: Bound) -> Sink:
+        if isinstance(work, Picking):
+            (count,) = stage.whole_inputs
+            return RowSink(await self._rows(stage.results[0], int(bound.tensors[count])))
+        unheld = [each for each in stage.results if each.slot in self._schedule.written]
+        return FoldSink(work, stage.results, {each.slot: await self._written(each.slot, each.spec) for each in unheld})
 
     async def _written(self, slot: int, spec: Spec) -> Written:
         assert self._files
-        names = [name for name, own in zip(self._job.stored, self._schedule.stored, strict=True) if own == slot]
+        names = [name for name, own in zip(self._file_names, self._schedule.stored, strict=True) if own == slot]
         return Written(*spec, [await self._files(name, spec) for name in names])
 
-    def _executor(self, sweep: Sweep) -> Executor:
-        if self._schedule.streamed and 0 in sweep.stage.needs:
-            return executors.as_it_arrives
-        if (cluster := self._engine.cluster) and cluster.takes(sweep):
-            return cluster.execute
-        return executors.inline if self._inline else executors.on_threads
-
-    async def _rows(self, most: Result, count: Array) -> Canvas:
+    async def _rows(self, most: Result, count: int) -> Canvas:
         """A selection's size is known only now."""
-        spec = Spec(most.spec.dtype, (int(count), *most.spec.shape[1:]))
+        spec = Spec(most.spec.dtype, (count, *most.spec.shape[1:]))
         if most.slot in self._schedule.written:
             return await self._written(most.slot, spec)
         if most.slot in self._schedule.outputs:
             self._output_bytes += spec.nbytes
-            check_output(self._output_bytes, self._engine.settings.max_output)
+            check_output(self._output_bytes, self._max_output)
         await self._run.memory.reserve(spec.nbytes)
         return np.empty(spec.shape, spec.dtype)

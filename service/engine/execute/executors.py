@@ -1,20 +1,20 @@
 """Executors take a stage's spans to its sink. They differ in where the work is done, and never in what it gives."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import repeat
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from service.core import costs
 from service.core.dtypes import Array
 from service.core.regions import Region, ranges_of, shape_of
 from service.core.sizes import MIB
 from service.engine.compile.stages import Stage
-from service.engine.execute.sinks import Sink
+from service.engine.execute.sinks import FoldSink, Sink, finish_whole
 from service.engine.loops.ahead import spans_with_reads_begun
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Stream, Window, read_all
+from service.graph.forms import Whole
 from service.runtime.run import Run
 
 SENT_TO_WORKERS = MIB  # at most, with each task for a cluster, of what its workers cannot read for themselves
@@ -29,17 +29,20 @@ class Sweep(NamedTuple):
     sink: Sink
 
 
-Executor: TypeAlias = Callable[[Sweep, Run], Awaitable[list[Array]]]
-
-
-async def inline(sweep: Sweep, run: Run) -> list[Array]:
-    return await run.threads.do(partial(in_turn, sweep), 0)
+def run_here(stage: Stage, bound: Bound) -> list[Array]:
+    """On the caller's thread, for a stage whose results have a known size and are held."""
+    work = stage.work
+    if isinstance(work, Whole):
+        return [work.function(*[bound.tensors[slot] for slot in stage.whole_inputs])]
+    assert isinstance(work, Pass)
+    if work.is_small:
+        states = work.fold_all(bound)
+        return [finish_whole(result, states[result.fold]) for result in stage.results]
+    return in_turn(Sweep(stage, work, bound, FoldSink(work, stage.results)))
 
 
 async def on_threads(sweep: Sweep, run: Run) -> list[Array]:
     stage, work, bound, sink = sweep
-    if work.spans.count <= 1:
-        return await run.threads.do(partial(in_turn, sweep), costs.BLOCKING)
     spans = spans_with_reads_begun(work, bound, stage.ahead) if stage.ahead else zip(work.spans, repeat(bound))
     await run.threads.do_in_order(
         spans, lambda item: work.run(*item), lambda item, found: sink.add(item[0], found), stage.lanes

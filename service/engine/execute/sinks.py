@@ -29,6 +29,13 @@ class Sink(Protocol):
     def results(self) -> list[Any]: ...
 
 
+def finish_whole(result: Result, state: State) -> Array:
+    """A result from the state of all of its domain. It is a copy, as a state may be a view of an input."""
+    assert not isinstance(result.finish, Scan)
+    dtype, shape = result.spec
+    return as_result(result.finish(*state), dtype).copy().reshape(shape)
+
+
 class Finishing:
     """One result of a pass. A state that no other span adds to is finished at once, and dropped."""
 

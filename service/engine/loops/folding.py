@@ -6,13 +6,12 @@ import numpy as np
 
 from service.core.dtypes import Array, Shape
 from service.core.regions import Region, all_of, cut, innermost_first, moved, origin_of
-from service.core.specs import Spec, collapsed
+from service.core.specs import collapsed
 from service.engine.loops.tiling import Tiling, tile_shape
 from service.engine.loops.tuning import Tuning
-from service.kernels.folds import Reducing
 from service.kernels.grouping import Fold
 from service.kernels.layout import is_fortran
-from service.kernels.numeric import as_result, canonical
+from service.kernels.numeric import canonical
 from service.kernels.states import State
 
 CACHED_BYTES = 2**21  # with less, the cost of each block outweighs what a nearer cache saves
@@ -113,18 +112,3 @@ def fold_arrays(
         first.shape, fold.axes, (order,), size, results, tuning.memory_run, whole_lines(first.shape, [fold])
     )
     return fold_tiles([fold], Tiling(first.shape, tile, order), fold_block, check)[0]
-
-
-def reduce_at_once(fold: Reducing, finish: Callable[..., Array], result: Spec, tuning: Tuning) -> Callable[..., Array]:
-    """One reduction of arrays that make a single span, as a plain function. Most small calls are no more than that."""
-    region, origin = all_of(fold.spec.shape), (0,) * len(fold.spec.shape)
-    is_one_block = fold.spec.size <= tuning.block_size(fold.scratch) // 2
-
-    def reduce(*arrays: Array) -> Array:
-        if is_one_block:
-            state = fold.part(list(map(canonical, arrays)), origin)
-        else:
-            state = fold_arrays(fold, arrays, region, tuning, lambda: None)
-        return as_result(finish(*state), result.dtype).copy().reshape(result.shape)
-
-    return reduce

@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from service.core.dtypes import Array, Shape
-from service.core.regions import Ranges, Region, cut, moved, origin_of, ranges_of, shape_of
+from service.core.regions import Ranges, Region, all_of, cut, moved, origin_of, ranges_of, shape_of
 from service.core.reshapes import Regrouping, preimages
 from service.core.views import View
-from service.engine.loops.folding import fold_arrays, fold_tiles, whole_lines
+from service.engine.loops.folding import block_results, block_size, fold_arrays, fold_tiles, whole_lines
 from service.engine.loops.layouts import orders_of
 from service.engine.loops.program import Program
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Window
-from service.engine.loops.tiling import Tiling, consecutive_tiles, tile_shape
+from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in, tile_shape
 from service.engine.loops.tuning import Tuning
 from service.kernels.grouping import Fold
 from service.kernels.numeric import canonical
@@ -55,6 +55,10 @@ class Loop:
         return any(fold.whole_axes or fold.in_order for fold in self.folds)
 
     @cached_property
+    def _everything(self) -> Ranges:
+        return ranges_of(all_of(self.domain))
+
+    @cached_property
     def _orders(self) -> tuple[Shape, ...]:
         return orders_of((access.layout for access in self.program.accesses), self.domain)
 
@@ -71,6 +75,17 @@ class Loop:
         unit = whole_lines(shape, self.folds)
         tile = tile_shape(shape, self.axes, self._orders, self.block, results, self.tuning.memory_run, unit)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
+
+    def fold_as_one_block(self, bound: Bound) -> list[State]:
+        """With no tiles to work out, which would take most of the time of a small call."""
+        values = self.program.run(
+            [reader.read(self._everything, bound) for reader in self.program.readers], self.domain
+        )
+        origin = (0,) * len(self.domain)
+        return [
+            fold.part([canonical(values[index]) for index in self.operands[number]], origin)
+            for number, fold in enumerate(self.folds)
+        ]
 
     def fold_in_pieces(self, region: Region, pieces: Tiling, bound: Bound) -> list[State]:
         return fold_tiles(self.folds, pieces, lambda piece: self.fold(moved(piece, region), bound), bound.check)
@@ -123,6 +138,28 @@ class Pass:
     @property
     def loops(self) -> tuple[Loop, ...]:
         return self.host, *(rider.loop for rider in self.riders)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it is one span of one loop, whose results can be finished and held all at once."""
+        host = self.host
+        if self.spans.count != 1 or self.riders or host.writes or any(fold.in_order for fold in host.folds):
+            return False
+        return all(results_in(host.domain, fold.axes) <= block_results(fold, host.tuning) for fold in host.folds)
+
+    @cached_property
+    def _is_one_block(self) -> bool:
+        host = self.host
+        most = min([host.block, *(block_size(fold, host.tuning) // 2 for fold in host.folds)])
+        is_at_hand = not any(access.layout.on_disk for access in host.program.accesses)
+        return is_at_hand and math.prod(host.domain) <= most
+
+    def fold_all(self, bound: Bound) -> list[State]:
+        """The state of each fold of a small pass."""
+        if self._is_one_block:
+            return self.host.fold_as_one_block(bound)
+        ((_, states),) = self.run(all_of(self.host.domain), bound)[0]
+        return states
 
     def run(self, span: Region, bound: Bound) -> Folded:
         if self.shares:
