@@ -10,7 +10,7 @@ from service.core.specs import Spec
 from service.engine.jobs import Job
 from service.engine.loops.writing import WriteAt
 from service.storage.uploads import Upload
-from service.wire.replies import Kept, Output
+from service.wire.replies import Output, StoredOutput
 
 
 class Storing:
@@ -43,9 +43,9 @@ class Storing:
         rest = iter(arrays)
         return [self._kept(name) if name else next(rest) for name in names] or arrays
 
-    def _kept(self, name: str) -> Kept:
+    def _kept(self, name: str) -> StoredOutput:
         dtype, shape = self._uploads[name].spec
-        return Kept(name, name_of(dtype), shape)
+        return StoredOutput(name, name_of(dtype), shape)
 
     async def commit(self) -> None:
         if uploads := list(self._uploads.values()):

@@ -116,7 +116,7 @@ def _block_test(condition: Condition, spec: Spec) -> Callable[[Block], Array]:
 
 
 @dataclass(frozen=True)
-class Keeping:
+class Unreduced:
     """A reduction over no axes: the state of a block is its values."""
 
     spec: Spec

@@ -16,7 +16,7 @@ from service.core.regions import along
 from service.core.specs import Spec, collapsed
 from service.kernels.accumulator import SPARE_SHARE, Accumulator
 from service.kernels.blocks import Block, BlockPlace
-from service.kernels.folds import Keeping, Reducing
+from service.kernels.folds import Reducing, Unreduced
 from service.kernels.numeric import canonical
 from service.kernels.states import Merge, State, fieldwise
 
@@ -196,4 +196,4 @@ def _of_equal_size(line: Array, groups: int) -> Iterator[tuple[Array, Array]]:
         yield same, order[starts[same, None] + np.arange(sizes[same[0]])]
 
 
-Fold: TypeAlias = Reducing | Grouping | Keeping
+Fold: TypeAlias = Reducing | Grouping | Unreduced

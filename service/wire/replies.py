@@ -45,7 +45,7 @@ def json_list(array: Array) -> Iterator[bytes]:
     yield b"]"
 
 
-class Kept(NamedTuple):
+class StoredOutput(NamedTuple):
     """What stands in a reply for an output that was stored."""
 
     ref: str
@@ -53,7 +53,7 @@ class Kept(NamedTuple):
     shape: Shape
 
 
-Output: TypeAlias = Array | Kept
+Output: TypeAlias = Array | StoredOutput
 
 
 def _base64(array: Array) -> Iterator[bytes]:
@@ -65,7 +65,7 @@ def _base64(array: Array) -> Iterator[bytes]:
 
 
 def _json_tensor(array: Output, write_data: Callable[[Array], Iterator[bytes]] = json_list) -> Iterator[Buffer]:
-    if isinstance(array, Kept):
+    if isinstance(array, StoredOutput):
         yield write_document(array._asdict(), Format.JSON)
         return
     yield f'{{"dtype":"{name_of(array.dtype)}","shape":[{",".join(map(str, array.shape))}],"data":'.encode()
@@ -74,7 +74,7 @@ def _json_tensor(array: Output, write_data: Callable[[Array], Iterator[bytes]] =
 
 
 def _msgpack_tensor(array: Output, numpy_layout: bool) -> list[Buffer]:
-    if isinstance(array, Kept):
+    if isinstance(array, StoredOutput):
         return [write_document(array._asdict(), Format.MSGPACK)]
     data = array.tobytes() if array.nbytes < VIEW_FROM else b""
     fields: dict[Any, Any] = {"dtype": name_of(array.dtype), "shape": array.shape, "data": data}
@@ -111,7 +111,7 @@ class Encoding(NamedTuple):
     def write(self, arrays: Sequence[Output]) -> list[Buffer]:
         if self.format is Format.NPY:
             array = arrays[0]
-            assert not isinstance(array, Kept)
+            assert not isinstance(array, StoredOutput)
             return [npy.write_header(Spec(array.dtype, array.shape)), raw_bytes(array)]
         return list(self._json(arrays, json_list)) if self.format is Format.JSON else self._msgpack(arrays)
 

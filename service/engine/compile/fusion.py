@@ -12,7 +12,7 @@ from service.core.dtypes import BOOL, Shape
 from service.core.reshapes import Route, repeats
 from service.core.specs import Spec
 from service.engine.compile.holding import Holding, domain_of, route_to, whole_inputs
-from service.engine.compile.programs import Value, accesses_of, program_for, value_read_by
+from service.engine.compile.values import Value, accesses_of, program_for, value_read_by
 from service.engine.loops.assembling import Assembling
 from service.engine.loops.layouts import ReadLayout, in_memory
 from service.engine.loops.placing import Placing

@@ -16,7 +16,7 @@ from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Access
 from service.graph.expr import Expr
-from service.kernels.folds import Keeping
+from service.kernels.folds import Unreduced
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Schedule:
         is_plain = [(access.slot, access.route, access.is_direct) for access in work.host.program.accesses] == [
             (0, (), True)
         ]
-        is_kept = any(isinstance(fold, Keeping) and not fold.in_order for fold in work.host.folds)
+        is_kept = any(isinstance(fold, Unreduced) and not fold.in_order for fold in work.host.folds)
         return is_plain and work.spans.is_consecutive and not is_kept
 
     def passes(self, layouts: Sequence[ReadLayout]) -> list[int]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from service.core.reshapes import Reshape, Route, extended, in_simple_steps, repeats
 from service.core.views import View, everything
-from service.engine.compile.programs import program_for, value_read_by
+from service.engine.compile.values import program_for, value_read_by
 from service.engine.loops.passes import Loop, Rider, Share
 from service.engine.loops.readers import Access, Stored
 from service.engine.loops.reshaping import rerouted

@@ -12,7 +12,6 @@ from service.core.dtypes import Array, Shape
 from service.core.specs import Spec
 from service.engine.compile.fusion import Task
 from service.engine.compile.ordering import connected
-from service.engine.compile.programs import Value, program_for
 from service.engine.compile.sharing import Party, parties
 from service.engine.compile.spans import (
     MOST_PARTS,
@@ -23,6 +22,7 @@ from service.engine.compile.spans import (
     span_bytes,
     state_bytes,
 )
+from service.engine.compile.values import Value, program_for
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
 from service.engine.loops.readers import NO_SLOT, Access, Stored
@@ -30,7 +30,7 @@ from service.engine.loops.scanning import scanning_bytes
 from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in
 from service.engine.loops.tuning import Tuning
 from service.graph.forms import Reduction, Scan, Selection, Whole
-from service.kernels.folds import Keeping
+from service.kernels.folds import Unreduced
 from service.kernels.grouping import Fold
 
 MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans, and what they have sent for
@@ -102,8 +102,8 @@ def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: R
 
 def _fold_of(task: Task) -> tuple[Fold, tuple[Value, ...]]:
     if isinstance(task.form, Scan):
-        return Keeping(Spec(task.operands[0].dtype, task.domain), in_order=True), task.operands
-    return task.form.fold if isinstance(task.form, Reduction) else Keeping(task.node.spec), task.operands
+        return Unreduced(Spec(task.operands[0].dtype, task.domain), in_order=True), task.operands
+    return task.form.fold if isinstance(task.form, Reduction) else Unreduced(task.node.spec), task.operands
 
 
 def _lines(task: Task) -> Shape:
