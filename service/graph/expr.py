@@ -47,7 +47,25 @@ _ALIVE: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Primitive:
-    """A kind of node, as three small rules. Calling it makes the node."""
+    """A kind of node, as three small rules. Calling it makes the node.
+
+    Users call ops, and each op is written in primitives. `infer` runs as the node is made, so every error of shape or
+    dtype is known before any value is read. `lower` says what the engine is to run, as one of the forms in forms.py.
+    `vjp` writes the gradient as more nodes. This one multiplies a float64 tensor by a number:
+
+        SCALE = Primitive(
+            "scale",
+            infer=lambda factor, x: x.spec,
+            lower=lambda node: Elementwise(partial(np.multiply, node.arguments), cost=2, scratch=0),
+            vjp=lambda node, g, position: SCALE(node.arguments, g),
+        )
+        doubled = SCALE(2.0, x)
+
+    The first thing in a call is the node's arguments, as one hashable value, and the rest are its inputs. A call with
+    equal arguments and the same inputs gives the very same node, so `SCALE(2.0, x) is doubled`.
+
+    Most primitives come from `formula` in elementwise.py or `reducer` in reductions.py, which write the rules for you.
+    """
 
     name: str
     # The result's dtype and shape, from the arguments and the inputs.
@@ -58,6 +76,7 @@ class Primitive:
     # A primitive without this rule cannot be differentiated.
     vjp: Callable[[Expr, Expr, int], Expr | None] | None = None
     is_selection: bool = False  # whether the length of its result depends on the data
+    is_held: bool = False  # whether its result is kept in memory, though its form could be fused
     unread: int = 0  # how many of its first inputs are there only for its gradient
     # The marks that it adds to those of its inputs, from its arguments.
     marks: Callable[[Any], Marks] = lambda _: UNMARKED

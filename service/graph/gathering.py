@@ -6,34 +6,24 @@ from service.core.dtypes import FLOAT64, INT64, Array, Shape
 from service.core.regions import Ranges, lengths, stretched
 from service.core.specs import Spec, broadcast_shape, collapsed
 from service.core.views import broadcasting, following
-from service.graph.checks import unless_any
-from service.graph.elementwise import cast, formula
-from service.graph.expr import BadValues, Expr, Primitive
-from service.graph.forms import Assembled, Form, Readable, Whole
+from service.graph.checks import unless
+from service.graph.elementwise import cast, formula, meets
+from service.graph.expr import Expr, Primitive
+from service.graph.forms import Assembled, Readable, Whole
+from service.graph.leaves import constant
 from service.kernels.conditions import MODE_NAMED, Comparison, Junction
 
 _BELOW, _AT_LEAST = MODE_NAMED["less_than"], MODE_NAMED["greater_than_or_equal"]
-
-
-def _lower_check(node: Expr) -> Form:
-    size, (indices,) = node.arguments, node.inputs
-
-    def fault(position: int) -> BadValues:
-        choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
-        detail = f"The index at flat position {position} is out of range for an axis of size {size}. {choices}"
-        return BadValues(id(node), detail, "inputs[1]")
-
-    outside = Junction(np.logical_or, (Comparison(_BELOW, -size), Comparison(_AT_LEAST, size)))
-    return unless_any(indices, outside, fault, np.array(size, INT64))
-
-
-_SIZE_IF_ALL_FIT = Primitive("check indices", lambda *_: Spec(INT64, ()), _lower_check)
 _FROM_THE_START = formula("wrap indices", lambda indices, size: indices + size * (indices < 0), cost=2, temporaries=2)
 
 
 def checked(indices: Expr, size: int) -> Expr:
     """Integer indices into an axis of this size, as int64 and counted from its start."""
-    return _FROM_THE_START(INT64, cast(indices, INT64), _SIZE_IF_ALL_FIT(size, indices))
+    outside = Junction(np.logical_or, (Comparison(_BELOW, -size), Comparison(_AT_LEAST, size)))
+    choices = f"Use {-size} to {size - 1}." if size else "That axis is empty."
+    fault = f"The index at flat position {{}} is out of range for an axis of size {size}. {choices}"
+    from_the_start = _FROM_THE_START(INT64, cast(indices, INT64), constant(size, Spec(INT64, ())))
+    return unless(meets(outside, indices), fault, "inputs[1]", from_the_start)
 
 
 def _infer_take(axis: int, x: Expr, indices: Expr) -> Spec:

@@ -9,7 +9,7 @@ from service.core.reshapes import Reshape, extended, reshaping
 from service.core.specs import Spec, collapsed
 from service.core.views import View, broadcasting, everything
 from service.graph.expr import Expr, Primitive
-from service.graph.forms import Constant, Form, Placed, Rearranged, Reduction, Whole
+from service.graph.forms import Constant, Form, Placed, Rearranged, Reduction
 from service.graph.leaves import constant
 from service.kernels.folds import Reducing
 from service.kernels.scaled_sums import SUMMING
@@ -60,14 +60,6 @@ def broadcast(x: Expr, shape: Shape) -> Expr:
 def place(inputs: Sequence[Expr], views: Sequence[View]) -> Expr:
     """Zeros, with each input in its own view of them. The views do not overlap, unless the first is everything."""
     return PLACE(tuple(views), *inputs)
-
-
-_MATERIALISE = Primitive("materialise", lambda _, x: x.spec, lambda node: Whole(np.asarray, node.spec.size))
-
-
-def materialise(x: Expr) -> Expr:
-    """The same values, computed once and then read from memory."""
-    return _MATERIALISE(None, x)
 
 
 def _lower_total(node: Expr) -> Form:

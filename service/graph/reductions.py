@@ -12,7 +12,7 @@ from service.core.views import permuting
 from service.graph.elementwise import meets, select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Constant, Form, Reduction
-from service.graph.labels import of_own_group
+from service.graph.groups import of_own_group
 from service.graph.leaves import constant
 from service.graph.overflow import Overflow
 from service.graph.rearranging import broadcast, rearrange, reshape, unbroadcast

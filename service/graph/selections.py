@@ -5,6 +5,7 @@ import numpy as np
 from service.core.dtypes import BOOL, FLOAT64, INT64, Array, Shape
 from service.core.errors import Refusal
 from service.core.specs import Spec
+from service.graph.control import after
 from service.graph.elementwise import select
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Selection, Whole
@@ -43,8 +44,7 @@ _FITS = Primitive("fits", lambda *_: Spec(BOOL, ()), _lower_fits)
 
 def once_it_fits(gradient: Expr, g: Expr, selection: Expr) -> Expr:
     """The same gradient, but only once the selection has been counted and found to have the shape of g."""
-    fits = _FITS(g.shape, selection.inputs[0])
-    return select(fits, gradient, constant(0, Spec(gradient.dtype, ())))
+    return after(_FITS(g.shape, selection.inputs[0]), gradient)
 
 
 def _scatter(g: Array, mask: Array) -> Array:

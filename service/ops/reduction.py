@@ -11,7 +11,7 @@ from service.core.errors import Refusal
 from service.core.specs import MAX_RANK, Spec
 from service.graph.elementwise import select
 from service.graph.expr import Expr, Primitive, joint_shape
-from service.graph.labels import Labels
+from service.graph.groups import GroupIds
 from service.graph.leaves import constant
 from service.graph.marks import FROM_SEARCH
 from service.graph.overflow import Overflow
@@ -60,13 +60,13 @@ def scope_of(given: AxisArguments, inputs: Sequence[Expr], dtype: DType) -> Scop
     )
 
 
-def _grouped(primitive: Primitive, scope: Scope, x: Expr, labels: Labels) -> Expr:
-    if labels.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
-        detail = f"The labels have shape {list(labels.values.shape)}, but the reduced axes have {list(expected)}."
+def _grouped(primitive: Primitive, scope: Scope, x: Expr, ids: GroupIds) -> Expr:
+    if ids.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
+        detail = f"The labels have shape {list(ids.values.shape)}, but the reduced axes have {list(expected)}."
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
-    slots = reshape(labels.slots_for(x), tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
-    result = primitive(scope._replace(extent=labels.groups, is_grouped=True), x, slots)
-    return labels.checked(with_own_axis_in_place(result, scope.axes, scope.keep_dims))
+    slots = reshape(ids.slots_for(x), tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
+    result = primitive(scope._replace(extent=ids.groups, is_grouped=True), x, slots)
+    return ids.checked(with_own_axis_in_place(result, scope.axes, scope.keep_dims))
 
 
 def reduction(
@@ -109,7 +109,7 @@ def reduction(
 
         def reduce(primitive: Primitive, scope: Scope, *operands: Expr) -> Expr:
             if groups:
-                return _grouped(primitive, scope, operands[0], Labels(tensors[1], groups, "inputs[1]"))
+                return _grouped(primitive, scope, operands[0], GroupIds(tensors[1], groups, "inputs[1]"))
             return primitive(scope, *operands)
 
         result = reduce(primitive, scope, *operands)

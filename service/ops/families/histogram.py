@@ -1,4 +1,4 @@
-"""Count how many elements fall in each bin, or have each label."""
+"""Count how many elements fall in each bin, or are in each group."""
 
 import math
 from functools import partial
@@ -14,8 +14,8 @@ from service.core.fields import NonFinite, number
 from service.core.specs import Spec
 from service.graph.elementwise import formula
 from service.graph.expr import Expr
+from service.graph.groups import GroupIds
 from service.graph.histograms import EVEN_EDGES, EVEN_SLOTS, LISTED_EDGES, SEARCHED_SLOTS, count_slots
-from service.graph.labels import Labels
 from service.graph.leaves import constant
 from service.graph.rearranging import reshape
 from service.graph.reductions import taking_part
@@ -66,7 +66,7 @@ class HistogramArguments(FilterArguments):
         return super().extra_steps + min(self.bins, MOST_EDGES) // 64
 
 
-class LabelArguments(Arguments):
+class GroupCountArguments(Arguments):
     groups: Count = Field(description="How many labels there are. They run from 0.")
 
 
@@ -100,9 +100,9 @@ def _bin_edges(given: HistogramArguments, x: Expr) -> Expr:
     return LISTED_EDGES(edges) if (edges := _listed(given)) else EVEN_EDGES(given.bins, *_ends(given, x))
 
 
-def _bincount(given: LabelArguments, x: Expr) -> Expr:
-    labels = Labels(x, at_least_one(given.groups, "groups"), "inputs[0]")
-    return labels.checked(count_slots(labels.slots, tuple(range(len(x.shape))), False, labels.groups))
+def _bincount(given: GroupCountArguments, x: Expr) -> Expr:
+    ids = GroupIds(x, at_least_one(given.groups, "groups"), "inputs[0]")
+    return ids.checked(count_slots(ids.slots, tuple(range(len(x.shape))), False, ids.groups))
 
 
 def _pair_slots(x: Array, y: Array, groups: Array) -> Array:
@@ -112,18 +112,19 @@ def _pair_slots(x: Array, y: Array, groups: Array) -> Array:
 _PAIR_SLOTS = formula("pair slots", _pair_slots, cost=8, temporaries=None)
 
 
-def _confusion_matrix(given: LabelArguments, x: Expr, y: Expr) -> Expr:
+def _confusion_matrix(given: GroupCountArguments, x: Expr, y: Expr) -> Expr:
     if x.shape != y.shape:
         detail = f"The labels have shape {list(x.shape)} and the predictions {list(y.shape)}, but these must be equal."
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
     groups = at_least_one(given.groups, "groups")
-    labels, predictions = Labels(x, groups, "inputs[0]"), Labels(y, groups, "inputs[1]")
-    slots = _PAIR_SLOTS(INT64, labels.slots, predictions.slots, constant(groups, Spec(INT64, ())))
+    actual = GroupIds(x, groups, "inputs[0]")
+    predicted = GroupIds(y, groups, "inputs[1]")
+    slots = _PAIR_SLOTS(INT64, actual.slots, predicted.slots, constant(groups, Spec(INT64, ())))
     counts = count_slots(slots, tuple(range(len(x.shape))), False, groups**2)
-    return predictions.checked(labels.checked(reshape(counts, (groups, groups))))
+    return predicted.checked(actual.checked(reshape(counts, (groups, groups))))
 
 
-_LABELS = (
+_ON_BAD_IDS = (
     "A negative or NaN label leaves its element out. Any other that is not a whole number below groups is refused."
 )
 
@@ -149,17 +150,17 @@ BINCOUNT = tallying(
     "bincount",
     "How often each label occurs in the tensor.",
     tensorflow_names=("Bincount",),
-    arguments=LabelArguments,
+    arguments=GroupCountArguments,
     build=_bincount,
-    edges=_LABELS,
+    edges=_ON_BAD_IDS,
     example=Example([0, 2, 2], groups=4, gives=[1, 0, 2, 0]),
 )
 CONFUSION_MATRIX = tallying(
     "confusion_matrix",
     "For labels and predictions: how often each label (a row) was predicted as each (a column).",
     input_counts=(2,),
-    arguments=LabelArguments,
+    arguments=GroupCountArguments,
     build=_confusion_matrix,
-    edges=_LABELS,
+    edges=_ON_BAD_IDS,
     example=Example([0, 1, 1], [0, 0, 1], groups=2, gives=[[1, 0], [1, 1]]),
 )
