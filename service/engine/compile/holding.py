@@ -84,7 +84,7 @@ class Holding:
             self._use_count += len(self.uses[node])
             is_needed_later = node in wanted_whole and any(use.round > self._rounds[node] for use in self.uses[node])
             if not isinstance(form, Constant) and (
-                isinstance(form, Held)
+                self._must_be_held(node)
                 or is_needed_later
                 or self._takes_spare_room(node)
                 or self._is_overused(node, form)
@@ -107,16 +107,19 @@ class Holding:
         form = self.forms[node] = lowered(node)
         return () if isinstance(form, Constant) else node.operands
 
+    def _must_be_held(self, node: Expr) -> bool:
+        return isinstance(self.forms[node], Held) or node.op.is_held
+
     def _is_array(self, node: Expr, layouts: Sequence[ReadLayout]) -> bool:
         return isinstance(form := self.forms[node], Given) and layouts[form.position].loaded
 
     def _survey(self, node: Expr, layouts: Sequence[ReadLayout]) -> None:
         form = self.forms[node]
         inputs = () if isinstance(form, Constant) else node.operands
-        after = [self._rounds[x] + isinstance(self.forms[x], Held) for x in inputs]
+        after = [self._rounds[x] + self._must_be_held(x) for x in inputs]
         self._rounds[node] = max(after, default=0)
         is_file = isinstance(form, Given) and layouts[form.position].on_disk
-        if is_file or not (isinstance(form, Held) or self._from_disk.isdisjoint(inputs)):
+        if is_file or not (self._must_be_held(node) or self._from_disk.isdisjoint(inputs)):
             self._from_disk.add(node)
 
     def _takes_spare_room(self, node: Expr) -> bool:
