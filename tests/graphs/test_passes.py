@@ -5,8 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from service.engine.jobs import graph_job
-from service.engine.loops.sources import layout_of
+from service.engine.jobs import Job, graph_job
+from service.engine.loops.sources import layout_of, spec_of
+from service.graph.control import materialise
+from service.graph.elementwise import ADD
+from service.graph.leaves import given
+from service.graph.rearranging import total
 from service.ops.graphs import ExpressionStep
 from tests.graphs.drawing import Counted
 from tests.ops.running import cut_into, engine_for, run_job
@@ -111,3 +115,21 @@ def test_distances_that_are_worked_out_again_read_only_long_rows_again(depth, re
     (found,) = run_job(graph_job({"x": x}, [ExpressionStep("y", "all_distances(x, x, metric='euclidean')")], ["y"]))
     assert not found.diagonal().any()
     assert x.reads.max() <= reads
+
+
+def test_a_materialised_value_is_not_fused_into_what_reads_it():
+    x = given(0, spec_of(A))
+    doubled = ADD(x.dtype, x, x)
+    kept = materialise(doubled)
+    fused, held = (Job((total(each, (0, 1)),), [A]) for each in (doubled, kept))
+    with engine_for() as (engine, run):
+        assert [len(engine.schedule(job).stages) for job in (fused, held)] == [1, 2]
+        np.testing.assert_allclose(run(held)[0], 2 * A.sum())
+
+
+def test_accumulators_that_are_made_apart_from_the_same_arguments_run_once():
+    texts = ["top_k(a, k=3)", "arg_top_k(a, k=3)", "top_k(a, k=4)"]
+    job = graph_job({"a": A}, [ExpressionStep(text, text) for text in texts], texts)
+    with engine_for() as (engine, _):
+        (stage,) = engine.schedule(job).stages
+    assert len(stage.work.host.folds) == 2

@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from service.ops.arguments import GroupArguments
-from service.ops.families.histogram import LabelArguments
+from service.ops.families.histogram import GroupCountArguments
 from service.ops.registry import OPS
 from tests.ops.reference import Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, MODES, NAN, convert, limits
@@ -154,7 +154,7 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
         if op.family == "scan":  # the reference adds up every start of a line anew
             shape = tuple(min(size, 40) for size in shape)
         return _fitted_case(draw, op, Tensor(dtype, shape, fill(math.prod(shape))), fill, filling, mixed)
-    if op.arguments is LabelArguments:
+    if op.arguments is GroupCountArguments:
         groups = draw(st.integers(1, 4))
         return Case([_labels(draw, shape, groups) for _ in range(op.input_counts[0])], {"groups": groups})
     input_shapes = _input_shapes(draw, op, shape)

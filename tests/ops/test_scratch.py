@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from service.engine.jobs import gradient_job, op_job
-from service.ops.families.histogram import LabelArguments
+from service.ops.families.histogram import GroupCountArguments
 from service.ops.registry import OPS
 from tests.ops.cases import REDUCTIONS, can_group, dtypes_of
 from tests.ops.running import given_to, store
@@ -33,7 +33,7 @@ def call(op, dtype, shape, storage, **wanted):
         if below is not None:
             inputs[1] = np.random.default_rng(0).integers(-below, below, others[0])
         return given_to(op, arguments), [store(x, storage) for x in inputs]
-    if op.arguments is LabelArguments:
+    if op.arguments is GroupCountArguments:
         return given_to(op, {"groups": 50}), [store(tensor(dtype, shape), storage)] * op.input_counts[0]
     if can_group(op) and storage.endswith("F"):
         labels = tensor("int8", [shape[axis] for axis in wanted.get("dimensions", (0, 1))])
