@@ -3,11 +3,9 @@
 Either way, a percentile comes down to two neighbours in order, and the weight of the upper one.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,32 +13,36 @@ from service.core.dtypes import FLOAT64, INT64, UINT64, Array, DType, greatest, 
 from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
 from service.kernels.masks import count_true
-from service.kernels.numeric import as_float64, blend
+from service.kernels.numeric import blend
+from service.kernels.sorting import in_rows, keys_of, values_of
 from service.kernels.states import State, fieldwise
 
-METHODS: dict[str, Callable[[Fraction], Fraction | int]] = {
-    "linear": lambda position: position,
-    "lower": math.floor,
-    "higher": math.ceil,
-    "nearest": round,
-    "midpoint": lambda position: Fraction(math.floor(position) + math.ceil(position), 2),
+# For the position `rank + part / whole`: the rank of the lower neighbour, and the weight of the one after it.
+METHODS: dict[str, Callable[[Array, Array, Array], tuple[Any, Any]]] = {
+    "linear": lambda rank, part, whole: (rank, part / whole),
+    "lower": lambda rank, part, _: (rank, 0 * part),
+    "higher": lambda rank, part, _: (rank + (part > 0), 0 * part),
+    "nearest": lambda rank, part, whole: (rank + (2 * part + rank % 2 > whole), 0 * part),  # a half goes to the even
+    "midpoint": lambda rank, part, _: (rank, (part > 0) / 2),
 }
 
 
-class Quantile(NamedTuple):
-    """Which percentile, and what to take where it lies between two elements."""
+class Quantiles(NamedTuple):
+    """Which ones, and what to take where one lies between two elements."""
 
-    q: Fraction
+    fractions: tuple[tuple[int, int], ...]  # from 0 to 1, as numerator and denominator
     method: str
 
     def locate(self, counts: Array) -> tuple[Array, Array]:
-        """In lines of these lengths: the rank of the lower neighbour, and the weight of the one after it."""
-        distinct, which = np.unique(counts, return_inverse=True)
-        found = [divmod(METHODS[self.method](self.q * max(n - 1, 0) / 100), 1) for n in distinct.tolist()]
-        ranks, weights = (
-            np.array(each, dtype) for each, dtype in zip(zip(*found, strict=True), (INT64, FLOAT64), strict=True)
-        )
-        return ranks[which].reshape(counts.shape), weights[which].reshape(counts.shape)
+        """In lines of these lengths: the rank of each lower neighbour, and the weight of the one after it.
+
+        The last axis of `counts` has length 1, and becomes that of the quantiles.
+        """
+        distinct, which = np.unique(counts[..., 0], return_inverse=True)
+        numerators, denominators = np.array(self.fractions, object).T  # Python's integers are exact at any size
+        scaled = np.maximum(distinct - 1, 0).astype(object)[:, None] * numerators
+        ranks, weights = METHODS[self.method](scaled // denominators, scaled % denominators, denominators)
+        return ranks.astype(INT64)[which], weights.astype(FLOAT64)[which]
 
 
 def interpolate(low: Array, high: Array, weight: Array) -> Array:
@@ -54,46 +56,57 @@ def interpolate(low: Array, high: Array, weight: Array) -> Array:
     )
 
 
-def sorting_lines(quantiles: tuple[Quantile, ...]) -> Accumulator:
+def _settle(lines: Array, first: int, last: int) -> None:
+    """Give the places from `first` to `last` what a sort would. A partition takes about a third of a sort's time."""
+    length = lines.shape[1]
+    if last - first <= 1 and length >= 128:
+        lines.partition(last)
+        if first < last:
+            lines[:, first] = lines[:, :last].max(1)
+    elif last - first <= length // 4 and length >= 1024:
+        lines.partition(last)
+        lines[:, :last].partition(first)
+        lines[:, first:last].sort()
+    else:
+        lines.sort()
+
+
+def sorting_lines(quantiles: Quantiles) -> Accumulator:
     def part(block: Block) -> State:
         x, chosen = block.x, block.chosen
-        lines = (x if chosen is None else blend(chosen, x, greatest(x.dtype)))[..., 0].copy()
-        lines.sort()
+        lines = in_rows((x if chosen is None else blend(chosen, x, greatest(x.dtype)))[..., 0])
         counts = np.full((len(lines), 1), lines.shape[1]) if chosen is None else count_true(chosen)
-        if np.isnan(lines[:, -1]).any():  # NaNs sort last. One that is not skipped leaves nothing to take.
-            nans = count_true(np.isnan(lines)[..., None])
+        if is_float(lines.dtype) and np.isnan(lines.max()):
+            nans = count_true(np.isnan(lines)[..., None])  # they sort last. One that counts leaves nothing to take.
             counts = counts - nans if block.skip_nan else np.where(nans, 0, counts)
-        ranks, weights = (np.stack(each, -1) for each in zip(*(each.locate(counts) for each in quantiles), strict=True))
-        low, high = (np.take_along_axis(lines, at[:, 0], 1)[:, None] for at in (ranks, ranks + (weights > 0)))
-        return *(np.where(counts[..., None] > 0, each.astype(FLOAT64), np.nan) for each in (low, high)), weights
+        lower, weights = quantiles.locate(counts)
+        upper = lower + (weights > 0)
+        if (is_defined := counts[:, 0] > 0).any():
+            _settle(lines, lower[is_defined].min(), upper[is_defined].max())
+        rows = np.arange(len(lines))[:, None]
+        low, high = (np.where(counts > 0, lines[rows, ranks].astype(FLOAT64), np.nan) for ranks in (lower, upper))
+        return low[:, None], high[:, None], weights[:, None]
 
     fields = ("low", "high", "weight")
-    return Accumulator(part, fieldwise(), key=quantiles, state=fields, cost=32, extent=len(quantiles), whole_lines=True)
+    extent = len(quantiles.fractions)
+    return Accumulator(part, fieldwise(), key=quantiles, state=fields, cost=32, extent=extent, whole_lines=True)
 
 
-def _keys(x: Array) -> Array:
-    """Unsigned integers in the order of the values."""
-    signed, top = x.view(f"i{x.itemsize}"), -(1 << 8 * x.itemsize - 1)
-    if is_float(x.dtype):
-        keys = signed >> 8 * x.itemsize - 1
-        keys |= top
-        keys ^= signed
-    else:
-        keys = signed ^ top if x.dtype.kind == "i" else signed
-    return np.asarray(keys).view(f"u{x.itemsize}")
-
-
-def _values(keys: Array, dtype: DType) -> Array:
-    keys, top = keys.astype(f"u{dtype.itemsize}"), 1 << 8 * dtype.itemsize - 1
-    bits = np.where(keys >= top, keys ^ top, ~keys) if is_float(dtype) else keys ^ top if dtype.kind == "i" else keys
-    return as_float64(bits.view(dtype))
-
-
-def _tally(rows: Array | int, digits: Array, lines: int, bits: int) -> Array:
-    cells = digits.astype(np.intp)
+def _tally(rows: Array, cells: Array, lines: int, size: int) -> Array:
+    """How often each of `size` cells occurs in each line."""
+    cells = cells.astype(np.intp, order="C")
     if lines > 1:
-        cells += rows << bits
-    return np.bincount(cells.reshape(-1), minlength=lines << bits).reshape(lines, 1, -1)
+        cells += rows * size
+    return np.bincount(cells.reshape(-1), minlength=lines * size).reshape(lines, 1, -1)
+
+
+def _cells_at(counts: Array, ranks: Array) -> Array:
+    """The cell that holds each rank, or one more than the last if that lies beyond all that were counted."""
+    size = counts.shape[-1]
+    totals = np.cumsum(counts)  # over all lines, so that one search serves them all
+    starts = np.arange(0, counts.size, size).reshape(*counts.shape[:-1], 1)
+    found = np.searchsorted(totals, ranks + totals[starts] - counts[..., :1], "right") - starts
+    return np.asarray(found.clip(0, size).astype(UINT64))
 
 
 def _is_constant(lines: Array) -> bool:
@@ -120,7 +133,7 @@ class Digit(NamedTuple):
         return *(each * stored.shape[1] for each in (counts, n, spoilt, below)), above
 
     def _counted(self, block: Block) -> State:
-        keys, shift, bits = _keys(block.stored)[..., 0], self.shift, self.bits
+        keys, shift, bits = keys_of(block.stored)[..., 0], self.shift, self.bits
         x = block.x if is_float(self.dtype) else None
         nans = block.among_chosen(np.isnan(x)) if x is not None and np.isnan(x.max()) else None
         spoilt = np.zeros((len(keys), 1), INT64) if nans is None or block.skip_nan else count_true(nans)
@@ -129,13 +142,13 @@ class Digit(NamedTuple):
         below, above = np.zeros_like(n), np.full(n.shape, greatest(UINT64), UINT64)
 
         if shift + bits == 8 * keys.itemsize and kept is None:
-            counts = _tally(np.arange(len(keys))[:, None], keys >> shift, len(keys), bits)
+            counts = _tally(np.arange(len(keys))[:, None], keys >> shift, len(keys), 1 << bits)
         else:
             is_first = shift + bits == 8 * keys.itemsize
             start = np.zeros((len(keys), 1), keys.dtype) if is_first else block.y[:, 0].astype(keys.dtype)
             offsets, last = keys - start, (1 << shift + bits) - 1  # a key below the start wraps to a large offset
             inside = np.flatnonzero(offsets <= last if kept is None else (offsets <= last) & kept)
-            counts = _tally(inside // keys.shape[1], offsets.reshape(-1)[inside] >> shift, len(keys), bits)
+            counts = _tally(inside // keys.shape[1], offsets.reshape(-1)[inside] >> shift, len(keys), 1 << bits)
             below = block.count((keys < start)[..., None])
             if not shift and not is_first:  # the upper neighbour may be the first key of all that lie beyond
                 beyond = offsets - (last + 1)
@@ -144,27 +157,21 @@ class Digit(NamedTuple):
                 above = np.where(is_beyond, nearest + start + (last + 1), above)
         return counts, *(each[..., None] for each in (n, spoilt, below, above))
 
-    def _found(self, counts: Array, rank: Array) -> Array:
-        """The digit of the key that has this rank among those counted."""
-        return np.asarray((np.cumsum(counts, -1) <= rank).sum(-1, UINT64, keepdims=True))
-
-    def narrowed(
-        self, quantile: Quantile, counts: Array, n: Array, _spoilt: Array, below: Array, _above: Array
-    ) -> Array:
+    def narrowed(self, quantile: Quantiles, counts: Array, n: Array, _: Array, below: Array, _above: Array) -> Array:
         """What to add to the start, for the next round."""
-        return np.asarray(self._found(counts, quantile.locate(n)[0] - below) << self.shift)
+        return np.asarray(_cells_at(counts, quantile.locate(n)[0] - below) << self.shift)
 
-    def upper(self, quantile: Quantile, counts: Array, n: Array, _spoilt: Array, below: Array, _above: Array) -> Array:
+    def upper(self, quantile: Quantiles, counts: Array, n: Array, _spoilt: Array, below: Array, _above: Array) -> Array:
         """In the last round, the upper neighbour's digit. It is 2 ** bits if that lies beyond those counted."""
         rank, weight = quantile.locate(n)
-        return self._found(counts, rank + (weight > 0) - below)
+        return _cells_at(counts, rank + (weight > 0) - below)
 
-    def weight(self, quantile: Quantile, _counts: Array, n: Array, spoilt: Array, *_: Array) -> Array:
+    def weight(self, quantiles: Quantiles, _counts: Array, n: Array, spoilt: Array, *_: Array) -> Array:
         """NaN if the result is."""
-        return np.where((n == 0) | (spoilt > 0), np.nan, quantile.locate(n)[1])
+        return np.where((n == 0) | (spoilt > 0), np.nan, quantiles.locate(n)[1])
 
     def value(self, start: Array, digit: Array, above: Array) -> Array:
-        return _values(np.where(digit >> self.bits, above, start + digit), self.dtype)
+        return values_of(np.where(digit >> self.bits, above, start + digit), self.dtype)
 
 
 def counting_digits(digit: Digit) -> Accumulator:
@@ -172,7 +179,91 @@ def counting_digits(digit: Digit) -> Accumulator:
     return Accumulator(digit.part, merge, key=digit, state=fields, cost=8, extent=1 << digit.bits, wide_fields=1)
 
 
-def digits_for(dtype: DType, searches: int) -> list[Digit]:
-    """From the top bits down. With many searches at once, each gets fewer counters, and takes more rounds."""
-    most, width = 16 if searches <= 16 else 11 if searches <= 512 else 8, 8 * dtype.itemsize
+def _digits(dtype: DType, width: int, most: int) -> list[Digit]:
+    """The low `width` bits, from the top down."""
     return [Digit(dtype, max(end - most, 0), min(most, end)) for end in range(width, 0, -most)]
+
+
+def digits_for(dtype: DType, searches: int) -> list[Digit]:
+    """With many searches at once, each gets fewer counters, and takes more rounds."""
+    return _digits(dtype, 8 * dtype.itemsize, 16 if searches <= 16 else 11 if searches <= 512 else 8)
+
+
+class Refinement(NamedTuple):
+    """A round of narrowing down for many ranks at once, in work that does not depend on how many they are.
+
+    Each round counts the elements of some cells, which are in the order of the values. The first round's cells are the
+    top digits. A later round splits each cell that held a wanted rank by the next digit, and merges those in between.
+    With digits of one bit, if cells 1 and 4 of 6 were wanted:
+
+        before   0    1      2  3    4      5
+        after    0    1 2    3       4 5    6        and 7, for what takes no part
+
+    So a cell's place within its group is its digit, and the running total of the counts still gives ranks.
+    """
+
+    digit: Digit
+    ranks: int  # how many are wanted in each line
+
+    @property
+    def group(self) -> int:
+        """The cells for one wanted rank: all that lies before it, and one for each digit."""
+        return 1 + (1 << self.digit.bits)
+
+    @property
+    def size(self) -> int:
+        return self.ranks * self.group + 2
+
+    def split(self, cells: Array, size: int, wanted: Array, keys: Array) -> Array:
+        """The new cell of each key of one line, from its cell among the `size` of the round before."""
+        wanted = np.unique(wanted).astype(INT64)
+        lengths = np.diff(wanted, prepend=-1, append=size)
+        table = np.repeat(np.arange(len(lengths), dtype=np.int32) * self.group, lengths)
+        table[wanted] += 1
+        new = table.take(cells)
+        digits = (keys >> self.digit.shift).astype(np.int32)
+        digits &= (1 << self.digit.bits) - 1
+        digits *= new // self.group * self.group != new  # a merged cell is the first of its group, and takes no digit
+        new += digits
+        return new
+
+    def part(self, block: Block) -> State:
+        cells = block.stored[..., 0]
+        return (_tally(np.arange(len(cells))[:, None], cells, len(cells), self.size),)
+
+
+def refinements_for(first: Digit, ranks: int) -> list[Refinement]:
+    """A line gets about as many counters as two whole digits of 16 bits would, at most."""
+    bits = min(17 - (ranks - 1).bit_length(), 8)
+    return [Refinement(digit, ranks) for digit in _digits(first.dtype, first.shift, bits)]
+
+
+def counting_cells(refinement: Refinement) -> Accumulator:
+    return Accumulator(
+        refinement.part, fieldwise(np.add), key=refinement, cost=8, temporaries=3, extent=refinement.size
+    )
+
+
+def wanted_cells(quantiles: Quantiles, counts: Array, n: Array | None = None, *_: Array) -> Array:
+    """Those of all the lower neighbours, and then those of the upper ones."""
+    ranks, weights = quantiles.locate(counts[..., :-1].sum(-1, keepdims=True) if n is None else n)
+    return _cells_at(counts, np.concatenate([ranks, ranks + (weights > 0)], -1))
+
+
+def cells_of(line: Array, first: Digit, rounds: Sequence[Refinement], wanted: Sequence[Array]) -> Array:
+    """Each element's cell in the last of these rounds, from the cells that were wanted before each."""
+    keys = keys_of(line)
+    cells = (keys >> first.shift).astype(np.intp)
+    size = 1 << first.bits
+    for refinement, own in zip(rounds, wanted, strict=True):
+        cells = refinement.split(cells, size, np.minimum(own, size - 1), keys)
+        size = refinement.size
+    return cells
+
+
+def value_in_cells(first: Digit, rounds: Sequence[Refinement], top: Array, *cells: Array) -> Array:
+    """The value that was in these cells, round after round."""
+    keys = top << first.shift
+    for refinement, own in zip(rounds, cells, strict=True):
+        keys |= (own % refinement.group - 1) << refinement.digit.shift
+    return values_of(keys, first.dtype)

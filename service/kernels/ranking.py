@@ -1,4 +1,7 @@
-"""The k best elements of each line, with their positions. The earlier wins a tie, and NaNs come first if they count."""
+"""The k best elements of each line, with their positions. The earlier wins a tie, and NaNs come first if they count.
+
+A state has them in the order of their positions, so a merge only selects, in linear time. They are sorted at the end.
+"""
 
 from dataclasses import replace
 
@@ -7,16 +10,12 @@ import numpy as np
 from service.core.dtypes import Array, DType, greatest, is_float, least
 from service.kernels.accumulator import SPARE_SHARE, Accumulator
 from service.kernels.blocks import Block
-from service.kernels.numeric import as_result, blend, working
+from service.kernels.numeric import blend
+from service.kernels.sorting import flipped, sort_keys, stable_order
 from service.kernels.states import State
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
 _LONGEST_RUN = 2048
-
-
-def flipped(x: Array) -> Array:
-    """The same order upside down, with no overflow. It is its own inverse."""
-    return np.asarray(-x if x.dtype.kind == "f" else ~x)
 
 
 def _first(mask: Array, count: Array | int) -> Array:
@@ -35,8 +34,9 @@ def _threshold(values: Array, k: int) -> Array:
     if (group := min(_SAMPLE, length // (4 * k))) > 1:
         rest = values[:, length - length % group :]
         values = np.concatenate([values[:, : length - length % group].reshape(rows, group, -1).max(1), rest], 1)
-    best = np.partition(values, (-k, -1), 1)
-    return np.where(np.isnan(best[:, -1:]), best[:, -1:], best[:, -k, None])
+    best = np.partition(values, -k, 1)[:, -k:]
+    top = best.max(1, keepdims=True)
+    return np.where(np.isnan(top), top, best[:, :1])
 
 
 def _candidates(values: Array, kept: Array | None, skip_nan: bool, k: int) -> Array:
@@ -54,22 +54,59 @@ def _candidates(values: Array, kept: Array | None, skip_nan: bool, k: int) -> Ar
     return np.asarray((reaching ^ ties) | _first(ties, k))
 
 
-def _worst_last(values: Array, positions: Array) -> tuple[Array, ...]:
-    """Keys for `np.lexsort`."""
-    return positions, flipped(values), ~np.isnan(values), positions < 0
+def _merit(values: Array, positions: Array) -> Array:
+    """Keys that are greater for the better. A gap, whose position is -1, has the least."""
+    return np.asarray(sort_keys(values) * (positions >= 0))
+
+
+def _selected(values: Array, positions: Array, k: int) -> State:
+    """The k best of each row, in the order that they have. That is by position, with the gaps last."""
+    if values.shape[1] == k:
+        return values, positions
+    merit = _merit(values, positions)
+    threshold = np.partition(merit, -k, 1)[:, [-k]]
+    kept = merit >= threshold
+    if np.count_nonzero(kept) > k * len(values):
+        better = merit > threshold
+        kept = better | _first(kept ^ better, k - np.count_nonzero(better, 1, keepdims=True))
+    found = np.flatnonzero(kept).reshape(-1, k)
+    return values.take(found), positions.take(found)
+
+
+def _columns(mask: Array, least_width: int) -> Array:
+    """Where each row is true, padded with -1."""
+    found = np.flatnonzero(mask)
+    row_starts = np.arange(len(mask) + 1)[:, None] * mask.shape[1]
+    edges = np.searchsorted(found, row_starts)
+    counts = edges[1:] - edges[:-1]
+    columns = np.full((len(mask), max(counts.max(), least_width)), -1)
+    columns[np.arange(columns.shape[1]) < counts] = found - np.repeat(row_starts[:-1], counts[:, 0])
+    return columns
 
 
 def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tuple[Array, Array]:
     """The k greatest of each row and their columns, as [rows, 1, k]. The column is -1 where a row has too few."""
-    found = np.flatnonzero(_candidates(values, chosen, skip_nan, min(k, values.shape[1])))
-    rows, columns = np.divmod(found, values.shape[1])
-    picked = values[rows, columns]
-    order = np.lexsort((*_worst_last(picked, columns)[1:3], rows))
-    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    order, at = order[places < k], (rows[places < k], 0, places[places < k])
-    best, index = np.zeros((len(values), 1, k), values.dtype), np.full((len(values), 1, k), -1)
-    best[at], index[at] = picked[order], columns[order]
-    return best, index
+    columns = _columns(_candidates(values, chosen, skip_nan, min(k, values.shape[1])), k)
+    best, columns = _selected(values[np.arange(len(values))[:, None], columns], columns, k)
+    return best[:, None], columns[:, None]
+
+
+def _merge(earlier: State, later: State) -> State:
+    shape = earlier[0].shape
+    k = shape[-1]
+    values, positions = (np.concatenate(pair, -1).reshape(-1, 2 * k) for pair in zip(earlier, later, strict=True))
+    gaps_last = positions.view(np.uint64)
+    if (gaps_last[:, k - 1] > gaps_last[:, k]).any():
+        order = np.argsort(gaps_last, kind="stable")  # which merges two sorted runs in linear time
+        values = np.take_along_axis(values, order, 1)
+        positions = np.take_along_axis(positions, order, 1)
+    return tuple(field.reshape(shape) for field in _selected(values, positions, k))
+
+
+def _best_first(field: Array, values: Array, positions: Array) -> Array:
+    order = stable_order(~_merit(values, positions).reshape(-1, field.shape[-1]))
+    order += np.arange(0, field.size, field.shape[-1])[:, None]
+    return field.take(order).reshape(field.shape)
 
 
 def ranking(k: int, smallest: bool) -> Accumulator:
@@ -90,23 +127,19 @@ def ranking(k: int, smallest: bool) -> Accumulator:
             return None
         pick = ((np.maximum, np.fmax), (np.minimum, np.fmin))[smallest][block.skip_nan]
         _, runs = best_of(pick.reduceat(lines, np.arange(0, lines.shape[1], run), 1), None, block.skip_nan)
-        columns = (np.sort(runs[:, 0])[..., None] * run + np.arange(run)).reshape(len(lines), -1)
+        columns = (runs[:, 0, :, None] * run + np.arange(run)).reshape(len(lines), -1)
         exists = (columns >= 0) & (columns < lines.shape[1])
         best, index = best_of(np.take_along_axis(lines, columns * exists, 1), exists, block.skip_nan)
         return best, block.position(np.where(index < 0, -1, np.take_along_axis(columns[:, None], index, 2)))
 
-    def merge(earlier: State, later: State) -> State:
-        values, positions = (np.concatenate(pair, -1) for pair in zip(earlier, later, strict=True))
-        rows = (each.reshape(-1, 2 * k) for each in (values, positions))  # `lexsort` takes only 32 axes
-        order = np.lexsort(_worst_last(*rows))[:, :k].reshape(earlier[0].shape)
-        return np.take_along_axis(values, order, -1), np.take_along_axis(positions, order, -1)
+    def finish(best: Array, positions: Array) -> Array:
+        return _best_first(positions, best, positions)
 
-    fields = ("best", "position")
     return Accumulator(
         part,
-        merge,
-        lambda _, at: at,
-        fields,
+        _merge,
+        finish,
+        ("best", "position"),
         key=("ranking", k, smallest),
         positions="position",
         cost=2,
@@ -120,19 +153,6 @@ def ranked_values(k: int, smallest: bool, dtype: DType) -> Accumulator:
     missing = np.nan if is_float(dtype) else (greatest if smallest else least)(dtype)
 
     def finish(best: Array, positions: Array) -> Array:
-        return blend(positions >= 0, flipped(best) if smallest else best, missing)
+        return _best_first(blend(positions >= 0, flipped(best) if smallest else best, missing), best, positions)
 
     return replace(ranking(k, smallest), finish=finish)
-
-
-def stable_order(lines: Array, axis: int, descending: bool) -> Array:
-    """NaNs come last in either direction."""
-    return np.argsort(flipped(working(lines)) if descending else working(lines), axis, kind="stable")
-
-
-def in_order(lines: Array, axis: int, descending: bool) -> Array:
-    """A stable sort is ten times as slow, and shows only if there is a -0.0."""
-    values = working(lines)
-    if values.dtype.kind == "f" and np.signbit(values[values == 0]).any():
-        return np.take_along_axis(lines, stable_order(lines, axis, descending), axis)
-    return as_result(flipped(np.sort(flipped(values), axis)) if descending else np.sort(values, axis), lines.dtype)

@@ -48,10 +48,12 @@ def check(op, case, storages, tuning, tally):
     assert whole.shape <= planned.shape
 
 
-@pytest.fixture
-def counting_bits(monkeypatch):
+@pytest.fixture(params=["singly", "together"])
+def long_lines(monkeypatch, request):
     """Every line is taken for a long one. Plans that were made before would not know."""
     monkeypatch.setattr(percentiles, "LONGEST_SORTED", 0)
+    if request.param == "together":
+        monkeypatch.setattr(percentiles, "MOST_FOUND_SINGLY", 0)
     monkeypatch.setattr(jobs, "_cached_plan", jobs._plan)
 
 
@@ -59,7 +61,7 @@ def counting_bits(monkeypatch):
 @pytest.mark.parametrize("dtype", DTYPES)
 @examples(10)
 @given(data=st.data(), storages=STORAGE_LISTS)
-@pytest.mark.usefixtures("counting_bits")
+@pytest.mark.usefixtures("long_lines")
 def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, tally):
     op = find_op("percentile")
     check(op, data.draw(cases(op, dtype)), storages, cut_into(4, 7), tally)

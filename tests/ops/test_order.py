@@ -11,11 +11,16 @@ from threadpoolctl import threadpool_info
 
 from service.core.errors import Refusal
 from service.engine.engine import Engine
-from service.engine.jobs import graph_job
+from service.engine.jobs import graph_job, op_job
+from service.engine.loops.passes import Pass
+from service.graph import sorting
+from service.graph.expr import walk
 from service.ops.graphs import ExpressionStep
+from service.ops.registry import find_op
 from service.settings import Settings
 from tests.graphs.drawing import Counted
-from tests.ops.running import USUAL, cut_into, execute, run_job
+from tests.ops.running import USUAL, cut_into, execute, given_to, run_job
+from tests.ops.tracing import SLACK, allocated_and_promised
 
 NOISE = np.random.default_rng(0)
 N = 2**19 + 77
@@ -44,6 +49,92 @@ def test_percentiles_of_a_long_line(x):
     np.testing.assert_allclose(
         execute("percentile", x, q=q), np.percentile(ordered, q), rtol=1e-7 if x.itemsize < 8 else 1e-13
     )
+
+
+@pytest.mark.parametrize("kind", ["normal", "constant", "float16"])
+def test_many_percentiles_of_a_long_line(kind):
+    x = LONG[kind]
+    ordered = np.sort(x).astype(np.float64)
+    found = execute("percentile", x, q=[each / 10 for each in range(1001)], method="lower")
+    assert found.tolist() == ordered[np.arange(1001) * (N - 1) // 1000].tolist()
+
+
+def test_many_percentiles_take_no_more_nodes_than_some():
+    def nodes(x, count):
+        op = find_op("percentile")
+        return len(walk(op_job(op, given_to(op, {"q": [each / 10 for each in range(count)]}), [x]).outputs))
+
+    for x in LONG["normal"], LONG["normal"][:1000]:
+        assert nodes(x, 1000) <= nodes(x, 20) + 2  # a round more, of shorter digits
+
+
+@pytest.mark.parametrize("q", [0, 50, 95, 100, [40, 41, 47]])
+@pytest.mark.parametrize("gaps", [0, 0.02])
+def test_percentiles_of_columns_that_are_only_partitioned(q, gaps):
+    x = NOISE.standard_normal((1100, 40)).round(2)
+    x[NOISE.random(x.shape) < gaps] = np.nan
+    x[:, 3] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        expected = np.nanpercentile(x, q, axis=0)
+    np.testing.assert_allclose(execute("percentile", x, q=q, dimensions=[0], skip_nan=True), expected, atol=1e-13)
+
+
+def ties_and_oddities(dtype, shape):
+    x = (NOISE.standard_normal(shape) * 3).astype(dtype)
+    if x.dtype.kind == "f":
+        odd = NOISE.choice([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1, 1], shape)
+        x = np.where(NOISE.random(shape) < 0.5, odd, x).astype(dtype)
+    return x
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64", "bool"])
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("run", [2**11, 2**20], ids=["merged", "at once"])
+def test_a_sort_is_stable(monkeypatch, dtype, descending, run):
+    monkeypatch.setattr(sorting, "SHORTEST_RUN", run)
+    x = ties_and_oddities(dtype, (20_011, 2))
+    order = np.argsort(x.astype(float) * (-1 if descending else 1), 0, kind="stable")
+    expected = np.take_along_axis(x, order, 0)
+    call = f"sort(x, dimensions=0, descending={descending})"
+    values, positions, some = evaluate([call, f"arg{call}", f"arg{call}[5000:17000:7, 1]"], x=x)
+    assert np.array_equal(positions, order)
+    assert np.array_equal(some, order[5000:17000:7, 1])
+    np.testing.assert_array_equal(values, expected)
+    assert np.array_equal(np.signbit(values[values == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.sweep
+@pytest.mark.parametrize("text", ["sort(x)", "argsort(x)", f"percentile(x, q={list(range(100))})", "top_k(x, k=40000)"])
+def test_work_on_a_long_line_takes_what_it_reserves(monkeypatch, dtype, text):
+    monkeypatch.setattr(sorting, "SHORTEST_RUN", 2**16)
+    job = graph_job({"x": ties_and_oddities(dtype, 2**18 + 1)}, [ExpressionStep("y", text)], ["y"])
+    allocated, promised = allocated_and_promised(job)
+    assert allocated <= promised + SLACK
+
+
+def test_the_gradient_of_a_merged_sort(monkeypatch):
+    monkeypatch.setattr(sorting, "SHORTEST_RUN", 4)
+    x = NOISE.permutation(50).astype(float)
+    (found,) = evaluate(["grad(sum(sort(x) * g), x)"], x=x, g=np.arange(50.0))
+    assert found.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize(("text", "most_bytes"), [("sort(x)", 3 * 2**28), ("argsort(x)", 5 * 2**28)])
+def test_a_long_sort_is_many_short_turns_in_little_memory(text, most_bytes):
+    engine = Engine(Settings.model_construct(memory=2**31, threads=2))
+    job = graph_job({"x": np.broadcast_to(np.float32(0), 2**26)}, [ExpressionStep("y", text)], ["y"])
+    schedule = engine.schedule(job)
+    assert schedule.peak_bytes < most_bytes
+    assert sum(stage.work.spans.count for stage in schedule.stages if isinstance(stage.work, Pass)) >= 64
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_the_best_of_a_large_part_of_a_matrix(dtype):
+    x = ties_and_oddities(dtype, (300, 400))
+    expected = np.argsort(-x.ravel().astype(float), kind="stable")[:9000]
+    for stored in x, np.asfortranarray(x):  # whose blocks' positions interleave
+        assert execute("arg_top_k", stored, k=9000, tuning=cut_into(2**10, 2**15)).tolist() == expected.tolist()
 
 
 def test_the_upper_neighbour_may_have_other_leading_bits():
@@ -158,6 +249,7 @@ def test_long_scans_do_not_depend_on_where_they_are_cut():
         (["mean(x, x > 0, groups=2)", "bincount(x > 1, groups=2)"], 1),
         (["histogram(x)"], 2),
         (["percentile(abs(x), q=[50, 99.9])"], 2),
+        ([f"percentile(abs(x), q={list(range(100))})", "mean(x)"], 3),
     ],
 )
 def test_passes(texts, passes):

@@ -13,12 +13,12 @@ from service.core.errors import Refusal, show
 from service.core.fields import Flag, number, one_of
 from service.graph.expr import Expr, Primitive
 from service.graph.percentiles import percentiles
-from service.graph.ranking import BEST_POSITIONS, BEST_VALUES, SORTED_POSITIONS, SORTED_VALUES, Sorting
+from service.graph.ranking import BEST_POSITIONS, BEST_VALUES
 from service.graph.rearranging import reshape
 from service.graph.reductions import reduced_spec, with_own_axis_in_place
-from service.kernels.quantiles import METHODS, Quantile
+from service.graph.sorting import argsort, sort
+from service.kernels.quantiles import METHODS, Quantiles
 from service.ops.arguments import Count, FilterArguments, OneAxisArguments, SkipArguments, at_least_one
-from service.ops.families import gather
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
 
@@ -56,6 +56,7 @@ class PercentileArguments(MedianArguments):
 
     @property
     def extra_steps(self) -> int:
+        """Their gradient has some steps for each percentile."""
         return super().extra_steps + (4 * len(self.q) if isinstance(self.q, tuple) else 0)
 
 
@@ -76,17 +77,19 @@ def _best(primitive: Primitive, returns: Returns) -> Callable[[RankArguments, Ex
 
 
 def _percentile(given: MedianArguments, x: Expr) -> Expr:
-    scope, q = scope_of(given, [x], AS_FLOAT.of(x.dtype))._replace(given=None), getattr(given, "q", 50)
+    scope = scope_of(given, [x], AS_FLOAT.of(x.dtype))._replace(given=None)
+    q = getattr(given, "q", 50)
     # Through text, so that 99.9 is that very number, and not the float nearest to it.
-    quantiles = tuple(Quantile(Fraction(str(each)), given.method) for each in (q if isinstance(q, tuple) else [q]))
-    found = [reshape(each, reduced_spec(scope, x).shape) for each in percentiles(x, scope, quantiles)]
+    fractions = tuple((Fraction(str(each)) / 100).as_integer_ratio() for each in (q if isinstance(q, tuple) else [q]))
+    found = percentiles(x, scope, Quantiles(fractions, given.method))
+    shape = reduced_spec(scope, x).shape
     if not isinstance(q, tuple):
-        return found[0]
-    return with_own_axis_in_place(gather.STACK(*found, dimensions=-1), scope.axes, scope.keep_dims)
+        return reshape(found, shape)
+    return with_own_axis_in_place(reshape(found, (*shape, len(q))), scope.axes, scope.keep_dims)
 
 
-def _sorting(primitive: Primitive) -> Callable[[SortArguments, Expr], Expr]:
-    return lambda given, x: primitive(Sorting(given.axis(len(x.shape)), given.descending), x)
+def _sorting(function: Callable[[Expr, int, bool], Expr]) -> Callable[[SortArguments, Expr], Expr]:
+    return lambda given, x: function(x, given.axis(len(x.shape)), given.descending)
 
 
 _FEWER = "The earlier wins a tie. Where fewer than k take part, the rest are"
@@ -137,7 +140,7 @@ SORT = sorting(
     "sort",
     "Each line along one axis, in order.",
     returns=AS_INPUT.about,
-    build=_sorting(SORTED_VALUES),
+    build=_sorting(sort),
     gradient="The output's gradient, put back in place.",
     example=Example([3, 1, 2], gives=[1, 2, 3]),
 )
@@ -145,6 +148,6 @@ ARGSORT = sorting(
     "argsort",
     "The indices that would sort each line along one axis.",
     returns=AS_COUNT.about,
-    build=_sorting(SORTED_POSITIONS),
+    build=_sorting(argsort),
     example=Example([3, 1, 2], gives=[1, 2, 0]),
 )
