@@ -11,10 +11,10 @@ from service.core.dtypes import INT64, Array, DType, Shape
 from service.core.regions import Ranges, in_parts, lengths, place_in, region_of, with_range
 from service.core.specs import Spec
 from service.core.views import following
+from service.graph.control import materialise
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Assembled, Readable
 from service.graph.gathering import add_at
-from service.graph.rearranging import materialise
 from service.kernels.numeric import canonical
 from service.kernels.sorting import for_merging, in_order, in_rows, sort_keys, stable_order
 
