@@ -151,6 +151,10 @@ class Settings(BaseSettings):
 
     store: Path | None = Field(None, description="Turn uploads on, and keep them in this folder.")
     store_quota: Size = Field(16 * GIB, description="The most bytes of all uploads together.")
+    scratch: Path | None = Field(
+        None, description="Where work may copy an input that it needs in another order. Default: the temporary folder."
+    )
+    scratch_quota: Size = Field(64 * GIB, description="The most bytes of all those copies together.")
     data: Annotated[Path | str | None, PlainValidator(_folder_or_bucket)] = Field(
         None, description="Serve the array files in this folder, or under s3://bucket/prefix. It is only read."
     )

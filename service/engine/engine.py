@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_output
@@ -18,11 +20,17 @@ from service.engine.loops.writing import OpenWriter
 from service.graph.expr import BadValues
 from service.runtime.memory import Memory
 from service.runtime.run import Run
+from service.runtime.scratch import NoScratchError, Scratch
 from service.runtime.threads import Pools
 from service.settings import Settings
 
 if TYPE_CHECKING:
     from service.engine.execute.cluster import Cluster
+
+
+def _schedule(job: Job, resources: Resources) -> Schedule:
+    make = cached_schedule if job.is_small else make_schedule
+    return make(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), resources)
 
 
 class Engine:
@@ -33,15 +41,22 @@ class Engine:
         self.cluster: Cluster | None = None
         self.memory = Memory(memory := settings.memory_each)
         self.pools = Pools(settings.threads_each)
+        self.scratch = Scratch(settings.scratch, settings.scratch_quota // settings.workers)
         spare = min(memory // 4, executors.SENT_TO_WORKERS) if settings.scheduler else memory // 4
-        self.resources = Resources(tuning or tuning_within(memory), settings.threads_each, memory, spare)
+        tuning = tuning or tuning_within(memory)
+        self.resources = Resources(tuning, settings.threads_each, memory, spare, self.scratch.quota)
 
     def open_run(self) -> Run:
         return Run(self.memory, self.pools, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
-        make = cached_schedule if job.is_small else make_schedule
-        return make(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), self.resources)
+        schedule = _schedule(job, self.resources)
+        if schedule.scratch_bytes and schedule.scratch_bytes > self.scratch.room():
+            return self._without_scratch(job)
+        return schedule
+
+    def _without_scratch(self, job: Job) -> Schedule:
+        return _schedule(job, self.resources._replace(scratch=0))
 
     def check_output(self, job: Job, schedule: Schedule) -> None:
         try:
@@ -72,6 +87,7 @@ class Engine:
             is_inline=self.is_inline(schedule),
             max_output=self.settings.max_output,
             cluster=self.cluster,
+            scratch=self.scratch,
             files=files,
             file_names=job.stored,
         )
@@ -79,6 +95,11 @@ class Engine:
             results = await execution.outputs(job.tensors)
         except BadValues as refusal:
             raise job.in_its_step(refusal) from None
+        except NoScratchError:  # there was room when the job was planned
+            await run.threads.stop()
+            run.memory.release(schedule.peak_bytes)
+            schedule = await run.threads.do(partial(self._without_scratch, job), costs.BLOCKING)
+            return await self.execute(job, schedule, run, files)
         run.memory.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
         return results
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.dtypes import Shape
-from service.core.reshapes import Route, extended, repeats
-from service.core.views import broadcasting
+from service.core.reshapes import Reshape, Route, extended, repeats
+from service.core.views import View, broadcasting
 from service.engine.loops.layouts import ReadLayout
 from service.graph.expr import Expr, in_order_of_need, joint_shape
 from service.graph.forms import Assembled, Constant, Form, Given, Held, Placed, Rearranged, Reduction, Selection, Whole
@@ -51,6 +51,11 @@ def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
         return ()
     domain = domain_of(node, form)
     return route if x.shape == domain else extended(route, broadcasting(x.shape, domain))
+
+
+def _transposes(step: View | Reshape) -> bool:
+    axes = [pick.axis for pick in step.picks if pick.axis is not None] if isinstance(step, View) else []
+    return axes != sorted(axes)
 
 
 def _reads_again(node: Expr, form: Assembled, position: int) -> bool:
@@ -123,9 +128,14 @@ class Holding:
             self._from_disk.add(node)
 
     def _takes_spare_room(self, node: Expr) -> bool:
-        """Gives room to a value that would otherwise be read from disk again and again, while there is any."""
-        is_reread = any(use.is_scattered or repeats(use.route) for use in self.uses[node])
-        if takes := is_reread and node in self._from_disk and node.spec.nbytes <= self._spare:
+        """Gives room, while there is any, to a value that would otherwise be read again and again."""
+        uses, form = self.uses[node], self.forms[node]
+        is_reread = node in self._from_disk and any(use.is_scattered or repeats(use.route) for use in uses)
+        # A reshape between two transposes can be read well in no order, unless what it reshapes lies in C order.
+        if isinstance(form, Rearranged) and _transposes(form.step):
+            routes = (use.route for use in uses if use.route and isinstance(use.route[-1], Reshape))
+            is_reread |= any(_transposes(step) for route in routes for step in route)
+        if takes := is_reread and node.spec.nbytes <= self._spare:
             self._spare -= node.spec.nbytes
         return takes
 

@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 
 from service.core.views import View
+from service.engine.compile.copies import Draft, settled
 from service.engine.compile.fusion import Fusion, Task
 from service.engine.compile.holding import Holding
 from service.engine.compile.ordering import in_rounds
 from service.engine.compile.stages import Resources, Stage, stages_for
+from service.engine.loops.copying import Copying
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Access
@@ -42,6 +44,16 @@ class Schedule:
         return not (self.on_disk or self.streamed or any(isinstance(stage.work, Picking) for stage in self.stages))
 
     @cached_property
+    def copies(self) -> dict[int, Copying]:
+        """By the slot of the input that each stands in for. They are the first stages."""
+        return {stage.work.slot: stage.work for stage in self.stages if isinstance(stage.work, Copying)}
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        """On disk."""
+        return sum(copy.spec.nbytes for copy in self.copies.values() if copy.tile)
+
+    @cached_property
     def reduces_in_one_pass(self) -> bool:
         """Whether the only input is wanted once, in the order in which it is stored, and is not kept."""
         first, *later = self.stages
@@ -57,7 +69,11 @@ class Schedule:
         """For each input, the most times that any one of its values is fetched."""
         changes = [Counter[float]() for _ in layouts]
         for access, times in (
-            read for stage in self.stages for read in stage.reads if 0 <= read.access.slot < len(layouts)
+            read
+            for stage in self.stages
+            for read in stage.reads
+            if 0 <= read.access.slot < len(layouts)
+            and (isinstance(stage.work, Copying) or read.access.slot not in self.copies)
         ):
             start, stop = _extent(access, layouts[access.slot])
             changes[access.slot][start] += times
@@ -74,12 +90,19 @@ def _extent(access: Access, layout: ReadLayout) -> tuple[float, float]:
     return (positions[0] + phase) // side, (positions[-1] + phase) // side + 1
 
 
+def _draft(
+    outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources
+) -> Draft:
+    fusion = Fusion(Holding(outputs, stored, layouts, resources.spare), layouts, resources.tuning)
+    rounds = in_rounds(list(fusion.tasks.values()))
+    return Draft(fusion, tuple(stage for tasks in rounds for stage in stages_for(tasks, fusion.stored, resources)))
+
+
 def make_schedule(
     outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources
 ) -> Schedule:
-    fusion = Fusion(Holding(outputs, stored, layouts, resources.spare), layouts, resources.tuning)
+    fusion, stages = settled(partial(_draft, outputs, stored), layouts, resources)
     tasks = list(fusion.tasks.values())
-    stages = tuple(stage for group in in_rounds(tasks) for stage in stages_for(group, fusion.stored, resources))
     slots, stored_slots = (tuple(fusion.tasks[node].slot for node in nodes) for nodes in (outputs, stored))
     last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
     spent = {
@@ -111,13 +134,17 @@ def _peak(
     stages: Sequence[Stage], spent: Mapping[Stage, Sequence[int]], tasks: Mapping[int, Task]
 ) -> tuple[int, Expr | None]:
     live: dict[int, int] = {}
-    peak, largest = 0, None
+    peak, largest, copied = 0, None, 0
     for stage in stages:
+        if isinstance(stage.work, Copying):
+            copied += stage.work.held_bytes
+            peak = max(peak, copied + stage.scratch)
+            continue
         made = (tasks[result.slot] for result in stage.results)
         live |= {
             task.slot: task.node.spec.nbytes for task in made if not (task.node.op.is_selection or task.is_written)
         }
-        if (held := sum(live.values()) + stage.scratch) > peak:
+        if (held := copied + sum(live.values()) + stage.scratch) > peak:
             is_for_work = stage.scratch > 8 * sum(live.values()) or not live
             peak, largest = held, tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
         for slot in spent[stage]:

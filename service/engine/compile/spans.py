@@ -140,13 +140,12 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     for_one_unit = for_one_result * (results_in(tuple(map(min, unit, host.domain)), axes) if unit else 1)
     most_state = max(tuning.span_state, for_one_unit)
     results, least = most_state // for_one_result, max(loop.least_block for loop in party.loops)
-    size, lines, unit = (
-        max(size, least),
-        whole_lines(host.domain, host.folds),
-        whole_lines(host.domain, host.folds, unit),
-    )
-    if lines and unit and 2 * itemsize * math.prod(unit) > most_bytes:  # whole lines of whole chunks would not fit
-        unit = lines
+    size = max(size, least)
+    lines = whole_lines(host.domain, host.folds)
+    if lines:
+        of_chunks = whole_lines(host.domain, host.folds, unit)
+        is_small = of_chunks and itemsize * math.prod(of_chunks) <= 2 * max(tuning.disk_span, lead.chunk_bytes)
+        unit = of_chunks if is_small else lines  # which cuts across the chunks, for `copies.py` to settle
 
     files = [layout for layout in layouts if layout.on_disk]
     in_pieces = files and all(layout.reads_once and not layout.remote for layout in files)

@@ -23,6 +23,7 @@ from service.engine.compile.spans import (
     state_bytes,
 )
 from service.engine.compile.values import Value, program_for
+from service.engine.loops.copying import Copying
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.passes import Loop, Pass, Picking
 from service.engine.loops.readers import NO_SLOT, Access, Stored
@@ -43,6 +44,7 @@ class Resources(NamedTuple):
     threads: int
     memory: int
     spare: int  # bytes that may be held only to save reading something again
+    scratch: int = 0  # bytes on disk
 
     def lanes(self, spans: Tiling, bytes_each: int) -> int:
         return max(min(self.threads, spans.count, self.memory // 4 // max(bytes_each, 1)), 1)
@@ -70,7 +72,7 @@ class Read(NamedTuple):
 class Stage:
     """One step of a schedule."""
 
-    work: Pass | Picking | Whole
+    work: Pass | Picking | Copying | Whole
     results: tuple[Result, ...]
     needs: frozenset[int]  # slots
     reads: tuple[Read, ...]
@@ -162,10 +164,10 @@ def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]]
     stage = Stage(
         work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), lanes, state_bytes(work)
     )
-    return _reading_ahead(stage, work, resources)
+    return reading_ahead(stage, work, resources)
 
 
-def _reading_ahead(stage: Stage, work: Pass | Picking, resources: Resources) -> Stage:
+def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resources) -> Stage:
     """With room for what is on its way, and for the arrays that it will go into."""
     tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
     if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
@@ -200,4 +202,4 @@ def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
     reads = tuple(Read(access, access.layout.times_read(spans)) for access in program.accesses)
     work, results = Picking(form.pick, program, spans, block), (Result(task.slot, task.node.spec),)
     stage = Stage(work, results, task.needs, reads, visits, each * lanes, task.whole_inputs, lanes)
-    return _reading_ahead(stage, work, resources)
+    return reading_ahead(stage, work, resources)

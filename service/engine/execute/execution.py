@@ -15,13 +15,15 @@ from service.engine.compile.stages import Result, Stage
 from service.engine.execute import executors
 from service.engine.execute.executors import Sweep
 from service.engine.execute.interpreter import run_stages
-from service.engine.execute.sinks import Counting, FoldSink, RowSink, Sink
+from service.engine.execute.sinks import CopySink, Counting, FoldSink, RowSink, Sink
+from service.engine.loops.copying import Copying, Tiles
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Tensor, spec_of
 from service.engine.loops.writing import Canvas, OpenWriter, Written
 from service.graph.forms import Whole
 from service.runtime.run import Run
+from service.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     from service.engine.execute.cluster import Cluster
@@ -38,6 +40,7 @@ class Execution:
         is_inline: bool,
         max_output: int,
         cluster: "Cluster | None",
+        scratch: Scratch,
         files: OpenWriter | None,
         file_names: Collection[str],
     ) -> None:
@@ -47,6 +50,7 @@ class Execution:
         self._is_inline = is_inline
         self._max_output = max_output
         self._cluster = cluster
+        self._scratch = scratch
         self._files = files
         self._file_names = file_names
         self._output_bytes = schedule.output_bytes
@@ -78,12 +82,20 @@ class Execution:
             return await run.threads.do(partial(executors.in_turn, sweep), cost)
         return await executors.on_threads(sweep, run)
 
-    async def _sink(self, stage: Stage, work: Pass | Picking, bound: Bound) -> Sink:
+    async def _sink(self, stage: Stage, work: Pass | Picking | Copying, bound: Bound) -> Sink:
+        if isinstance(work, Copying):
+            return CopySink(work, bound.tensors[work.slot], await self._room_for(work))
         if isinstance(work, Picking):
             (count,) = stage.whole_inputs
             return RowSink(await self._rows(stage.results[0], int(bound.tensors[count])))
         unheld = [each for each in stage.results if each.slot in self._schedule.written]
         return FoldSink(work, stage.results, {each.slot: await self._written(each.slot, each.spec) for each in unheld})
+
+    async def _room_for(self, copy: Copying) -> Array | Tiles:
+        if not copy.tile:
+            return np.empty(copy.spec.shape, copy.spec.dtype)
+        file = await self._run.hold(self._scratch.file(copy.spec.nbytes))
+        return Tiles(file, copy.spec.dtype, copy.spans, copy.tile)
 
     async def _written(self, slot: int, spec: Spec) -> Written:
         assert self._files

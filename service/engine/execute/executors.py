@@ -11,6 +11,7 @@ from service.core.sizes import MIB
 from service.engine.compile.stages import Stage
 from service.engine.execute.sinks import FoldSink, Sink, finish_whole
 from service.engine.loops.ahead import spans_with_reads_begun
+from service.engine.loops.copying import Copying
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Stream, Window, read_all
@@ -24,7 +25,7 @@ class Sweep(NamedTuple):
     """A stage that is ready to run."""
 
     stage: Stage
-    work: Pass | Picking
+    work: Pass | Picking | Copying
     bound: Bound
     sink: Sink
 

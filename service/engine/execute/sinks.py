@@ -11,9 +11,11 @@ from service.core.errors import Refusal
 from service.core.regions import Region, all_of, moved, shape_of
 from service.core.specs import collapsed
 from service.engine.compile.stages import Result
+from service.engine.loops.copying import Copying, Tiles
 from service.engine.loops.folding import Partial, Unordered, block_results, result_region
 from service.engine.loops.passes import Folded, Loop, Pass
 from service.engine.loops.scanning import Scanning
+from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.writing import Canvas, Written
 from service.graph.forms import Scan
@@ -107,6 +109,20 @@ class RowSink:
         if self._filled < self._rows.shape[0]:
             raise _changed_while_read()
         return [self._rows]
+
+
+class CopySink:
+    """A copy of an input, which then takes its slot."""
+
+    def __init__(self, work: Copying, original: Source, values: Array | Tiles) -> None:
+        self._values = values
+        self._copy = work.standing_in(original, values)
+
+    def add(self, span: Region, found: Array) -> None:
+        self._values[span] = found
+
+    def results(self) -> list[Any]:
+        return [self._copy]
 
 
 class Counting:

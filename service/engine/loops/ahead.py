@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from service.core.regions import Ranges, Region, ranges_of
 from service.core.views import View
+from service.engine.loops.copying import Copying
 from service.engine.loops.passes import Pass, Picking
 from service.engine.loops.readers import Access, Bound
 from service.engine.loops.sources import Begun, Source
 
 
-def foreseeable(work: Pass | Picking) -> list[Access]:
+def foreseeable(work: Pass | Picking | Copying) -> list[Access]:
     """The remote reads that follow from a span alone. Those behind a reshape or a gather are not prefetched."""
     program = work.host.program if isinstance(work, Pass) else work.program
     return [
@@ -23,7 +24,7 @@ def foreseeable(work: Pass | Picking) -> list[Access]:
     ]
 
 
-def _reads(work: Pass | Picking, span: Region) -> dict[int, Ranges | None]:
+def _reads(work: Pass | Picking | Copying, span: Region) -> dict[int, Ranges | None]:
     """By slot. One that several loops share is read once for them all."""
     reads: dict[int, Ranges | None] = {}
     for access in foreseeable(work):
@@ -35,7 +36,7 @@ def _reads(work: Pass | Picking, span: Region) -> dict[int, Ranges | None]:
     return reads | {share.slot: share.part(span) for share in (work.shares if isinstance(work, Pass) else ())}
 
 
-def spans_with_reads_begun(work: Pass | Picking, bound: Bound, ahead: int) -> Iterator[tuple[Region, Bound]]:
+def spans_with_reads_begun(work: Pass | Picking | Copying, bound: Bound, ahead: int) -> Iterator[tuple[Region, Bound]]:
     """When a span is given, the reads of this many more have begun."""
     waiting: deque[tuple[Region, Bound]] = deque()
     for span in work.spans:

@@ -11,7 +11,7 @@ from service.core.regions import innermost_first
 from service.core.reshapes import Regrouping
 from service.core.specs import collapsed
 from service.core.views import View, everything
-from service.engine.loops.tiling import Tiling
+from service.engine.loops.tiling import Tiling, run_in
 
 PAGE = 4096  # what the system reads for even one byte
 REMOTE_GAP = 2**15  # bytes that take about as long to fetch as one more request does
@@ -34,6 +34,7 @@ class ReadLayout(NamedTuple):
     phase: Shape | None = None  # how far into its chunk the first element lies
     chunk_bytes: int = 1  # what reading a chunk, or an element, really touches
     chunk_copies: int = 2  # how many a chunk's decoding holds at once
+    page: int = PAGE  # bytes that cost about as much to read as one element does, where there are no chunks
     repeated: Shape = ()  # axes along which every tile reads the same values again
     rereads: int = 1  # how often a value may be read even by one tile
     leads: bool = False  # whether tiles should follow it although it has repeated axes, as those of indices are
@@ -77,6 +78,13 @@ class ReadLayout(NamedTuple):
                 times *= min(-(-(side - 1) // tile) + 1, count)
         return times if self.on_disk else 1
 
+    def times_paged(self, tile: Shape, domain: Shape) -> float:
+        """How many tiles share a page of a flat file. Each pays for all of it, as for a chunk."""
+        if self.chunk or self.repeated:
+            return 1
+        run, stride = run_in(tile, domain, self.order)
+        return max(min(self.page / self.chunk_bytes, stride) / run, 1)
+
     def read_in(self, tiles: Tiling) -> "ReadLayout":
         """For a reader that cuts whatever it is asked for along these tiles."""
         return self._replace(rereads=self.times_read(tiles))
@@ -111,10 +119,11 @@ class ReadLayout(NamedTuple):
         for axis, (start, step, own) in enumerate(view.picks):
             if own is None or (self.unit[own] == 1 and own not in self.repeated):
                 continue
-            if own in self.repeated or own in view.diagonal_axes or step != 1:
+            if own in self.repeated or own in view.diagonal_axes or step < 0:
                 repeated.add(axis)
             else:
-                chunk[axis], phase[axis] = self.unit[own], (self.offsets[own] - start) % self.unit[own]
+                chunk[axis] = self.unit[own] * step
+                phase[axis] = (self.offsets[own] * step - start) % chunk[axis]
         seen = seen._replace(repeated=tuple(sorted(repeated)))
         return seen._replace(chunk=tuple(chunk), phase=tuple(phase)) if self.chunk else seen
 
@@ -124,6 +133,11 @@ class ReadLayout(NamedTuple):
         flattens to [24] in chunks of [12].
         """
         old, new = step.old_axes, step.new_axes
+        fastest = next(axis for axis in self.order if step.base[axis] > 1)
+        if self.on_disk and not self.chunk and fastest in old[:-1]:  # a run crosses the file's pages
+            side = min(max(self.page // self.chunk_bytes, 1), step.base[fastest])
+            pages = tuple(side if axis == fastest else 1 for axis in range(len(step.base)))
+            return self._replace(chunk=pages, chunk_bytes=side * self.chunk_bytes).regrouped(step)
         lines = Tiling(step.base, collapsed(step.base, tuple(old)), self.order)
 
         def moved(axes: Shape) -> Shape:
@@ -140,13 +154,15 @@ class ReadLayout(NamedTuple):
         if not self.chunk:
             return seen
         row_bytes = max(self.chunk_bytes * math.prod(step.new[1:]) // math.prod(self.chunk[old.start : old.stop]), 1)
-        band = min(self.chunk[old.start] * math.prod(step.old[1:]) // math.prod(step.new[1:]), BAND_BYTES // row_bytes)
+        in_a_band = min(self.chunk[old.start], step.old[0]) * math.prod(step.old[1:])
+        band = min(in_a_band // math.prod(step.new[1:]), BAND_BYTES // row_bytes)
         sides = (max(band, 1), *(step.new[1:] if band else [1] * len(new[1:])))
         return seen._replace(
             chunk=(*self.chunk[: old.start], *sides, *self.chunk[old.stop :]),
             phase=(*self.offsets[: old.start], *[0] * len(new), *self.offsets[old.stop :]),
             chunk_bytes=max(row_bytes * math.prod(sides) // math.prod(step.new[1:]), 1),
             leads=not self.is_broadcast,
+            rereads=seen.rereads * min(-(-in_a_band // math.prod(sides)), math.prod(self.chunk[old.start : old.stop])),
         )
 
     def _moved(self, axes: Sequence[int | None], rank: int) -> "ReadLayout":
@@ -185,8 +201,7 @@ class ReadLayout(NamedTuple):
             if length < view.base[base_axis]:
                 break
         shown = max(math.prod(collapsed(view.shape, view.repeated_axes)), 1)
-        page = REMOTE_GAP if self.remote else PAGE
-        return max(self.chunk_bytes, min(self.chunk_bytes * math.prod(view.base) // shown, page // run))
+        return max(self.chunk_bytes, min(self.chunk_bytes * math.prod(view.base) // shown, self.page // run))
 
 
 @cache

@@ -46,6 +46,11 @@ class Tiling:
     def count_along(self, axis: int) -> int:
         return len(self._starts[axis])
 
+    def along(self, axis: int) -> list[range]:
+        """The positions of each tile along one axis."""
+        side, size = self.tile[axis], self.domain[axis]
+        return [range(max(start, 0), min(start + side, size)) for start in self._starts[axis]]
+
     def __iter__(self) -> Iterator[Region]:
         """Along any axes, the tile at 0 comes first. Lazy: there may be billions."""
         region = [slice(0, size) for size in self.domain]
@@ -56,6 +61,20 @@ class Tiling:
                 start = self._starts[axis][digit]
                 region[axis] = slice(max(start, 0), min(start + self.tile[axis], self.domain[axis]))
             yield tuple(region)
+
+
+def run_in(tile: Shape, domain: Shape, order: Shape) -> tuple[int, int]:
+    """How many of a tile's elements are consecutive in a tensor of this order, and how far apart such runs start.
+
+    A tile that is one run has both alike.
+    """
+    run = 1
+    for place, axis in enumerate(order):
+        if tile[axis] < domain[axis]:
+            has_more_runs = any(tile[outer] > 1 for outer in order[place + 1 :])
+            return run * tile[axis], run * (domain[axis] if has_more_runs else tile[axis])
+        run *= domain[axis]
+    return run, run
 
 
 def results_in(tile: Shape | list[int], axes: Shape) -> int:

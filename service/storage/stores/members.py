@@ -26,6 +26,7 @@ class Section(Blob):
 
     def __init__(self, whole: Blob, name: str, offset: int, size: int) -> None:
         self._whole, self.offset = whole, offset
+        self.is_compressed = whole.is_compressed
         self.name, self.size, self.identity, self.is_remote = name, size, (whole.identity, offset), whole.is_remote
 
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
@@ -47,6 +48,8 @@ class Deflated(Blob):
 
     The checksum covers all of it, and so is checked only by a read that reaches the end.
     """
+
+    is_compressed = True
 
     def __init__(self, deflated: Blob, size: int, checksum: int) -> None:
         self.name, self.size, self.identity = deflated.name, size, (deflated.identity, "inflated")

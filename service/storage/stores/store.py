@@ -61,6 +61,7 @@ class Blob(ABC):
     identity: Hashable  # equal only for the same bytes
     version: Hashable  # among the files that have had its name, on any machine
     is_remote = False
+    is_compressed = False  # whether it is one stream, which has to be inflated up to what is read
 
     @abstractmethod
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:

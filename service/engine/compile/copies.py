@@ -1,0 +1,209 @@
+"""The one rule for layouts that conflict.
+
+A pass wants its values in some order: whole lines for a median, squares for a product, C order for a stored result. An
+input has an order of its own, and is read a chunk or a page at a time. If the pass would fetch each of those more than
+four times, the input is first copied, in its own order, to where any order is cheap:
+
+1. to memory, if the copy fits in half of the budget;
+2. or else to a scratch file of small tiles;
+3. and with no room for either, spans are made as large as the budget allows, so that there are fewer of them.
+
+Take the median over time of [3650, 252, 360] in float32, with one map in each chunk. A span of 16 MiB has the whole
+lines of about 1,100 cells, and would decode every chunk: over 80 times each, in all. The 1.3 GB do not fit in half of
+2 GiB, so 46 maps at a time are written to scratch, in tiles of about 256 KiB. A span of the median is then one column
+of 80 tiles. Each chunk is decoded once, and each tile is written once and read once.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from service.core.dtypes import Shape
+from service.core.regions import Ranges, innermost_first, lengths
+from service.core.sizes import KIB
+from service.core.specs import Spec
+from service.core.views import Pick, View, everything, view_of
+from service.engine.compile.fusion import Fusion
+from service.engine.compile.spans import decoding_bytes
+from service.engine.compile.stages import Read, Resources, Result, Stage, reading_ahead
+from service.engine.compile.values import program_for, value_read_by
+from service.engine.loops.copying import Copying
+from service.engine.loops.layouts import PAGE, ReadLayout, dearest
+from service.engine.loops.passes import Pass
+from service.engine.loops.readers import NO_SLOT, Access, Stored
+from service.engine.loops.reshaping import rerouted
+from service.engine.loops.tiling import Tiling, run_in, tile_shape
+from service.graph.forms import Whole
+
+MOST_FETCHES = 4
+TILE_BYTES = (256 * KIB, 32 * KIB)
+TILE_OVERHEAD = 64 * KIB  # bytes that could be copied in the time that one more tile takes
+MOST_THIN_AXES = 4
+
+
+class Draft(NamedTuple):
+    """Stages for inputs of some layouts."""
+
+    fusion: Fusion
+    stages: tuple[Stage, ...]
+
+    @property
+    def inputs(self) -> Mapping[int, Stored]:
+        return self.fusion.stored
+
+
+Drafting = Callable[[tuple[ReadLayout, ...], Resources], Draft]
+
+
+def settled(draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources) -> Draft:
+    """The stages of a job, after those that copy its inputs."""
+    first = draft(layouts, resources)
+    if not (slots := _in_conflict(first)):
+        return first
+    in_memory, in_scratch = _room_for([_copying(first, slot, resources) for slot in sorted(slots)], resources)
+    left = resources._replace(memory=resources.memory - sum(copy.spec.nbytes for copy in in_memory))
+
+    def after(copies: list[Copying], resources: Resources = left) -> Draft:
+        changed = {copy.slot: copy.layout for copy in copies}
+        return draft(tuple(changed.get(slot, own) for slot, own in enumerate(layouts)), resources)
+
+    choices = [[*in_memory, *tiled] for tiled in _tilings(in_scratch)]
+    copies, found = min(((each, after(each)) for each in choices), key=lambda choice: _tile_cost(*choice))
+    if slots - {copy.slot for copy in copies} or any(map(_writes_crumbs, found.stages)):
+        found = after(copies, _with_largest_spans(left))
+    return found._replace(stages=(*(_stage(copy, resources) for copy in copies), *found.stages))
+
+
+def _in_conflict(draft: Draft) -> set[int]:
+    """The slots of the inputs that some pass reads against their grain."""
+    slots = set()
+    for stage in draft.stages:
+        reads = [read for read in stage.reads if read.access.layout.on_disk and read.access.slot != NO_SLOT]
+        slots |= {read.access.slot for read in reads if _fetches(read, stage, draft) > MOST_FETCHES}
+        if _writes_crumbs(stage):  # the spans follow the dearest input, and would follow the result if that were cheap
+            layout = dearest((read.access.layout for read in reads), 0)
+            slots |= {read.access.slot for read in reads if read.access.layout is layout}
+    return slots
+
+
+def _fetches(read: Read, stage: Stage, draft: Draft) -> float:
+    """How often a stage fetches each chunk or page of an input."""
+    assert not isinstance(stage.work, Whole)  # whose inputs are in memory
+    access, layout, spans = read.access, read.access.layout, stage.work.spans
+    stored = draft.inputs[access.slot]
+    if layout.leads and not access.is_direct:  # a few indices fetch only a few of the chunks
+        wanted = stored.layout.touched_bytes(lengths(_part_behind(access, stored)))
+        return min(read.times, layout.touched_bytes(spans.domain) / wanted) if layout.chunk or layout.remote else 1
+    again = read.times if layout.chunk or layout.remote else 1
+    piece = stage.work.piece if isinstance(stage.work, Pass) else spans.tile
+    return again * (layout.times_paged(piece, spans.domain) if access.is_direct else 1)
+
+
+def _writes_crumbs(stage: Stage) -> bool:
+    if not (isinstance(work := stage.work, Pass) and work.host.writes and work.spans.count > 1):
+        return False
+    domain, tile = work.spans.domain, work.spans.tile
+    for result in stage.results:
+        if result.loop == 0 and result.spec.shape == domain:
+            run, stride = run_in(tile, domain, innermost_first(len(domain)))
+            if min(PAGE, stride * result.spec.dtype.itemsize) > MOST_FETCHES * run * result.spec.dtype.itemsize:
+                return True
+    return False
+
+
+def _part_behind(access: Access, stored: Stored) -> Ranges:
+    last = access.route[-1] if access.route else None
+    view = last if isinstance(last, View) else everything(stored.spec.shape)
+    return view.image(tuple(map(range, view.shape)))
+
+
+def _wanted_part(draft: Draft, slot: int) -> Ranges:
+    """The least part of an input that has all that the stages read of it."""
+    accesses = (read.access for stage in draft.stages for read in stage.reads if read.access.slot == slot)
+    parts = {_part_behind(access, draft.inputs[slot]) for access in accesses}
+    return tuple(map(_union, zip(*parts, strict=True)))
+
+
+def _union(ranges: Sequence[range]) -> range:
+    start = min(each.start for each in ranges)
+    step = math.gcd(*(position - start for each in ranges for position in each[:2]))
+    return range(start, max(each[-1] for each in ranges) + 1, step or 1)
+
+
+def _copying(draft: Draft, slot: int, resources: Resources) -> Copying:
+    stored, part, tuning = draft.inputs[slot], _wanted_part(draft, slot), resources.tuning
+    shape = lengths(part)
+    view = view_of(stored.spec.shape, shape, (Pick(each.start, each.step, axis) for axis, each in enumerate(part)))
+    reader = rerouted(stored, (view,), tuning.cover)
+    layout, size = reader.layout, max(tuning.disk_span // stored.spec.dtype.itemsize, 1)
+    tile = tile_shape(shape, (), (layout.order,), size, size, None, layout.chunk)
+    spans = Tiling(shape, tile, layout.order, layout.phase)
+    return Copying(slot, program_for([value_read_by(reader)]), spans, stored.spec, part)
+
+
+def _room_for(copies: Sequence[Copying], resources: Resources) -> tuple[list[Copying], list[Copying]]:
+    """Those that fit in memory, and those of the rest that fit in scratch space."""
+    in_memory, in_scratch = [], []
+    memory, scratch = resources.memory // 2, resources.scratch
+    for copy in copies:
+        if copy.spec.nbytes <= memory:
+            memory -= copy.spec.nbytes
+            in_memory.append(copy)
+        elif copy.spec.nbytes <= scratch:
+            scratch -= copy.spec.nbytes
+            in_scratch.append(copy)
+    return in_memory, in_scratch
+
+
+def _tilings(copies: Sequence[Copying]) -> Iterator[list[Copying]]:
+    """The copies in tiles of a few sizes: near to cubes, which suit most orders, and thin along each axis in turn."""
+    if not copies:
+        yield []
+        return
+    rank = min(max(len(copy.part) for copy in copies), MOST_THIN_AXES)
+    for nbytes, thin in itertools.product(TILE_BYTES, (None, *range(rank))):
+        yield [
+            replace(copy, tile=_tile_in(copy.spans.tile, nbytes // copy.spec.dtype.itemsize, thin)) for copy in copies
+        ]
+
+
+def _tile_in(span: Shape, size: int, thin: int | None) -> Shape:
+    tile = list(span)
+    while math.prod(tile) > size:
+        can_thin = thin is not None and thin < len(tile) and tile[thin] > 1
+        axis = thin if thin is not None and can_thin else tile.index(max(tile))
+        tile[axis] = -(-tile[axis] // 2)
+    return tuple(tile)
+
+
+def _tile_cost(copies: Sequence[Copying], draft: Draft) -> float:
+    """Of writing and reading the scratch files, in bytes."""
+    cost = 0.0
+    for copy in copies:
+        if copy.tile:
+            reads = ((read, stage) for stage in draft.stages for read in stage.reads if read.access.slot == copy.slot)
+            times = 1 + sum(_fetches(read, stage, draft) for read, stage in reads)
+            cost += times * (copy.spec.nbytes + TILE_OVERHEAD * copy.spec.size / math.prod(copy.tile))
+    return cost
+
+
+def _stage(copy: Copying, resources: Resources) -> Stage:
+    (access,), spans = copy.program.accesses, copy.spans
+    each = copy.program.reading_bytes(math.prod(spans.tile))
+    each += decoding_bytes([access.layout], spans.tile, resources.tuning)
+    each += Spec(copy.spec.dtype, copy.tile).nbytes if copy.tile else 0
+    lanes = resources.lanes(spans, each)
+    reads = (Read(access, access.layout.times_read(spans)),)
+    results = (Result(copy.slot, copy.spec),)
+    stage = Stage(copy, results, frozenset([copy.slot]), reads, 4 * copy.spec.size, each * lanes, lanes=lanes)
+    return reading_ahead(stage, copy, resources)
+
+
+def _with_largest_spans(resources: Resources) -> Resources:
+    """`cut_up` halves them until they fit in memory."""
+    most = resources.memory // 8
+    sizes = ("span", "span_state", "disk_span", "disk_piece")
+    larger = {name: max(getattr(resources.tuning, name), most) for name in sizes}
+    return resources._replace(tuning=replace(resources.tuning, span_visits=2**62, span_chunks=2**62, **larger))
