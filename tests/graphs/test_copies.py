@@ -39,7 +39,10 @@ def test_no_chunk_is_decoded_over_four_times_for_each_pass_that_is_needed(tally,
     note(repr(graph))
     flat = {name: Counted(x) for name, x in graph.inputs.items()}
     expected = run_job(graph.job(flat, graph.ends()))
-    chunks = {name: tuple(graph.rng.choice([1, size // 3 + 1, size or 1]) for size in x.spec.shape) for name, x in flat.items()}
+    chunks = {
+        name: tuple(graph.rng.choice([1, size // 3 + 1, size or 1]) for size in x.spec.shape)
+        for name, x in flat.items()
+    }
     chunked = {name: Counted(x, chunks[name]) for name, x in graph.inputs.items()}
     job = graph.job(chunked, graph.ends())
     with engine_for(tiny_tuning(graph.rng)) as (engine, run):

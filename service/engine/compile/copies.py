@@ -59,21 +59,28 @@ Drafting = Callable[[tuple[ReadLayout, ...], Resources], Draft]
 
 def settled(draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources) -> Draft:
     """The stages of a job, after those that copy its inputs."""
-    first = draft(layouts, resources)
-    if not (slots := _in_conflict(first)):
-        return first
-    in_memory, in_scratch = _room_for([_copying(first, slot, resources) for slot in sorted(slots)], resources)
-    left = resources._replace(memory=resources.memory - sum(copy.spec.nbytes for copy in in_memory))
-
-    def after(copies: list[Copying], resources: Resources = left) -> Draft:
-        changed = {copy.slot: copy.layout for copy in copies}
-        return draft(tuple(changed.get(slot, own) for slot, own in enumerate(layouts)), resources)
-
-    choices = [[*in_memory, *tiled] for tiled in _tilings(in_scratch)]
-    copies, found = min(((each, after(each)) for each in choices), key=lambda choice: _tile_cost(*choice))
-    if slots - {copy.slot for copy in copies} or any(map(_writes_crumbs, found.stages)):
-        found = after(copies, _with_largest_spans(left))
+    first = found = draft(layouts, resources)
+    slots: set[int] = set()
+    copies: list[Copying] = []
+    # Spans may follow the tiles of one input's copy, and only then cut across the chunks of another.
+    while more := _in_conflict(found) - slots:
+        slots |= more
+        wanted = [_copying(first, slot, resources) for slot in sorted(slots)]
+        in_memory, in_scratch = _room_for(wanted, resources)
+        choices = ([*in_memory, *tiled] for tiled in _tilings(in_scratch))
+        drafts = ((each, _with_copies(draft, layouts, each, resources)) for each in choices)
+        copies, found = min(drafts, key=lambda choice: _tile_cost(*choice))
+    if len(copies) < len(slots) or any(map(_writes_crumbs, found.stages)):
+        found = _with_copies(draft, layouts, copies, _with_largest_spans(resources))
     return found._replace(stages=(*(_stage(copy, resources) for copy in copies), *found.stages))
+
+
+def _with_copies(
+    draft: Drafting, layouts: tuple[ReadLayout, ...], copies: Sequence[Copying], resources: Resources
+) -> Draft:
+    changed = {copy.slot: copy.layout for copy in copies}
+    left = resources._replace(memory=resources.memory - sum(copy.held_bytes for copy in copies))
+    return draft(tuple(changed.get(slot, own) for slot, own in enumerate(layouts)), left)
 
 
 def _in_conflict(draft: Draft) -> set[int]:
@@ -90,15 +97,17 @@ def _in_conflict(draft: Draft) -> set[int]:
 
 def _fetches(read: Read, stage: Stage, draft: Draft) -> float:
     """How often a stage fetches each chunk or page of an input."""
-    assert not isinstance(stage.work, Whole)  # whose inputs are in memory
-    access, layout, spans = read.access, read.access.layout, stage.work.spans
-    stored = draft.inputs[access.slot]
-    if layout.leads and not access.is_direct:  # a few indices fetch only a few of the chunks
-        wanted = stored.layout.touched_bytes(lengths(_part_behind(access, stored)))
-        return min(read.times, layout.touched_bytes(spans.domain) / wanted) if layout.chunk or layout.remote else 1
+    work, access, layout = stage.work, read.access, read.access.layout
+    assert not isinstance(work, Whole)  # whose inputs are in memory
+    if layout.leads and not access.is_direct:  # as by indices, which may be too few to be worth a copy
+        stored = draft.inputs[access.slot]
+        if layout.touched_bytes(work.spans.domain) < stored.layout.touched_bytes(lengths(_part_behind(access, stored))):
+            return 1
     again = read.times if layout.chunk or layout.remote else 1
-    piece = stage.work.piece if isinstance(stage.work, Pass) else spans.tile
-    return again * (layout.times_paged(piece, spans.domain) if access.is_direct else 1)
+    program = work.host.program if isinstance(work, Pass) else work.program
+    if not access.is_direct or all(layout != each.layout for each in program.accesses):
+        return again
+    return again * layout.times_paged(work.piece if isinstance(work, Pass) else work.spans.tile, work.spans.domain)
 
 
 def _writes_crumbs(stage: Stage) -> bool:
