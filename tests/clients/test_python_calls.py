@@ -18,7 +18,7 @@ import pytest
 import xarray
 import zarr
 from numpy.testing import assert_array_equal
-from opserve_client import AsyncClient, Client, Expression, File, OpserveError, OpserveWarning, Ref, Step
+from opserve_client import AsyncClient, Blocks, Client, Expression, File, OpserveError, OpserveWarning, Ref, Step
 
 CLIENTS = Path(__file__).parents[2] / "clients"
 VECTORS = json.loads((CLIENTS / "vectors.json").read_text())["cases"]
@@ -263,6 +263,28 @@ def test_decoding_and_warnings(server, data_folder):
             assert [each["name"] for each in client.files("warned/")] == ["warned/packed"]
         assert heard[0].filename == __file__
         assert [each["name"] for each in client.unreadable_files("warned/")] == ["warned/bad.npy"]
+        told = []
+        assert len(client.files("warned/", on_unreadable=told.append)) == 1
+        assert told == client.unreadable_files("warned/")
+
+
+def test_blocks_are_an_input_and_a_source(opserve):
+    x = np.arange(600_000, dtype=">f4").reshape(3, -1)
+    x[1, 1] = np.nan
+    columns = Blocks(x.dtype, x.shape, lambda: (x[:, :150_000], x[:, 150_000:]), "F", has_missing_values=True)
+    assert_array_equal(opserve.evaluate("x", {"x": columns}), x)
+    assert_array_equal(opserve.stream("max", columns, dimensions=[1]), np.nanmax(x, 1))
+    assert np.isnan(opserve.execute("max", Blocks(x.dtype, x.shape, lambda: x)))
+
+
+@pytest.mark.parametrize(("rows", "says"), [(1, "fewer values"), (3, "more values")])
+def test_blocks_that_belie_their_shape_store_nothing(opserve, rows, says):
+    row = np.zeros(2**20, np.uint8)
+    with pytest.raises(ValueError, match=says):
+        opserve.upload("py-belied", Blocks("uint8", (2, row.size), lambda: [row] * rows))
+    with pytest.raises(TypeError, match="were to be int8, but one is uint8"):
+        opserve.upload("py-belied", Blocks("int8", (rows, row.size), lambda: [row] * rows))
+    assert opserve.tensors("py-belied") == []
 
 
 @pytest.mark.parametrize("index", [np.s_[[0, 2]], np.s_[0, [1]], np.arange(2), np.s_[True], np.s_[0, (1, 2)]], ids=str)

@@ -178,6 +178,19 @@ def test_beyond_loopback_a_key_needs_a_scheme(connect, key):
     assert ["authorization" in request.headers for request in sent] == [True, True, True, True, False]
 
 
+def test_a_key_that_no_header_can_carry_is_not_quoted(connect):
+    with pytest.raises(ValueError, match="line break") as raised:
+        connect(api_key="secret\n", transport=recording([]))
+    assert "secret" not in str(raised.value)
+
+
+def test_a_success_that_is_not_opserves_is_an_error(connect):
+    client = connect(transport=recording([], (200, {}, b"<h1>Log in</h1>")))
+    for call in client.ops, lambda: client.execute("sum", 7):
+        with pytest.raises(OpserveError, match="200 OK: <h1>Log in"):
+            call()
+
+
 def test_a_redirect_is_not_followed(connect):
     sent = []
     transport = recording(sent, (307, {"location": "http://far.invalid"}, b""))

@@ -1,11 +1,13 @@
 """A client for opserve: NumPy arrays in and out, sync and async."""
 
-from opserve_client._clients import AsyncClient, Client
-from opserve_client._errors import OpserveError, OpserveWarning
-from opserve_client._values import Description, Expression, File, Ref, Step, Unreadable
+# Imports are relative throughout, because the `opserve` command has this package under another name.
+from ._clients import AsyncClient, Client
+from ._errors import OpserveError, OpserveWarning
+from ._values import Blocks, Description, Expression, File, Ref, Step, Unreadable
 
 __all__ = [
     "AsyncClient",
+    "Blocks",
     "Client",
     "Description",
     "Expression",

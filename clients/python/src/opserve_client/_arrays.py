@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opserve_client._values import Array
+from ._values import Array
 
 _PYTHON_NUMBERS = {bool, int, float}
 _SEQUENCES = (list, tuple, deque)
@@ -24,6 +24,8 @@ def as_array(value: ArrayLike) -> Array:
 
 def unmasked(value: Any) -> Any:
     """The same values, once it is known that none is masked. `np.asarray` would show what lies under a mask."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, _SEQUENCES):
         if set(map(type, value)) <= _PYTHON_NUMBERS:
             return value

@@ -1,20 +1,21 @@
 """The API, free of I/O. A call yields requests and is sent the replies, so one definition serves both clients."""
 
+import json
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import httpx
 import msgpack
-from numpy.typing import ArrayLike
 
-from opserve_client._errors import error_in, warn
-from opserve_client._files import replacing
-from opserve_client._progress import EVENTS, Events, Progress, reporting
-from opserve_client._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
-from opserve_client._wire import (
+from ._errors import error_in, error_of, warn
+from ._files import replacing
+from ._progress import EVENTS, Events, Progress, reporting
+from ._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
+from ._wire import (
     MSGPACK,
     Body,
+    Source,
     array_of,
     bare,
     document,
@@ -44,16 +45,24 @@ class Request(NamedTuple):
 
 
 Call: TypeAlias = Generator[Request, httpx.Response, T]
+OnUnreadable: TypeAlias = Callable[[Unreadable], object] | None
+
+
+def _decoded(reply: httpx.Response, decode: Callable[[bytes], Any]) -> Any:
+    try:
+        return decode(reply.content)
+    except ValueError:  # such as a proxy's page for logging in
+        raise error_of(reply) from None
 
 
 def _json(method: str, path: str, body: Body | None = None, /, **fields: Any) -> Call[Any]:
     reply = yield Request(method, path, JSON, body, query(fields))
-    return reply.json()
+    return _decoded(reply, json.loads)
 
 
 def _msgpack(method: str, path: str, body: Body | None = None, /, **fields: Any) -> Call[Any]:
     reply = yield Request(method, path, MSGPACK, body, query(fields))
-    return msgpack.unpackb(reply.content)
+    return _decoded(reply, msgpack.unpackb)
 
 
 def _op_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +80,7 @@ def _outputs(
     post = Request("POST", path, MSGPACK, document(request), {}, conditions, writes=writes)
     if not progress:
         reply = yield post
-        return msgpack.unpackb(reply.content)["outputs"]
+        return _decoded(reply, msgpack.unpackb)["outputs"]
     with reporting(progress) as report:
         events = Events(report)
         reply = yield post._replace(accept=EVENTS, take=events.take)
@@ -97,10 +106,13 @@ def _pages(kind: str, prefix: str, page_size: int | None) -> Call[tuple[list[Des
             return found, unreadable
 
 
-def _listing(kind: str, prefix: str, page_size: int | None) -> Call[list[Description]]:
+def _listing(kind: str, prefix: str, page_size: int | None, on_unreadable: OnUnreadable) -> Call[list[Description]]:
     found, unreadable = yield from _pages(kind, prefix, page_size)
     for each in unreadable:
-        warn(each["detail"])
+        if on_unreadable:
+            on_unreadable(each)
+        else:
+            warn(each["detail"])
     return found
 
 
@@ -137,8 +149,8 @@ def gradient(
     return list(map(array_of, (yield from _outputs("gradient", request, progress))))
 
 
-def stream(op: str, source: ArrayLike | os.PathLike[str], /, **arguments: Any) -> Call[Array]:
-    """Run an op on an array, a memmap or the path of a .npy or ND4J file, sent a block at a time.
+def stream(op: str, source: Source, /, **arguments: Any) -> Call[Array]:
+    """Run an op on an array, a memmap, `Blocks` or the path of a .npy or ND4J file, sent a block at a time.
 
     For a file of raw bytes, give `dtype` and `shape` too.
     """
@@ -202,7 +214,7 @@ def op(name: str) -> Call[dict[str, Any]]:
 
 def upload(
     name: str,
-    source: ArrayLike | os.PathLike[str],
+    source: Source,
     *,
     if_match: str | None = None,
     if_none_match: str | None = None,
@@ -215,7 +227,7 @@ def upload(
     body, own_layout = bare(source)
     fields, conditions = query(dict(**own_layout, **layout)), _conditions(if_match, if_none_match)
     reply = yield Request("PUT", f"tensors/{segment(name)}", JSON, body, fields, conditions, writes=True)
-    description: Description = reply.json()
+    description: Description = _decoded(reply, json.loads)
     return description
 
 
@@ -246,14 +258,21 @@ def delete(name: str, *, if_match: str | None = None) -> Call[None]:
     yield Request("DELETE", f"tensors/{segment(name)}", JSON, None, {}, _conditions(if_match, None), writes=True)
 
 
-def tensors(prefix: str = "", *, page_size: int | None = None) -> Call[list[Description]]:
+def tensors(
+    prefix: str = "", *, page_size: int | None = None, on_unreadable: OnUnreadable = None
+) -> Call[list[Description]]:
     """Every upload whose name starts with `prefix`, from as many pages as it takes."""
-    return _listing("tensors", prefix, page_size)
+    return _listing("tensors", prefix, page_size, on_unreadable)
 
 
-def files(prefix: str = "", *, page_size: int | None = None) -> Call[list[Description]]:
-    """Every array under the server's --data whose name starts with `prefix`, with a warning for any it cannot read."""
-    return _listing("files", prefix, page_size)
+def files(
+    prefix: str = "", *, page_size: int | None = None, on_unreadable: OnUnreadable = None
+) -> Call[list[Description]]:
+    """Every array under the server's --data whose name starts with `prefix`.
+
+    Each that it cannot read is passed to `on_unreadable`, or else gets a warning.
+    """
+    return _listing("files", prefix, page_size, on_unreadable)
 
 
 def unreadable_files(prefix: str = "", *, page_size: int | None = None) -> Call[list[Unreadable]]:

@@ -12,11 +12,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 import httpx
 
-from opserve_client import _calls as calls
-from opserve_client._address import base_url, is_loopback, without_proxies
-from opserve_client._calls import Call, Request
-from opserve_client._errors import error_of
-from opserve_client._wire import BLOCK_BYTES, Body
+from . import _calls as calls
+from ._address import base_url, is_loopback, without_proxies
+from ._calls import Call, Request
+from ._errors import error_of
+from ._wire import BLOCK_BYTES, Body
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,6 +47,9 @@ class _Base(Generic[Http]):
         **httpx_options: Any,
     ) -> None:
         """`timeout` bounds each wait on the network. `retries` bounds how often a 503 is tried again."""
+        if api_key and (not api_key.isprintable() or api_key.endswith(" ")):
+            # httpx would refuse it too, in words that quote it.
+            raise ValueError("The key has a character that no header can carry, such as a line break. Remove that.")
         headers = httpx.Headers(httpx_options.get("headers"))
         base = base_url(url, has_key=bool(api_key or httpx_options.get("auth") or "authorization" in headers))
         if is_loopback(base.host):

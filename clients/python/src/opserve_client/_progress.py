@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from tqdm.auto import tqdm
-
 Progress: TypeAlias = bool | Callable[[float], object]
 
 EVENTS = "text/event-stream"
@@ -17,6 +15,8 @@ def reporting(progress: Progress) -> Iterator[Callable[[float], object]]:
     if callable(progress):
         yield progress
         return
+    from tqdm.auto import tqdm  # noqa: PLC0415 - only a bar needs it, and it is slow to import
+
     with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         yield lambda done: bar.update(done - bar.n)
 

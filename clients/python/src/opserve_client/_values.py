@@ -1,10 +1,11 @@
 """What callers pass besides arrays, and what they get back."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, NotRequired, SupportsIndex, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, SupportsIndex, TypeAlias, TypedDict
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 _AxisIndex: TypeAlias = SupportsIndex | slice | EllipsisType | None
@@ -31,7 +32,24 @@ class File:
     decode: bool | None = None
 
 
-Operand: TypeAlias = ArrayLike | Ref | File
+@dataclass(frozen=True)
+class Blocks:
+    """A tensor that is read only as it is sent, and so is never held whole. For a Zarr array `z`:
+
+        Blocks(z.dtype, z.shape, lambda: (z[start : start + 100] for start in range(0, z.shape[0], 100)))
+
+    `read` gives arrays of that dtype, which follow one another in `order`. A retry calls it again.
+    With `has_missing_values`, its NaNs stand for missing values, which reductions leave out.
+    """
+
+    dtype: DTypeLike
+    shape: Sequence[int]
+    read: Callable[[], Iterable[ArrayLike]]
+    order: Literal["C", "F"] = "C"
+    has_missing_values: bool = False
+
+
+Operand: TypeAlias = ArrayLike | Blocks | Ref | File
 
 
 @dataclass(init=False)

@@ -2,28 +2,32 @@
 
 import base64
 import json
+import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import msgpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opserve_client._arrays import as_array, unmasked
-from opserve_client._values import Array, File, Operand, Ref, Slice
+from ._arrays import as_array, unmasked
+from ._values import Array, Blocks, File, Operand, Ref, Slice
 
 MSGPACK = "application/vnd.msgpack"
 BLOCK_BYTES = 2**20
+
+Source: TypeAlias = ArrayLike | Blocks | os.PathLike[str]
+_Part: TypeAlias = bytes | Array | Blocks | Path
 
 
 class Body:
     """Bytes, arrays and files, read a block at a time. A retry reads them again."""
 
-    def __init__(self, parts: Iterable[bytes | Array | Path], media_type: str = "application/octet-stream") -> None:
+    def __init__(self, parts: Iterable[_Part], media_type: str = "application/octet-stream") -> None:
         self._parts = list(parts)
         self.size = sum(map(_size, self._parts))
         self.headers = {"content-type": media_type, "content-length": str(self.size)}
@@ -36,6 +40,8 @@ class Body:
                 with part.open("rb") as file:
                     while block := file.read(BLOCK_BYTES):
                         yield block
+            elif isinstance(part, Blocks):
+                yield from _bytes_of(part)
             elif part.nbytes <= BLOCK_BYTES:
                 yield part.tobytes("A")
             else:
@@ -45,15 +51,41 @@ class Body:
                 yield from (np.asarray(run).tobytes() for run in runs)
 
 
-def _size(part: bytes | Array | Path) -> int:
+def _size(part: _Part) -> int:
+    if isinstance(part, Blocks):
+        return math.prod(map(int, part.shape)) * np.dtype(part.dtype).itemsize
     return len(part) if isinstance(part, bytes) else part.stat().st_size if isinstance(part, Path) else part.nbytes
 
 
-def _layout(array: Array) -> dict[str, Any]:
+def _bytes_of(blocks: Blocks) -> Iterator[bytes]:
+    """The last bytes wait until the count is known to be right, so that the server accepts no wrong tensor."""
+    left = _size(blocks)
+    last = b""
+    for block in map(as_array, blocks.read()):
+        if block.dtype != blocks.dtype:
+            raise TypeError(f"The blocks were to be {np.dtype(blocks.dtype)}, but one is {block.dtype}.")
+        left -= block.nbytes
+        if left < 0:
+            break
+        data = block.ravel(blocks.order).view(np.uint8)
+        for start in range(0, len(data), BLOCK_BYTES):
+            if last:
+                yield last
+            last = data[start : start + BLOCK_BYTES].tobytes()
+    if left:
+        raise ValueError(f"The blocks hold {'fewer' if left > 0 else 'more'} values than shape {list(blocks.shape)}.")
+    yield last
+
+
+def _layout(values: Array | Blocks) -> dict[str, Any]:
     """Arrays go as they lie in memory, which spares a transpose or a byte swap."""
-    byte_order = "big" if array.dtype.str[0] == ">" else "little"
-    order = "F" if array.flags.f_contiguous else "C"  # what NumPy means by order "A"
-    return {"dtype": array.dtype.name, "shape": array.shape, "order": order, "byteOrder": byte_order}
+    dtype = np.dtype(values.dtype)
+    layout = {"dtype": dtype.name, "byteOrder": "big" if dtype.str[0] == ">" else "little"}
+    if isinstance(values, Blocks):
+        own = {"shape": values.shape, "order": values.order, "hasMissingValues": values.has_missing_values or None}
+        return layout | given(own)
+    order = "F" if values.flags.f_contiguous else "C"  # what NumPy means by order "A"
+    return {**layout, "shape": values.shape, "order": order}
 
 
 def tensor(value: Operand) -> object:
@@ -63,10 +95,10 @@ def tensor(value: Operand) -> object:
         return {"ref": value.name, "slice": slice_text(value.slice)}
     if isinstance(value, File):
         return given({"file": value.name, "slice": slice_text(value.slice), "decode": value.decode})
-    array = as_array(value)
-    if array.nbytes >= 2**32:
-        raise ValueError(f"msgpack holds under 4 GiB, but this array has {array.nbytes} bytes. Use stream or upload.")
-    return _layout(array) | {"data": array}
+    values = value if isinstance(value, Blocks) else as_array(value)
+    if _size(values) >= 2**32:
+        raise ValueError(f"msgpack holds under 4 GiB, but this array has {_size(values)} bytes. Use stream or upload.")
+    return _layout(values) | {"data": values}
 
 
 def slice_text(index: Slice) -> str | None:
@@ -101,11 +133,11 @@ def plain(value: Any) -> Any:
 
 def document(value: Mapping[str, Any]) -> Body:
     packer = msgpack.Packer(autoreset=False, buf_size=1024)
-    parts: list[bytes | Array] = []
+    parts: list[_Part] = []
 
     def pack(item: object) -> None:
-        if isinstance(item, np.ndarray):
-            parts.extend([packer.bytes() + b"\xc6" + item.nbytes.to_bytes(4), item])  # a bin 32
+        if isinstance(item, np.ndarray | Blocks):
+            parts.extend([packer.bytes() + b"\xc6" + _size(item).to_bytes(4), item])  # a bin 32
             packer.reset()
         elif isinstance(item, Mapping):
             packer.pack_map_header(len(item))
@@ -123,12 +155,12 @@ def document(value: Mapping[str, Any]) -> Body:
     return Body([*parts, packer.bytes()], MSGPACK)
 
 
-def bare(source: ArrayLike | os.PathLike[str]) -> tuple[Body, dict[str, Any]]:
+def bare(source: Source) -> tuple[Body, dict[str, Any]]:
     """One tensor as a whole body, and the query that describes it."""
     if isinstance(source, str | os.PathLike):
         return Body([Path(source)]), {}
-    array = as_array(source)
-    return Body([array]), _layout(array)
+    values = source if isinstance(source, Blocks) else as_array(source)
+    return Body([values]), _layout(values)
 
 
 def query(fields: Mapping[str, Any]) -> dict[str, str]:
