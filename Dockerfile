@@ -8,6 +8,7 @@ WORKDIR /src
 COPY requirements/${REQUIREMENTS}.txt requirements.txt
 RUN pip install --requirement requirements.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY clients/python/src clients/python/src
 COPY service service
 RUN pip install --no-deps . && pip check
 

@@ -5,32 +5,21 @@ import asyncio
 import math
 from collections import Counter
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from service.cli.places import Place, PlaceOptions, Report, each_in_turn, place_for
+from service.cli import surveys
+from service.cli.backend import Backend, backend_for
 from service.cli.readings import Reading, dtype_as_read
-from service.cli.surveys import (
-    PATH_FORMS,
-    add_options,
-    arrays_under,
-    label,
-    number_text,
-    plain,
-    print_json,
-    reason_for,
-    size_of,
-)
-from service.cli.terminal import Alarming, print_table, say, shape_text
+from service.cli.surveys import PATH_FORMS, Row, label, number_text, plain, size_of
+from service.cli.terminal import Alarming, Report, print_table, say, shape_text
 from service.core.errors import Refusal
 from service.storage.listing import Listed
 from service.storage.times import TimeUnits, is_numpy_time, time_units
 
 EQUAL, CLOSE, DIFFERENT, SKIPPED = "equal", "close", "different", "skipped"
 NARROW_FLOATS = {"float16", "bfloat16", "float32"}
-
-Row = dict[str, Any]
 
 
 class Tolerance(NamedTuple):
@@ -92,17 +81,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("b", metavar="B", help="the same. Relative errors are of its values")
     parser.add_argument("--atol", type=_bound, default=0.0, help="the difference that is allowed. Default: 0")
     parser.add_argument("--rtol", type=_bound, default=0.0, help="more is allowed, by this share of |B|. Default: 0")
-    add_options(parser)
+    surveys.add_options(parser)
 
 
-async def _measures(place: Place, a: Reading, b: Reading, tolerance: Tolerance, report: Report) -> Row:
+async def _measures(backend: Backend, a: Reading, b: Reading, tolerance: Tolerance, report: Report) -> Row:
     if a.is_float or b.is_float:
         a, b = a.as_floats(), b.as_floats()
     if not (a.missing or b.missing or {a.dtype, b.dtype} & {"int64", "uint64"}):
-        found = plain(await place.ask({"a": a, "b": b}, tolerance.quick_steps(a, b), report))
+        found = plain(await backend.evaluate({"a": a, "b": b}, tolerance.quick_steps(a, b), report))
         if math.isfinite(found["distance"]) and math.isfinite(found["length"]):
             return found
-    return plain(await place.ask({"a": a, "b": b}, tolerance.careful_steps(a, b), report))
+    return plain(await backend.evaluate({"a": a, "b": b}, tolerance.careful_steps(a, b), report))
 
 
 def _verdict(found: Row, shape: list[int]) -> Row:
@@ -139,7 +128,7 @@ def _unlike(a: Listed, b: Listed, decode: bool | None) -> Row:
 
 
 async def _compare(
-    place: Place, a: Listed | None, b: Listed | None, tolerance: Tolerance, decode: bool | None, report: Report
+    backend: Backend, a: Listed | None, b: Listed | None, tolerance: Tolerance, decode: bool | None, report: Report
 ) -> Row:
     if reasons := [each.entry["detail"] for each in (a, b) if each and not each.is_readable]:
         return {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(reasons))}
@@ -149,28 +138,23 @@ async def _compare(
     row = {"verdict": EQUAL}
     if size_of(a) and "shapes" not in unlike:
         try:
-            found = await _measures(place, Reading.of(a, decode), Reading.of(b, decode), tolerance, report)
+            found = await _measures(backend, Reading.of(a, decode), Reading.of(b, decode), tolerance, report)
         except Refusal as refusal:
-            return {"verdict": SKIPPED, "detail": reason_for(refusal)}
+            return {"verdict": SKIPPED, "detail": surveys.reason_for(refusal)}
         row = _verdict(found, a.entry["shape"])
     return row | {"verdict": DIFFERENT, **unlike} if unlike else row
 
 
-async def _rows(path_a: str, path_b: str, tolerance: Tolerance, options: PlaceOptions) -> list[Row]:
-    async with place_for(options) as place:
-        a, b = await arrays_under(place, path_a), await arrays_under(place, path_b)
+async def _rows(flags: argparse.Namespace) -> list[Row]:
+    tolerance = Tolerance(flags.atol, flags.rtol)
+    async with backend_for(flags) as backend:
+        a = await surveys.arrays_under(backend, flags.a)
+        b = await surveys.arrays_under(backend, flags.b)
         names = sorted(a.keys() | b.keys())
-        tasks = [
-            (
-                size_of(a.get(name) or b[name]),
-                partial(_compare, place, a.get(name), b.get(name), tolerance, options.decode),
-            )
-            for name in names
-        ]
-        rows = await each_in_turn(place, tasks)
-    return [
-        {"name": label(name, path_a if name in a else path_b), **row} for name, row in zip(names, rows, strict=True)
-    ]
+        tasks = [partial(_compare, backend, a.get(name), b.get(name), tolerance, flags.decode) for name in names]
+        sizes = [size_of(a.get(name) or b[name]) for name in names]
+        rows = dict(zip(names, await surveys.run_all(tasks, sizes, backend.concurrency), strict=True))
+    return [{"name": label(name, flags.a if name in a else flags.b), **row} for name, row in rows.items()]
 
 
 def _cells(row: Row) -> list[str]:
@@ -187,11 +171,11 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def handle(a: str, b: str, atol: float, rtol: float, as_json: bool, **flags: Any) -> int:
-    rows = asyncio.run(_rows(a, b, Tolerance(atol, rtol), PlaceOptions.take_from(flags)))
+def handle(flags: argparse.Namespace) -> int:
+    rows = asyncio.run(_rows(flags))
     verdicts = Counter(row["verdict"] for row in rows)
-    if as_json:
-        print_json({"arrays": rows})
+    if flags.json:
+        surveys.print_json({"arrays": rows})
     else:
         if shown := [_cells(row) for row in rows if row["verdict"] in (CLOSE, DIFFERENT)]:
             print_table(("name", "verdict", ">differing", ">largest", "at", ">relative error", ""), shown)

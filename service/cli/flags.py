@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from service.cli.terminal import printable
 
@@ -12,7 +13,15 @@ class CommandError(Exception):
 
 
 class Parser(argparse.ArgumentParser):
-    """An argument parser whose errors are one line."""
+    """An argument parser whose errors are one line, and for which not all that starts with a dash is a flag."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.is_value: Callable[[str], bool] = lambda word: word.startswith("-/")  # an array in standard input
+
+    def _parse_optional(self, word: str) -> Any:
+        """argparse asks this of each word, and takes None for "not a flag". It has no public way to be told."""
+        return None if self.is_value(word) else super()._parse_optional(word)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
@@ -24,7 +33,7 @@ def flag_for(field: str) -> str:
     return "--" + to_snake(field).replace("_", "-")
 
 
-def add_place_options(parser: argparse.ArgumentParser, about_url: str) -> None:
+def add_backend_options(parser: argparse.ArgumentParser, about_url: str) -> None:
     """Where arrays are, and how they are read."""
     parser.add_argument(
         "--decode",

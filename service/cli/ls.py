@@ -4,8 +4,8 @@ import argparse
 import asyncio
 from typing import Any
 
+from service.cli.backend import backend_for
 from service.cli.paths import FILE, REF
-from service.cli.places import PlaceOptions, place_for
 from service.cli.readings import dtype_as_read
 from service.cli.surveys import PATH_FORMS, add_options, label, print_json, size_of
 from service.cli.terminal import print_table, printable, shape_text
@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
 
 
-async def _find(path: str, options: PlaceOptions) -> dict[str, Listed]:
-    async with place_for(options) as place:
-        return await place.under(path)
+async def _find(path: str, flags: argparse.Namespace) -> dict[str, Listed]:
+    async with backend_for(flags) as backend:
+        return await backend.under(path)
 
 
 def _as_read(array: Listed, decode: bool | None) -> dict[str, Any]:
@@ -45,16 +45,15 @@ def _size_text(nbytes: int) -> str:
     return f"{nbytes / 1024**power:.1f} {'KMGTP'[power - 1]}iB" if power else f"{nbytes} B"
 
 
-def handle(path: str | None, as_json: bool, **flags: Any) -> None:
+def handle(flags: argparse.Namespace) -> None:
     arrays, unreadable = [], []
-    options = PlaceOptions.take_from(flags)
-    path = path or (FILE if options.url else ".")
-    for name, each in asyncio.run(_find(path, options)).items():
+    path = flags.path or (FILE if flags.url else ".")
+    for name, each in asyncio.run(_find(path, flags)).items():
         if each.is_readable:
-            arrays.append(_as_read(each, options.decode) | {"name": label(name, path)})
+            arrays.append(_as_read(each, flags.decode) | {"name": label(name, path)})
         else:
             unreadable.append(each.entry | {"name": label(name, path)})
-    if as_json:
+    if flags.json:
         print_json({"arrays": arrays, "unreadable": unreadable})
         return
     if arrays:

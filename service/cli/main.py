@@ -66,9 +66,9 @@ def main() -> None:
         module = import_module(f"service.cli.{command.module}")
         parser = Parser(prog=f"opserve {name}", description=command.about, allow_abbrev=False)
         module.add_arguments(parser)
-        flags = vars(parser.parse_args(getattr(module, "normalise", list)(words)))
+        flags = parser.parse_intermixed_args(words)
         with nullcontext() if command.handles_signals else stopping_cleanly():
-            status = module.handle(**flags)
+            status = module.handle(flags)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

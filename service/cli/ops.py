@@ -11,11 +11,12 @@ from service.ops.registry import OPS, find_op
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="an op's name or alias")
-    parser.add_argument("--json", dest="as_json", action="store_true", help="print what GET /v1/ops gives")
+    parser.add_argument("--json", action="store_true", help="print what GET /v1/ops gives")
 
 
-def handle(name: str | None, as_json: bool) -> None:
-    if as_json:
+def handle(flags: argparse.Namespace) -> None:
+    name = flags.name
+    if flags.json:
         entries = [entry(op).model_dump(by_alias=True) for op in ([find_op(name)] if name else OPS)]
         print(json.dumps(entries[0] if name else {"ops": entries}, indent=2))
     elif name:

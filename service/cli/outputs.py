@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from service.cli.drafts import is_stream
 from service.cli.flags import CommandError
-from service.core.dtypes import BFLOAT16, DType
+from service.core.dtypes import BFLOAT16, Array, DType
 from service.core.errors import Refusal
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
@@ -59,6 +59,9 @@ class Output:
             header = npy.write_header(spec)
         write_all(self._descriptor, memoryview(header), 0)
         return Written(*spec, [lambda data, offset: write_all(self._descriptor, data, len(header) + offset)])
+
+    def write(self, values: Array) -> None:
+        self.begin(Spec(values.dtype, values.shape)).fill(values, lambda: None)
 
     async def writer(self, _: str, spec: Spec) -> WriteAt:
         return self.begin(spec).writers[0]

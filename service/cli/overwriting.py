@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from service.cli.flags import CommandError
-from service.cli.local import STANDARD_INPUT
-from service.cli.paths import local_path
+from service.cli.paths import STANDARD_INPUT, local_path
 from service.core.errors import show
 
 _ZARR_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")

@@ -3,6 +3,10 @@
 import os
 from pathlib import Path
 
+from service.cli.flags import CommandError
+from service.core.errors import show
+
+STANDARD_INPUT = "-"
 REF, FILE = "ref:", "file:"  # with --url, a server's uploads and its files
 
 
@@ -12,3 +16,11 @@ def local_path(name: str) -> Path | None:
     if os.path.lexists(path):
         return path
     return next(filter(os.path.isfile, path.parents), None)
+
+
+def check_not_a_path(name: str, other_meaning: str) -> None:
+    if local_path(name):
+        raise CommandError(
+            f"{show(name)} could be a path here or {other_meaning}. "
+            f"Write ./{name} for the first, or work in another folder for the second."
+        )

@@ -14,15 +14,18 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from service.cli.backend import Backend
 from service.cli.flags import CommandError
-from service.cli.questions import Question, expression_question
+from service.cli.questions import Call, Question, expression_question, op_question
 from service.cli.terminal import printable
-from service.cli.work import Work
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.engine.loops.sources import Source
 from service.graph.axes import Origin, origins
 from service.graph.expr import Expr
+from service.graph.syntax import Applied, parse
+from service.ops.graphs import find_step_op
+from service.ops.registry import find_op
 
 MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
@@ -60,20 +63,21 @@ def is_a_picture(path: Path) -> bool:
 
 
 async def plot(
-    result: Array, question: Question, files: Sequence[str], work: Work, picture: BinaryIO, suffix: str
+    result: Array, question: Question, files: Sequence[str], backend: Backend, picture: BinaryIO, suffix: str
 ) -> None:
     """`files` are the names of the inputs, if those are whole and so may have coordinates beside them."""
     values, followed = result.astype(np.float64), origins(question.job.outputs[0])
     if not values.size:
         raise CommandError("--plot has nothing to draw: the result is empty.")
     long = [axis for axis, size in enumerate(values.shape) if size != 1] or [0]
-    axes = [await _axis(axis, values.shape[axis], followed[axis], question, files, work) for axis in long]
+    axes = [await _axis(axis, values.shape[axis], followed[axis], question, files, backend) for axis in long]
     values = values.reshape([values.shape[axis] for axis in long])
-    edges = await work.answer(question.edges, lambda _: None) if question.edges and len(long) == 1 else None
+    edges = await _bin_edges(question, backend) if len(long) == 1 else None
+    title = question.asked.op.name if isinstance(question.asked, Call) else question.asked
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # such as of a missing glyph
         figure = Figure(figsize=(8, 4.5), dpi=125, layout="constrained")
         panel = figure.add_subplot()
-        panel.set_title(shorten(printable(question.title), 90), loc="left")
+        panel.set_title(shorten(printable(title), 90), loc="left")
         if edges is not None:
             _bars(panel, values, edges)
         elif len(axes) == 1:
@@ -83,17 +87,34 @@ async def plot(
         figure.savefig(picture, format=suffix.lower().removeprefix("."))
 
 
+async def _bin_edges(question: Question, backend: Backend) -> Array | None:
+    """If the question is for a histogram."""
+    histogram, edges = find_op("histogram"), find_op("histogram_bin_edges")
+    takes = edges.arguments.fields.meaning
+    if isinstance(question.asked, Call):
+        if question.asked.op is not histogram:
+            return None
+        pairs = [(name, value) for name, value in question.asked.arguments.items() if takes(name)]
+        return await backend.answer(op_question(edges, pairs, question.inputs), lambda _: None)
+    term = parse(question.asked)
+    if not isinstance(term, Applied) or find_step_op(term.op) is not histogram:
+        return None
+    parts = [term.inputs[0].spot.text, *(spot.text for spot, name, _ in term.arguments if takes(name))]
+    text = f"{edges.name}({', '.join(parts)})"
+    return await backend.answer(expression_question(text, question.inputs), lambda _: None)
+
+
 async def _axis(
-    number: int, size: int, followed: Sequence[Origin], question: Question, files: Sequence[str], work: Work
+    number: int, size: int, followed: Sequence[Origin], question: Question, files: Sequence[str], backend: Backend
 ) -> Axis:
     """As in NetCDF and xarray, an axis's coordinates are the vector of its name beside the array."""
     for position, axis, positions in followed:
-        source = question.inputs[position]
+        source = list(question.inputs.values())[position]
         if isinstance(source, Source) and source.dimension_names and (name := source.dimension_names[axis]):
             with suppress(Refusal, CommandError, IndexError):
-                beside = await work.operand(f"{files[position].rpartition('/')[0]}/{name}", None)
-                if isinstance(beside, Source) and beside.spec.shape == (source.spec.shape[axis],):
-                    whole = await work.answer(expression_question("x", ["x"], [beside]), lambda _: None)
+                beside = await backend.open(f"{files[position].rpartition('/')[0]}/{name}", None)
+                if beside.spec.shape == (source.spec.shape[axis],):
+                    whole = await backend.answer(expression_question("x", {"x": beside}), lambda _: None)
                     steps = np.diff(places := whole.astype(np.float64)[positions])
                     if np.isfinite(places).all() and ((steps > 0).all() or (steps < 0).all()):
                         return Axis(printable(name), places, has_coordinates=True)

@@ -1,42 +1,92 @@
-"""Local arrays on their way to a server: one as a stream, and several in one msgpack body."""
+"""A question in the client's terms."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from service.core.dtypes import name_of, raw_bytes
-from service.core.regions import ranges_of
+from service.cli.client import Blocks, Expression, File, Ref, Step
+from service.cli.questions import RESULT, Call, Operand, Question
+from service.cli.readings import dtype_as_read
+from service.cli.terminal import Report
+from service.core.dtypes import Array, read_dtype
+from service.core.regions import Ranges, ranges_of
 from service.core.sizes import MIB
+from service.core.slices import names_after_slice, read_slice
+from service.core.specs import Spec
+from service.engine.jobs import names_of
+from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
+from service.graph.leaves import Bare
+from service.graph.syntax import Applied, parse
+from service.ops.arguments import AxisArguments
+from service.ops.registry import ARGUMENT_FIELDS
 
-PIECE_BYTES = 4 * MIB
-SLAB_BYTES = 512 * MIB
-
-
-def layout(source: Source) -> dict[str, Any]:
-    order = "F" if source.layout.fortran else "C"
-    fields = {"dtype": name_of(source.spec.dtype), "shape": list(source.spec.shape), "order": order}
-    return fields | {"hasMissingValues": True} if source.has_missing_values else fields
+LEAST_READ = 4 * MIB
+MOST_READ = 512 * MIB
 
 
-def _pieces(source: Source) -> Iterator[bytes]:
+class OnServer(Source):
+    """Enough of one of the server's arrays to plan with."""
+
+    def __init__(self, reference: Ref | File, described: Mapping[str, Any], slicing: str | None) -> None:
+        self.reference = reference
+        decode = reference.decode if isinstance(reference, File) else None
+        shape = tuple(described["shape"])
+        self.spec = Spec(read_dtype(dtype_as_read(described, decode)), read_slice(slicing or "...", shape).shape)
+        self.layout = in_memory(len(self.spec.shape))
+        self.has_missing_values = decode is not False and described.get("hasMissingValues", False)
+        if names := described.get("dimensionNames"):
+            self.dimension_names = names_after_slice(slicing or "...", shape, tuple(names))
+
+    def read(self, ranges: Ranges) -> Array:
+        raise NotImplementedError("only the server reads it")
+
+
+def inputs_of(question: Question, report: Report = lambda _: None) -> dict[str, Any]:
+    """`report` is told how much of a local array has been sent."""
+
+    def sent(x: Operand) -> Any:
+        if isinstance(x, Bare):
+            return x.array.item()
+        if isinstance(x, OnServer):
+            return x.reference
+        return Blocks(*x.spec, partial(_blocks, x, report), "F" if x.layout.fortran else "C", x.has_missing_values)
+
+    return {name: sent(x) for name, x in question.inputs.items()}
+
+
+def _blocks(source: Source, report: Report) -> Iterator[Array]:
     """In storage order. A chunked array is read a whole layer of chunks at a time, so that each is decoded once."""
-    (dtype, shape), stored = source.spec, source.layout
-    layer = stored.chunk[0] * math.prod(shape[1:]) * dtype.itemsize if stored.chunk else 0
-    size = min(max(PIECE_BYTES, layer), SLAB_BYTES) // dtype.itemsize
-    for region in consecutive_tiles(shape, size, stored.fortran):
-        data = raw_bytes(source.read(ranges_of(region)).ravel("F" if stored.fortran else "C"))
-        for start in range(0, len(data), PIECE_BYTES):
-            yield bytes(data[start : start + PIECE_BYTES])
+    dtype, shape = source.spec
+    chunk = source.layout.chunk
+    layer_bytes = chunk[0] * math.prod(shape[1:]) * dtype.itemsize if chunk else 0
+    read_bytes = min(max(LEAST_READ, layer_bytes), MOST_READ)
+    tiles = consecutive_tiles(shape, read_bytes // dtype.itemsize, source.layout.fortran)
+    for count, region in enumerate(tiles, 1):
+        yield source.read(ranges_of(region))
+        report(count / tiles.count)
 
 
-async def streamed(source: Source, report: Callable[[float], None]) -> AsyncIterator[bytes]:
-    sent = 0
-    for piece in _pieces(source):
-        yield piece
-        report((sent := sent + len(piece)) / source.spec.nbytes)
+def step_of(question: Question, store: str | None = None) -> Step | Expression:
+    if isinstance(question.asked, Call):
+        return Step(RESULT, question.asked.op.name, *question.inputs, store=store, **question.asked.arguments)
+    return Expression(RESULT, _with_numbered_axes(question.asked, question.inputs), store)
 
 
-def inline(source: Source) -> dict[str, Any]:
-    return layout(source) | {"data": b"".join(_pieces(source))}
+def _with_numbered_axes(text: str, inputs: Mapping[str, Operand]) -> str:
+    """Values are sent without the names of their axes, so `sum(t, dimensions='lon')` is sent with `dimensions=[-1]`."""
+    edits = []
+    terms = [parse(text)]
+    for term in terms:
+        if isinstance(term, Applied):
+            terms += term.inputs
+            for spot, name, value in term.arguments:
+                source = inputs.get(term.inputs[0].spot.text) if term.inputs else None
+                if ARGUMENT_FIELDS.meaning(name) == "dimensions" and source and (names := names_of(source)):
+                    axes = AxisArguments.check({"dimensions": value}).with_axes_numbered(names).dimensions
+                    edits.append((spot, f"dimensions={list(axes)}"))
+    for spot, new in sorted(edits, reverse=True):
+        text = text[: spot.start] + new + text[spot.start + len(spot.text) :]
+    return text

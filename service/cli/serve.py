@@ -23,8 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag_for(name), default=argparse.SUPPRESS, metavar="VALUE", **options)
 
 
-def handle(**given: Any) -> None:
-    given = {name: ",".join(value) if isinstance(value, list) else value for name, value in given.items()}
+def handle(flags: argparse.Namespace) -> None:
+    given: dict[str, Any] = {
+        name: ",".join(value) if isinstance(value, list) else value for name, value in vars(flags).items()
+    }
     try:
         settings = Settings(**given)
     except ValidationError as invalid:

@@ -4,22 +4,12 @@ import argparse
 import asyncio
 import math
 from functools import partial
-from typing import Any
 
-from service.cli.places import Place, PlaceOptions, Report, each_in_turn, place_for
+from service.cli import surveys
+from service.cli.backend import Backend, backend_for
 from service.cli.readings import Reading, dtype_as_read
-from service.cli.surveys import (
-    PATH_FORMS,
-    add_options,
-    arrays_under,
-    label,
-    number_text,
-    plain,
-    print_json,
-    reason_for,
-    size_of,
-)
-from service.cli.terminal import Alarming, print_table, say, shape_text
+from service.cli.surveys import PATH_FORMS, Row, label, number_text, plain, size_of
+from service.cli.terminal import Alarming, Report, print_table, say, shape_text
 from service.core.errors import Refusal
 from service.storage.listing import Listed
 
@@ -27,8 +17,6 @@ BINS = 12
 BLOCKS = " ▁▂▃▄▅▆▇█"
 SUMMARY = ("least", "mean", "greatest", "std")
 HEADER = ("name", "dtype", "shape", ">zeros", ">NaNs", ">infs", ">least", ">mean", ">greatest", ">std", "histogram")
-
-Row = dict[str, Any]
 
 
 def _summary(argument: str) -> dict[str, str]:
@@ -61,21 +49,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check-finite", action="store_true", help="exit with 1 if there is a NaN, an infinity or a missing value"
     )
-    add_options(parser)
+    surveys.add_options(parser)
 
 
-async def _sum_up(place: Place, name: str, array: Listed, decode: bool | None, report: Report) -> Row:
+async def _sum_up(backend: Backend, name: str, array: Listed, decode: bool | None, report: Report) -> Row:
     """Or a row with only the `detail` of why it was skipped."""
     if not array.is_readable:
         return {"name": name, "detail": array.entry["detail"]}
-    x, dtype = Reading.of(array, decode), dtype_as_read(array.entry, decode)
+    x = Reading.of(array, decode)
+    dtype = dtype_as_read(array.entry, decode)
     row = {"name": name, "dtype": dtype, "shape": array.entry["shape"], "nans": 0, "infinities": 0}
     try:
-        row |= plain(await place.ask({"x": x}, _usual_steps(x), report))
+        row |= plain(await backend.evaluate({"x": x}, _usual_steps(x), report))
         if size_of(array) and (row["nans"] or not math.isfinite(row["mean"])):
-            row |= plain(await place.ask({"x": x}, _careful_steps(x), report))
+            row |= plain(await backend.evaluate({"x": x}, _careful_steps(x), report))
     except Refusal as refusal:
-        return {"name": name, "detail": reason_for(refusal)}
+        return {"name": name, "detail": surveys.reason_for(refusal)}
     return row | dict.fromkeys(SUMMARY) if row["nans"] + row["infinities"] == size_of(array) else row
 
 
@@ -85,15 +74,12 @@ def _holds_only_attributes(array: Listed) -> bool:
     return array.entry.get("shape") == [] and ("grid_mapping_name" in attributes or "cf_role" in attributes)
 
 
-async def _rows(path: str, options: PlaceOptions) -> tuple[list[Row], list[str]]:
+async def _rows(flags: argparse.Namespace) -> tuple[list[Row], list[str]]:
     """And the names of those that --check-finite objects to."""
-    async with place_for(options) as place:
-        arrays = await arrays_under(place, path)
-        tasks = [
-            (size_of(each), partial(_sum_up, place, label(name, path), each, options.decode))
-            for name, each in arrays.items()
-        ]
-        rows = await each_in_turn(place, tasks)
+    async with backend_for(flags) as backend:
+        arrays = await surveys.arrays_under(backend, flags.path)
+        tasks = [partial(_sum_up, backend, label(name, flags.path), x, flags.decode) for name, x in arrays.items()]
+        rows = await surveys.run_all(tasks, list(map(size_of, arrays.values())), backend.concurrency)
     checked = [row for row, array in zip(rows, arrays.values(), strict=True) if not _holds_only_attributes(array)]
     return rows, [row["name"] for row in checked if row.get("nans") or row.get("infinities")]
 
@@ -111,18 +97,19 @@ def _cells(row: Row) -> list[str]:
     ]
 
 
-def handle(path: str, check_finite: bool, as_json: bool, **flags: Any) -> int:
-    found, faulty = asyncio.run(_rows(path, PlaceOptions.take_from(flags)))
-    rows, skipped = [row for row in found if "detail" not in row], [row for row in found if "detail" in row]
-    if as_json:
-        print_json({"arrays": rows, "skipped": skipped})
+def handle(flags: argparse.Namespace) -> int:
+    found, faulty = asyncio.run(_rows(flags))
+    rows = [row for row in found if "detail" not in row]
+    skipped = [row for row in found if "detail" in row]
+    if flags.json:
+        surveys.print_json({"arrays": rows, "skipped": skipped})
     elif rows:
         print_table(HEADER, list(map(_cells, rows)))
     for row in skipped:
         say(f"skipped: {row['detail']}")
     if skipped:
         return 2
-    if check_finite and faulty:
+    if flags.check_finite and faulty:
         say(f"NaNs or infinities in {len(faulty)} of {len(rows)} arrays, first in {faulty[0]}")
         return 1
     return 0

@@ -1,18 +1,24 @@
 """What `ls`, `stats` and `diff` share."""
 
 import argparse
+import asyncio
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from service.cli.flags import CommandError, add_place_options
+from service.cli.backend import Backend
+from service.cli.flags import CommandError, add_backend_options
 from service.cli.paths import FILE
-from service.cli.places import Place
+from service.cli.terminal import Report, progress_bar
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.storage.listing import Listed, failure
 from service.wire.replies import json_number
+
+Row = dict[str, Any]
+Task = Callable[[Report], Awaitable[Row]]
 
 PATH_FORMS = (
     "a folder, a file or an array in one, here or under s3://. With --url: a path under its --data, or ref:NAME"
@@ -20,15 +26,45 @@ PATH_FORMS = (
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_place_options(parser, "look at this server's own files and uploads")
-    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    add_backend_options(parser, "look at this server's own files and uploads")
+    parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-async def arrays_under(place: Place, path: str) -> dict[str, Listed]:
+async def arrays_under(backend: Backend, path: str) -> dict[str, Listed]:
     """Finding none is trouble, so that a check of the wrong folder does not pass."""
-    if found := await place.under(path):
+    if found := await backend.under(path):
         return found
     raise CommandError(f"There are no arrays in {show(path)}.")
+
+
+async def run_all(tasks: Sequence[Task], sizes: Sequence[int], concurrency: int) -> list[Row]:
+    """A few at a time, under one bar on which each counts by its size."""
+    waiting = enumerate(tasks)
+    rows = {}
+    total = sum(sizes) or 1
+    shares = [0.0] * len(tasks)
+    done = 0.0
+
+    def advance(index: int, share: float) -> None:
+        nonlocal done
+        if share > shares[index]:  # a task's second question starts from 0 again
+            done += (share - shares[index]) * sizes[index] / total
+            shares[index] = share
+            report(done)
+
+    async def work() -> None:
+        for index, task in waiting:
+            rows[index] = await task(partial(advance, index))
+            advance(index, 1)
+
+    with progress_bar() as report:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(concurrency):
+                    group.create_task(work())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+    return [rows[index] for index in range(len(tasks))]
 
 
 def label(name: str, path: str) -> str:

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+
+Report = Callable[[float], object]  # is told the share of some work that is done
 
 _BOLD, _RED, _PLAIN = "\x1b[1m", "\x1b[31m", "\x1b[0m"
 
@@ -40,24 +41,13 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print("\n".join([f"{_BOLD}{first}{_PLAIN}" if is_styled else first, *rest]))
 
 
-class Bar:
-    """How much is done, from 0 to 1."""
-
-    def __init__(self, drawn: Any = None) -> None:
-        self._drawn = drawn
-
-    def show(self, done: float) -> None:
-        if self._drawn is not None:
-            self._drawn.update(min(done, 1) - self._drawn.n)
-
-
 @contextmanager
-def progress_bar() -> Iterator[Bar]:
+def progress_bar() -> Iterator[Report]:
     """Only on a terminal, and gone at the end."""
     if not sys.stderr.isatty():
-        yield Bar()
+        yield lambda _: None
         return
     from tqdm import tqdm  # noqa: PLC0415
 
-    with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, miniters=0) as drawn:
-        yield Bar(drawn)
+    with tqdm(total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", leave=False, miniters=0) as bar:
+        yield lambda done: bar.update(min(done, 1) - bar.n)

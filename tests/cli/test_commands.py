@@ -104,6 +104,34 @@ def test_eval(opserve, where, files):
     assert np.array_equal(np.load(files / "turned.npy"), X.T)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "mean x.npy sides.npy --groups 2 --dimensions -3 --keep-dims",
+        "--keepDims mean --dimensions=-3 x.npy --groups 2 sides.npy",
+        "mean x.npy --keep_dims sides.npy --slice : --dimensions 0 --groups 2",
+        "--groups 2 --skip-nan false mean --keepdims TRUE --dimensions 0 -- x.npy sides.npy",
+    ],
+)
+def test_flags_stand_anywhere_and_in_any_spelling(opserve, words):
+    np.save("sides.npy", [1, 0])
+    (output,) = json.loads(opserve("run", "--json", *words.split()))["outputs"]
+    assert output["data"] == X[::-1].ravel().tolist()
+
+
+@pytest.mark.parametrize("name", ["offset", "h2", "x"])
+def test_an_expression_may_look_like_a_flag(opserve, name):
+    assert opserve("eval", f"-{name}", f"{name}=2") == "int64[]\n-2\n"
+
+
+@pytest.mark.parametrize(
+    "words", ["run", "run --keep-dims", "run sum x.npy --dimensions", "run sum --nothing x.npy", "eval --json", "ls -l"]
+)
+def test_a_wrong_command_line_has_status_2(ended, words):
+    status, out, err = ended(*words.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+
+
 def test_run_takes_a_number_for_a_file(opserve, where):
     assert opserve("run", "multiply", "x.npy", "-0.5", "--slice", "0,0,0", *where) == "float32[]\n2.5\n"
 

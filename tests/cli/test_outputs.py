@@ -14,8 +14,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file
 
 from harness.servers import running_server
-from service.cli import asking
-from service.cli.remote import tensor_in
+from service.cli.client import AsyncClient
 from tests.cli.conftest import X
 from tests.storage.samples import IRIS, netCDF4
 
@@ -43,13 +42,15 @@ def test_an_output_past_the_servers_limit_comes_by_way_of_an_upload(opserve, tmp
         opserve("eval", "v[:, None] - v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
         assert server.client.get("/v1/tensors").json() == {"tensors": []}
 
-        def terminate_while_the_upload_exists(part):
+        download = AsyncClient.download
+
+        def terminate_while_the_upload_exists(*arguments):
             assert server.client.get("/v1/tensors").json()["tensors"]
             assert callable(signal.getsignal(signal.SIGTERM))
             signal.raise_signal(signal.SIGTERM)
-            return tensor_in(part)
+            return download(*arguments)
 
-        monkeypatch.setattr(asking, "tensor_in", terminate_while_the_upload_exists)
+        monkeypatch.setattr(AsyncClient, "download", terminate_while_the_upload_exists)
         with pytest.raises(SystemExit, match="143"):
             opserve("eval", "v[:, None] + v", "v=file:v.npy", "-o", tmp_path / "big.npy", "--url", server.url)
         assert server.client.get("/v1/tensors").json() == {"tensors": []}
@@ -62,6 +63,11 @@ def test_standard_input(opserve, where, files, monkeypatch, file, name):
     for words in ["run", "sum", name], ["eval", "sum(x + y) / 2", f"x={name}", f"y={name}"]:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((files / file).read_bytes())))
         assert opserve(*words, *where) == f"float32[]\n{X.sum():.0f}.\n"
+
+
+def test_a_survey_takes_an_array_in_standard_input(opserve, files, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((files / "m.safetensors").read_bytes())))
+    assert opserve("diff", "-/a/b", "x.npy") == "1 equal\n"
 
 
 @pytest.fixture
@@ -84,8 +90,10 @@ def test_a_vector_is_a_line_and_a_histogram_is_bars(drawn, where):
     (line,) = drawn("run", "max", "x.npy", "--dimensions", "0,1", *where).lines
     assert_array_equal(line.get_ydata(), X.max((0, 1)))
     counts, edges = np.histogram(abs(X), 3)
-    bars = drawn("eval", "histogram(abs(x), bins=3)", "x=x.npy", *where).patches
-    assert [(bar.get_x(), bar.get_height()) for bar in bars] == list(zip(edges, counts, strict=False))
+    np.save("sizes.npy", abs(X))
+    for words in ["eval", "histogram(abs(x), bins=3)", "x=x.npy"], ["run", "histogram", "sizes.npy", "--bins", 3]:
+        bars = drawn(*words, *where).patches
+        assert [(bar.get_x(), bar.get_height()) for bar in bars] == list(zip(edges, counts, strict=False))
 
 
 def test_a_matrix_is_a_map_with_its_files_axes(drawn, server, data_folder):

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
 from service.cli.drafts import drafting
-from service.cli.work import Work
+from service.cli.local import Local
 
 V = np.float32([1, -2, 3])
 
@@ -70,8 +70,8 @@ def snapshot():
 def test_a_loss_is_refused_before_the_work_unless_forced(opserve, neighbours, monkeypatch, name, flag, target, says):
     before = snapshot()
     with monkeypatch.context() as patch:
-        patch.delattr(Work, "write")
-        patch.delattr(Work, "answer")
+        patch.delattr(Local, "write")
+        patch.delattr(Local, "answer")
         with pytest.raises(SystemExit, match=f"{says}.*--force"):
             opserve("run", "abs", name, flag, target)
     assert snapshot() == before
@@ -134,13 +134,13 @@ def test_a_descriptor_is_written_to_even_if_it_is_a_files(opserve):
 
 
 def test_a_file_that_appears_during_the_work_is_kept(opserve, monkeypatch):
-    write = Work.write
+    write = Local.write
 
     async def write_beside_another_program(*arguments):
         Path("y.npy").write_text("notes")
         await write(*arguments)
 
-    monkeypatch.setattr(Work, "write", write_beside_another_program)
+    monkeypatch.setattr(Local, "write", write_beside_another_program)
     before = snapshot()
     with pytest.raises(SystemExit, match="other than an earlier result"):
         opserve("run", "abs", "v.npy", "-o", "y.npy")

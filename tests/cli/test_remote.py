@@ -1,23 +1,15 @@
 """--url: which side a name is on, and where a key and a request may go."""
 
-import asyncio
+import json
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 from harness.servers import free_port
-from service.cli import sending
-from service.cli.asking import Asking
-from service.cli.flags import CommandError
-from service.cli.local import Local
-from service.cli.questions import expression_question, op_question
-from service.cli.remote import Server
-from service.engine.loops.sources import WithMissingValues
-from service.ops.registry import find_op
+from tests.storage.samples import netCDF4
 
 
 @pytest.fixture
@@ -60,36 +52,41 @@ def test_a_file_named_like_a_number_or_a_servers_array_needs_its_folder(opserve,
 
 
 @pytest.fixture
-def clients_made(monkeypatch):
-    """No real client is made, so nothing can be sent."""
-    made = []
-    monkeypatch.setattr(httpx, "AsyncClient", lambda **options: made.append(options))
-    monkeypatch.setattr(httpx, "AsyncHTTPTransport", object)
-    return made
+def sent(monkeypatch):
+    """Each request. No transport opens a connection, and what answers is not opserve."""
+    requests = []
+
+    async def answer(_, request):
+        requests.append(request)
+        return httpx.Response(200, text="<h1>Log in</h1>")
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", answer)
+    monkeypatch.delenv("OPSERVE_API_KEY", raising=False)
+    return requests
 
 
 @pytest.mark.parametrize(
     ("url", "key", "says"),
     [
         ("opserve.invalid:8000", "secret", "https://opserve.invalid:8000"),
-        ("localhost.invalid", "secret", "needs a scheme"),
-        ("192.0.2.1:8000", "secret", "needs a scheme"),
-        ("me:secret@opserve.invalid", None, "needs a scheme"),
+        ("localhost.invalid", "secret", "with a scheme"),
+        ("192.0.2.1:8000", "secret", "with a scheme"),
+        ("me:secret@opserve.invalid", "", "with a scheme"),
         ("localhost:8000", "secret\n", "line break"),
     ],
 )
-def test_a_key_is_not_given_away(clients_made, url, key, says):
-    with pytest.raises(CommandError, match=says) as refused:
-        Server(url, key, None)
+def test_a_key_is_not_given_away(opserve, sent, url, key, says):
+    with pytest.raises(SystemExit, match=says) as refused:
+        opserve("ls", "--url", url, "--api-key", key)
     assert "secret" not in str(refused.value)
-    assert not clients_made
+    assert not sent
 
 
 @pytest.mark.parametrize("url", ["localhost:1", "127.0.0.1:1", "[::1]:1", "http://a.invalid", "https://a.invalid"])
-def test_a_key_goes_to_loopback_or_by_a_stated_scheme(clients_made, url):
-    Server(url, "secret", None)
-    assert clients_made[0]["headers"] == {"authorization": "Bearer secret"}
-    assert (clients_made[0]["transport"] is None) == url.endswith("invalid")
+def test_a_key_goes_to_loopback_or_by_a_stated_scheme(opserve, sent, url):
+    with pytest.raises(SystemExit, match=r"answered 200\. Is it an opserve server"):
+        opserve("ls", "--url", url, "--api-key", "secret")
+    assert [request.headers["authorization"] for request in sent] == ["Bearer secret"]
 
 
 def test_loopback_takes_no_proxy(opserve, server, monkeypatch):
@@ -100,14 +97,16 @@ def test_loopback_takes_no_proxy(opserve, server, monkeypatch):
     assert opserve("eval", "1 + 1", "--url", server.url) == "int64[]\n2\n"
 
 
-def test_the_mark_for_missing_values_travels_with_an_input(server):
-    x = WithMissingValues(np.float32([1, np.nan, 3]))
+def test_a_local_input_keeps_its_missing_values_and_its_axes(opserve, server, tmp_path):
+    with netCDF4.Dataset(tmp_path / "gaps.nc", "w") as file:
+        axes = file.createDimension("y", 1), file.createDimension("x", 3)
+        file.createVariable("v", "f4", axes, fill_value=-9)[...] = [[1, -9, 3]]
+    v = tmp_path / "gaps.nc/v"
+    for words in ["run", "mean", v, "--dimensions", "x"], ["eval", "mean(v, dimensions='x')", f"v={v}"]:
+        assert opserve(*words, "--url", server.url) == "float32[1]\n[2.]\n"
 
-    async def check(question):
-        async with Local(None, "keys") as local, Asking(server.url, None, None) as asking:
-            (here,) = await local.execute(question.job, lambda _: None)
-            assert_array_equal(await asking.answer(question, lambda _: None), here)
 
-    assert sending.layout(x)["hasMissingValues"] is True
-    asyncio.run(check(op_question(find_op("mean"), [], [x])))  # as a raw body
-    asyncio.run(check(expression_question("mean(x)", ["x"], [x])))  # inline
+def test_a_name_lists_nothing_that_only_starts_with_it(opserve, on_both_sides, server, data_folder):
+    np.save(data_folder / "both_not.npy", 1)
+    listed = json.loads(opserve("ls", "file:both", "--json", "--url", server.url))
+    assert [each["name"] for each in listed["arrays"]] == ["m.safetensors/w", "theirs.npy"]

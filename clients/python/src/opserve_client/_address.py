@@ -1,5 +1,6 @@
 """Where the server is, and what may be sent on the way there."""
 
+import ssl
 from collections.abc import Mapping
 from ipaddress import ip_address
 from typing import Any
@@ -27,9 +28,13 @@ def base_url(url: str, *, has_key: bool) -> httpx.URL:
     return base
 
 
-def without_proxies(options: Mapping[str, Any]) -> dict[str, Any]:
+def without_proxies(base: httpx.URL, options: Mapping[str, Any]) -> dict[str, Any]:
     """httpx's options, such that it takes no proxy from the environment but still takes SSL_CERT_FILE."""
     direct = {**options, "trust_env": False}
-    if options.get("verify", True) is True:
+    if options.get("verify", True) is not True:
+        return direct
+    if base.scheme == "https" or options.get("follow_redirects"):
         direct["verify"] = httpx.create_ssl_context(trust_env=options.get("trust_env", True))
+    else:  # one that trusts nobody: loading the authorities takes longer than a small call
+        direct["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return direct

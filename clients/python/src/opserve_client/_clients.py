@@ -53,7 +53,7 @@ class _Base(Generic[Http]):
         headers = httpx.Headers(httpx_options.get("headers"))
         base = base_url(url, has_key=bool(api_key or httpx_options.get("auth") or "authorization" in headers))
         if is_loopback(base.host):
-            httpx_options = without_proxies(httpx_options)
+            httpx_options = without_proxies(base, httpx_options)
         self._http: Http = self._http_class(base_url=base, timeout=timeout, **httpx_options)
         self._retries = retries
         if api_key:

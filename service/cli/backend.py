@@ -1,0 +1,53 @@
+"""Where a command finds its arrays and does its work: in this process (`local.py`), or at --url (`remote.py`)."""
+
+from argparse import Namespace
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, closing
+from typing import Protocol
+
+from service.cli.files import LocalFiles
+from service.cli.local import Local
+from service.cli.outputs import Output
+from service.cli.questions import Question
+from service.cli.readings import Reading
+from service.cli.terminal import Report
+from service.core.dtypes import Array
+from service.engine.loops.sources import Source
+from service.machine import reuse_freed_memory
+from service.storage.listing import Listed
+
+
+class Backend(Protocol):
+    """Names are as on the command line. `ls`, `stats` and `diff` use two methods, and `run` and `eval` the rest."""
+
+    concurrency: int  # how many arrays are best worked on at once
+
+    async def under(self, path: str) -> dict[str, Listed]:
+        """The arrays in a folder or a file, by their names from there on. A file that is one array has it as ""."""
+
+    async def evaluate(
+        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
+    ) -> dict[str, Array]:
+        """The values of some expressions, apart from those whose names start with _."""
+
+    async def open(self, name: str, slicing: str | None) -> Source:
+        """An input for a question. It stays open as long as the backend."""
+
+    async def answer(self, question: Question, report: Report) -> Array: ...
+
+    async def write(self, question: Question, output: Output, report: Report) -> None:
+        """The answer, which may be larger than memory."""
+
+
+@asynccontextmanager
+async def backend_for(flags: Namespace) -> AsyncIterator[Backend]:
+    reuse_freed_memory()
+    with closing(LocalFiles(flags.decode, flags.data_auth)) as files:
+        if flags.url:
+            from service.cli.remote import Remote  # noqa: PLC0415 - local work starts faster without httpx
+
+            async with aclosing(Remote(flags.url, flags.api_key, files)) as remote:
+                yield remote
+        else:
+            async with aclosing(Local(files)) as local:
+                yield local
