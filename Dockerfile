@@ -12,8 +12,8 @@ COPY clients/python/src clients/python/src
 COPY service service
 RUN pip install --no-deps . && pip check
 
-# A new volume that is mounted on /store takes this folder's owner.
-RUN useradd --uid 10001 --create-home opserve && install --directory --owner opserve /store
+# A new volume that is mounted on /store or /scratch takes that folder's owner.
+RUN useradd --uid 10001 --create-home opserve && install --directory --owner opserve /store /scratch
 USER 10001
 WORKDIR /home/opserve
 

@@ -38,9 +38,11 @@ services:
       OPSERVE_NO_AUTH: "true" # only because nginx is published on loopback alone. A key still holds.
       OPSERVE_ROOT_PATH: ${OPSERVE_ROOT_PATH:-}
       OPSERVE_SCHEDULER: ${OPSERVE_SCHEDULER:-}
+      OPSERVE_SCRATCH: /scratch
       OPSERVE_STORE: /store
     volumes:
       - store:/store
+      - scratch:/scratch
       - *data
     stop_grace_period: 70s # more than --drain-delay and --drain-timeout together
     restart: unless-stopped
@@ -87,4 +89,5 @@ configs:
 
 volumes:
   metrics:
+  scratch:
   store:

@@ -29,6 +29,8 @@ spec:
           env:
             - {name: OPSERVE_DRAIN_DELAY, value: "5"}
             - {name: OPSERVE_STORE, value: /store}
+            - {name: OPSERVE_SCRATCH, value: /scratch}
+            - {name: OPSERVE_SCRATCH_QUOTA, value: 16GiB}
             - name: OPSERVE_API_KEY
               valueFrom:
                 secretKeyRef: {name: opserve, key: api-key}
@@ -58,10 +60,13 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: store, mountPath: /store}
+            - {name: scratch, mountPath: /scratch}
             - {name: tmp, mountPath: /tmp} # --workers keeps its shared metrics there
       volumes:
         - name: store
           persistentVolumeClaim: {claimName: opserve-store}
+        - name: scratch
+          emptyDir: {sizeLimit: 20Gi} # more than --scratch-quota
         - name: tmp
           emptyDir: {}
 ---
