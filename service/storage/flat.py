@@ -9,12 +9,11 @@ import numpy as np
 from service.core.dtypes import Array, Shape, raw_bytes
 from service.core.regions import Ranges, innermost_first, lengths
 from service.core.specs import Spec, strides_of
-from service.engine.loops.layouts import PAGE, REMOTE_GAP, ReadLayout
+from service.engine.loops.layouts import PAGE, REMOTE_GAP, SHORT_GAP, ReadLayout
 from service.engine.loops.sources import BigEndian, Source, WithMissingValues, swap_bytes
 from service.storage.arrays import StoredArray
 from service.storage.stores.store import Blob, Extent, unreadable
 
-SHORT_GAP = 2**10  # bytes that are cheaper to read than to skip
 GATHER_BYTES = 2**20  # the most that is read at once in order to pick elements out of it
 INFLATED_PAGE = 2**20  # bytes of a compressed stream that a read may have to pass over before its own
 LONGEST_REQUEST = 2**22  # bytes. A remote store sends several ranges sooner than one long one.

@@ -25,7 +25,7 @@ class Assembling(Reader):
     """Runs an `Assembled` form's function on the readers of its inputs."""
 
     def __init__(self, form: Assembled, spec: Spec, inputs: Sequence[Reader], cover: int) -> None:
-        self._form, self._inputs, self._cover, self.spec = form, inputs, cover, spec
+        self.form, self.inputs, self._cover, self.spec = form, inputs, cover, spec
         self.cost = form.cost + sum(x.cost for x in inputs)
         self.accesses = ()
         for position, (x, view) in enumerate(zip(inputs, form.views, strict=True)):
@@ -36,7 +36,7 @@ class Assembling(Reader):
             self.accesses += (Access(NO_SLOT, layout, is_direct=False),)
 
     def _layout_of(self, position: int, view: View, layout: ReadLayout) -> ReadLayout:
-        x, form = self._inputs[position], self._form
+        x, form = self.inputs[position], self.form
         if not form.grain:
             return layout.read_in(_grid(x)).gathered(view)
         seen = layout.read_in(Tiling(x.spec.shape, form.reads[position], layout.order)).through(view)
@@ -44,23 +44,23 @@ class Assembling(Reader):
         return seen._replace(rereads=seen.rereads * math.prod(map(again.count_along, view.repeated_axes)))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        return self._form.read(ranges, *(_Input(x, bound, self._cover) for x in self._inputs))
+        return self.form.read(ranges, *(_Input(x, bound, self._cover) for x in self.inputs))
 
     def scratch(self, size: int) -> int:
-        form, size = self._form, min(size, self.spec.size)
+        form, size = self.form, min(size, self.spec.size)
         result = size * self.spec.dtype.itemsize
         if form.grain:
             return (
                 result
                 + form.scratch
-                + sum(x.scratch(math.prod(part)) for x, part in zip(self._inputs, form.reads, strict=True))
+                + sum(x.scratch(math.prod(part)) for x, part in zip(self.inputs, form.reads, strict=True))
             )
         indexing = min(size, form.indices) * (_INDEX_SCRATCH + 8 * len(self.spec.shape))
         at_once = max(size, _COVERS_AT_ONCE * self._cover)
         return (
             2 * result
             + indexing
-            + max((x.scratch(max(at_once, math.prod(x.layout.unit))) for x in self._inputs), default=0)
+            + max((x.scratch(max(at_once, math.prod(x.layout.unit))) for x in self.inputs), default=0)
         )
 
 

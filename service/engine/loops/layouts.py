@@ -14,6 +14,7 @@ from service.core.views import View, everything
 from service.engine.loops.tiling import Tiling, run_in
 
 PAGE = 4096  # what the system reads for even one byte
+SHORT_GAP = 2**10  # bytes that are cheaper to read than to skip
 REMOTE_GAP = 2**15  # bytes that take about as long to fetch as one more request does
 IN_FLIGHT_BYTES = 2**24  # that one read has asked a remote store for, unless a single chunk is more
 MOST_DECODED = 2**25  # bytes of chunks that a strided view takes as one, so as to decode none of them twice

@@ -27,7 +27,7 @@ class Placing(Reader):
         boxes = [_corners(view.image(tuple(map(range, view.shape)))) for _, view in self._parts]
         self._boxes = np.array(boxes, np.int64).reshape(len(boxes), 2, len(self.spec.shape))
 
-    def _near(self, ranges: Ranges) -> list[tuple[Reader, View]]:
+    def parts_near(self, ranges: Ranges) -> list[tuple[Reader, View]]:
         """The parts whose bounding boxes meet that of the ranges. There may be hundreds of others."""
         first, last = np.array(_corners(ranges), np.int64)
         meets = ((self._boxes[:, 0] <= last) & (self._boxes[:, 1] >= first)).all(1)
@@ -35,7 +35,7 @@ class Placing(Reader):
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         result = np.zeros(lengths(ranges), self.spec.dtype)
-        for part, view in self._near(ranges):
+        for part, view in self.parts_near(ranges):
             if (own := view.preimage(ranges)) is not None:
                 target = view.arrange(cut(result, place_in(view.image(own), ranges)))
                 target.flags.writeable = True  # NumPy locks the diagonals that it gives

@@ -65,17 +65,17 @@ class Computed(Reader):
     """A program's only output, for a reader that wants parts of it."""
 
     def __init__(self, program: Program, spec: Spec, tuning: Tuning) -> None:
-        self._program, self._block = program, min(tuning.block_size(program.scratch), tuning.fused_block)
+        self.program, self._block = program, min(tuning.block_size(program.scratch), tuning.fused_block)
         self.spec, self.cost, self.accesses = spec, program.cost + 1, program.accesses
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        arrays, result = self._program.read(ranges, bound), np.empty(lengths(ranges), self.spec.dtype)
+        arrays, result = self.program.read(ranges, bound), np.empty(lengths(ranges), self.spec.dtype)
         for block in consecutive_tiles(result.shape, self._block):
             bound.check()
-            (result[block],) = self._program.run([cut(array, block) for array in arrays], shape_of(block))
+            (result[block],) = self.program.run([cut(array, block) for array in arrays], shape_of(block))
         return result
 
     def scratch(self, size: int) -> int:
         size = min(size, self.spec.size)
-        own = size * self.spec.dtype.itemsize + min(size, self._block) * self._program.scratch
-        return own + self._program.reading_bytes(size)
+        own = size * self.spec.dtype.itemsize + min(size, self._block) * self.program.scratch
+        return own + self.program.reading_bytes(size)

@@ -101,15 +101,15 @@ class Viewed(Reader):
     """A slice, a transpose or a broadcast of another reader, or a diagonal of an array."""
 
     def __init__(self, base: Reader, view: View) -> None:
-        self._base, self._view = base, view
+        self.base, self.view = base, view
         self.spec, self.cost, self.is_free = Spec(base.spec.dtype, view.shape), base.cost, base.is_free
         self.accesses = base.accesses_after(view, lambda layout: layout.through(view))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        return stretched(self._view.arrange(self._base.read(self._view.image(ranges), bound)), lengths(ranges))
+        return stretched(self.view.arrange(self.base.read(self.view.image(ranges), bound)), lengths(ranges))
 
     def scratch(self, size: int) -> int:
-        return self._base.scratch(size)
+        return self.base.scratch(size)
 
 
 class Diagonal(Reader):
@@ -118,25 +118,25 @@ class Diagonal(Reader):
     SIDE = 16
 
     def __init__(self, base: Reader, view: View) -> None:
-        self._base, self._view, self.spec = base, view, Spec(base.spec.dtype, view.shape)
+        self.base, self.view, self.spec = base, view, Spec(base.spec.dtype, view.shape)
         layout = base.layout.through(view)
         unit, last = list(layout.unit), view.diagonal_axes[-1]
         unit[last] = unit[last] if layout.chunk else self.SIDE
-        self._squares = Tiling(view.shape, tuple(unit), layout.order, layout.offsets)
+        self.squares = Tiling(view.shape, tuple(unit), layout.order, layout.offsets)
         corner = tuple(range(min(side, size)) for side, size in zip(unit, view.shape, strict=True))
-        self._square_size = math.prod(lengths(view.image(corner)))
-        self.cost = (1 + base.cost) * self._square_size / math.prod(lengths(corner)) + costs.PER_STEP / unit[last]
-        self.accesses = base.accesses_after(view, lambda layout: layout.through(view).read_in(self._squares))
+        self.square_size = math.prod(lengths(view.image(corner)))
+        self.cost = (1 + base.cost) * self.square_size / math.prod(lengths(corner)) + costs.PER_STEP / unit[last]
+        self.accesses = base.accesses_after(view, lambda layout: layout.through(view).read_in(self.squares))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        view, result = self._view, np.empty(lengths(ranges), self.spec.dtype)
-        squares_at_once = max(result.size // self._square_size, 1)
-        for part in parts_of(ranges, self._squares, squares_at_once, fixed=view.diagonal_axes):
-            result[place_in(part, ranges)] = view.arrange(self._base.read(view.image(part), bound))
+        view, result = self.view, np.empty(lengths(ranges), self.spec.dtype)
+        squares_at_once = max(result.size // self.square_size, 1)
+        for part in parts_of(ranges, self.squares, squares_at_once, fixed=view.diagonal_axes):
+            result[place_in(part, ranges)] = view.arrange(self.base.read(view.image(part), bound))
         return result
 
     def scratch(self, size: int) -> int:
-        return min(size, self.spec.size) * self.spec.dtype.itemsize + self._base.scratch(max(size, self._square_size))
+        return min(size, self.spec.size) * self.spec.dtype.itemsize + self.base.scratch(max(size, self.square_size))
 
 
 def viewed(base: Reader, view: View) -> Reader:

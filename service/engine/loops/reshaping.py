@@ -17,27 +17,27 @@ class Regrouped(Reader):
     """A reshape of a few neighbouring axes. What is asked for is read as runs in C order, each a few rectangles."""
 
     def __init__(self, base: Reader, step: Regrouping, cover: int) -> None:
-        self._base, self._step, self._cover = base, step, cover
+        self.base, self.step, self.cover = base, step, cover
         self.spec, self.cost = Spec(base.spec.dtype, step.shape), base.cost + 2
         self.accesses = base.accesses_after(Reshape(step.base, step.shape), lambda layout: layout.regrouped(step))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         result = np.empty(lengths(ranges), self.spec.dtype)
-        self._fill(result, ranges, max(result.size, self._cover), bound)
+        self._fill(result, ranges, max(result.size, self.cover), bound)
         return result
 
     def scratch(self, size: int) -> int:
-        run = min(max(size, self._cover), self.spec.size)
-        return (min(size, run) + run) * self.spec.dtype.itemsize + self._base.scratch(run)
+        run = min(max(size, self.cover), self.spec.size)
+        return (min(size, run) + run) * self.spec.dtype.itemsize + self.base.scratch(run)
 
     def _fill(self, target: Array, ranges: Ranges, most: int, bound: Bound) -> None:
         """Read one run that covers the gaps too, unless those are so large that two reads are better."""
-        axes, strides = self._step.new_axes, strides_of(self._step.new)
+        axes, strides = self.step.new_axes, strides_of(self.step.new)
         own = ranges[axes.start : axes.stop]
         start, last = (sum(each[end] * stride for each, stride in zip(own, strides, strict=True)) for end in (0, -1))
         covered = (last + 1 - start) * target.size // math.prod(lengths(own))
         axis = next((axis for axis in axes if len(ranges[axis]) > 1), axes.start)
-        if covered > most or covered - target.size > self._cover * len(ranges[axis]):
+        if covered > most or covered - target.size > self.cover * len(ranges[axis]):
             half = len(ranges[axis]) // 2
             for part in slice(half), slice(half, None):
                 self._fill(target[along(axis, part)], with_range(ranges, axis, ranges[axis][part]), most, bound)
@@ -51,13 +51,13 @@ class Regrouped(Reader):
             target[...] = np.ndarray(target.shape, target.dtype, run, strides=in_run)
 
     def _flat(self, shape: Shape, length: int) -> Shape:
-        axes = self._step.new_axes
+        axes = self.step.new_axes
         return (*shape[: axes.start], length, *shape[axes.stop :])
 
     def _read_run(self, run: Array, start: int, ranges: Ranges, bound: Bound) -> None:
-        axes, filled = self._step.new_axes, 0
-        for rectangle in rectangles(start, start + run.shape[axes.start], self._step.old):
-            values = self._base.read((*ranges[: axes.start], *rectangle, *ranges[axes.stop :]), bound)
+        axes, filled = self.step.new_axes, 0
+        for rectangle in rectangles(start, start + run.shape[axes.start], self.step.old):
+            values = self.base.read((*ranges[: axes.start], *rectangle, *ranges[axes.stop :]), bound)
             length = math.prod(lengths(rectangle))
             run[along(axes.start, slice(filled, filled + length))].reshape(values.shape, copy=False)[...] = values
             filled += length
@@ -67,20 +67,20 @@ class Reshaped(Reader):
     """A stored tensor that is one run in C order, and so has every shape at no cost."""
 
     def __init__(self, base: Stored, step: Reshape, cover: int) -> None:
-        self._base, self.spec, self.is_free = base, Spec(base.spec.dtype, step.shape), base.is_free
-        self._in_window = _in_steps(base, (step,), cover)
+        self.base, self.spec, self.is_free = base, Spec(base.spec.dtype, step.shape), base.is_free
+        self.in_window = _in_steps(base, (step,), cover)
         self.accesses = base.accesses_after(
             step, lambda layout: layout._replace(order=innermost_first(len(step.shape)))
         )
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        tensor = bound.tensors[self._base.slot]
+        tensor = bound.tensors[self.base.slot]
         if isinstance(tensor, Window):
-            return self._in_window.read(ranges, bound)
+            return self.in_window.read(ranges, bound)
         return read_part(tensor.reshape(self.spec.shape), ranges)
 
     def scratch(self, size: int) -> int:
-        return 0 if self.is_free else self._in_window.scratch(size)
+        return 0 if self.is_free else self.in_window.scratch(size)
 
 
 def rerouted(base: Reader, route: Route, cover: int) -> Reader:
