@@ -133,3 +133,12 @@ def test_accumulators_that_are_made_apart_from_the_same_arguments_run_once():
     with engine_for() as (engine, _):
         (stage,) = engine.schedule(job).stages
     assert len(stage.work.host.folds) == 2
+
+
+@pytest.mark.parametrize("join", ["concat({})", "concat({}, dimensions=1)", "stack({}, dimensions=-1)"])
+def test_each_of_many_joined_files_is_read_in_few_calls(join):
+    files = {f"x{index}": Counted(np.ones((200, 100), np.float32)) for index in range(128)}
+    text = f"sum({join.format(', '.join(files))})"
+    (total,) = run_job(graph_job(files, [ExpressionStep("y", text)], ["y"]))
+    assert total == 128 * 200 * 100
+    assert max(file.calls for file in files.values()) <= 2

@@ -21,6 +21,7 @@ from service.kernels.grouping import Fold
 MOST_PARTS = 2**13  # that a span falls into for a rider
 FEW_PARTS = 64
 STATE_COPIES = 4  # two states, their merger, and its temporaries
+_READS_IN_A_PIECE = 16  # with more files than this, a piece grows and the reads stop shrinking
 _FINISHING = 32  # bytes of temporaries for one result
 
 
@@ -150,7 +151,7 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     files = [layout for layout in layouts if layout.on_disk]
     in_pieces = files and all(layout.reads_once and not layout.remote for layout in files)
     in_pieces = in_pieces and len(orders) == 1 and not party.shares
-    piece_size = max(tuning.disk_piece // (itemsize * max(len(files), 1)), least)
+    piece_size = max(_piece_bytes(host, orders[0]) // itemsize, least)
     while True:
         tile = tile_shape(host.domain, axes, orders, size, results, run, unit)
         piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, lines) if in_pieces else tile
@@ -158,6 +159,19 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
         if size == least or (state_bytes(work) <= most_state and span_bytes(work, party) <= most_bytes):
             return work
         size = max(min(size, math.prod(tile)) // 2, least)
+
+
+def _piece_bytes(loop: Loop, order: Shape) -> int:
+    """For each reader of files. Their pieces should be in the cache together, but no read of a file should be short.
+
+    A concatenation is one reader. A piece meets only one or two of its files, unless those lie side by side.
+    """
+    files = [[access for access in reader.accesses if access.layout.on_disk] for reader in loop.program.readers]
+    outermost = next((axis for axis in reversed(order) if loop.domain[axis] > 1), None)
+    first_slice = tuple(range(1 if axis == outermost else size) for axis, size in enumerate(loop.domain))
+    side_by_side = (sum(bool(x.placement and x.placement.preimage(first_slice)) for x in own) for own in files)
+    share = loop.tuning.disk_piece // max(sum(map(bool, files)), 1)
+    return max(share, max(side_by_side, default=0) * loop.tuning.disk_piece // _READS_IN_A_PIECE)
 
 
 def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tuple[int, int | None]:
