@@ -7,7 +7,7 @@ run: .venv/.serve  ## Serve on 127.0.0.1:8000, with uploads kept in .store. More
 	$(BIN)/opserve serve --store .store $(ARGS)
 
 test: .venv/.dev  ## Run the tests. They need only Python.
-	$(BIN)/python -m compileall -q service  # once, and not in each of the servers that the tests start
+	$(BIN)/python -m compileall -q service clients/python/src  # once, and not in each of the servers that the tests start
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev  ## Check style, types, the import rules, and that generated files are current.

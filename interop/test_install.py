@@ -1,4 +1,4 @@
-"""The package works when installed outside the checkout, with none of the extras."""
+"""The package works when installed outside the checkout, with none of the extras, and beside the Python client."""
 
 import subprocess
 import sys
@@ -12,6 +12,28 @@ from harness.servers import running_server
 from tests.storage.samples import assert_unreadable, small_netcdf
 
 ROOT = Path(__file__).parent.parent
+
+
+def assert_asks(venv, server, name):
+    words = [venv / "bin/opserve", "run", "add", name, "0", "--slice", "0,0", "--url", server.url]
+    assert subprocess.check_output(words, cwd=venv, text=True).split()[1] == "1."
+
+
+def test_the_command_and_the_client_outlive_each_other(tmp_path, server):
+    def pip(*words):
+        subprocess.run([sys.executable, "-m", "pip", "--quiet", "--python", venv, *words], cwd=venv, check=True)
+
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    np.save(venv / "x.npy", np.ones((1, 1)))
+    pip("install", ROOT / "clients/python", "-c", ROOT / "requirements/serve.txt")
+    pip("install", ROOT, "-c", ROOT / "requirements/serve.txt")
+    pip("uninstall", "--yes", "opserve-client")
+    assert_asks(venv, server, "x.npy")
+    pip("install", ROOT / "clients/python")
+    pip("uninstall", "--yes", "opserve")
+    program = f"import opserve_client; assert opserve_client.Client({server.url!r}).execute('sum', [1, 2]) == 3"
+    subprocess.run([venv / "bin/python", "-c", program], cwd=venv, check=True)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -36,6 +58,7 @@ def test_an_installed_opserve_serves(tmp_path, source):
         for name, extra in ("x.zarr", "zarr"), ("4.nc/t", "netcdf"):
             assert f"pip install -e '.[{extra}]'" in assert_unreadable(server.client, name)
         assert execute(server.client, "sum", {"file": "3.nc/t"}) == 21
+        assert_asks(tmp_path / "venv", server, "file:3.nc/t")
     evaluate = [tmp_path / "venv/bin/opserve", "eval", "sum(t * 2)", "t=data/3.nc/t"]
     assert subprocess.check_output(evaluate, cwd=tmp_path, text=True).split() == ["float64[]", "42."]
     on_s3 = subprocess.run([tmp_path / "venv/bin/opserve", "serve", "--data", "s3://b"], capture_output=True, text=True)

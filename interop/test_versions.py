@@ -106,7 +106,7 @@ def test_the_command_draws_and_surveys(programs, files, tmp_path):
     def run(*words):
         return subprocess.run([programs / "opserve", *words], cwd=files, capture_output=True, check=True)
 
-    run("eval", "t - mean(t)", "t=4.nc/t", "--plot", tmp_path / "t.png")
+    run("eval", "-t+mean(t)", "--slice", "-2:", "t=4.nc/t", "--plot", tmp_path / "t.png")
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
     surveyed = run("stats", "x.safetensors", "--json")
     assert (json.loads(surveyed.stdout)["arrays"][0]["mean"], surveyed.stderr) == (3.5, b"")

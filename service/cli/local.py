@@ -5,8 +5,13 @@ import os
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from service.cli.files import LocalFiles
+from service.cli.flags import CommandError
 from service.cli.outputs import KEY, Output
 from service.cli.questions import Question
 from service.cli.readings import Reading
@@ -16,18 +21,32 @@ from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
+from service.machine import memory_limit
 from service.ops.graphs import ExpressionStep
-from service.settings import Settings
+from service.settings import Settings, Size
 from service.storage.listing import Listed
 
 REPORT_SECONDS = 0.1
 
 
+def _settings() -> Settings:
+    """Of a server's variables, only those for scratch space hold here."""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    given: dict[str, Any] = {"memory": min(physical, memory_limit() or physical), "max_output": sys.maxsize}
+    if folder := os.getenv("OPSERVE_SCRATCH"):
+        given["scratch"] = Path(folder)
+    if text := os.getenv("OPSERVE_SCRATCH_QUOTA"):
+        try:
+            given["scratch_quota"] = TypeAdapter(Size).validate_python(text)
+        except ValidationError:
+            raise CommandError(f"OPSERVE_SCRATCH_QUOTA is {text!r}: expected a size such as 256MiB") from None
+    return Settings.model_construct(**given)
+
+
 class Local:
     def __init__(self, files: LocalFiles) -> None:
         self._files = files
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        settings = Settings.model_construct(memory=memory, max_output=sys.maxsize)
+        settings = _settings()
         self._engine = Engine(settings)
         self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
         self.concurrency = settings.threads

@@ -81,15 +81,14 @@ class Remote:
         return OnServer(reference, await self._describe(reference), slicing)
 
     async def answer(self, question: Question, report: Report) -> Array:
+        inputs = inputs_of(question)
         with self._plain_errors():
-            match question.asked, list(inputs_of(question, report).values()):
-                case Call(op, arguments), [Blocks() as only]:  # which may then be larger than the server's memory
-                    return await self._client.stream(op.name, only, **arguments)
-                case Call(op, arguments), _:
-                    return await self._client.execute(
-                        op.name, *inputs_of(question).values(), progress=report, **arguments
-                    )
-            return (await self._client.graph(inputs_of(question), [step_of(question)], progress=report))[RESULT]
+            if not isinstance(question.asked, Call):
+                return (await self._client.graph(inputs, [step_of(question)], progress=report))[RESULT]
+            op, arguments = question.asked
+            if list(map(type, inputs.values())) == [Blocks]:  # as a stream, it may be larger than the server's memory
+                return await self._client.stream(op.name, *inputs_of(question, report).values(), **arguments)
+            return await self._client.execute(op.name, *inputs.values(), progress=report, **arguments)
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         try:

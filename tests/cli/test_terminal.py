@@ -79,11 +79,11 @@ def test_a_signal_leaves_no_draft_and_no_copy_of_standard_input(folder, number, 
     assert [path.name for path in folder.iterdir()] == ["v.npy"]
 
 
-def test_only_a_terminal_gets_styles(folder):
+def test_only_a_terminal_gets_styles(folder, ended):
     with on_a_terminal("stats", "v.npy", cwd=folder) as (_, shown_until):
         assert b"\x1b[1m" in shown_until(b"1048576")
-    piped = subprocess.run([*OPSERVE, "stats", "v.npy"], cwd=folder, capture_output=True, check=True)
-    assert (b"\x1b" in piped.stdout, piped.stderr) == (False, b"")
+    status, out, err = ended("stats", folder / "v.npy")
+    assert (status, "\x1b" in out, err) == (0, False, "")
 
 
 @pytest.mark.parametrize(("words", "status"), [(["run", "abs", "v.npy", "--json"], 0), (["stats", "v.npy"], 141)])

@@ -63,9 +63,13 @@ def _printed(command, folder):
     return (ran.stdout + ran.stderr).strip()
 
 
-def _check_shell_session(session, folder):
+def examples_in(session):
     """A command goes on over indented lines, and what follows is its output."""
-    examples = re.findall(r"^\$ (.*\n(?:    .*\n)*)((?:[^$].*\n)*)", session, re.MULTILINE)
+    return re.findall(r"^\$ (.*\n(?:    .*\n)*)((?:[^$].*\n)*)", session, re.MULTILINE)
+
+
+def _check_shell_session(session, folder):
+    examples = examples_in(session)
     assert examples
     for command, shown in examples:
         printed = _printed(["sh", "-c", command], folder)
