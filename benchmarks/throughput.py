@@ -13,7 +13,7 @@ from benchmarks.peers import DISCARD, MOSEC_BATCHING, PLAIN, PLAIN_INLINE, Peer,
 from benchmarks.report import Target, at_least, print_table, reported
 from benchmarks.rig import ROOT, Findings, Options, median_ratio, take_turns
 from benchmarks.wrk import prepared_load
-from service.api.transport.prepared import MOST_FRAME_BYTES
+from service.api.plans.frames import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
 
 OURS, KEYED, STREAM = "opserve", "opserve --api-key", "opserve /v1/ops"

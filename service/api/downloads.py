@@ -7,6 +7,8 @@ from starlette.responses import Response
 
 from service.api.answers import accepted, answer
 from service.api.context import RequestContext
+from service.api.planning import planned
+from service.api.plans.questions import CopyQuestion
 from service.api.reply import Flowing
 from service.core.dtypes import raw_bytes
 from service.core.regions import Region, ranges_of
@@ -23,12 +25,12 @@ PIECE_BYTES = 2**20
 
 async def download(context: RequestContext, tensor: Source, seconds: float) -> Response:
     """A .npy file goes at the client's pace. It is in F order only if it was stored so and is too large to turn."""
-    job, encoding = copy_job(tensor), Encoding(accepted(context, Format.JSON), bare=True)
+    encoding = Encoding(accepted(context, Format.JSON), bare=True)
     spec, fortran = tensor.spec, tensor.layout.fortran
     if encoding.format is not Format.NPY or (fortran and spec.nbytes <= context.settings.max_output):
         context.run.clock.allow(seconds)
-        return await answer(context, job, encoding)
-    encoding.check(job.outputs)
+        return await answer(context, await planned(context, CopyQuestion(encoding), [tensor]), [tensor])
+    encoding.check(copy_job(tensor).outputs)
     await context.run.memory.reserve(3 * min(spec.nbytes, PIECE_BYTES), is_body=True)
     header = npy.write_header(spec, fortran)
 

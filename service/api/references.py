@@ -2,16 +2,10 @@
 
 from service.api.context import RequestContext
 from service.core.errors import at_field
-from service.engine.jobs import Input
 from service.engine.loops.sources import Source
-from service.graph.leaves import Bare
 from service.storage.arrays import sliced
 from service.storage.conventions import readable
-from service.wire.tensors import Operand, Reference
-
-
-async def resolve(context: RequestContext, operand: Operand | Bare, field: str) -> Input:
-    return await open_reference(context, operand, field) if isinstance(operand, Reference) else operand
+from service.wire.tensors import Reference
 
 
 async def open_reference(context: RequestContext, reference: Reference, field: str) -> Source:

@@ -5,6 +5,7 @@ from weakref import WeakSet
 
 from service.api.access import guard_for
 from service.api.admission import Admission
+from service.api.plans.cache import PlanCache
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.settings import Settings
@@ -20,6 +21,7 @@ class AppState:
         self.settings = settings
         self.engine = Engine(settings)
         self.admission = Admission(self.engine)
+        self.plans = PlanCache()
         self.guard = guard_for(settings)
         self.committing: WeakSet[asyncio.Task[object]] = WeakSet()  # requests that have come to change uploads
         self._store = Uploads(settings.store, settings.store_quota) if settings.store else None

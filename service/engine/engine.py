@@ -9,7 +9,7 @@ from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_output
-from service.engine.compile.schedule import Schedule, cached_schedule, make_schedule
+from service.engine.compile.schedule import Schedule, make_schedule
 from service.engine.compile.stages import Resources
 from service.engine.execute import executors
 from service.engine.execute.execution import Execution
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 
 
 def _schedule(job: Job, resources: Resources) -> Schedule:
-    make = cached_schedule if job.is_small else make_schedule
-    return make(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), resources)
+    return make_schedule(job.outputs, tuple(job.stored.values()), tuple(map(layout_of, job.tensors)), resources)
 
 
 class Engine:
@@ -50,12 +49,17 @@ class Engine:
         return Run(self.memory, self.pools, self.settings.inline_below)
 
     def schedule(self, job: Job) -> Schedule:
-        schedule = _schedule(job, self.resources)
-        if schedule.scratch_bytes and schedule.scratch_bytes > self.scratch.room():
-            return self._without_scratch(job)
-        return schedule
+        schedule = self.preferred_schedule(job)
+        return schedule if self.has_scratch_for(schedule) else self.without_scratch(job)
 
-    def _without_scratch(self, job: Job) -> Schedule:
+    def preferred_schedule(self, job: Job) -> Schedule:
+        """As if all of the scratch space were free, so it may be kept."""
+        return _schedule(job, self.resources)
+
+    def has_scratch_for(self, schedule: Schedule) -> bool:
+        return not schedule.scratch_bytes or schedule.scratch_bytes <= self.scratch.room()
+
+    def without_scratch(self, job: Job) -> Schedule:
         return _schedule(job, self.resources._replace(scratch=0))
 
     def check_output(self, job: Job, schedule: Schedule) -> None:
@@ -98,7 +102,7 @@ class Engine:
         except NoScratchError:  # there was room when the job was planned
             await run.threads.stop()
             run.memory.release(schedule.peak_bytes)
-            schedule = await run.threads.do(partial(self._without_scratch, job), costs.BLOCKING)
+            schedule = await run.threads.do(partial(self.without_scratch, job), costs.BLOCKING)
             return await self.execute(job, schedule, run, files)
         run.memory.release(max(schedule.peak_bytes - schedule.output_bytes, 0))
         return results

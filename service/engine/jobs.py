@@ -1,21 +1,17 @@
 """A job is some expressions with the tensors that they read. Every route builds one, and hands it to the engine."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from service.core.dtypes import Array
 from service.core.errors import Refusal, show
-from service.core.specs import Spec
-from service.engine.loops.sources import Tensor, marks_of, spec_of
+from service.engine.loops.sources import Tensor, layout_of, marks_of, spec_of
 from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
-from service.graph.leaves import Bare, bare_number, given
-from service.graph.marks import Marks
+from service.graph.leaves import INPUT, Bare, bare_number, given
 from service.ops.arguments import Arguments
-from service.ops.graphs import GraphBuilder, Step
+from service.ops.graphs import AppliedOp, GraphBuilder, Step
 from service.ops.op import Op
-
-SMALL_PLAN = 32  # steps. A larger one is made on a thread, and is not kept.
 
 Input: TypeAlias = Tensor | Bare
 
@@ -28,10 +24,7 @@ class Job(NamedTuple):
     size: int = 1  # roughly, the steps that there are to plan
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
     stored: Mapping[str, Expr] = {}  # what is wanted in files, by name
-
-    @property
-    def is_small(self) -> bool:
-        return self.size <= SMALL_PLAN
+    calls: Sequence[AppliedOp] = ()  # the ops that made its nodes, in order
 
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
@@ -54,27 +47,23 @@ class Job(NamedTuple):
         return refusal
 
 
-Signature: TypeAlias = tuple[tuple[Spec, Marks] | Bare, ...]
+Signature: TypeAlias = tuple[Hashable, ...]
 
 
-def _signature(inputs: Iterable[Input]) -> Signature:
-    """All that planning knows of each input."""
-    return tuple([x if isinstance(x, Bare) else (spec_of(x), marks_of(x)) for x in inputs])
+def signature_of(inputs: Iterable[Input]) -> Signature:
+    """All that a job and its schedule know of each input."""
+    return tuple([x if isinstance(x, Bare) else (spec_of(x), marks_of(x), layout_of(x), *names_of(x)) for x in inputs])
 
 
-def _tensors(inputs: Iterable[Input]) -> list[Tensor]:
+def tensors_of(inputs: Iterable[Input]) -> list[Tensor]:
     return [x.array if isinstance(x, Bare) else x for x in inputs]
 
 
-def _leaves(signature: Signature) -> list[Expr]:
-    return [bare_number(x, at) if isinstance(x, Bare) else given(at, *x) for at, x in enumerate(signature)]
-
-
-def _plan(op: Op, arguments: Arguments, signature: Signature) -> tuple[Expr, ...]:
-    return (op.apply(arguments, _leaves(signature)),)
-
-
-_cached_plan = lru_cache(maxsize=512)(_plan)
+def _leaves(inputs: Iterable[Input]) -> list[Expr]:
+    return [
+        bare_number(x, position) if isinstance(x, Bare) else given(position, spec_of(x), marks_of(x))
+        for position, x in enumerate(inputs)
+    ]
 
 
 def call_size(arguments: Arguments, inputs: Sequence[Input]) -> int:
@@ -82,24 +71,25 @@ def call_size(arguments: Arguments, inputs: Sequence[Input]) -> int:
 
 
 def names_of(x: Input) -> Sequence[str | None]:
-    return getattr(x, "dimension_names", ())
+    return getattr(x, "dimension_names", None) or ()
 
 
 def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
     if inputs and (names := names_of(inputs[0])):
         arguments = arguments.with_axes_numbered(names)
-    size = call_size(arguments, inputs)
-    plan = _cached_plan if size <= SMALL_PLAN else _plan
-    return Job(plan(op, arguments, _signature(inputs)), _tensors(inputs), size)
+    leaves = _leaves(inputs)
+    result = op.apply(arguments, leaves)
+    calls = [AppliedOp(op, arguments, leaves, result)]
+    return Job((result,), tensors_of(inputs), call_size(arguments, inputs), calls=calls)
 
 
 def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_gradient: Input | None) -> Job:
     every = [*inputs] if output_gradient is None else [*inputs, output_gradient]
-    leaves = _leaves(_signature(every))
+    leaves = _leaves(every)
     g = None if output_gradient is None else leaves.pop()
     return Job(
         tuple(gradients(op.apply(arguments, leaves, names_of(inputs[0]) if inputs else ()), leaves, g)),
-        _tensors(every),
+        tensors_of(every),
         call_size(arguments, every),
     )
 
@@ -109,7 +99,7 @@ def copy_job(tensor: Tensor) -> Job:
 
 
 def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    leaves = _leaves(_signature(inputs.values()))
+    leaves = _leaves(inputs.values())
     axis_names = dict(zip(leaves, map(names_of, inputs.values()), strict=True))
     graph = GraphBuilder(dict(zip(inputs, leaves, strict=True)), axis_names)
     for index, step in enumerate(steps):
@@ -120,8 +110,25 @@ def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Seque
     stored = {step.name: step.store for step in steps if step.store}
     return Job(
         tuple(graph.named[name] for name in outputs if name not in stored),
-        _tensors(inputs.values()),
+        tensors_of(inputs.values()),
         len(graph.makers) + graph.extra_steps,
         graph.makers,
         {store: graph.named[name] for name, store in stored.items()},
+        graph.calls,
     )
+
+
+def stacked_job(job: Job, stack: Array) -> Job | None:
+    """A job of one input, for many such inputs along axis 0. None unless each op has a rule that changes no bit."""
+    in_a_stack: dict[Expr, Expr] = {}
+    for op, arguments, inputs, result in job.calls:
+        if len(inputs) != 1:
+            return None
+        (x,) = inputs
+        operand = given(0, spec_of(stack)) if x.op is INPUT else in_a_stack.get(x)
+        if not (operand and (stacked := op.stacked(arguments, x.spec))):
+            return None
+        in_a_stack[result] = op.apply(stacked, [operand])
+    if not all(node in in_a_stack for node in job.outputs):
+        return None
+    return Job(tuple(in_a_stack[node] for node in job.outputs), [stack], job.size)

@@ -59,13 +59,23 @@ class ExpressionStep(NamedTuple):
 Step: TypeAlias = OpStep | ExpressionStep
 
 
+class AppliedOp(NamedTuple):
+    """One use of an op, with the nodes that it was given and the node that it made."""
+
+    op: Op
+    arguments: Arguments
+    inputs: Sequence[Expr]
+    result: Expr
+
+
 class GraphBuilder:
     """The named values of a graph so far."""
 
     def __init__(self, inputs: Mapping[str, Expr], axis_names: Mapping[Expr, Sequence[str | None]]) -> None:
         self.named, self._axis_names = dict(inputs), axis_names
         self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
-        self.extra_steps = self._ops = self._walked = 0
+        self.calls: list[AppliedOp] = []
+        self.extra_steps = self._walked = 0
 
     def add(self, index: int, step: Step) -> None:
         try:
@@ -96,16 +106,17 @@ class GraphBuilder:
             if x.op.is_selection:
                 detail = "This input's shape depends on the data, so it can be an output but not the input of an op."
                 raise Refusal("invalid_graph", detail, f"inputs[{position}]")
-        self._ops += 1
         self.extra_steps += arguments.extra_steps
         self._walked += len(walk(inputs)) if op is GRAD else len(inputs)
-        if self._ops > MAX_OPS:
+        if len(self.calls) >= MAX_OPS:
             raise Refusal("invalid_expression", f"A graph has at most {MAX_OPS} ops. Send it in parts.")
         if self._walked + len(self.makers) > MAX_NODES:
             raise Refusal(
                 "invalid_graph", f"With its gradients, this graph has over {MAX_NODES} parts. Send it in parts."
             )
-        return op.apply(arguments, inputs, self._axis_names.get(inputs[0], ()) if inputs else ())
+        result = op.apply(arguments, inputs, self._axis_names.get(inputs[0], ()) if inputs else ())
+        self.calls.append(AppliedOp(op, arguments, inputs, result))
+        return result
 
     def _translate(self, term: Term) -> Expr:
         if isinstance(term, Applied):

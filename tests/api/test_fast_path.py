@@ -41,6 +41,12 @@ def message(body, *lines, path="/v1/execute", media_type=MSGPACK):
     return "\r\n".join([*head, *lines, "", ""]).encode() + body
 
 
+def graph(inputs, expressions, *lines):
+    tensors = {name: tensor(x) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
+    steps = [{"name": f"y{index}", "expression": text} for index, text in enumerate(expressions)]
+    return message(msgpack.packb({"inputs": tensors, "steps": steps}), *lines, path="/v1/graph")
+
+
 def read_reply(stream):
     """The status line, the headers that do not tell the time, and the body."""
     status, headers = stream.readline(), {}
@@ -57,7 +63,13 @@ def alone(server, sent):
 
 ID = "X-Request-Id: mine"
 IN_JSON = json.dumps({"op": "max", "inputs": [{"dtype": "float32", "data": [1, "NaN"]}]}).encode()
+MARKED = tensor(np.float32([1, np.nan, 3])) | {"hasMissingValues": True}
 ORDINARY = {
+    "an expression": graph({"x": np.eye(3)}, ["max(abs(x - 2))"], KEY, ID),
+    "several outputs": graph({"x": np.eye(3), "k": 2}, ["x * k", "sum(y0)"], KEY, ID, "Accept: application/json"),
+    "a gradient": message(call("square", np.eye(3)), KEY, ID, path="/v1/gradient"),
+    "a mark": message(msgpack.packb({"op": "mean", "inputs": [MARKED]}), KEY, ID),
+    "a mark in a graph": graph({"x": MARKED}, ["mean(x)"], KEY, ID),
     "msgpack": message(SMALL, KEY, ID),
     "JSON": message(IN_JSON, KEY, ID, media_type="application/json"),
     "a .npy reply": message(SMALL, KEY, ID, "Accept: application/x-npy"),
@@ -68,6 +80,10 @@ ORDINARY = {
     "the last on its connection": message(SMALL, KEY, ID, "Connection: close"),
 }
 UNUSUAL = {
+    "a bad expression": graph({"x": np.eye(3)}, ["max(z)"], KEY, ID),
+    "a bad index in a step": graph({"x": np.ones(2), "i": np.array([2])}, ["gather(x, i)"], KEY, ID),
+    "two outputs as a .npy": graph({"x": np.eye(3)}, ["x", "-x"], KEY, ID, "Accept: application/x-npy"),
+    "a file": graph({"x": {"file": "x.npy"}}, ["x"], KEY, ID),
     "no key": message(SMALL, ID),
     "a wrong key": message(SMALL, ID, KEY + "x"),
     "an origin": message(SMALL, KEY, ID, "Origin: https://a.example"),
@@ -82,28 +98,45 @@ UNUSUAL = {
 
 @pytest.mark.parametrize("name", [*ORDINARY, *UNUSUAL])
 def test_a_reply_is_the_same_on_both_paths(fast, plain, name):
-    sent, before = (ORDINARY | UNUSUAL)[name], fast.metric(FAST)
+    sent = (ORDINARY | UNUSUAL)[name]
     expected = alone(plain, sent)
-    assert [alone(fast, sent), alone(fast, sent)] == [expected] * 2
+    assert [alone(fast, sent), alone(plain, sent)] == [expected] * 2  # now both have its plan
+    before = fast.metric(FAST)
+    assert alone(fast, sent) == expected
     assert (b" 200 " in expected[0]) == (name in ORDINARY or name == "an origin")
-    assert (fast.metric(FAST) - before, plain.metric(FAST)) == (2 if name in ORDINARY else 0, 0)
+    assert (fast.metric(FAST) - before, plain.metric(FAST)) == (name in ORDINARY, 0)
 
 
-def test_metrics_and_the_access_log_are_the_same_on_both_paths(fast, plain):
+@pytest.mark.parametrize(
+    ("op", "route", "sent"),
+    [
+        ("amax", "/v1/execute", message(call("amax", np.ones(3)), KEY, "X-Request-Id: logged-amax")),
+        ("graph", "/v1/graph", graph({"x": np.ones(3)}, ["amax(x)"], KEY, "X-Request-Id: logged-graph")),
+    ],
+    ids=["op", "graph"],
+)
+def test_metrics_and_the_access_log_are_the_same_on_both_paths(fast, plain, op, route, sent):
+    def counts(server):
+        names = ("received_bytes_total", "sent_bytes_total", "request_seconds_count")
+        served = server.metric("opserve_requests_total", op=op, route=route, status="200")
+        return np.array([served, *[server.metric(f"opserve_{name}", op=op) for name in names]])
+
     def records(server):
+        before = counts(server)
         for _ in range(3):
-            alone(server, message(call("amax", np.ones(3)), KEY, "X-Request-Id: logged"))
-        wait_until(lambda: server.log.count('"logged"') == 3)
-        line = json.loads(next(line for line in reversed(server.log.splitlines()) if '"logged"' in line))
-        names = ("requests_total", "received_bytes_total", "sent_bytes_total", "request_seconds_count")
+            alone(server, sent)
+        wait_until(lambda: server.log.count(f"logged-{op}") == 3)
+        line = json.loads(next(line for line in reversed(server.log.splitlines()) if f"logged-{op}" in line))
         varying = re.compile("time|client|.*(seconds|ms)")
         return (
             {name: None if varying.fullmatch(name) else value for name, value in line.items()},
-            [server.metric(f"opserve_{name}", op="amax") for name in names],
+            (counts(server) - before).tolist(),
         )
 
-    assert records(fast) == records(plain)
-    assert fast.metric("opserve_requests_total", op="amax", route="/v1/execute", status="200") == 3
+    before = fast.metric(FAST)
+    line, counted = records(fast)
+    assert (line, counted) == records(plain)
+    assert counted[0] == fast.metric(FAST) - before == 3
 
 
 def _any_message(draw, serial):
@@ -119,8 +152,10 @@ def _any_message(draw, serial):
         case 2:
             return message(call("countNonZero", np.tile(x, 4000)), *lines)
         case 3:
-            graph = {"inputs": {"x": tensor(x)}, "steps": [{"name": "y", "expression": "x * 2"}], "outputs": ["y"]}
-            return message(msgpack.packb(graph), *lines, path="/v1/graph")
+            return graph({"x": x}, draw.choice([["x * 2"], ["imin(x, dimensions=1)", "max(y0)"], ["where(x)"]]), *lines)
+        case 4:
+            marked = tensor(x) | {"hasMissingValues": draw.choice([False, True])}
+            return graph({"x": marked, "i": np.array([draw.randrange(5)])}, ["sum(gather(x, i))"], *lines)
     return message(call(op, x, dimensions=dimensions), *lines)
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from service.api import bodies
-from service.api.answers import compute, planned_op, write
+from service.api.answers import compute, write
 from service.api.context import CurrentContext
+from service.api.planning import planned
+from service.api.plans.questions import OpQuestion
 from service.api.reply import Reply
 from service.api.routes import health
 from service.api.spec import openapi
@@ -18,6 +20,7 @@ from service.ops.registry import OPS, find_op
 from service.wire import inference
 from service.wire.compression import compress, reply_encoding
 from service.wire.formats import Format
+from service.wire.replies import Encoding
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses=openapi.errors())
 
@@ -82,7 +85,8 @@ async def infer(request: Request, context: CurrentContext) -> Reply:
     if asked.timeout:
         run.clock.allow(asked.timeout)
     advice = None if asked.binary else "Ask for a binary output."
-    arrays = await compute(context, await planned_op(context, op, asked.arguments, asked.inputs), advice)
+    plan = await planned(context, OpQuestion(Encoding(Format.JSON), op, asked.arguments), asked.inputs)
+    arrays = await compute(context, plan.job_for(asked.inputs), plan.schedule, advice)
     pieces = await write(context, arrays, asked.write, advice)
 
     media_type, headers = Format.JSON.value, []

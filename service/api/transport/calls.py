@@ -1,76 +1,79 @@
-"""Validating a whole small request without waiting for anything. It uses the routes' own readers."""
+"""Validating and planning a whole small request without waiting for anything. It uses the routes' own readers."""
 
-from typing import Any, NamedTuple
-
-from service.api.transport.prepared import Prepared
-from service.core.errors import Refusal
-from service.engine.engine import Engine
-from service.engine.jobs import SMALL_PLAN, call_size, op_job
+from service.api.plans.frames import Head
+from service.api.plans.plan import Plan
+from service.api.plans.questions import Operands, OpQuestion, Question, gradient_question, graph_question, op_question
+from service.api.state import AppState
+from service.core import costs
+from service.engine.jobs import Input
 from service.ops.registry import find_op
+from service.settings import Settings
 from service.storage.formats import npy
 from service.wire import documents
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format, request_format
 from service.wire.queries import query_pairs, read_stream_query
 from service.wire.replies import Encoding
-from service.wire.requests import Call, read_call
 from service.wire.tensors import FileBody, Reference
 
-EXECUTE, OPS = b"/v1/execute", b"/v1/ops/"
 MOST_VALUES = 2000  # in a body, which take about as long to decode as inline work may
 LONGEST_JSON = 2**16
 
-
-class Head(NamedTuple):
-    """All of a request's head that bears on what its body means."""
-
-    url: bytes
-    content_type: bytes
-    accept: bytes
-    length: int
+_OPS = b"/v1/ops/"
+_READERS = {b"/v1/execute": op_question, b"/v1/gradient": gradient_question, b"/v1/graph": graph_question}
 
 
-def _in_a_document(head: Head, body: Buffer, engine: Engine) -> tuple[Call, Format, int] | None:
+class ForTheApp(Exception):  # noqa: N818 - not an error
+    """There may be nothing wrong with a request, but it would take waiting."""
+
+
+def route_of(url: bytes) -> str:
+    """As the metrics name it. Empty for a route that only the app serves."""
+    if url in _READERS:
+        return url.decode()
+    return "/v1/ops/{op}" if url.startswith(_OPS) else ""
+
+
+def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Input]]:
+    question, operands = _in_a_document(head, body, state.settings) if head.url in _READERS else _in_a_query(head, body)
+    inputs = [x for x in operands if not isinstance(x, Reference)]
+    if len(inputs) < len(operands):
+        raise ForTheApp
+    if not (plan := state.plans.find(question, inputs)):
+        _check_cost(question.size(inputs) * costs.PER_PLANNED_STEP, state.settings)
+        job = question.job(inputs)
+        _check_cost(job.size * costs.PER_PLANNED_STEP, state.settings)
+        plan = Plan(question, job, state.engine.preferred_schedule(job), state.engine)
+        state.plans.add(plan, inputs)
+    state.plans.learn(head, body, operands, plan)
+    return plan, inputs
+
+
+def _check_cost(cost: int, settings: Settings) -> None:
+    if cost >= settings.inline_below:
+        raise ForTheApp
+
+
+def _in_a_document(head: Head, body: Buffer, settings: Settings) -> tuple[Question, Operands]:
     format = request_format(head.content_type.decode("latin-1"))
     if format is Format.JSON and len(body) > LONGEST_JSON:
-        return None
-    found = documents.survey(body, format, min(MOST_VALUES, engine.settings.max_values))
-    if found.cost >= engine.settings.inline_below:
-        return None
-    return read_call(documents.decode(body, format, found), format), format, found.nbytes
+        raise ForTheApp
+    found = documents.survey(body, format, min(MOST_VALUES, settings.max_values))
+    _check_cost(found.cost, settings)
+    return _READERS[head.url](documents.decode(body, format, found), format, head.accept.decode("latin-1"))
 
 
-def _in_a_query(head: Head, body: Buffer) -> tuple[Call, Format, int] | None:
-    name, _, query = head.url.removeprefix(OPS).partition(b"?")
+def _in_a_query(head: Head, body: Buffer) -> tuple[Question, Operands]:
+    name, _, query = head.url.removeprefix(_OPS).partition(b"?")
     if not name.replace(b"_", b"").isalnum() or b"#" in query:  # the router has more to do for any other
-        return None
+        raise ForTheApp
     op = find_op(name.decode(), in_path=True)
-    (arguments, header), start = read_stream_query(op, query_pairs(query)), 0
+    arguments, header = read_stream_query(op, query_pairs(query))
+    start = 0
     if isinstance(header, FileBody):
         start = npy.header_bytes(bytes(body[: npy.PREFIX_BYTES]))
         header = npy.read_header(bytes(body[:start]))._replace(has_missing_values=header.has_missing_values)
     if len(body) != start + header.spec.nbytes:
-        return None
-    return Call(op, arguments, [header.view(memoryview(body)[start:], header.spec.shape)]), Format.JSON, 0
-
-
-def prepare(head: Head, body: Buffer, engine: Engine) -> tuple[Prepared, list[Any], list[Any]] | None:
-    """With its inputs as they were given and as its function takes them. None for what only the app can answer."""
-    is_execute = head.url == EXECUTE
-    try:
-        if not (found := _in_a_document(head, body, engine) if is_execute else _in_a_query(head, body)):
-            return None
-        call, format, nbytes = found
-        inputs: list[Any] = call.inputs
-        if (
-            call.store
-            or any(isinstance(x, Reference) for x in inputs)
-            or call_size(call.arguments, inputs) > SMALL_PLAN
-        ):
-            return None
-        format = reply_format(head.accept.decode("latin-1"), format) if head.accept else format
-        job, encoding = op_job(call.op, call.arguments, inputs), Encoding(format, call.numpy_layout)
-        route = "/v1/execute" if is_execute else "/v1/ops/{op}"
-        return Prepared(route, call, job, encoding, engine, nbytes), inputs, list(job.tensors)
-    except Refusal:
-        return None
+        raise ForTheApp
+    encoding = Encoding(reply_format(head.accept.decode("latin-1"), Format.JSON))
+    return OpQuestion(encoding, op, arguments), [header.view(memoryview(body)[start:], header.spec.shape)]

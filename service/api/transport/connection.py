@@ -118,49 +118,39 @@ class Connection(HttpToolsProtocol):
             if self._framing_bytes:
                 self._check_head(self._framing_bytes)
             if self.in_body and not self._body_left:
-                self._bypass_parser()
+                self._expect_more_body()
             return b""
         return self._without_upgrade() + data[offset:]
 
-    def _bypass_parser(self) -> None:
-        """The parser would only copy the rest of a long body whose length is known."""
+    def _expect_more_body(self) -> None:
+        """The rest of a long body whose length is known bypasses the parser, which would only copy it."""
         length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
         if length - self._body_seen > _LONG_BODY_BYTES:
             self._body_left = length - self._body_seen
-            self._read_directly()
-
-    def _read_directly(self) -> None:
-        self._incoming.on_room = self._choose_protocol if self.scheme == "http" else None
-
-    @property
-    def _room(self) -> memoryview | None:
-        """Where the next bytes of a body are wanted."""
-        return self._incoming.room
-
-    def _count_arrival(self, nbytes: int) -> None:
-        self._incoming.filled(nbytes)
+            self._incoming.on_room = self._choose_protocol
+            self._choose_protocol()
 
     def _choose_protocol(self) -> None:
-        direct = bool(self._body_left and self._room)
+        direct = bool(self._body_left and self._incoming.room and self.scheme == "http")
         if direct != self._is_direct and not self.transport.is_closing():
             self._is_direct = direct
             self.transport.set_protocol(DirectReader(self) if direct else self)
 
     def room_for_body(self) -> memoryview:
-        room = self._room
+        room = self._incoming.room
         assert room is not None
         return room[: self._body_left]
 
     def body_arrived(self, nbytes: int) -> None:
-        self._count_arrival(nbytes)
+        self._incoming.filled(nbytes)
         self._passed_parser(nbytes)
-        self._choose_protocol()
 
     def _passed_parser(self, nbytes: int) -> None:
         self._body_left -= nbytes
         if not self._body_left:
             self.on_message_complete()
             self._new_parser()
+        self._choose_protocol()
 
     def _new_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
@@ -180,16 +170,9 @@ class Connection(HttpToolsProtocol):
         if nbytes > MAX_HEAD_BYTES:
             raise Refusal("headers_too_large", f"The request line and headers may take {MAX_HEAD_BYTES} bytes at most.")
 
-    def _check_whole_head(self) -> None:
-        if self._framing_bytes > MAX_HEAD_BYTES:
-            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
-
-    def _check_pipeline(self) -> None:
+    def on_message_begin(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:
             raise Refusal("malformed_request", "Too many requests are pipelined.")
-
-    def on_message_begin(self) -> None:
-        self._check_pipeline()
         super().on_message_begin()
         self._in_head, self._since = True, monotonic()
 
@@ -206,7 +189,8 @@ class Connection(HttpToolsProtocol):
         self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        self._check_whole_head()
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._link = self.scope[LINK_KEY] = SocketLink(self, self.cycle)  # type: ignore[literal-required]

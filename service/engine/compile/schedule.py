@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import accumulate
 
 from service.core.views import View
@@ -125,9 +125,6 @@ def make_schedule(
         stored=stored_slots,
         written=frozenset(task.slot for task in tasks if task.is_written),
     )
-
-
-cached_schedule = lru_cache(maxsize=512)(make_schedule)
 
 
 def _peak(

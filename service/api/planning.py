@@ -1,0 +1,76 @@
+"""From a request to its plan and its inputs. What the plan cache lacks is made on the request's clock and budget."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar, cast
+
+from service.api import bodies
+from service.api.context import RequestContext
+from service.api.plans.frames import Head
+from service.api.plans.plan import Plan
+from service.api.plans.questions import Operands, Question, Reader
+from service.api.references import open_reference
+from service.core import costs
+from service.core.errors import Refusal, shorten
+from service.engine.jobs import Input
+from service.storage.quantized import check_scaled_once
+from service.wire.formats import request_format
+from service.wire.tensors import Reference
+
+T = TypeVar("T")
+
+
+async def prepared(context: RequestContext, read: Reader, *, will_run: bool = True) -> tuple[Plan, list[Input]]:
+    """For a request whose body is a document."""
+    if context.scope["query_string"] and (pairs := context.query_pairs()):
+        raise Refusal("unknown_field", "This route takes no query. Put arguments in the body.", shorten(pairs[0][0]))
+    format = request_format(context.header(b"content-type"))
+    body = await bodies.whole(context)
+    accept = b"" if context.is_long else context.headers.get(b"accept", b"")
+    head = Head(context.path.encode(), context.headers[b"content-type"], accept, len(body))
+
+    plans = context.state.plans
+    if frame := plans.recognise(head, body):
+        question, operands = frame.plan.question, frame.operands(body)
+    else:
+        question, operands = await bodies.decoded(
+            context, body, format, lambda raw: read(raw, format, accept.decode("latin-1"))
+        )
+    context.op = context.op or question.name
+    if frame and not frame.has_references:
+        return frame.plan, cast("list[Input]", operands)
+
+    if frame and will_run:  # under overload, a refusal should not cost the opening of files
+        context.state.admission.check(frame.plan.schedule, frame.plan.is_remote, context.run)
+    inputs = await _opened(context, question, operands)
+    plan = await planned(context, question, inputs)
+    if not frame or frame.plan is not plan:  # a file may have changed its shape or its layout
+        plans.learn(head, body, operands, plan)
+    return plan, inputs
+
+
+async def _opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
+    inputs = [
+        await open_reference(context, x, question.field(index)) if isinstance(x, Reference) else x
+        for index, x in enumerate(operands)
+    ]
+    check_scaled_once(inputs)
+    return inputs
+
+
+async def planned(context: RequestContext, question: Question, inputs: Sequence[Input]) -> Plan:
+    engine, plans = context.state.engine, context.state.plans
+    if not (plan := plans.find(question, inputs)):
+        job = await planning(context, question.size(inputs), partial(question.job, inputs))
+        schedule = await planning(context, job.size, partial(engine.preferred_schedule, job))
+        plan = Plan(question, job, schedule, engine)
+        plans.add(plan, inputs)
+    if engine.has_scratch_for(plan.schedule):
+        return plan
+    job = plan.job_for(inputs)
+    return Plan(question, job, await planning(context, job.size, partial(engine.without_scratch, job)), engine)
+
+
+async def planning(context: RequestContext, steps: int, work: Callable[[], T]) -> T:
+    """Planning takes no data, but for a long graph it still takes too long for the event loop."""
+    return await context.run.threads.do(work, steps * costs.PER_PLANNED_STEP)

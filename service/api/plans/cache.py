@@ -1,0 +1,65 @@
+"""The plan cache, which the app and the fast path share. It keeps no tensor's data and no result."""
+
+from collections.abc import Sequence
+
+from service.api.plans.frames import MOST_FRAME_BYTES, Frame, Head
+from service.api.plans.plan import Plan
+from service.api.plans.questions import Operands, Question
+from service.engine.jobs import Input, Signature, signature_of
+from service.wire.documents import Buffer
+
+CAPACITY = 2048  # steps, in all the plans. A frame counts as one.
+LARGEST_KEPT = 256  # steps
+MOST_OF_ONE_HEAD = 32  # frames, which are compared one by one
+
+
+class PlanCache:
+    """A plan is found by its question and the signature of its inputs, or before any decoding, by a frame.
+
+    A full cache is emptied. What is still in use then costs no more to plan again than what filled it did, and a hit
+    needs no bookkeeping. Only the event loop may use it.
+    """
+
+    def __init__(self) -> None:
+        self._plans: dict[tuple[Question, Signature], Plan] = {}
+        self._kept: set[Plan] = set()
+        self._frames: dict[Head, list[Frame]] = {}
+        self._steps = 0
+
+    def find(self, question: Question, inputs: Sequence[Input]) -> Plan | None:
+        if question.size(inputs) > LARGEST_KEPT:  # even to hash it might take long
+            return None
+        return self._plans.get((question, signature_of(inputs)))
+
+    def add(self, plan: Plan, inputs: Sequence[Input]) -> None:
+        steps = max(plan.question.size(inputs), plan.job.size, 1)
+        if steps <= LARGEST_KEPT:
+            self._make_room(steps)
+            self._plans[plan.question, signature_of(inputs)] = plan
+            self._kept.add(plan)
+
+    def recognise(self, head: Head, body: Buffer) -> Frame | None:
+        for frame in self._frames.get(head, ()):
+            for place, text in frame.texts:
+                if body[place] != text:
+                    break
+            else:
+                return frame
+        return None
+
+    def learn(self, head: Head, body: Buffer, operands: Operands, plan: Plan) -> None:
+        """So that a body like this is recognised, if its plan is kept."""
+        if len(head.url) + len(head.content_type) + len(head.accept) > MOST_FRAME_BYTES:
+            return
+        if plan in self._kept and (frame := Frame.of(body, operands, plan)):
+            older = self._frames.get(head, [])
+            self._frames[head] = [frame, *older[: MOST_OF_ONE_HEAD - 1]]
+            self._make_room(1)
+
+    def _make_room(self, steps: int) -> None:
+        if self._steps + steps > CAPACITY:
+            self._plans.clear()
+            self._kept.clear()
+            self._frames.clear()
+            self._steps = 0
+        self._steps += steps

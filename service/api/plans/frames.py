@@ -1,0 +1,99 @@
+"""A frame is a body without its tensors' bytes. It tells that a new body asks the same, with no need to decode it.
+
+A client in a loop sends bodies that differ only inside their tensors:
+
+    {"op": "sum", "inputs": [{"dtype": "int8", "shape": [3], "data": 01 02 03}], "keepDims": true}
+    <---------------------------- a text --------------------------><-a view-><---- a text ----->
+
+A body of the same length and with the same texts would decode to the same request, with other values in its views.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from service.api.plans.plan import Plan
+from service.api.plans.questions import Operands
+from service.core.dtypes import Array, DType, Shape
+from service.engine.jobs import Input
+from service.graph.leaves import Bare
+from service.wire.documents import Buffer
+from service.wire.tensors import Reference
+
+MOST_FRAME_BYTES = 2048
+MOST_STACKED_BYTES = 2**18
+
+
+class Head(NamedTuple):
+    """All of a request's head that bears on what its body means."""
+
+    url: bytes
+    content_type: bytes
+    accept: bytes
+    length: int
+
+
+class View(NamedTuple):
+    """Where a tensor is in a body."""
+
+    shape: Shape
+    dtype: DType
+    offset: int
+    strides: Shape
+
+
+class Frame:
+    """The texts of a body that was validated, and the plan that it led to."""
+
+    def __init__(self, texts: list[tuple[slice, bytes]], slots: list[View | Reference | Bare], plan: Plan) -> None:
+        self.texts = texts
+        self.slots = slots
+        self.plan = plan
+        self.has_references = any(isinstance(slot, Reference) for slot in slots)
+
+    @classmethod
+    def of(cls, body: Buffer, operands: Operands, plan: Plan) -> "Frame | None":
+        """None unless the inline tensors are all plain views of the body, and little else is in it."""
+        if len(body) - sum([x.nbytes for x in operands if isinstance(x, np.ndarray)]) > MOST_FRAME_BYTES:
+            return None
+        address = np.frombuffer(body, np.uint8).ctypes.data
+        gaps: list[slice] = []
+        slots: list[View | Reference | Bare] = []
+        end = 0  # of the last tensor
+        for x in operands:
+            if isinstance(x, Reference | Bare):
+                slots.append(x)
+            elif isinstance(x, np.ndarray) and end <= (offset := x.ctypes.data - address) < len(body):
+                slots.append(View(x.shape, x.dtype, offset, x.strides))
+                gaps.append(slice(end, offset))
+                end = offset + x.nbytes
+            else:
+                return None
+        gaps.append(slice(end, len(body)))
+        return cls([(gap, bytes(body[gap])) for gap in gaps if gap.start < gap.stop], slots, plan)
+
+    def operands(self, body: Buffer) -> Operands:
+        return [
+            np.ndarray(slot.shape, slot.dtype, body, slot.offset, slot.strides) if isinstance(slot, View) else slot
+            for slot in self.slots
+        ]
+
+    def replies(self, bodies: Sequence[Buffer]) -> list[bytes]:
+        """Of a light plan. The bodies run as one stack if they can, and otherwise one by one."""
+        stack = self._stack(bodies) if len(bodies) > 1 else None
+        if stack is not None and (replies := self.plan.replies_to_stack(stack, len(bodies))):
+            return replies
+        return [self.plan.reply(cast("list[Input]", self.operands(body))) for body in bodies]
+
+    def _stack(self, bodies: Sequence[Buffer]) -> Array | None:
+        """Of a lone input. It is padded with zeros to a power of two, so that few heights need planning."""
+        if len(self.slots) != 1 or not isinstance(view := self.slots[0], View):
+            return None
+        first: Array = np.ndarray(view.shape, view.dtype, bodies[0], view.offset, view.strides)
+        height = 1 << (len(bodies) - 1).bit_length()
+        if not first.flags.c_contiguous or height * first.nbytes > MOST_STACKED_BYTES:
+            return None
+        place = slice(view.offset, view.offset + first.nbytes)
+        padding = bytes(first.nbytes * (height - len(bodies)))
+        return np.ndarray((height, *view.shape), view.dtype, b"".join([*[body[place] for body in bodies], padding]))

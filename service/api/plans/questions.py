@@ -1,0 +1,150 @@
+"""A question is a validated request without its inputs. Equal questions on like inputs have one plan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from service.core.errors import Refusal, shorten
+from service.engine.jobs import Input, Job, call_size, copy_job, gradient_job, graph_job, op_job, tensors_of
+from service.graph.leaves import Bare
+from service.ops.arguments import Arguments
+from service.ops.graphs import ExpressionStep, OpStep, Step
+from service.ops.op import Op
+from service.wire.formats import Format, reply_format
+from service.wire.replies import Encoding
+from service.wire.requests import Call, read_call, read_graph
+from service.wire.tensors import Operand
+
+Operands: TypeAlias = list[Operand | Bare]  # a request's inputs, before its uploads and files are opened
+
+
+@dataclass(frozen=True)
+class Question(ABC):
+    """What is to be computed, and how the reply is to be written."""
+
+    encoding: Encoding
+
+    @abstractmethod
+    def job(self, inputs: Sequence[Input]) -> Job: ...
+
+    @property
+    def name(self) -> str:
+        """Its `op` in the metrics and the log."""
+        return ""
+
+    def size(self, inputs: Sequence[Input]) -> int:
+        """Roughly, the steps that it takes to build its job."""
+        return len(inputs)
+
+    def field(self, index: int) -> str:
+        """Where an input is in the request."""
+        return f"inputs[{index}]"
+
+
+@dataclass(frozen=True)
+class CopyQuestion(Question):
+    """A tensor as it is."""
+
+    def job(self, inputs: Sequence[Input]) -> Job:
+        return copy_job(*tensors_of(inputs))
+
+
+@dataclass(frozen=True)
+class OpQuestion(Question):
+    """One op."""
+
+    op: Op
+    arguments: Arguments
+
+    def job(self, inputs: Sequence[Input]) -> Job:
+        return self._stored(op_job(self.op, self.arguments, inputs))
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    def size(self, inputs: Sequence[Input]) -> int:
+        return call_size(self.arguments, inputs)
+
+    def _stored(self, job: Job) -> Job:
+        if not any(self.encoding.stored):
+            return job
+        if len(job.outputs) != 1:
+            detail = (
+                f"store takes one result, but there are {len(job.outputs)}. In a graph, store a step for each grad."
+            )
+            raise Refusal("invalid_field", detail, "store")
+        (name,) = filter(None, self.encoding.stored)
+        return job.storing(name)
+
+
+@dataclass(frozen=True)
+class GradientQuestion(OpQuestion):
+    """The gradients of one op. If there is an output gradient, it comes after the op's own inputs."""
+
+    input_count: int
+
+    def job(self, inputs: Sequence[Input]) -> Job:
+        output_gradient = inputs[-1] if len(inputs) > self.input_count else None
+        return self._stored(gradient_job(self.op, self.arguments, inputs[: self.input_count], output_gradient))
+
+    def field(self, index: int) -> str:
+        return super().field(index) if index < self.input_count else "outputGradient"
+
+
+@dataclass(frozen=True)
+class GraphQuestion(Question):
+    """Named steps over named inputs."""
+
+    input_names: tuple[str, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]
+
+    def job(self, inputs: Sequence[Input]) -> Job:
+        return graph_job(dict(zip(self.input_names, inputs, strict=True)), self.steps, self.outputs)
+
+    @property
+    def name(self) -> str:
+        return "graph"
+
+    def size(self, inputs: Sequence[Input]) -> int:
+        return len(inputs) + sum(map(_size_of, self.steps))
+
+    def field(self, index: int) -> str:
+        return f"inputs.{shorten(self.input_names[index])}"
+
+
+def _size_of(step: Step) -> int:
+    if isinstance(step, ExpressionStep):
+        return len(step.text) // 2  # an op takes at least two characters
+    return len(step.inputs) + step.arguments.extra_steps
+
+
+# From a decoded body, its format and the Accept header.
+Reader: TypeAlias = Callable[[Any, Format, str], tuple[Question, Operands]]
+
+
+def _encoding_of(call: Call, format: Format, accept: str) -> Encoding:
+    if call.store:
+        return Encoding(reply_format(accept, format), stored=(call.store,))
+    return Encoding(reply_format(accept, format), call.numpy_layout)
+
+
+def op_question(raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
+    call = read_call(raw, format)
+    return OpQuestion(_encoding_of(call, format, accept), call.op, call.arguments), call.inputs
+
+
+def gradient_question(raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
+    call = read_call(raw, format, for_gradient=True)
+    question = GradientQuestion(_encoding_of(call, format, accept), call.op, call.arguments, len(call.inputs))
+    return question, call.inputs if call.output_gradient is None else [*call.inputs, call.output_gradient]
+
+
+def graph_question(raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
+    graph = read_graph(raw, format)
+    outputs = tuple(graph.outputs)
+    encoding = Encoding(reply_format(accept, format), graph.numpy_layout, outputs, stored=tuple(graph.stored))
+    steps = [step._replace(inputs=tuple(step.inputs)) if isinstance(step, OpStep) else step for step in graph.steps]
+    return GraphQuestion(encoding, tuple(graph.inputs), tuple(steps), outputs), list(graph.inputs.values())

@@ -1,0 +1,172 @@
+"""A request that is recognised from an earlier one must be exactly what validating and planning it would give."""
+
+import gc
+import weakref
+
+import msgpack
+import numpy as np
+import pytest
+
+from harness.calls import MSGPACK, execute, npy, tensor
+from service.api.plans import cache
+from service.api.plans.frames import Head
+from service.api.state import AppState
+from service.api.transport.calls import prepare
+from service.settings import Settings
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture
+def state():
+    state = AppState(Settings(inline_below=10**9))
+    yield state
+    state.engine.pools.close()
+
+
+def call(op, *inputs, **arguments):
+    return msgpack.packb({"op": op, "inputs": list(inputs), **arguments})
+
+
+def graph(x, *expressions):
+    steps = [{"name": f"y{index}", "expression": text} for index, text in enumerate(expressions)]
+    return msgpack.packb({"inputs": {"x": x}, "steps": steps})
+
+
+def head_of(body):
+    return Head(b"/v1/graph" if b"steps" in body else b"/v1/execute", MSGPACK.encode(), b"", len(body))
+
+
+def frame_of(body, state):
+    prepare(head_of(body), body, state)
+    return state.plans.recognise(head_of(body), body)
+
+
+def afresh(body, state):
+    state.plans = cache.PlanCache()
+    plan, inputs = prepare(head_of(body), body, state)
+    return plan.reply(inputs)
+
+
+@pytest.mark.parametrize(
+    ("body", "data_bytes"),
+    [
+        (call("dot", tensor(X, "F"), tensor(X[0]), dimensions=tensor(np.int8([1])), keepDims=True), 36),
+        (call("add", 2, tensor(X)), 24),
+        (graph(tensor(X), "x * 2", "sum(y0)"), 24),
+    ],
+    ids=["op", "bare number", "graph"],
+)
+def test_a_change_of_any_one_byte_is_new_data_or_no_match(state, body, data_bytes):
+    frame, plans, matches = frame_of(body, state), state.plans, 0
+    for at in range(len(body)):
+        changed = body[:at] + bytes([body[at] ^ 1]) + body[at + 1 :]
+        if plans.recognise(head_of(body), changed):
+            matches += 1
+            assert frame.replies([changed]) == [afresh(changed, state)]
+    assert matches == data_bytes
+
+
+@pytest.mark.parametrize(
+    "operand",
+    [{"dtype": "int8", "data": [1, 2]}, tensor(X) | {"byteOrder": "big"}, tensor(X) | {"hasMissingValues": True}],
+    ids=["list", "big-endian", "marked"],
+)
+def test_a_body_with_no_frame_still_finds_its_plan(state, operand):
+    body = call("sum", operand)
+    assert frame_of(body, state) is None
+    assert prepare(head_of(body), body, state)[0] is prepare(head_of(body), body, state)[0]
+
+
+def test_whatever_planning_knows_of_an_input_tells_plans_apart(state):
+    operands = [tensor(X), tensor(X, "F"), tensor(X.T.copy()), tensor(X) | {"hasMissingValues": True}, 0.0, -0.0, 0]
+    bodies = [call("sum", each) for each in operands]
+    assert len({prepare(head_of(body), body, state)[0] for body in bodies}) == len(bodies)
+
+
+@pytest.mark.parametrize(("spaces", "is_recognised"), [(1900, True), (2048, False)])
+def test_a_call_may_have_2_kib_around_its_tensors(state, spaces, is_recognised):
+    assert bool(frame_of(call("sum", tensor(X), condition=" " * spaces), state)) == is_recognised
+
+
+@pytest.mark.parametrize("make", [lambda x: call("max", x), lambda x: graph(x, "max(x + 1)")], ids=["op", "graph"])
+def test_no_tensor_data_is_kept(state, make):
+    body = np.frombuffer(make(tensor(np.frombuffer(b"not to be kept..", np.int8))), np.uint8).copy()
+    head, is_alive = head_of(body.tobytes()), weakref.ref(body)
+    prepare(head, body.data, state)
+    frame = state.plans.recognise(head, body.data)
+    frame.replies([body.data] * 2)
+    del body
+    gc.collect(1)
+    assert not is_alive()
+    assert not any(b"kept" in text for _, text in frame.texts)
+
+
+@pytest.mark.parametrize(("bins", "is_kept"), [(256, True), (10**6, False)])
+def test_a_large_plan_is_not_kept(state, bins, is_kept):
+    state.settings = Settings(inline_below=10**15)
+    for body in call("histogram", tensor(X), bins=bins), graph(tensor(X), f"histogram(x, bins={bins})"):
+        assert bool(frame_of(body, state)) == is_kept
+
+
+def test_the_cache_is_bounded(state, monkeypatch):
+    monkeypatch.setattr(cache, "CAPACITY", 20)
+    bodies = [call("sum", tensor(np.ones(size))) for size in range(1, 26)]
+    plans = [weakref.ref(prepare(head_of(body), body, state)[0]) for body in bodies]
+    assert [bool(plan()) for plan in plans] == [False] * 20 + [True] * 5  # each counts once, and once for its frame
+
+
+def test_only_so_many_frames_are_compared(state):
+    count = cache.MOST_OF_ONE_HEAD
+    bodies = [call("sum", tensor(X), condition=f"equals:{100 + each}") for each in range(count + 1)]
+    for body in bodies:
+        frame_of(body, state)
+    assert [bool(state.plans.recognise(head_of(body), body)) for body in bodies] == [False] + [True] * count
+
+
+def _stack(dtype):
+    stack = np.random.default_rng(0).integers(-3, 3, (5, 2, 3, 4)).astype(dtype)
+    if dtype == "float32":
+        stack[1, 0, 1, 2], stack[2] = np.nan, stack[2] / 7
+    return stack
+
+
+def _is_stacked(bodies, state, stack):
+    frame = frame_of(bodies[0], state)
+    with np.errstate(all="ignore"):
+        assert frame.replies(bodies) == [frame.replies([body])[0] for body in bodies]
+        return bool(frame.plan.replies_to_stack(np.resize(stack, (8, *stack.shape[1:])), 1))
+
+
+@pytest.mark.parametrize("op", ["countNonZero", "imin", "iamax", "max", "any", "sum", "mean", "var", "median"])
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_calls_that_run_together_get_what_they_get_alone(state, op, dtype):
+    stack = _stack(dtype)
+    for dimensions, keep in [(None, False), (None, True), ([0], False), ([-1], True), ([0, 2], False)]:
+        bodies = [call(op, tensor(x), dimensions=dimensions, keepDims=keep) for x in stack]
+        assert _is_stacked(bodies, state, stack) or op not in ("countNonZero", "imin", "max")
+
+
+@pytest.mark.parametrize(
+    ("expressions", "is_stacked"),
+    [
+        (["countNonZero(x)"], True),
+        (["min(x)", "imax(max(x, dimensions=1), dimensions=0)"], True),
+        (["max(sum(x, dimensions=0))"], False),
+        (["max(x)", "max(3)"], False),
+        (["max(x)", "x"], False),
+        (["x - max(x)"], False),
+    ],
+    ids=str,
+)
+def test_graphs_that_run_together_get_what_they_get_alone(state, expressions, is_stacked):
+    stack = _stack("float32")
+    assert _is_stacked([graph(tensor(x), *expressions) for x in stack], state, stack) == is_stacked
+
+
+def test_the_same_body_follows_an_upload_that_changes(server):
+    for x in (X, X + 1, np.asfortranarray(X), X.astype(np.int8), X[0]):
+        server.client.put("/v1/tensors/changing", content=npy(x)).raise_for_status()
+        found = execute(server.client, "max", {"ref": "changing"}, dimensions=[0])
+        assert (found.dtype, found.tolist()) == (x.dtype, x.max(0).tolist())
+    server.client.delete("/v1/tensors/changing")
