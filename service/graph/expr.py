@@ -1,6 +1,7 @@
 """An expression is a primitive, its arguments and the expressions that it reads. It is built from shapes alone."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
@@ -41,6 +42,19 @@ class Expr:
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.spec}>"
 
+
+class Meter:
+    """What planning reports to as it goes. A server sets one that stops it by raising; this one sets no limit."""
+
+    def check(self) -> None:
+        """Called often, wherever planning may take long."""
+
+    def count_node(self) -> None:
+        """Called before a node is made."""
+
+
+_UNLIMITED = Meter()
+METER = ContextVar("meter", default=_UNLIMITED)
 
 _ALIVE: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
@@ -85,6 +99,7 @@ class Primitive:
     is_arithmetic: bool = False  # whether an element of its result means nothing where one of an input does not
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
+        METER.get().count_node()
         key = self, arguments, inputs
         if (node := _ALIVE.get(key)) is None:
             spec = self.infer(arguments, *inputs)
@@ -117,6 +132,7 @@ T = TypeVar("T")
 
 def in_order_of_need(roots: Iterable[T], needs: Callable[[T], Sequence[T]]) -> list[T]:
     """Depth first, so that a value is used soon after it is made. It does not recurse: a graph may be very deep."""
+    METER.get().check()
     order, seen = [], set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
