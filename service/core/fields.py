@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, ValidationInfo, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
 from service.core.errors import Refusal, either, shorten, show
@@ -30,7 +30,7 @@ class Fields:
     """The fields that a map may have, and how to read one whatever its keys' spelling."""
 
     def __init__(self, names: Iterable[str], other_names: Mapping[str, str] | None = None) -> None:
-        self.names = list(names)
+        self.names = list(dict.fromkeys(names))
         self._meanings = Names({name: name for name in self.names} | dict(other_names or {}))
 
     def read(self, raw: object) -> dict[str, Any]:
@@ -39,7 +39,8 @@ class Fields:
             hint = " In Rust, write structs with rmp_serde::to_vec_named." if isinstance(raw, list) else ""
             detail = f"Expected a map with the fields {', '.join(self.names)}, but got {show(raw)}.{hint}"
             raise Refusal("invalid_field", detail)
-        exact, seen, present = self._meanings.exact, set(), {}
+        exact = self._meanings.exact
+        seen, present = set(), {}
         for key, value in raw.items():
             name = exact.get(key) or self._meaning(key)
             if name in seen:
@@ -102,10 +103,10 @@ class Model(BaseModel):
         return cls.check(cls.fields.read(raw))
 
     @classmethod
-    def check(cls, present: dict[str, Any]) -> Self:
-        """Validate fields that already have our spellings."""
+    def check(cls, present: dict[str, Any], extra: Literal["allow"] | None = None) -> Self:
+        """Validate fields that already have our spellings. If others are allowed, they come out as `model_extra`."""
         try:
-            model: Self = cls.__pydantic_validator__.validate_python(present)
+            model: Self = cls.__pydantic_validator__.validate_python(present, extra=extra)
         except ValidationError as invalid:
             raise cls._refusal(invalid) from None
         return model
@@ -146,6 +147,12 @@ def flag(value: object) -> bool:
     raise Refusal("invalid_field", f"Expected true or false, but got {show(value)}.")
 
 
+def _text(value: object, info: ValidationInfo) -> str:
+    if isinstance(value, str):
+        return value
+    raise Refusal("invalid_field", f"{info.field_name} must be text, but is {show(value)}.")
+
+
 def is_unset(value: object) -> bool:
     """What a typed client sends for a field of its struct that nobody set."""
     return value in (0, [])
@@ -154,6 +161,12 @@ def is_unset(value: object) -> bool:
 Integer = Annotated[int, PlainValidator(integer, json_schema_input_type=int)]
 Number = Annotated[int | float, PlainValidator(number, json_schema_input_type=float | NonFinite)]
 Flag = Annotated[bool, PlainValidator(flag, json_schema_input_type=bool)]
+Text = Annotated[str, PlainValidator(_text, json_schema_input_type=str)]
+
+
+def documented_as(name: str) -> WithJsonSchema:
+    """For a field whose schema is shared, or depends on the media type. The OpenAPI document fills it in by name."""
+    return WithJsonSchema({"placeholder": name})
 
 
 def one_of(*choices: str) -> PlainValidator:

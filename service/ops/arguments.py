@@ -51,7 +51,7 @@ def _number_of(name: str, names: Sequence[str | None]) -> int:
 def _dimensions(value: object) -> tuple[int | str, ...]:
     """Names give way to numbers before an op sees them."""
     items = value if isinstance(value, list) else [value]
-    axes = tuple(dict.fromkeys(item if isinstance(item, str) else integer(item) for item in items))
+    axes = tuple(dict.fromkeys([item if isinstance(item, str) else integer(item) for item in items]))
     return () if axes == (WHOLE_TENSOR,) else axes
 
 

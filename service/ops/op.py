@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypedDict
 
 import numpy as np
@@ -63,9 +64,20 @@ class Op:
 
     def read_arguments(self, present: Mapping[str, Any]) -> Arguments:
         """Those of other ops may be there too, if they are unset."""
-        own = self.arguments.fields.names
-        self.check_takes(name for name, value in present.items() if name not in own and not is_unset(value))
-        return self.arguments.check({name: value for name, value in present.items() if name in own})
+        if not present:
+            return self._defaults
+        names = self.arguments.fields.names
+        own = {}
+        for name, value in present.items():
+            if name in names:
+                own[name] = value
+            elif not is_unset(value):
+                self.check_takes([name])
+        return self.arguments.check(own)
+
+    @cached_property
+    def _defaults(self) -> Arguments:
+        return self.arguments.check({})
 
     def check_takes(self, names: Iterable[str]) -> None:
         for name in names:

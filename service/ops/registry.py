@@ -65,10 +65,10 @@ def name_some(ops: Sequence[Op]) -> str:
 
 def find_op(name: object, *, in_path: bool = False) -> Op:
     if not isinstance(name, str):
-        raise Refusal("unknown_op", f"op must be a name such as countNonZero, but is {show(name)}.", "op")
+        raise Refusal("unknown_op", f"op must be a name such as countNonZero, but is {show(name)}.")
     if op := NAMES.get(name):
         return op
     detail = f"There is no op {show(name)}.{NAMES.suggest(name)} GET /v1/ops and `opserve ops` list them all."
     if simplify(name) == "grad":
         detail = "grad is a step of a graph, or part of an expression. For one op, use POST /v1/gradient."
-    raise Refusal("op_not_found", detail) if in_path else Refusal("unknown_op", detail, "op")
+    raise Refusal("op_not_found" if in_path else "unknown_op", detail)

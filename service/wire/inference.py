@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, SkipValidation, StrictStr
 
 from service.core.dtypes import SPELLINGS, Array, raw_bytes, read_dtype
 from service.core.errors import Refusal, at_field, show
-from service.core.fields import Flag, Integer, Model, flag, integer, is_unset
+from service.core.fields import Flag, Integer, Model, documented_as, flag, integer, is_unset
 from service.core.names import simplify
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, spec_of
@@ -22,7 +22,7 @@ from service.wire.formats import Format
 from service.wire.queries import read_text_fields
 from service.wire.replies import json_list
 from service.wire.requests import MAX_GRAPH, read_arguments
-from service.wire.tensors import TensorLayout, read_data
+from service.wire.tensors import InlineTensor, read_data
 
 OUTPUT = "output"
 VERSION = "1"
@@ -33,27 +33,32 @@ EXTENSIONS = ("binary_tensor_data", "parameters")
 _IGNORED = ("priority", "sequence_id", "sequence_start", "sequence_end", "content_type")
 
 
+_Parameters = Annotated[dict[str, Any], documented_as("Parameters")]
+
+
 class InferenceInput(Model):
     name: StrictStr = Field(
         "", description="input0, input1 and so on say which input it is. Others are taken in order."
     )
     datatype: SkipValidation[str] = Field(description="BOOL, INT8 to UINT64, FP16, BF16, FP32 or FP64.")
-    shape: SkipValidation[list[int]] = Field(description="The size of each axis.")
-    data: Any = Field(None, description="A flat or nested list, unless parameters has binary_data_size.")
-    parameters: dict[str, Any] = Field({})
+    shape: Annotated[Any, documented_as("Shape")] = Field(description="The size of each axis.")
+    data: Annotated[Any, documented_as("Listed")] = Field(
+        None, description="A flat or nested list, unless parameters has binary_data_size."
+    )
+    parameters: _Parameters = Field({})
 
 
 class InferenceOutputRequest(Model):
     name: StrictStr = Field(description=f"Always {OUTPUT}.")
-    parameters: dict[str, Any] = Field({})
+    parameters: _Parameters = Field({})
 
 
 class InferenceRequest(Model):
     id: StrictStr | None = Field(None, description="Echoed in the reply.")
     model_name: StrictStr | None = Field(None, description="Ignored: the path names the op.")
-    parameters: dict[str, Any] = Field({}, description="The op's arguments, in their text forms.")
-    inputs: list[Any] = Field([], max_length=MAX_GRAPH)
-    outputs: list[Any] = Field([], max_length=1)
+    parameters: _Parameters = Field({}, description="The op's arguments, in their text forms.")
+    inputs: list[Annotated[Any, documented_as("InferenceInput")]] = Field([], max_length=MAX_GRAPH)
+    outputs: list[Annotated[Any, documented_as("InferenceOutputRequest")]] = Field([], max_length=1)
 
 
 class _InputParameters(Model):
@@ -143,11 +148,10 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
                     raise Refusal("wrong_length", f"binary_data_size is {size}, but {len(binary)} bytes are left.")
                 data, binary = binary[:size], binary[size:]
             with at_field("datatype"):
-                read_dtype(tensor.datatype)
+                read_dtype(tensor.datatype)  # here, so that a fault has this protocol's name for the field
             names.append(tensor.name)
-            inputs.append(
-                read_data(TensorLayout.check({"dtype": tensor.datatype, "shape": tensor.shape}), data, Format.JSON)
-            )
+            inline = InlineTensor.check({"dtype": tensor.datatype, "shape": tensor.shape, "data": data})
+            inputs.append(read_data(inline, Format.JSON))
     if binary:
         raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
 

@@ -1,13 +1,15 @@
 """A decoded body as a validated call or graph."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from service.core.errors import Refusal, at_field, shorten, show
-from service.core.fields import NON_FINITE, Fields, is_unset, number
+from service.core.fields import NON_FINITE, Fields, Model, Text, documented_as, is_unset, number
 from service.engine.loops.sources import read_all, spec_of
 from service.graph.leaves import Bare, bare
+from service.graph.syntax import MAX_LENGTH
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
 from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
@@ -20,9 +22,104 @@ from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tenso
 MAX_GRAPH = 256
 MAX_AXES = 1024  # in a tensor of dimensions, where repeats are allowed
 
-_CALL = Fields(("op", "inputs", *ARGUMENT_FIELDS.names, "outputGradient", "store"))
-_STEP = Fields(("name", "op", "expression", "inputs", *ARGUMENT_FIELDS.names, "store"))
-_GRAPH = Fields(("inputs", "steps", "outputs"))
+
+def _listing(what: str) -> BeforeValidator:
+    def check(items: object, info: ValidationInfo) -> object:
+        if not isinstance(items, list):
+            kind = show(items) if isinstance(items, dict | bytes | memoryview) else "a single value"
+            raise Refusal("invalid_field", f"{info.field_name} must be a list of {what}, but is {kind}.")
+        if len(items) > MAX_GRAPH:
+            detail = f"{info.field_name} has {len(items)} entries, but may have at most {MAX_GRAPH}."
+            raise Refusal("invalid_field", detail)
+        return items
+
+    return BeforeValidator(check)
+
+
+def _named_tensors(tensors: object) -> dict[str, Any]:
+    if not isinstance(tensors, dict) or len(tensors) > MAX_GRAPH:
+        raise Refusal("invalid_graph", f"inputs must be a map from names to at most {MAX_GRAPH} tensors.")
+    named = {}
+    for key, tensor in tensors.items():
+        name = key if isinstance(key, str) else key.decode(errors="replace")
+        if name in named:
+            raise Refusal("duplicate_field", f"Two inputs are called {show(name)}.", shorten(name))
+        named[_name(name, shorten(name))] = tensor
+    return named
+
+
+def _name(value: object, field: str | None = None) -> str:
+    if isinstance(value, str) and 0 < len(value) <= 256 and value.isprintable():
+        return value
+    raise Refusal("invalid_graph", f"A name is 1 to 256 printable characters, but got {show(value)}.", field)
+
+
+def _bare(raw: object) -> Bare:
+    return bare(raw if isinstance(raw, bool) else number(raw))
+
+
+def _step_input(raw: object) -> str | Bare:
+    return _bare(raw) if isinstance(raw, int | float) else _name(raw)
+
+
+def _upload_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise Refusal("invalid_field", f"store must be the name for an upload, but is {show(name)}.")
+    check_upload_name(name)
+    return name
+
+
+_NOT_TOO_MANY = Field(max_length=MAX_GRAPH)
+_OP_NAME = documented_as("OpName")
+_RawTensor = Annotated[Any, documented_as("Operand")]  # it is read later, as that depends on the media type
+_Name = Annotated[str, PlainValidator(lambda name: _name(name), json_schema_input_type=str)]
+_StepInput = Annotated[str | Bare, PlainValidator(_step_input, json_schema_input_type=str | float | bool)]
+_Store = Annotated[
+    str | None,
+    PlainValidator(_upload_name, json_schema_input_type=str),
+    Field(description="Keep the result as the upload of this name, in place of sending it."),
+]
+
+
+# The fields of each body, from which the OpenAPI document is made too. A call or a step also has its op's arguments.
+class ExecuteRequest(Model):
+    op: Annotated[Op, PlainValidator(find_op), _OP_NAME] = Field(
+        description="A name such as countNonZero. GET /v1/ops lists them."
+    )
+    inputs: Annotated[list[_RawTensor], _NOT_TOO_MANY, _listing("tensors")] = Field(default_factory=list)
+    store: _Store = None
+
+
+class GradientRequest(ExecuteRequest):
+    output_gradient: _RawTensor = None
+
+
+class StepRequest(Model):
+    name: _Name
+    op: Annotated[Op | None, PlainValidator(find_step_op), _OP_NAME] = None
+    inputs: Annotated[list[_StepInput], _NOT_TOO_MANY, _listing("names")] = Field(
+        default_factory=list, description="Names, or bare numbers."
+    )
+    expression: Text | None = Field(
+        None, description="In place of op, inputs and arguments.", json_schema_extra={"maxLength": MAX_LENGTH}
+    )
+    store: _Store = None
+
+
+class GraphRequest(Model):
+    steps: Annotated[list[Annotated[Any, documented_as("Step")]], _NOT_TOO_MANY, _listing("steps")] = Field(
+        description="A list of at least one step.", json_schema_extra={"minItems": 1}
+    )
+    inputs: Annotated[dict[str, _RawTensor], _NOT_TOO_MANY, BeforeValidator(_named_tensors)] = Field(
+        default_factory=dict
+    )
+    outputs: Annotated[list[_Name], _NOT_TOO_MANY, _listing("names")] = Field(
+        default_factory=list, description="Absent: every step."
+    )
+
+
+_CALL = Fields((*GradientRequest.fields.names, *ARGUMENT_FIELDS.names))
+_STEP = Fields((*StepRequest.fields.names, *ARGUMENT_FIELDS.names))
 
 
 class Call(NamedTuple):
@@ -53,79 +150,44 @@ class Graph(NamedTuple):
 
 def _tensor(raw: object, format: Format, field: str) -> Operand | Bare:
     try:
-        if isinstance(raw, int | float) or (isinstance(raw, str) and raw in NON_FINITE):
+        if isinstance(raw, (int, float)) or (isinstance(raw, str) and raw in NON_FINITE):
             return _bare(raw)
         return read_tensor(raw, format)
     except Refusal as refusal:
         raise refusal.within(field) from None
 
 
-def _bare(raw: object) -> Bare:
-    return bare(raw if isinstance(raw, bool) else number(raw))
-
-
-def _list(present: dict[str, Any], name: str, of: str) -> list[Any]:
-    items = present.pop(name, [])
-    if not isinstance(items, list):
-        kind = show(items) if isinstance(items, dict | bytes | memoryview) else "a single value"
-        raise Refusal("invalid_field", f"{name} must be a list of {of}, but is {kind}.", name)
-    if len(items) > MAX_GRAPH:
-        raise Refusal("invalid_field", f"{name} has {len(items)} entries, but may have at most {MAX_GRAPH}.", name)
-    return items
-
-
-def _op(present: dict[str, Any]) -> Op:
-    if "op" not in present:
-        raise Refusal("missing_field", "op is required: a name such as countNonZero. GET /v1/ops lists them.", "op")
-    return find_op(present.pop("op"))
-
-
 def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Call:
     present = _CALL.read(raw)
-    op, inputs, gradient = _op(present), _list(present, "inputs", "tensors"), present.pop("outputGradient", None)
-    if gradient is not None and not for_gradient:
+    if "outputGradient" in present and not for_gradient:
         raise Refusal("unknown_field", "outputGradient belongs to POST /v1/gradient.", "outputGradient")
-    numpy_layout = any(map(is_numpy_layout, inputs)) or (for_gradient and is_numpy_layout(gradient))
-    store = _store(present)
+    request = GradientRequest.check(present, extra="allow")
+    gradient = request.output_gradient
     return Call(
-        op,
-        read_arguments(op, present, format),
-        [_tensor(tensor, format, f"inputs[{index}]") for index, tensor in enumerate(inputs)],
+        request.op,
+        read_arguments(request.op, request.model_extra or {}, format),
+        [_tensor(tensor, format, f"inputs[{index}]") for index, tensor in enumerate(request.inputs)],
         None if gradient is None else _tensor(gradient, format, "outputGradient"),
-        numpy_layout,
-        store,
+        any(map(is_numpy_layout, request.inputs)) or is_numpy_layout(gradient),
+        request.store,
     )
 
 
-def _store(present: dict[str, Any]) -> str | None:
-    if isinstance(name := present.pop("store", None), str):
-        with at_field("store"):
-            check_upload_name(name)
-        return name
-    if name is None:
-        return None
-    raise Refusal("invalid_field", f"store must be the name for an upload, but is {show(name)}.", "store")
-
-
 def read_arguments(op: Op, present: dict[str, Any], format: Format = Format.JSON) -> Arguments:
-    try:
-        return _arguments(op, present, format)
-    except Refusal:
-        if format is not Format.MSGPACK:
-            raise
-    # No argument takes a msgpack-numpy scalar as it is, so only a refused call pays for the search.
-    plain = {}
     for name, value in present.items():
-        with at_field(name):
-            plain[name] = _plain_scalars(value, 2 * MAX_TERMS)
-    return _arguments(op, plain, format)
-
-
-def _arguments(op: Op, present: dict[str, Any], format: Format) -> Arguments:
-    if isinstance(present.get("dimensions"), dict) and "dimensions" in op.arguments.fields.names:
-        with at_field("dimensions"):
-            present = present | {"dimensions": _axes(read_tensor(present["dimensions"], format))}
+        if type(value) is dict or (type(value) is list and dict in map(type, value)):
+            with at_field(name):
+                present = present | {name: _without_tensors(op, name, value, format)}
     return op.read_arguments(present)
+
+
+def _without_tensors(op: Op, name: str, value: Any, format: Format) -> Any:
+    """An argument, with plain numbers in place of the tensors that may stand for them."""
+    if format is Format.MSGPACK:
+        value = _plain_scalars(value, 2 * MAX_TERMS)
+    if name == "dimensions" and isinstance(value, dict) and name in op.arguments.fields.names:
+        return _axes(read_tensor(value, format))
+    return value
 
 
 def _axes(tensor: Operand) -> list[int]:
@@ -148,65 +210,46 @@ def _plain_scalars(value: Any, depth: int) -> Any:
 
 
 def read_graph(raw: object, format: Format) -> Graph:
-    present = _GRAPH.read(raw)
-    tensors = present.get("inputs", {})
-    if not isinstance(tensors, dict) or len(tensors) > MAX_GRAPH:
-        raise Refusal("invalid_graph", f"inputs must be a map from names to at most {MAX_GRAPH} tensors.", "inputs")
-    numpy_layout = any(map(is_numpy_layout, tensors.values()))
-    inputs: dict[str, Operand | Bare] = {}
-    for key, tensor in tensors.items():
-        name = key if isinstance(key, str) else key.decode(errors="replace")
-        field = f"inputs.{shorten(name)}"
-        if name in inputs:
-            raise Refusal("duplicate_field", f"Two inputs are called {show(name)}.", field)
-        inputs[_name(name, field)] = _tensor(tensor, format, field)
-    steps = [_step(step, index, format) for index, step in enumerate(_list(present, "steps", "steps"))]
+    request = GraphRequest.read(raw)
+    inputs = {name: _tensor(tensor, format, f"inputs.{shorten(name)}") for name, tensor in request.inputs.items()}
+    steps = []
+    for index, step in enumerate(request.steps):
+        try:
+            steps.append(_step(step, format))
+        except Refusal as refusal:
+            raise refusal.within(f"steps[{index}]", f"Step {_called(step) or index}: ") from None
     if not steps:
-        raise Refusal("missing_field", "steps is required: a list of at least one step.", "steps")
+        raise Refusal("missing_field", "steps is required. A list of at least one step.", "steps")
     for index, step in enumerate(steps):
         if step.store and any(step.store == earlier.store for earlier in steps[:index]):
             detail = f"An earlier step is stored as {show(step.store)} too. Choose another name."
             raise Refusal("invalid_graph", detail, f"steps[{index}].store")
-    outputs = _names(present, "outputs") or [step.name for step in steps]
-    return Graph(inputs, steps, list(dict.fromkeys(outputs)), numpy_layout)
+    outputs = request.outputs or [step.name for step in steps]
+    return Graph(inputs, steps, list(dict.fromkeys(outputs)), any(map(is_numpy_layout, request.inputs.values())))
 
 
-def _name(value: object, field: str) -> str:
-    if isinstance(value, str) and 0 < len(value) <= 256 and value.isprintable():
-        return value
-    raise Refusal("invalid_graph", f"A name is 1 to 256 printable characters, but got {show(value)}.", field)
+def _called(step: object) -> str | None:
+    """The name of a step that was refused, if it has one."""
+    entries = step.items() if isinstance(step, dict) else ()
+    name = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
+    return show(name) if isinstance(name, str) else None
 
 
-def _names(present: dict[str, Any], field: str) -> list[str]:
-    return [_name(name, f"{field}[{index}]") for index, name in enumerate(_list(present, field, "names"))]
+def _step(raw: object, format: Format) -> Step:
+    present = _STEP.read(raw)
+    present.setdefault("name", None)  # so that it is refused as any bad name is
+    if isinstance(present.get("expression"), str):
+        _drop_the_op(present)
+    step = StepRequest.check(present, extra="allow")
+    if step.expression is not None:
+        return ExpressionStep(step.name, step.expression, step.store)
+    if step.op is None:
+        raise Refusal("missing_field", "A step needs an op such as countNonZero, or an expression.", "op")
+    return OpStep(step.name, step.op, read_arguments(step.op, step.model_extra or {}, format), step.inputs, step.store)
 
 
-def _step(raw: object, index: int, format: Format) -> Step:
-    entries = raw.items() if isinstance(raw, dict) else ()
-    label = next((value for key, value in entries if key.lower() in ("name", b"name")), None)
-    with at_field(f"steps[{index}]", f"Step {show(label) if isinstance(label, str) else index}: "):
-        present = _STEP.read(raw)
-        name, store = _name(present.pop("name", None), "name"), _store(present)
-        if "expression" in present:
-            return ExpressionStep(name, _expression(present), store)
-        if "op" not in present:
-            raise Refusal("missing_field", "A step needs an op such as countNonZero, or an expression.", "op")
-        op = find_step_op(present.pop("op"))
-        inputs = [_step_input(each, f"inputs[{at}]") for at, each in enumerate(_list(present, "inputs", "names"))]
-        return OpStep(name, op, read_arguments(op, present, format), inputs, store)
-
-
-def _step_input(raw: object, field: str) -> str | Bare:
-    if not isinstance(raw, int | float):
-        return _name(raw, field)
-    with at_field(field):
-        return _bare(raw)
-
-
-def _expression(present: dict[str, Any]) -> str:
-    if not isinstance(text := present.pop("expression"), str):
-        raise Refusal("invalid_field", f"expression must be text, but is {show(text)}.", "expression")
-    for name, value in present.items():
-        if not is_unset(value):
+def _drop_the_op(step: dict[str, Any]) -> None:
+    """Beside an expression, a typed client may send the fields of an op too, unset."""
+    for name in list(step):
+        if name not in ("name", "expression", "store") and not is_unset(step.pop(name)):
             raise Refusal("invalid_field", f"A step with an expression has no {name}: write it all in the text.", name)
-    return text

@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 from pydantic import Field, PlainValidator, SkipValidation
 
 from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
-from service.core.errors import Refusal, at_field, show
-from service.core.fields import NON_FINITE, Fields, Flag, Model, flag, integer, is_unset, one_of
+from service.core.errors import Refusal, show
+from service.core.fields import NON_FINITE, Fields, Flag, Model, Text, documented_as, integer, one_of
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.engine.loops.sources import Source
 from service.kernels.listed import from_numbers
@@ -27,6 +27,10 @@ class Reference(NamedTuple):
 
 
 Operand: TypeAlias = Array | Source | Reference
+
+
+_Sizes = Annotated[list[Annotated[int, Field(ge=0, json_schema_extra={"format": "int64"})]], Field(max_length=MAX_RANK)]
+Slice = Annotated[Text | None, Field(description="NumPy's basic slicing, such as 0:10,:,5.")]
 
 
 def _shape(value: object) -> Shape:
@@ -47,8 +51,8 @@ class TensorLayout(Model):
     dtype: SkipValidation[str | int] = Field(
         description="A name such as float32, a NumPy code such as <f4, or ND4J's name or code."
     )
-    shape: Annotated[Shape | None, PlainValidator(_shape, json_schema_input_type=list[Annotated[int, Field(ge=0)]])] = (
-        Field(None, description="The size of each axis; [] is a scalar. Absent: a list's own nesting, or a scalar.")
+    shape: Annotated[Shape | None, PlainValidator(_shape, json_schema_input_type=_Sizes)] = Field(
+        None, description="The size of each axis; [] is a scalar. Absent: a list's own nesting, or a scalar."
     )
     order: Annotated[str, one_of("C", "F")] = Field("C", description="How raw bytes or a flat list are laid out.")
     byte_order: Annotated[str | None, one_of("little", "big")] = Field(
@@ -71,10 +75,27 @@ class TensorLayout(Model):
         return Header(Spec(native(dtype), self.shape or ()), self.order == "F", big, self.has_missing_values)
 
 
+class InlineTensor(TensorLayout):
+    data: Annotated[Any, documented_as("Data")] = None
+
+
+class UploadReference(Model):
+    ref: Text
+    slice: Slice = None
+
+
+class FileReference(Model):
+    file: Text
+    slice: Slice = None
+    decode: Flag | None = Field(
+        None, description="Apply fill values, packing and scales. Absent: yes, but a value that is in doubt is refused."
+    )
+
+
 _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
-_REFERENCE_FIELDS = ("ref", "file", "slice", "decode")
-_FIELDS = Fields((*TensorLayout.fields.names, "data", *_REFERENCE_FIELDS))
+_FIELDS = Fields((*InlineTensor.fields.names, *UploadReference.fields.names, *FileReference.fields.names))
+_UNSET: tuple[object, ...] = (0, [], b"")  # what `is_unset` knows, and empty data
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -92,8 +113,7 @@ def read_tensor(raw: object, format: Format) -> Operand:
         return _reference(present)
     if present.pop("decode", None):  # a typed client may send its unset false
         raise Refusal("invalid_field", "Only a file takes decode.", "decode")
-    data = present.pop("data", None)
-    return read_data(TensorLayout.check(present), data, format)
+    return read_data(InlineTensor.check(present), format)
 
 
 def _kind(value: object) -> str:
@@ -110,24 +130,23 @@ def _from_numpy_layout(raw: object) -> dict[str, Any]:
 
 
 def _reference(present: dict[str, Any]) -> Reference:
-    with at_field("decode"):
-        decode = flag(present.pop("decode")) if "decode" in present else None
-    given = [name for name, value in present.items() if name != "slice" and not (is_unset(value) or value == b"")]
-    if given not in (["ref"], ["file"]):
-        detail = (
-            f"A tensor is inline, or a ref, or a file, and only those two take a slice. This has {', '.join(present)}."
-        )
-        raise Refusal("invalid_field", detail)
-    for name in (given[0], "slice"):
-        if not isinstance(present.get(name, ""), str):
-            raise Refusal("invalid_field", f"{name} must be text, but is {show(present[name])}.", name)
-    if decode and given == ["ref"]:
+    """A typed client has one struct for all three kinds of tensor, and may send the other kinds' fields unset."""
+    given = [name for name, value in present.items() if name not in ("slice", "decode") and value not in _UNSET]
+    if given == ["file"]:
+        file = FileReference.check(present, extra="allow")
+        return Reference("file", file.file, file.slice, file.decode)
+    if given != ["ref"]:
+        rule = "A tensor is inline, or a ref, or a file, and only those two take a slice."
+        raise Refusal("invalid_field", f"{rule} This has {', '.join(present)}.")
+    upload = UploadReference.check(present, extra="allow")
+    if present.get("decode"):
         raise Refusal("invalid_field", "Only a file takes decode. An upload has no attributes.", "decode")
-    return Reference(given[0], present[given[0]], present.get("slice"), decode)
+    return Reference("ref", upload.ref, upload.slice, None)
 
 
-def read_data(layout: TensorLayout, data: object, format: Format) -> Array | Source:
-    header = layout.header()
+def read_data(tensor: InlineTensor, format: Format) -> Array | Source:
+    header = tensor.header()
+    data = tensor.data
     try:
         if data is None:  # Go writes an empty slice as nil
             if header.spec.size:
@@ -137,14 +156,14 @@ def read_data(layout: TensorLayout, data: object, format: Format) -> Array | Sou
             if data in NON_FINITE and header.spec.nbytes != _INFINITY_AS_BASE64:
                 raise Refusal("invalid_data", f"Text in data stands for raw bytes. {_NON_FINITE_ADVICE}")
             data = _from_base64(data, format)
-        if isinstance(data, bytes | memoryview):
+        if isinstance(data, (bytes, memoryview)):
             if len(data) != header.spec.nbytes:
-                shape = "" if layout.shape is not None else " With no shape, raw bytes are a scalar."
+                shape = "" if tensor.shape is not None else " With no shape, raw bytes are a scalar."
                 raise Refusal(
                     "invalid_data", f"{header.spec} takes {header.spec.nbytes} bytes, but data has {len(data)}.{shape}"
                 )
             return header.view(data, header.spec.shape)
-        return header.marked(_from_list(data, header.spec.dtype, layout.shape, header.fortran))
+        return header.marked(_from_list(data, header.spec.dtype, tensor.shape, header.fortran))
     except Refusal as refusal:
         raise refusal.within("data") from None
 

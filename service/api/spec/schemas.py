@@ -1,4 +1,4 @@
-"""The JSON Schemas of bodies and queries. Those of arguments and layouts come from the models that validate them."""
+"""The JSON Schemas of bodies and queries. Those of requests come from the models that validate them."""
 
 from functools import cache
 from typing import Any
@@ -10,11 +10,10 @@ from service.api.problems import CODES
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
-from service.graph.syntax import MAX_LENGTH
 from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
-from service.wire.requests import MAX_GRAPH
-from service.wire.tensors import TensorLayout
+from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest
+from service.wire.tensors import FileReference, InlineTensor, Slice, TensorLayout, UploadReference
 
 Schema = dict[str, Any]
 
@@ -22,7 +21,6 @@ TEXT: Schema = {"type": "string"}
 SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}, "maxItems": MAX_RANK}
 BYTES: Schema = {"type": "string", "format": "binary"}
 _COUNT: Schema = {"type": "integer", "format": "int64"}
-_STORE: Schema = TEXT | {"description": "Keep the result as the upload of this name, in place of sending it."}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
 
 
@@ -39,7 +37,7 @@ class PageQuery(Model):
 
 
 class SliceQuery(Model):
-    slice: str | None = Field(None, description="NumPy's basic slicing, such as 0:10,:,5.")
+    slice: Slice = None
 
 
 def ref(name: str) -> Schema:
@@ -75,6 +73,7 @@ def _plain(schema: Any) -> Any:
 @cache
 def _model_schemas() -> dict[str, Schema]:
     models: list[type[BaseModel]] = [TensorLayout, PageQuery, SliceQuery, *{op.arguments: 0 for op in OPS}]
+    models += InlineTensor, UploadReference, FileReference, ExecuteRequest, GradientRequest, GraphRequest, StepRequest
     models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
     definitions: dict[str, Schema] = _plain(schema["$defs"])
@@ -86,12 +85,26 @@ def properties(model: type[Model]) -> dict[str, Schema]:
     return found
 
 
-def _refined(model: type[Model], **types: Schema) -> Schema:
-    """A model's schema, with types for the fields that are checked later."""
-    known = properties(model)
-    return _model_schemas()[model.__name__] | {
-        "properties": known | {name: known[name] | types[name] for name in types}
-    }
+def _request(model: type[Model], **shared: Schema) -> Schema:
+    """A model's schema, with one of `shared`, or else a reference, for each field that is `documented_as` a name."""
+
+    def filled(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        rest = {key: filled(value) for key, value in schema.items() if key != "placeholder"}
+        if not (name := schema.get("placeholder")):
+            return rest
+        return shared[name] | rest if name in shared else ref(name)
+
+    found: Schema = filled(_model_schemas()[model.__name__])
+    return found
+
+
+def _with_arguments(request: Schema) -> Schema:
+    """They go before `store`, as a generated constructor may take its fields in this order."""
+    fields = list(request["properties"].items())
+    at = list(request["properties"]).index("store")
+    return request | {"properties": dict(fields[:at]) | argument_properties() | dict(fields[at:])}
 
 
 def argument_properties() -> dict[str, Schema]:
@@ -110,26 +123,16 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
     operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference"), ref("Element")]}
     output = ref(f"OutputTensor{suffix}")
-    layout = _refined(TensorLayout, shape=SHAPE)["properties"]
-    closed: Schema = {"additionalProperties": False}
-    call = {"inputs": array(operand, maxItems=MAX_GRAPH), **argument_properties(), "store": _STORE}
     schemas = {
-        "Tensor": record({"dtype": layout.pop("dtype")}, {**layout, "data": data_in}, **closed),
+        "Tensor": _request(InlineTensor, Data=data_in),
         "OutputTensor": record(
             {"dtype": ref("DType"), "shape": SHAPE},
             {"data": data_out, "ref": TEXT | {"description": "In place of data, the upload that it was stored as."}},
-            **closed,
+            additionalProperties=False,
         ),
-        "ExecuteRequest": record({"op": ref("OpName")}, call, **closed),
-        "GradientRequest": record({"op": ref("OpName")}, {**call, "outputGradient": operand}, **closed),
-        "GraphRequest": record(
-            {"steps": array(ref("Step"), minItems=1, maxItems=MAX_GRAPH)},
-            {
-                "inputs": named(operand) | {"maxProperties": MAX_GRAPH},
-                "outputs": array(TEXT, maxItems=MAX_GRAPH, description="Absent: every step."),
-            },
-            **closed,
-        ),
+        "ExecuteRequest": _with_arguments(_request(ExecuteRequest, Operand=operand)),
+        "GradientRequest": _with_arguments(_request(GradientRequest, Operand=operand)),
+        "GraphRequest": _request(GraphRequest, Operand=operand),
         "Outputs": record({"outputs": array(output)}),
         "NamedOutputs": record({"outputs": named(output)}),
     }
@@ -141,14 +144,9 @@ def _inference(listed: Schema) -> dict[str, Schema]:
     parameters = {"type": "object", "additionalProperties": {"anyOf": [TEXT, *_SCALARS]}}
     output = record(typed, {"data": array(ref("Element")), "parameters": parameters})
     return {
-        "InferenceInput": _refined(InferenceInput, shape=SHAPE, data=listed, parameters=parameters),
-        "InferenceOutputRequest": _refined(InferenceOutputRequest, parameters=parameters),
-        "InferenceRequest": _refined(
-            InferenceRequest,
-            inputs=array(ref("InferenceInput")),
-            outputs=array(ref("InferenceOutputRequest")),
-            parameters=parameters,
-        ),
+        "InferenceInput": _request(InferenceInput, Shape=SHAPE, Listed=listed, Parameters=parameters),
+        "InferenceOutputRequest": _request(InferenceOutputRequest, Parameters=parameters),
+        "InferenceRequest": _request(InferenceRequest, Parameters=parameters),
         "InferenceReply": record({"model_name": TEXT, "model_version": TEXT, "outputs": array(output)}, {"id": TEXT}),
         "InferenceError": record({"error": TEXT}),
         "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": array(TEXT)}),
@@ -165,14 +163,9 @@ def components() -> dict[str, Schema]:
     nested = array({"anyOf": [ref("Element"), {"type": "null", "description": "NaN, among floats."}, array({})]})
     listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
     base64 = {"type": "string", "contentEncoding": "base64"}
-    sliced, more = (
-        properties(SliceQuery),
-        {"next": TEXT | {"description": "`after` for the next page, if there is one."}},
-    )
-    more["unreadable"] = array(record({"name": TEXT, "detail": TEXT}))
-    decode = {
-        "type": "boolean",
-        "description": "Apply fill values, packing and scales. Absent: yes, but a value that is in doubt is refused.",
+    more = {
+        "next": TEXT | {"description": "`after` for the next page, if there is one."},
+        "unreadable": array(record({"name": TEXT, "detail": TEXT})),
     }
     return {
         "OpName": TEXT
@@ -180,19 +173,9 @@ def components() -> dict[str, Schema]:
         "DType": {"type": "string", "enum": list(map(name_of, DTYPES))},
         "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
         "ConditionMap": _model_schemas()["ConditionMap"],
-        "UploadReference": record({"ref": TEXT}, sliced, additionalProperties=False),
-        "FileReference": record({"file": TEXT}, sliced | {"decode": decode}, additionalProperties=False),
-        "Step": record(
-            {"name": TEXT},
-            {
-                "op": ref("OpName"),
-                "inputs": array({"anyOf": [TEXT, *_SCALARS]}, description="Names, or bare numbers."),
-                "expression": TEXT | {"maxLength": MAX_LENGTH, "description": "In place of op, inputs and arguments."},
-                **argument_properties(),
-                "store": _STORE,
-            },
-            additionalProperties=False,
-        ),
+        "UploadReference": _request(UploadReference),
+        "FileReference": _request(FileReference),
+        "Step": _with_arguments(_request(StepRequest)),
         **_bodies("", {"anyOf": [*listed, base64]}, array(ref("Element"), description="Flat, in C order.")),
         **_bodies("Msgpack", {"anyOf": [BYTES, *listed]}, BYTES | {"description": "Little-endian, in C order."}),
         "Description": record(
