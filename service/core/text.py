@@ -15,8 +15,6 @@ _WORDS = Names(
     {"true": True, "false": False, "nan": math.nan}
     | {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 )
-SHORT_JSON = 2**16
-_OUTLINE = bytes.maketrans(b"123456789E", b"000000000e")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,300}")
 _DECIMAL = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -42,18 +40,9 @@ def _finite(digits: str) -> float:
     return value
 
 
-def _has_only_modest_floats(text: str | bytes | bytearray) -> bool:
-    """Of a short text in UTF-8. Its parser is twice as fast if it need not call `_finite`."""
-    if isinstance(text, str) or len(text) > SHORT_JSON or b"\0" in text:
-        return False
-    outline = text.translate(_OUTLINE, b"+")
-    return b"e000" not in outline and b"0" * 200 not in outline
-
-
 def read_json(text: str | bytes | bytearray, integer: Callable[[str], Any] | None = None) -> Any:
-    real = None if _has_only_modest_floats(text) else _finite
     try:
-        return json.loads(text, object_pairs_hook=unique_keys, parse_float=real, parse_int=integer)
+        return json.loads(text, object_pairs_hook=unique_keys, parse_float=_finite, parse_int=integer)
     except Refusal:
         raise
     except RecursionError:

@@ -108,6 +108,7 @@ def _pieces(body: Buffer) -> Iterator[bytes]:
 
 def _count_json_exactly(body: Buffer, max_values: int) -> int:
     values, in_string, escape, last = 1, 0, "", ""
+    # JSON may come in UTF-16 or UTF-32, where a letter can hold the byte of a quote. This is how json.loads tells.
     for piece in codecs.iterdecode(_pieces(body), json.detect_encoding(bytes(body[:4])), "replace"):
         text = (escape + piece).replace("\\\\", "").replace('\\"', "")
         escape, parts = "\\" * text.endswith("\\"), text.split('"')
