@@ -15,6 +15,10 @@ from service.storage.data import Data
 from service.storage.stores.roots import local_root
 from tests.storage.samples import assert_same, netCDF4, noise
 
+# Over netCDF4's filters, and before any test runs: once netCDF-C has opened a Zarr store its own libhdf5 is global,
+# and a filter that is loaded from then on binds to that one.
+hdf5plugin.register(force=True)
+
 
 def opening(path, member):
     return Data(local_root(path.parent)).open(f"{path.name}/{member}")
@@ -46,7 +50,6 @@ def path(tmp_path):
 
 
 def test_the_filters_of_detectors(path):
-    hdf5plugin.register(force=True)  # over netCDF4's
     filters = {
         "bitshuffle": hdf5plugin.Bitshuffle(),
         "bitshuffle-zstd": hdf5plugin.Bitshuffle(cname="zstd"),
