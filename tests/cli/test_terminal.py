@@ -24,6 +24,18 @@ def folder(tmp_path):
 
 
 @contextmanager
+def handing_down(on_ctrl_c=signal.SIG_DFL):
+    """A child inherits which signals are ignored, and these tests may themselves run under `nohup` or `&`."""
+    wanted = {signal.SIGINT: on_ctrl_c, signal.SIGHUP: signal.SIG_DFL}
+    usual = {number: signal.signal(number, handler) for number, handler in wanted.items()}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
 def on_a_terminal(*words, cwd):
     """The process, and a function that reads its screen until some bytes have appeared."""
     screen, terminal = pty.openpty()
@@ -37,7 +49,9 @@ def on_a_terminal(*words, cwd):
         return shown
 
     env = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
-    with subprocess.Popen([*OPSERVE, *words], cwd=cwd, env=env, stdout=terminal, stderr=terminal) as process:
+    with handing_down():
+        process = subprocess.Popen([*OPSERVE, *words], cwd=cwd, env=env, stdout=terminal, stderr=terminal)
+    with process:
         try:
             yield process, shown_until
         finally:
@@ -55,17 +69,13 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_ends_quietly(folder, where):
     assert [path.name for path in folder.iterdir()] == ["v.npy"]
 
 
-@pytest.mark.parametrize(
-    ("number", "on_ctrl_c"), [(signal.SIGTERM, signal.SIG_IGN), (signal.SIGHUP, signal.default_int_handler)]
-)
+@pytest.mark.parametrize(("number", "on_ctrl_c"), [(signal.SIGTERM, signal.SIG_IGN), (signal.SIGHUP, signal.SIG_DFL)])
 def test_a_signal_leaves_no_draft_and_no_copy_of_standard_input(folder, number, on_ctrl_c):
     """A script's background job inherits that Ctrl-C is ignored."""
     words = [*OPSERVE, *ENDLESS[:2], "v=-", "-o", "out.npy"]
-    usual = signal.signal(signal.SIGINT, on_ctrl_c)
-    with (folder / "v.npy").open() as piped:
+    with handing_down(on_ctrl_c), (folder / "v.npy").open() as piped:
         env = os.environ | {"TMPDIR": str(folder)}
         process = subprocess.Popen(words, cwd=folder, env=env, stdin=piped, stderr=subprocess.PIPE)
-    signal.signal(signal.SIGINT, usual)
     with process:
         try:
             while not list(folder.glob(".*.part")):
