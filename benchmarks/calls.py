@@ -68,6 +68,12 @@ def in_msgpack(work: Work, path: str = "/v1/execute", **more: str) -> Call:
     return Call(path, {"content-type": calls.MSGPACK}, body, _from_msgpack, work.answer)
 
 
+def as_expression(work: Work) -> Call:
+    text = f"{work.op}(x)" if work.axis is None else f"{work.op}(x, dimensions={work.axis})"
+    body = msgpack.packb({"inputs": {"x": calls.tensor(work.x)}, "steps": [{"name": "y", "expression": text}]})
+    return Call("/v1/graph", {"content-type": calls.MSGPACK}, body, _from_graph, work.answer)
+
+
 def in_json(work: Work) -> Call:
     data = [float(b"44." + HIGH), float(b"44." + LOW), *work.x.astype(float).round(6).ravel()[2:]]
     tensor = {"dtype": "float32", "shape": work.x.shape, "data": data}
@@ -83,6 +89,10 @@ def as_npy(work: Work, **more: str) -> Call:
 
 def _from_msgpack(reply: httpx.Response) -> np.ndarray:
     return calls.array(msgpack.unpackb(reply.content)["outputs"][0])
+
+
+def _from_graph(reply: httpx.Response) -> np.ndarray:
+    return calls.array(msgpack.unpackb(reply.content)["outputs"]["y"])
 
 
 def _from_json(reply: httpx.Response) -> np.ndarray:

@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import chart, peers
-from benchmarks.calls import IN_NUMPY, Call, Work, as_npy, in_json, in_msgpack, values
+from benchmarks.calls import IN_NUMPY, Call, Work, as_expression, as_npy, in_json, in_msgpack, values
 from benchmarks.host import server_on_one_core
 from benchmarks.peers import DISCARD, MOSEC_BATCHING, PLAIN, PLAIN_INLINE, Peer, running_peer
 from benchmarks.report import Target, at_least, print_table, reported
@@ -17,6 +17,7 @@ from service.api.plans.frames import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
 
 OURS, KEYED, STREAM = "opserve", "opserve --api-key", "opserve /v1/ops"
+EXPRESSION, THROUGH_THE_APP = "opserve /v1/graph", "opserve --no-fast-path"
 BEST = "the best peer"
 KEY = "a key for benchmarks"
 UNBATCHED = (PLAIN, peers.MOSEC, peers.TRITON)
@@ -67,6 +68,13 @@ CASES = CHARTED | {
         lambda: [Work("imin", values(KIB).reshape(16, 16), 1)], 32, [MOSEC_BATCHING], _OVER_BATCHING
     ),
     "1 KiB, 16 different calls": Case(_sixteen, 32, [MOSEC_BATCHING], {(OURS, MOSEC_BATCHING.name): 0.9}),
+    "1 KiB, as an expression": Case(_counting(KIB), 32, [], {(EXPRESSION, OURS): 0.8}),
+    "1 KiB, through the app": Case(
+        _counting(KIB),
+        32,
+        [PLAIN, PLAIN_INLINE],
+        {(THROUGH_THE_APP, PLAIN.name): 1, (THROUGH_THE_APP, PLAIN_INLINE.name): None},
+    ),
     "1 KiB, one connection": Case(_counting(KIB), 1, [PLAIN], {(OURS, PLAIN.name): None}),
     "1 KiB, validated each time, in msgpack": _validated(partial(in_msgpack, **UNFAMILIAR)),
     "1 KiB, validated each time, in JSON": _validated(in_json),
@@ -81,6 +89,8 @@ def _with_key(work: Work) -> Call:
 
 _OUR_SERVERS = {
     OURS: (server_on_one_core, in_msgpack),
+    EXPRESSION: (server_on_one_core, as_expression),
+    THROUGH_THE_APP: (partial(server_on_one_core, "--no-fast-path"), in_msgpack),
     STREAM: (server_on_one_core, as_npy),
     KEYED: (partial(server_on_one_core, "--api-key", KEY), _with_key),
 }

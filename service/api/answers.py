@@ -59,7 +59,10 @@ async def write(
 async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> Response:
     if context.is_long:
         return Events(context, partial(_for_an_event, context, plan, inputs))
-    job, encoding = plan.job_for(inputs), plan.question.encoding
+    encoding = plan.question.encoding
+    if plan.is_light:
+        return Reply([await _light_reply(context, plan, inputs)], encoding.format.value)
+    job = plan.job_for(inputs)
     encoding.check(job.outputs)
     storing = Storing(context, job)
     advice = MSGPACK_ADVICE if encoding.format is Format.JSON else None
@@ -67,6 +70,13 @@ async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -
     pieces = await write(context, arrays, lambda _: encoding.write(storing.among(arrays, encoding.stored)), advice)
     await storing.commit()
     return Reply(pieces, encoding.format.value)
+
+
+async def _light_reply(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> bytes:
+    """As the fast path makes it."""
+    with tracing.span("opserve.run", context):
+        await context.run.memory.reserve(plan.nbytes)
+        return await context.run.threads.do(partial(plan.reply, inputs), plan.schedule.visits)
 
 
 async def _for_an_event(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> Iterator[Buffer]:

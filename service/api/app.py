@@ -12,7 +12,6 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
-from pydantic.alias_generators import to_camel
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
@@ -21,6 +20,7 @@ from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
+from service.api.routing import operation_id
 from service.api.spec import openapi
 from service.api.state import AppState
 from service.api.telemetry import metrics, otel
@@ -94,10 +94,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_route},
-        generate_unique_id_function=lambda route: to_camel(route.name),
+        generate_unique_id_function=operation_id,
         telemetry={"auto_configure": otel.ENABLED, "tracing": otel.ENABLED, "metrics": False, "logs": False},
     )
-    for routes in (compute, ops, stored, inference, health):
+    app.router.routes[:0] = compute.router.routes  # tried first, and only once: an included route is matched twice
+    for routes in (ops, stored, inference, health):
         app.include_router(routes.router)
     app.add_route("/", _to_the_docs, include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]

@@ -13,11 +13,15 @@ from service.api.references import open_reference
 from service.core import costs
 from service.core.errors import Refusal, shorten
 from service.engine.jobs import Input
+from service.graph.expr import METER, Meter
+from service.runtime.requester import UNCOUNTED, Requester, requester
 from service.storage.quantized import check_scaled_once
 from service.wire.formats import request_format
 from service.wire.tensors import Reference
 
 T = TypeVar("T")
+
+BYTES_PER_NODE = 4096  # with its part of the schedule. Sums, chains and gradients take 2,000 to 2,500.
 
 
 async def prepared(context: RequestContext, read: Reader, *, will_run: bool = True) -> tuple[Plan, list[Input]]:
@@ -73,4 +77,30 @@ async def planned(context: RequestContext, question: Question, inputs: Sequence[
 
 async def planning(context: RequestContext, steps: int, work: Callable[[], T]) -> T:
     """Planning takes no data, but for a long graph it still takes too long for the event loop."""
-    return await context.run.threads.do(work, steps * costs.PER_PLANNED_STEP)
+    return await context.run.threads.do(partial(_metered, work), steps * costs.PER_PLANNED_STEP)
+
+
+def _metered(work: Callable[[], T]) -> T:
+    token = METER.set(_RequestMeter(requester()))
+    try:
+        return work()
+    finally:
+        METER.reset(token)
+
+
+class _RequestMeter(Meter):
+    """It stops planning when its request ends, and reserves memory for the nodes as they are made."""
+
+    def __init__(self, requester: Requester) -> None:
+        self._requester = requester
+        self._unreserved = 0  # bytes
+
+    def check(self) -> None:
+        self._requester.check()
+
+    def count_node(self) -> None:
+        self.check()
+        self._unreserved += BYTES_PER_NODE
+        if self._unreserved > UNCOUNTED:
+            self._requester.reserve(self._unreserved)
+            self._unreserved = 0

@@ -1,23 +1,25 @@
-"""The class of our routes."""
+"""The class of the routes that compute, for which FastAPI's own work would take longer than a small call's."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any
-
-from fastapi import Request, Response
 from fastapi.routing import APIRoute
+from pydantic.alias_generators import to_camel
+from starlette.types import Receive, Scope, Send
 
 from service.api.context import SCOPE_KEY
 
 
-class DirectRoute(APIRoute):
-    """For an endpoint that takes the context and the path's parameters, as text, and returns a response.
+def operation_id(route: APIRoute) -> str:
+    return to_camel(route.name)
 
-    FastAPI's solving of dependencies has nothing to do for one, and would take longer than a small call's own work.
+
+class DirectRoute(APIRoute):
+    """Its endpoint takes the context and the path's parameters, as text, and returns a response.
+
+    So there are no dependencies to solve, and nothing to close afterwards.
     """
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        async def handle(request: Request) -> Response:
-            response: Response = await self.endpoint(context=request.scope[SCOPE_KEY], **request.scope["path_params"])
-            return response
-
-        return handle
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in (self.methods or ()):
+            await super().handle(scope, receive, send)  # which refuses it
+            return
+        response = await self.endpoint(context=scope[SCOPE_KEY], **scope["path_params"])
+        await response(scope, receive, send)

@@ -132,7 +132,7 @@ T = TypeVar("T")
 
 def in_order_of_need(roots: Iterable[T], needs: Callable[[T], Sequence[T]]) -> list[T]:
     """Depth first, so that a value is used soon after it is made. It does not recurse: a graph may be very deep."""
-    METER.get().check()
+    check = METER.get().check
     order, seen = [], set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -140,6 +140,7 @@ def in_order_of_need(roots: Iterable[T], needs: Callable[[T], Sequence[T]]) -> l
         if is_ready:
             order.append(node)
         elif node not in seen:
+            check()
             seen.add(node)
             stack += [(node, True), *((each, False) for each in reversed(needs(node)))]
     return order

@@ -10,6 +10,7 @@ from service.engine.engine import Engine
 from service.engine.execute.interpreter import run_now
 from service.engine.jobs import Input, Job, stacked_job, tensors_of
 from service.engine.loops.sources import layout_of
+from service.graph.expr import BadValues
 from service.wire.formats import Format
 from service.wire.replies import JSON_BYTES_PER_VALUE
 
@@ -45,6 +46,8 @@ class Plan:
             self._engine.check_output(self.job, self.schedule)
         except Refusal:
             return False
+        if self.nbytes > self._engine.memory.capacity // 2:  # the engine says which step is too large
+            return False
         return not self._is_json or self.schedule.output_values <= self._engine.settings.max_values
 
     def job_for(self, inputs: Sequence[Input]) -> Job:
@@ -52,7 +55,10 @@ class Plan:
 
     def reply(self, inputs: Sequence[Input]) -> bytes:
         """Of a light plan. The caller has reserved `nbytes`."""
-        return self._write(run_now(self.schedule, tensors_of(inputs)))
+        try:
+            return self._write(run_now(self.schedule, tensors_of(inputs)))
+        except BadValues as refusal:
+            raise self.job.in_its_step(refusal) from None
 
     def replies_to_stack(self, stack: Array, count: int) -> list[bytes] | None:
         """For the first `count` inputs along axis 0, in one run. None if that might change a result, or is too slow."""

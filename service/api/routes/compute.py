@@ -10,7 +10,7 @@ from service.api.context import CurrentContext
 from service.api.planning import planned, planning, prepared
 from service.api.plans.questions import GraphQuestion, OpQuestion, gradient_question, graph_question, op_question
 from service.api.reply import Reply
-from service.api.routing import DirectRoute
+from service.api.routing import DirectRoute, operation_id
 from service.api.spec import openapi
 from service.engine.jobs import Input, tensors_of
 from service.engine.loops.sources import layout_of
@@ -19,7 +19,7 @@ from service.wire.formats import Format
 from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding, explanation, write_document
 
-router = APIRouter(prefix="/v1", tags=["compute"], route_class=DirectRoute)
+router = APIRouter(prefix="/v1", tags=["compute"], route_class=DirectRoute, generate_unique_id_function=operation_id)
 
 
 @router.post("/execute", **openapi.EXECUTE)
