@@ -1,4 +1,16 @@
-"""Which values are held whole. All others are computed inside the loops that read them, as often as those need."""
+"""Which values are held whole. All others are computed inside the loops that read them, as often as those need.
+
+Take `sum(square(a - mean(a))) + max(a * w)`, where `a` is a large file, and `w` a small one that is broadcast.
+
+| Node                            | Is       | Because                                             |
+| ------------------------------- | -------- | --------------------------------------------------- |
+| `mean`, `sum`, `max`            | held     | a reduction is known only once its pass is over     |
+| the `+`                         | held     | it is the output                                    |
+| `w`                             | held     | every span would read it again, and there is room   |
+| `a`, `a - mean`, `square`, `*`  | not held | each block is made where it is used, and dropped    |
+
+A value is also held if it would be computed over 32 times, as under many views, or lies under too many readers.
+"""
 
 import math
 from collections import defaultdict
@@ -75,13 +87,15 @@ class Holding:
         self.held: set[Expr] = set()  # the nodes that get a task of their own
         self.read_back: set[Expr] = set()  # those of them that other nodes read from memory
         self.uses: defaultdict[Expr, dict[Use, None]] = defaultdict(dict)
-        self._spare, self._use_count = spare, 0
+        self._spare = spare
+        self._use_count = 0
         self._rounds: dict[Expr, int] = {}
         self._from_disk: set[Expr] = set()
         for node in self.nodes:
             self._survey(node, layouts)
 
-        wanted_whole, to_store = set(outputs), set(stored)
+        wanted_whole = set(outputs)
+        to_store = set(stored)
         taken_whole = {x for node in self.nodes for x in whole_inputs(node, self.forms[node])}
         self.written: set[Expr] = set()  # the stored nodes that nothing needs in memory
         for node in reversed(self.nodes):

@@ -1,7 +1,17 @@
 """Let loops over different domains share one pass, if they see the same tensors through different views or reshapes.
 
-The largest loop is the host, and its domain is cut into spans. Another rides along if all that it wants of some tensor
+The largest loop is the host, and its domain is cut into spans. Another is a rider if all that it wants of some tensor
 lies in what the host reads of it.
+
+Take `sum(a)`, `max(a[::2])` and `min(transpose(a), dimensions=[0])`, for an `a` of [1000, 600]. These are three loops,
+over [1000, 600], [500, 600] and [600, 1000]. The first is the host. For its span of rows 200 to 400:
+
+1. those rows of `a` are read once. That is the span's `Share`;
+2. the host sums them;
+3. the second loop works out which part of its own domain they are, rows 100 to 200, and takes their maximum;
+4. the third does the same for its columns 200 to 400.
+
+If no loop sees `a` plainly, as with `max(a[::2])` and `max(a[1::2])` alone, a host is made up that only reads.
 """
 
 import math

@@ -1,4 +1,18 @@
-"""Cut a pass into spans, and work out the memory that one span needs."""
+"""Cut a pass into spans, and work out the memory that one span needs.
+
+Take the mean over time of float32 [3650, 252, 360], in chunks of [10, 126, 180], which are 0.9 MB each.
+
+1. The **unit** is the chunk of the input that is dearest to read. A span is made of whole units.
+2. A span should be one short stretch of work for a thread: at most 16 MiB of chunks. Here that is 18 of them.
+3. The unit grows along the axis that runs fastest, until reads are long, and then along the reduced axes, which leaves
+   the least to merge. Here that gives [40, 252, 360].
+4. While the span's memory is over half of the budget, or its state over 2 MiB, it is halved.
+
+A span's memory is what it reads, what decoding takes, one block's temporaries, and four copies of its state.
+
+A median needs whole lines, so its unit would be [3650, 126, 180], or 330 MB. No span may be that large. Its spans
+then cut across the chunks, and `copies.py` settles the conflict.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -128,30 +142,32 @@ def most_parts(work: Pass) -> int:
 
 def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
     """With the largest spans of whole units that need at most this much memory, or else with the smallest."""
-    host, tuning = party.host, party.host.tuning
+    host = party.host
+    tuning = host.tuning
     layouts = [access.layout for access in party.accesses]
-    lead, orders = dearest(layouts, len(host.domain)), orders_of(layouts, host.domain)
+    lead = dearest(layouts, len(host.domain))
+    orders = orders_of(layouts, host.domain)
     if any(loop.writes for loop in party.loops):
         orders = tuple(dict.fromkeys((*orders, innermost_first(len(host.domain)))))
     itemsize = max((party.stored[access.slot].spec.dtype.itemsize for access in party.accesses), default=1)
-    size, run = _wanted_span(party.loops, lead, itemsize)
     axes = tuple(range(len(host.domain))) if party.riders else host.axes
+
     for_one_result = sum(fold.state_bytes for loop in party.loops for fold in loop.folds)
     # One chunk may have more state than a span should. More chunks along the reduced axes then add none.
     for_one_unit = for_one_result * (results_in(tuple(map(min, unit, host.domain)), axes) if unit else 1)
     most_state = max(tuning.span_state, for_one_unit)
-    results, least = most_state // for_one_result, max(loop.least_block for loop in party.loops)
-    size = max(size, least)
-    lines = whole_lines(host.domain, host.folds)
-    if lines:
+    results = most_state // for_one_result
+
+    if lines := whole_lines(host.domain, host.folds):
         of_chunks = whole_lines(host.domain, host.folds, unit)
         is_small = of_chunks and itemsize * math.prod(of_chunks) <= 2 * max(tuning.disk_span, lead.chunk_bytes)
-        unit = of_chunks if is_small else lines  # which cuts across the chunks, for `copies.py` to settle
+        unit = of_chunks if is_small else lines
 
-    files = [layout for layout in layouts if layout.on_disk]
-    in_pieces = files and all(layout.reads_once and not layout.remote for layout in files)
-    in_pieces = in_pieces and len(orders) == 1 and not party.shares
+    least = max(loop.least_block for loop in party.loops)
+    size, run = _wanted_span(party.loops, lead, itemsize)
+    size = max(size, least)
     piece_size = max(_piece_bytes(host, orders[0]) // itemsize, least)
+    in_pieces = _is_read_in_pieces(layouts) and len(orders) == 1 and not party.shares
     while True:
         tile = tile_shape(host.domain, axes, orders, size, results, run, unit)
         piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, lines) if in_pieces else tile
@@ -159,6 +175,12 @@ def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
         if size == least or (state_bytes(work) <= most_state and span_bytes(work, party) <= most_bytes):
             return work
         size = max(min(size, math.prod(tile)) // 2, least)
+
+
+def _is_read_in_pieces(layouts: Iterable[ReadLayout]) -> bool:
+    """Flat files on this machine are. A piece is then folded while it is still in the cache."""
+    files = [layout for layout in layouts if layout.on_disk]
+    return bool(files) and all(layout.reads_once and not layout.remote for layout in files)
 
 
 def _piece_bytes(loop: Loop, order: Shape) -> int:
