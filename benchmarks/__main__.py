@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, order, scaling, surveys, throughput
+from benchmarks import contention, files, fused, inline, kernels, order, scaling, stalls, surveys, throughput
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -22,6 +22,7 @@ PARTS = {
     "inline": inline.measure,
     "files": files.measure,
     "surveys": surveys.measure,
+    "stalls": stalls.measure,
 }
 
 

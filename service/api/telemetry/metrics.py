@@ -43,7 +43,7 @@ IN_FLIGHT = _gauge("requests_in_flight", "Requests that have begun and have not 
 RESERVED = _gauge("memory_reserved_bytes", "What requests hold of --memory.")
 CAPACITY = _gauge("memory_limit_bytes", "--memory.")
 WAITING = _gauge("memory_waiting_requests", "Requests that wait for room in --memory.")
-ADMITTED = _gauge("pool_requests", "Requests whose work runs on the worker threads, or waits in line for them.")
+ADMITTED = _gauge("pool_requests", "Requests whose work runs on the worker threads, or waits in the queue for them.")
 QUEUED = _gauge("pool_queued_tasks", "Pieces of work that wait for a worker thread.")
 BUSY = _gauge("pool_busy_threads", "Worker threads that are working.")
 THREADS = _gauge("pool_threads", "Worker threads.")
@@ -71,7 +71,11 @@ def count_refusal(refusal: Refusal, times: int = 1) -> None:
 
 
 def _observe_all(histogram: prometheus.Histogram, seconds: Sequence[float]) -> None:
-    """prometheus-client has no call for this, and one `observe` for each would take a sixth of a small call's time."""
+    """By private fields, as prometheus-client has no call for many values.
+
+    Its `observe` was measured at 3.6 µs for a request's three timings, and at 20 µs with --workers, where this takes
+    0.3 µs. A whole small call takes about 75 µs.
+    """
     histogram._sum.inc(sum(seconds))
     counts = np.bincount(np.searchsorted(_SECONDS, seconds), minlength=len(_SECONDS) + 1)
     for bucket, count in zip(histogram._buckets, counts.tolist(), strict=True):
