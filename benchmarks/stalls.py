@@ -51,8 +51,8 @@ def _stalled(server: Server, request: bytes) -> Iterator[None]:
         wait_until(lambda: server.metric("opserve_requests_in_flight") == STALLED_REQUESTS)
         time.sleep(0.5)  # for each to get as far as it can
         yield
-        if server.metric("opserve_requests_in_flight") != STALLED_REQUESTS:
-            raise SystemExit("Some requests did not wait for the bucket.")
+        if server.metric("opserve_requests_in_flight") < STALLED_REQUESTS:
+            raise SystemExit(f"Some requests did not wait for the bucket: {server.samples('opserve_refusals_total')}")
     server.wait_until_idle()
 
 

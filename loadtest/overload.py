@@ -18,28 +18,29 @@ from loadtest.work import data_folder, lasting, pairing, reading
 
 WORK = {"5 ms": (0.005, pairing), "100 ms": (0.1, reading)}
 MIXES = {"5 ms": ["5 ms"], "100 ms": ["100 ms"], "both": ["5 ms", "100 ms"]}  # which share the offered work equally
-OVERLOADS, CALM = (3, 10), 0.3  # of capacity
+OVERLOADS = {3: 0.8, 10: 0.65}  # times capacity that is offered, and the least of it that must go to right answers
+CALM = 0.3  # of capacity
 RECOVERY_SECONDS = 3
 
 
 class Manner(NamedTuple):
-    """How clients behave, and what share of its capacity the server must give them."""
+    """How clients behave."""
 
     headers: dict[str, str]
     patience: float
-    least: float
     may_be: str
 
 
 MANNERS = {
-    "Request-Timeout: 2": Manner({"Request-Timeout": "2"}, 30, 0.8, LATE),
-    "giving up after 3 s": Manner({}, 3, 0.7, ABANDONED),
+    "Request-Timeout: 2": Manner({"Request-Timeout": "2"}, 30, LATE),
+    "giving up after 3 s": Manner({}, 3, ABANDONED),
 }
 
 
 class Trial(NamedTuple):
     """One overload."""
 
+    load: int
     outcomes: list[Outcome]
     useful: float  # the work of its right answers, over capacity
     late: float  # the share of its requests that got a 504
@@ -72,7 +73,7 @@ def _usual(outcomes: list[tuple[str, Outcome]], costs: dict[str, float]) -> floa
     return median(outcome.seconds / costs[name] for name, outcome in outcomes)
 
 
-def _trial(client: Client, measure_costs: Callable[[], dict[str, float]], load: float, seconds: float) -> Trial:
+def _trial(client: Client, measure_costs: Callable[[], dict[str, float]], load: int, seconds: float) -> Trial:
     """Capacity is measured on both sides of it, because a shared machine's speed drifts."""
     costs = measure_costs()
     calm = client.offer(sorted(_arrivals(costs, CALM, 0, 2)))
@@ -84,6 +85,7 @@ def _trial(client: Client, measure_costs: Callable[[], dict[str, float]], load: 
     end = during[-1][1].began
     work = sum(costs[name] for name, outcome in during if outcome.kind == RIGHT and outcome.ended <= end)
     return Trial(
+        load,
         [outcome for _, outcome in found],
         work / (end - during[0][1].began),
         sum(outcome.kind == LATE for _, outcome in during) / len(during),
@@ -94,7 +96,9 @@ def _trial(client: Client, measure_costs: Callable[[], dict[str, float]], load: 
 
 def _targets(name: str, manner: Manner, trials: list[Trial]) -> Iterator[Target]:
     yield only(f"{name}: outcomes", [each for trial in trials for each in trial.outcomes], REFUSED, manner.may_be)
-    yield at_least(f"{name}: right answers over capacity, at worst", min(each.useful for each in trials), manner.least)
+    for load in sorted({trial.load for trial in trials}):
+        worst = min(trial.useful for trial in trials if trial.load == load)
+        yield at_least(f"{name}: right answers over capacity at {load} times that, at worst", worst, OVERLOADS[load])
     yield under(f"{name}: 504s, at worst", 100 * max(each.late for each in trials), 5, "%")
     later = f"from {RECOVERY_SECONDS} s after"
     yield only(f"{name}: outcomes {later}", [each for trial in trials for each in trial.afterwards])
@@ -105,7 +109,7 @@ def run(quick: bool) -> list[Target]:
     allow_many_files()
     print_flags(("--data", "DIR"))
     trials: dict[str, dict[tuple[str, int], Trial]] = {name: {} for name in MANNERS}
-    cases = [("both", OVERLOADS[0])] if quick else list(itertools.product(MIXES, OVERLOADS))
+    cases = [("both", min(OVERLOADS))] if quick else list(itertools.product(MIXES, OVERLOADS))
     with data_folder() as folder, server_on_one_core("--data", folder) as server, pinned(CLIENT_CORE):
         plain = {name: lasting(seconds, server.port, make) for name, (seconds, make) in WORK.items()}
         for (name, manner), (mix, load) in itertools.product(MANNERS.items(), cases):

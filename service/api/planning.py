@@ -45,7 +45,7 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
         return frame.plan, cast("list[Input]", operands)
 
     if frame and will_run:  # under overload, a refusal should not cost the opening of files
-        context.state.admission.check(frame.plan.schedule, frame.plan.is_remote, context.run)
+        context.state.admission.check(frame.plan.schedule, frame.plan.is_remote, context.run.clock.seconds_left)
     inputs = await _opened(context, question, operands)
     plan = await planned(context, question, inputs)
     if not frame or frame.plan is not plan:  # a file may have changed its shape or its layout

@@ -30,7 +30,7 @@ class Pool:
         self.busy = 0  # threads that hold a permit
         self._blocked = 0
         self._tasks: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._threads = ThreadPoolExecutor(permits + MOST_BLOCKED, name)
 
     @property
@@ -49,6 +49,12 @@ class Pool:
             self._tasks[future] = task
             self._start_next()
         return future
+
+    def wait_while_full(self, seconds: float) -> None:
+        """Until a task ends, but no longer than this."""
+        with self._lock:
+            if self.busy >= self.permits:
+                self._lock.wait(seconds)
 
     def close(self) -> None:
         for future in list(self._tasks):
@@ -79,6 +85,7 @@ class Pool:
             else:
                 self.busy -= 1
                 self._start_next()
+                self._lock.notify()
 
     def give_up_permit(self) -> None:
         with self._lock:

@@ -42,6 +42,7 @@ WINDOW = 0.7  # seconds in which arrivals are counted, or two jobs' duration if 
 WINDOWS = 3  # in a row, that make overload lasting
 TOO_MANY = 1.3  # arrivals for each job that is served
 LONGEST_WAIT = 0.5  # seconds under lasting overload, or four jobs' duration if that is more
+EARLY = 0.7  # of that wait, in an early check, so that the dearer refusal seldom follows one that has passed
 
 _TOO_LATE = "The work that is waiting would take this request past its deadline."
 _LASTING = "Work has been arriving faster than it can be done."
@@ -183,20 +184,23 @@ class Queue:
             raise _refusal(_LASTING)
         self._loop_demand.served += 1
 
-    def check(self, estimate: Estimate, seconds_left: float) -> None:
-        """Refuse a job that would wait too long. One that need not wait is tried, whatever is expected of it."""
+    def check(self, estimate: Estimate, seconds_left: float, on_their_way: int | None = None) -> None:
+        """Refuse a job that would wait too long. One that need not wait is tried, whatever is expected of it.
+
+        An early check, before the request has been routed, says how many like it have passed and are not here yet.
+        """
         level = self._levels.get(_key_of(estimate))
         if level is None or level.has_room:
             return
-        wait = level.expected_wait()
         duration = level.duration(estimate.seconds)
+        wait = level.expected_wait() + (on_their_way or 0) * duration / self._threads
         longest = max(LONGEST_WAIT, 4 * duration)
-        if level.demand.is_overload(duration) and wait > longest:
+        if level.demand.is_overload(duration) and wait > longest * (1 if on_their_way is None else EARLY):
             level.shorten_to(2 * longest)
             cause = _LASTING
         elif wait + SAFETY * duration > seconds_left:
             cause = _TOO_LATE
-        elif self.waiting >= self._max_queue:
+        elif self.waiting + (on_their_way or 0) >= self._max_queue:
             cause = _FULL
         else:
             return

@@ -89,6 +89,19 @@ def test_a_full_queue_refuses_and_light_work_still_runs(small):
             assert outcome(light) == 200
 
 
+def test_the_refusals_of_a_repeated_call_are_whole_and_counted(small):
+    with request(small, ENDLESS), request(small, ENDLESS):
+        wait_until(lambda: small.metric("opserve_pool_requests") == 2)
+        before = small.metric("opserve_refusals_total", code="overloaded")
+        replies = []
+        for _ in range(3):
+            with request(small, ENDLESS) as connection:
+                status, headers, problem = response(connection)
+            replies.append((status, headers["retry-after"], headers["content-type"], problem))
+        assert replies == [(503, "1", "application/problem+json", replies[0][-1])] * 3
+        assert small.metric("opserve_refusals_total", code="overloaded") == before + 3
+
+
 def test_a_short_request_takes_turns_with_a_long_one(small):
     with request(small, ENDLESS):
         wait_until(lambda: small.metric("opserve_pool_busy_threads"))

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from service.core.errors import Refusal
 from service.runtime import queue as queue_module
 from service.runtime import time_slices
 from service.runtime.clock import Clock
@@ -73,6 +74,15 @@ async def test_a_job_that_would_be_late_is_refused_at_once(queue):
     jobs = [Job(queue, 10, allowed=40) for _ in range(5)]
     await settle()
     assert [job.is_refused for job in jobs] == [False, False, False, True, True]
+
+
+@in_a_loop
+async def test_an_early_check_counts_the_jobs_that_are_on_their_way(queue):
+    _running = Job(queue, 10)
+    await settle()
+    queue.check(Estimate(10), seconds_left=40, on_their_way=1)
+    with pytest.raises(Refusal, match="past its deadline"):
+        queue.check(Estimate(10), seconds_left=40, on_their_way=2)
 
 
 @in_a_loop

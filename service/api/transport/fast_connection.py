@@ -77,8 +77,8 @@ class FastConnection(Connection):
 
     # For the fast path
 
-    def respond(self, headers: bytes, body: bytes) -> None:
-        """A whole 200 in one write. The last header has no line break."""
+    def respond(self, status: int, headers: bytes, body: bytes) -> None:
+        """A whole response in one write. The last header has no line break."""
         self._let_go()
         if self._reserved:
             self._fast_path.release(self._reserved)
@@ -88,7 +88,7 @@ class FastConnection(Connection):
         cycle = self.cycle
         if not self.transport.is_closing():
             closing = b"" if cycle.keep_alive else b"connection: close\r\n"
-            parts = STATUS_LINE[200], self._default_headers[1], closing, len(body), headers, body
+            parts = STATUS_LINE[status], self._default_headers[1], closing, len(body), headers, body
             self.transport.write(b"%s%s%scontent-length: %d\r\n%s\r\n\r\n%s" % parts)
         cycle.response_started = cycle.response_complete = True
         if not cycle.keep_alive:

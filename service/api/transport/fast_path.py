@@ -1,7 +1,7 @@
 """The fast path. It takes a whole request, and either answers it or hands it on to the app untouched.
 
 It answers only those with a light plan. They wait for the end of the event loop's iteration, so that equal ones which
-arrived together can run as one stack.
+arrived together can run as one stack. For a heavy plan, it passes on the queue's refusal if there is one.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ import numpy as np
 from service.api import access
 from service.api.plans.frames import Frame, Head
 from service.api.plans.plan import Plan
+from service.api.problems import problem
 from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.api.telemetry.served import Served, log_access
@@ -40,7 +41,7 @@ class Client(Protocol):
 
     client: tuple[str, int] | None
 
-    def respond(self, headers: bytes, body: bytes) -> None: ...
+    def respond(self, status: int, headers: bytes, body: bytes) -> None: ...
 
     def hand_on(self) -> None: ...
 
@@ -52,6 +53,7 @@ class Request:
     client: Client
     head: Head
     headers: dict[bytes, bytes]
+    seconds_allowed: float
     began: float
     body: Buffer = b""  # once it is whole, and until it has been answered or handed on
 
@@ -85,7 +87,7 @@ class FastPath:
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
             return None
-        return Request(client, head, headers, perf_counter())
+        return Request(client, head, headers, allowance, perf_counter())
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""
@@ -107,6 +109,7 @@ class FastPath:
         requests = self._arrived
         recognise = self._state.plans.recognise
         batches = defaultdict[Frame, list[Request]](list)
+        heavy = defaultdict[Plan, list[Request]](list)
         end = perf_counter() + SLICE_SECONDS
         try:
             with np.errstate(all="ignore"):
@@ -119,9 +122,13 @@ class FastPath:
                         batches[frame].append(request)
                         end -= frame.plan.schedule.visits * costs.SECONDS_PER_VISIT
                     else:
-                        request.client.hand_on()
+                        heavy[frame.plan].append(request)
                 for frame, batch in batches.items():
                     self._answer(frame.plan, batch, partial(frame.replies, [each.body for each in batch]))
+            handed_on = sum([self._hand_on_or_refuse(plan, batch) for plan, batch in heavy.items()])
+            if heavy and not (handed_on or batches or requests):
+                # Let arrivals gather. To wake for each, only to refuse it, would take much of a core from the threads.
+                self._state.engine.pools.workers.wait_while_full(SLICE_SECONDS)
         finally:
             if requests:
                 asyncio.get_running_loop().call_soon(self._serve)
@@ -135,6 +142,29 @@ class FastPath:
         else:
             request.client.hand_on()
 
+    def _hand_on_or_refuse(self, plan: Plan, batch: list[Request]) -> int:
+        """Gives how many were handed on. Under overload, refusals by the app would leave little time for the work."""
+        handed_on = 0
+        refused = defaultdict[str, list[Request]](list)  # by the reason
+        for request in batch:
+            try:
+                if b"/ops/" not in request.head.url:  # a stream never waits in the queue
+                    self._state.admission.check(plan.schedule, plan.is_remote, request.seconds_allowed, handed_on)
+            except Refusal as refusal:
+                refused[refusal.detail].append(request)
+            else:
+                request.client.hand_on()
+                handed_on += 1
+        for detail, alike in refused.items():
+            self._refuse(plan, alike, Refusal("overloaded", detail))
+        return handed_on
+
+    def _refuse(self, plan: Plan, batch: list[Request], refusal: Refusal) -> None:
+        metrics.count_refusal(refusal, len(batch))
+        reply = problem(refusal)
+        headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
+        self._respond(plan, batch, reply.status_code, headers, [b"".join(reply.pieces)] * len(batch), 0)
+
     def _answer(self, plan: Plan, batch: list[Request], work: Callable[[], list[bytes]]) -> None:
         nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded to a power of two
         started = perf_counter()
@@ -144,23 +174,31 @@ class FastPath:
                 replies = work()
             self._memory.give(self._scratch, nbytes, 0)
         if replies:
-            self._respond(plan, batch, replies, (perf_counter() - started) / len(batch))
+            headers = b"content-type: %s\r\n" % plan.question.encoding.format.value.encode()
+            self._respond(plan, batch, 200, headers, replies, (perf_counter() - started) / len(batch))
         else:
             for request in batch:
                 request.client.hand_on()
 
-    def _respond(self, plan: Plan, batch: Sequence[Request], replies: Sequence[bytes], compute_seconds: float) -> None:
+    def _respond(
+        self,
+        plan: Plan,
+        batch: Sequence[Request],
+        status: int,
+        headers: bytes,
+        replies: Sequence[bytes],
+        compute_seconds: float,
+    ) -> None:
         route = route_of(batch[0].head.url)
         op = plan.question.name
-        media_type = plan.question.encoding.format.value.encode()
         timing = access.server_timing(0, compute_seconds)
-        headers = b"content-type: %s\r\n%sserver-timing: %s\r\nx-request-id: " % (media_type, self._vary, timing)
+        headers += b"%sserver-timing: %s\r\nx-request-id: " % (self._vary, timing)
         records = []
         for request, reply in zip(batch, replies, strict=True):
             request_id = access.request_id(request.headers)
-            request.client.respond(headers + request_id, reply)
+            request.client.respond(status, headers + request_id, reply)
             seconds = perf_counter() - request.began
-            records.append(Served(route, op, 200, request.head.length, len(reply), seconds, 0, compute_seconds))
+            records.append(Served(route, op, status, request.head.length, len(reply), seconds, 0, compute_seconds))
             if self._state.settings.access_log:
                 path = request.head.url.partition(b"?")[0].decode()
                 log_access(records[-1], request_id, request.client.client, "POST", path)
