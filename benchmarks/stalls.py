@@ -36,7 +36,7 @@ WAITS = {
     "listing": b"GET /v1/files HTTP/1.1\r\nHost: localhost\r\n\r\n",
     "reading": _graph("x.zarr", "sum(x)"),
     "reading behind a reshape": _graph("x.zarr", "sum(reshape(x, newShape=[500, 2000]), dimensions=[0])"),
-    "reading behind a gather": _graph("x.zarr", "sum(gather(x, [5, 900, 17]))"),
+    "reading behind a gather": _graph("x.zarr", "sum(gather(x, int32([5, 900, 17]), dimensions=[0]))"),
 }
 
 

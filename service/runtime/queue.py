@@ -38,7 +38,7 @@ GROWTH = 8  # from each level to the next
 SAFETY = 1.5  # times its expected duration that a job must have left in order to start
 DECAY = 0.9  # how much of what a level has measured still counts after each job
 
-WINDOW = 0.7  # seconds in which arrivals are counted, or two jobs' duration if that is more
+WINDOW = 0.7  # seconds in which arrivals are counted, or a job's duration if that is more
 WINDOWS = 3  # in a row, that make overload lasting
 TOO_MANY = 1.3  # arrivals for each job that is served
 LONGEST_WAIT = 0.5  # seconds under lasting overload, or four jobs' duration if that is more
@@ -70,7 +70,7 @@ class Demand:
 
     def is_overload(self, duration: float) -> bool:
         """Asked for each job that has to wait. `duration` is that job's."""
-        window = max(WINDOW, 2 * duration)
+        window = max(WINDOW, duration)
         elapsed = perf_counter() - self._began
         if elapsed >= window:
             bearable = self.served * (1 if self._streak >= WINDOWS else TOO_MANY)
@@ -196,7 +196,7 @@ class Queue:
         wait = level.expected_wait() + (on_their_way or 0) * duration / self._threads
         longest = max(LONGEST_WAIT, 4 * duration)
         if level.demand.is_overload(duration) and wait > longest * (1 if on_their_way is None else EARLY):
-            level.shorten_to(2 * longest)
+            level.shorten_to(longest)
             cause = _LASTING
         elif wait + SAFETY * duration > seconds_left:
             cause = _TOO_LATE
