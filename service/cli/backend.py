@@ -1,20 +1,24 @@
 """Where a command finds its arrays and does its work: in this process (`local.py`), or at --url (`remote.py`)."""
 
+from __future__ import annotations
+
 from argparse import Namespace
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from service.cli.files import LocalFiles
 from service.cli.local import Local
-from service.cli.outputs import Output
-from service.cli.questions import Question
 from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
 from service.engine.loops.sources import Source
 from service.machine import reuse_freed_memory
 from service.storage.listing import Listed
+
+if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
+    from service.cli.outputs import Output
+    from service.cli.questions import Question
 
 
 class Backend(Protocol):

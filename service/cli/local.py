@@ -1,19 +1,19 @@
 """The backend that runs the engine in this process, with none of a server's limits but the machine's own memory."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
-from service.cli.outputs import KEY, Output
-from service.cli.questions import Question
 from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
@@ -25,6 +25,10 @@ from service.machine import memory_limit
 from service.ops.graphs import ExpressionStep
 from service.settings import Settings, Size
 from service.storage.listing import Listed
+
+if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
+    from service.cli.outputs import Output
+    from service.cli.questions import Question
 
 REPORT_SECONDS = 0.1
 
@@ -81,7 +85,7 @@ class Local:
         return result
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
-        await self._execute(question.job.storing(KEY), report, output.writer)
+        await self._execute(question.job.storing("result"), report, output.writer)
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
         run = self._engine.open_run()
