@@ -2,20 +2,35 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
+from uvicorn.server import ServerState
 
 from service.api.incoming import HungUp, RequestBody
 
-if TYPE_CHECKING:
-    from service.api.transport.connection import Connection
+
+class Connected(Protocol):
+    """What they need of the connection."""
+
+    transport: asyncio.Transport
+    server_state: ServerState
+    is_lost: bool
+    on_hang_up: Callable[[], object] | None
+
+    def drop(self) -> None: ...
+    def close_after_body(self) -> None: ...
+    def room_for_body(self) -> memoryview: ...
+    def body_arrived(self, nbytes: int) -> None: ...
+    def eof_received(self) -> bool: ...
+    def connection_lost(self, exc: Exception | None) -> None: ...
+    def resume_writing(self) -> None: ...
 
 
 class Outlet:
     """The transport as a request sees it. Closing it does not reset a client that is still sending."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connected) -> None:
         self.write = connection.transport.write
         self.is_closing = connection.transport.is_closing
         self.close = connection.close_after_body
@@ -24,7 +39,7 @@ class Outlet:
 class SocketLink:
     """One request's hold on its connection."""
 
-    def __init__(self, connection: "Connection", cycle: RequestResponseCycle) -> None:
+    def __init__(self, connection: Connected, cycle: RequestResponseCycle) -> None:
         self._connection, self._cycle = connection, cycle
         self.incoming = RequestBody(self)
         self._on_hang_up: Callable[[], object] | None = None
@@ -67,7 +82,7 @@ class SocketLink:
 class DirectReader(asyncio.BufferedProtocol):
     """Stands in for a connection while the socket is read straight into a request's buffer."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connected) -> None:
         self._connection = connection
 
     def get_buffer(self, sizehint: int) -> memoryview:
