@@ -6,6 +6,7 @@ import socket
 import ssl
 import tempfile
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +29,16 @@ from service.storage.uploads import prepare_store
 ACCEPTS_IN_A_TURN = 32
 
 
-@cache
-def _fast_path_of(app: FastAPI) -> FastPath:
-    return FastPath(app.state.opserve)
+def _app_with_fast_path(settings: Settings) -> FastAPI:
+    app = create_app(settings)
+    app.state.fast_path = FastPath(app.state.opserve)
+    return app
 
 
 def _protocol(settings: Settings) -> Any:
     """FastAPI's own layers make a trace's spans, so a traced server has no fast path."""
     is_fast = not (settings.no_fast_path or otel.ENABLED)
-    kind = partial(FastConnection, fast_path=_fast_path_of) if is_fast else Connection
+    kind = partial(FastConnection, fast_path=attrgetter("state.fast_path")) if is_fast else Connection
     return partial(kind, idle_timeout=settings.idle_timeout, on_refusal=metrics.count_refusal)
 
 
@@ -88,7 +90,7 @@ def serve(settings: Settings) -> None:
         "timeout_graceful_shutdown": settings.timeout if settings.drain_timeout is None else settings.drain_timeout,
     }
     config = uvicorn.Config(
-        partial(create_app, settings),
+        partial(_app_with_fast_path, settings),
         factory=True,
         workers=settings.workers,
         http=_protocol(settings),
