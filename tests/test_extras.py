@@ -1,0 +1,27 @@
+"""How a missing optional dependency is found."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from service.core import extras
+from service.core.errors import Refusal
+
+DECLARED = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+
+
+def test_the_table_has_each_extra_and_all_that_it_installs():
+    declared = DECLARED["optional-dependencies"]
+    assert extras.MODULES.keys() == declared.keys() - {"all"}
+    for extra in "zarr", "netcdf", "s3", "plot":  # the other two are extras of other packages
+        names = {re.match(r"[\w-]+", requirement)[0].replace("-", "_") for requirement in declared[extra]}
+        assert set(extras.MODULES[extra]) == names
+
+
+@pytest.mark.parametrize("module", ["no_such_module", "no_such_package.part"])
+def test_a_missing_module_is_refused_with_the_command_that_installs_it(monkeypatch, module):
+    monkeypatch.setitem(extras.MODULES, module, ("json", module))
+    with pytest.raises(Refusal, match=re.escape(f"pip install -e '.[{module}]'")):
+        extras.require(module, "This")
