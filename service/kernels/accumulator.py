@@ -61,7 +61,9 @@ class Accumulator:
 
     @property
     def _identity(self) -> Hashable:
-        return self.key or (self.part, self.merge)
+        if self.key is None:
+            return self.part, self.merge
+        return type(self.key), self.key  # named tuples of two kinds can be equal
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Accumulator) and self._identity == other._identity

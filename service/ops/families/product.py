@@ -1,7 +1,8 @@
 """Products of matrices. Any part of one is made by itself, so a reduction of it never holds it whole."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
 
@@ -39,7 +40,8 @@ def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr
     return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _AlongRows(op)), x, y)
 
 
-class _AlongRows(NamedTuple):
+@dataclass(frozen=True)
+class _AlongRows:
     """A pair op along the last axis. It is a value, so that two products by the same op are one node."""
 
     op: Op
