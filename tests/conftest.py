@@ -1,4 +1,6 @@
 import gc
+import math
+import zlib
 from collections import defaultdict
 
 import pytest
@@ -14,27 +16,43 @@ settings.register_profile(
 settings.register_profile(
     "thorough", settings.get_profile("seeded"), max_examples=1000, derandomize=False, print_blob=True
 )
-settings.load_profile("seeded")
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=25)
 
+SHARE_OF_A_SWEEP = 0.2
 MOST_UNCHECKED = 0.25
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-fast-path", action="store_true", help="start every server with this flag")
-    parser.addoption("--whole-sweeps", action="store_true", help="run every case of a sweep, and not every fifth")
+    parser.addoption("--whole-sweeps", action="store_true", help="run all: slow tests, every case, every example")
 
 
 def pytest_configure(config):
     if config.getoption("--no-fast-path"):
         servers.ENVIRONMENT["OPSERVE_NO_FAST_PATH"] = "true"
+    if not config.getoption("--hypothesis-profile"):
+        settings.load_profile("seeded" if config.getoption("--whole-sweeps") else "quick")
+
+
+def sample_of(cases):
+    """At least one. It goes by a hash of their names, so a new case moves few others and no parameter is favoured."""
+    shuffled = sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))
+    return shuffled[: math.ceil(len(cases) * SHARE_OF_A_SWEEP)]
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--whole-sweeps"):
-        swept = [item for item in items if item.get_closest_marker("sweep")]
-        left_out = set(swept) - set(swept[::5])
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+    if config.getoption("--whole-sweeps"):
+        return
+    left_out, sweeps = set(), defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            left_out.add(item)
+        elif item.get_closest_marker("sweep"):
+            sweeps[item.path, item.originalname].append(item)
+    for cases in sweeps.values():
+        left_out |= set(cases) - set(sample_of(cases))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

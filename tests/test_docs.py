@@ -13,9 +13,13 @@ from tests.compatibility import programs
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("clients/*/README.md")])
+PROGRAMS = [
+    pytest.param(program, marks=[pytest.mark.slow] if program["page"] == "docs/cli.md" else [])
+    for program in programs.needing_only_python(programs.in_the_docs())
+]
 
 
-@pytest.mark.parametrize("program", programs.needing_only_python(programs.in_the_docs()), ids=programs.name_of)
+@pytest.mark.parametrize("program", PROGRAMS, ids=programs.name_of)
 def test_a_program_prints_what_is_shown(program, server, tmp_path):
     programs.check(program, server, tmp_path)
 

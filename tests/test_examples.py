@@ -31,6 +31,7 @@ def run(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_temperature_maps_equal_xarrays_from_netcdf_from_zarr_and_from_s3(run, server, data_folder, tmp_path):
     shutil.copy(IRIS / "ostia_monthly.nc", tmp_path)
     with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea, warnings.catch_warnings(action="ignore"):

@@ -199,6 +199,7 @@ def test_a_whole_request_gets_its_own_answer(server, sent):
     assert MSGPACK.encode() in reply
 
 
+@pytest.mark.slow
 def test_a_slow_but_steady_reader_gets_the_whole_reply():
     with running_server("--idle-timeout", 2) as server, request(server, LARGE_REPLY, "Connection: close") as connection:
         received = 0

@@ -139,6 +139,7 @@ def test_ten_reductions_of_a_file_read_it_once(watched, name, axes):
         np.testing.assert_allclose(found[each["name"]], alone, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_fused_questions_of_files_larger_than_memory(watched):
     for name, place in ("wide.npy", (4000, 5000)), ("tall.npy", (5000, 4000)):
         np.lib.format.open_memmap(watched.data / name, "w+", np.float32, (6000, 6000))[place] = 3  # 137 MiB, of holes

@@ -13,7 +13,7 @@ from harness.servers import free_port, is_listening, running_server, wait_until
 from tests.api.sockets import ENDLESS, SMALL, connect, head, outcome, request
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_sigterm_turns_readiness_off_then_closes_the_port_then_finishes_what_began(workers):
     with running_server("--drain-delay", 2.5, "--workers", workers) as server:
         wait_until(lambda: server.log.count("startup complete") == workers, 60)
@@ -76,6 +76,7 @@ def workers_of(server):
     return [child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_workers_share_metrics_and_a_dead_one_is_replaced():
     with running_server("--workers", 2, "--threads", 4, "--memory", "1GiB") as server:
         server.client.headers["connection"] = "close"
@@ -103,6 +104,7 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced():
         wait_until(lambda: not is_listening(server.port))
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_holds_up_neither_a_replacement_nor_sigterm():
     with running_server("--workers", 2, "--drain-timeout", 0.1) as server:
         wait_until(lambda: server.log.count("startup complete") == 2, 60)
@@ -120,6 +122,7 @@ def test_a_worker_that_hangs_holds_up_neither_a_replacement_nor_sigterm():
                 hung.kill()
 
 
+@pytest.mark.slow
 def test_only_a_silent_worker_is_replaced():
     impatient = "import service.api.transport.server as s, service.cli.main as m; s.WORKER_SILENCE = 8; m.main()"
     with running_server("--workers", 2, command=(sys.executable, "-c", impatient)) as server:
@@ -147,6 +150,7 @@ def test_a_certificate_without_its_key_is_one_line_that_names_the_flags(tmp_path
     assert "--ssl-keyfile" in ended.stderr
 
 
+@pytest.mark.slow
 def test_workers_that_cannot_start_are_not_started_for_ever(tmp_path):
     (tmp_path / "broken.py").write_text(
         "from service.cli.main import main\nif __name__ != '__main__':\n    raise OSError('no disk')\nmain()"

@@ -114,6 +114,7 @@ def test_a_root_path_works_whether_or_not_the_proxy_strips_it():
             assert outputs(reply) == [3]
 
 
+@pytest.mark.slow
 def test_metrics_recover_when_their_folder_is_removed(tmp_path):
     def processes():
         families = text_string_to_metric_families(server.client.get("/metrics").raise_for_status().text)

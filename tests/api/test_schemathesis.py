@@ -84,7 +84,7 @@ def make_consistent(case, draw):
             case.body = tensor
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_replies_conform(api, method, path):
     server, schema = api

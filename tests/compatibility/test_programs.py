@@ -20,6 +20,7 @@ def without_repeats(program):
     return program | {"code": "".join(f"$ {command}{shown}" for command, shown in kept)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", programs.needing_only_python(RELEASED), ids=programs.name_of)
 def test_a_released_program_prints_what_it_did(program, server, tmp_path):
     if program in TODAYS:

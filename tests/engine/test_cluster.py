@@ -25,6 +25,8 @@ from service.engine.execute.cluster import RELEASE
 from service.storage.stores.disk import DiskEntry
 from tests.storage.samples import assert_same, assert_unreadable, flip_a_bit, noise, save_zarr, upload
 
+pytestmark = pytest.mark.slow
+
 FORKS = multiprocessing.get_context("forkserver")  # so that each node does not import everything anew
 FORKS.set_forkserver_preload(
     ["distributed", "distributed.http.routing", "zarr", "pytest", "service.engine.execute.cluster"]
@@ -183,7 +185,6 @@ def test_a_graph_and_its_first_ties(dask, front, x):
     assert (dask.executed() > executed).all()
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize(
     "text",
     [

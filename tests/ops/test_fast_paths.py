@@ -29,6 +29,7 @@ def test_a_tabulated_condition_agrees_on_every_bit_pattern(dtype, mode):
     assert tabulated
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [*HALVES, np.dtype(np.float32), np.dtype(np.int8)], ids=str)
 @pytest.mark.parametrize("shape", [(2, 300_000, 3), (1, 2**18, 4), (3, 2048, 200), (40, 256, 128)], ids=str)
 def test_columns_of_short_rows_joined_and_of_rows_searched_in_groups(client, dtype, shape):
@@ -68,6 +69,7 @@ def _long_lines(kind):
     return {"ties": x.round(), "sorted": np.sort(x), "constant": x * 0}.get(kind, x)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "constant", "int8", "some NaNs", "few numbers"])
 @pytest.mark.parametrize("smallest", [False, True])
 @pytest.mark.parametrize("skip_nan", [False, True])

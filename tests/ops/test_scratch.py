@@ -73,6 +73,7 @@ def test_a_job_allocates_no_more_than_its_schedule_says(op, dtype, shape, storag
         assert allocated <= promised + SLACK
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", REDUCTIONS, ids=lambda op: op.name)
 def test_a_reduction_makes_nothing_as_large_as_a_mask_of_its_input(op):
     given, inputs = call(op, "float32", (1500, 1400), "C", dimensions=[0], condition="less_than:3")

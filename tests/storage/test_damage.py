@@ -51,7 +51,7 @@ def statuses_of_all_in(client, name):
     return {total_of(client, each).status_code for each in names}
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SOUND)
 def test_truncated_zeroed_and_flipped_copies(watched, kind):
     seen = set()
@@ -91,6 +91,7 @@ def helpers_of(watched):
     return [child for child in children if child.status() == psutil.STATUS_RUNNING]
 
 
+@pytest.mark.slow
 def test_a_file_that_hangs_libhdf5_holds_up_no_other(watched, spinning):
     with h5py.File(watched.data / "beside.h5", "w") as file:
         file["x"] = np.ones(3)

@@ -180,6 +180,7 @@ def test_a_stall_is_a_503_within_the_deadline(front, proxy):
     front.wait_until_idle()
 
 
+@pytest.mark.slow
 def test_local_work_is_done_while_requests_of_every_kind_wait_for_the_bucket(bucket, proxy, tmp_path):
     def sum_of(expression):
         body = {"inputs": {"x": {"file": "x.zarr"}}, "steps": [{"name": "y", "expression": f"sum({expression})"}]}
@@ -273,6 +274,7 @@ def test_keys_with_an_empty_part(here, bucket):
     assert_same(read_file(data, "sub/c.npy"), np.ones(2))
 
 
+@pytest.mark.slow
 def test_a_bucket_that_is_deleted_during_a_request(s3_port, proxy, tmp_path):
     save_zarr(tmp_path, np.ones(64), chunks=(8,))
     (doomed := Bucket(s3_port, "doomed")).put_folder("x", tmp_path)
@@ -312,6 +314,7 @@ def test_a_role_is_only_configured_and_nothing_is_asked_at_the_start(proxy, monk
     assert not proxy.seen
 
 
+@pytest.mark.slow
 def test_dask_workers_read_with_their_own_keys(bucket, proxy, s3_port, tmp_path):
     def worker_with(variables):
         words = ["-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--host", "127.0.0.1", "--no-nanny"]

@@ -236,6 +236,7 @@ def test_after_a_client_that_leaves(small, folders):
     small.wait_until_idle()
 
 
+@pytest.mark.slow
 def test_after_sigkill(tmp_path):
     with running_server("--store", tmp_path) as server, storing_slowly(server, tmp_path):
         server.process.send_signal(signal.SIGKILL)

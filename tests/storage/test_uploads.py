@@ -208,6 +208,7 @@ def test_a_request_finishes_on_the_value_that_it_began_with(watched, pool, chang
     assert total.result() == 10_000
 
 
+@pytest.mark.slow
 def test_sigkill_keeps_what_was_acknowledged_and_nothing_else(tmp_path):
     store, x = tmp_path / "made" / "if missing", noise(1000)
     with running_server("--store", store) as server:
