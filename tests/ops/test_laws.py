@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.core.errors import Refusal
-from service.engine import jobs
 from service.engine.jobs import op_job
 from service.graph import percentiles
 from service.ops.registry import OPS, find_op
@@ -50,11 +49,10 @@ def check(op, case, storages, tuning, tally):
 
 @pytest.fixture(params=["singly", "together"])
 def long_lines(monkeypatch, request):
-    """Every line is taken for a long one. Plans that were made before would not know."""
+    """Every line is taken for a long one."""
     monkeypatch.setattr(percentiles, "LONGEST_SORTED", 0)
     if request.param == "together":
         monkeypatch.setattr(percentiles, "MOST_FOUND_SINGLY", 0)
-    monkeypatch.setattr(jobs, "_cached_plan", jobs._plan)
 
 
 @pytest.mark.sweep

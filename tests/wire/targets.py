@@ -194,7 +194,7 @@ async def _zarr(data):
     """Its metadata, a line break, and its one file of chunks. No process is started for a codec that was made up."""
     text, _, chunk = data.partition(b"\n")
     names = ("x/.zarray", "x/0.0") if b'"chunks"' in text else ("x/zarr.json", "x/c/0/0")
-    with mock.patch("service.storage.formats.zarr.chunks.find_spec", return_value=None):
+    with mock.patch("service.storage.formats.zarr.chunks._fault_of", return_value=("Its codec is rare.", 0)):
         await _from_files(dict(zip(names, (text, chunk), strict=True)))
 
 
