@@ -79,10 +79,6 @@ class RequestBody:
         self.ended = True
         self._rouse()
 
-    def put_back(self, data: Buffer) -> None:
-        """All that has arrived so far, which the fast path had taken."""
-        self._unread = data
-
     def _rouse(self) -> None:
         if self._wake and not self._wake.done():
             self._wake.set_result(None)

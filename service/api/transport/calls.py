@@ -31,7 +31,7 @@ def route_of(url: bytes) -> str:
     """As the metrics name it. Empty for a route that only the app serves."""
     if url in _READERS:
         return url.decode()
-    return "/v1/ops/{op}" if url.startswith(_OPS) else ""
+    return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
 
 
 def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Input]]:

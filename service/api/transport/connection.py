@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
+from urllib.parse import unquote
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
@@ -118,39 +119,49 @@ class Connection(HttpToolsProtocol):
             if self._framing_bytes:
                 self._check_head(self._framing_bytes)
             if self.in_body and not self._body_left:
-                self._expect_more_body()
+                self._bypass_parser()
             return b""
         return self._without_upgrade() + data[offset:]
 
-    def _expect_more_body(self) -> None:
-        """The rest of a long body whose length is known bypasses the parser, which would only copy it."""
+    def _bypass_parser(self) -> None:
+        """The parser would only copy the rest of a long body whose length is known."""
         length = next((int(value) for name, value in self.headers if name == b"content-length"), 0)
         if length - self._body_seen > _LONG_BODY_BYTES:
             self._body_left = length - self._body_seen
-            self._incoming.on_room = self._choose_protocol
-            self._choose_protocol()
+            self._read_directly()
+
+    def _read_directly(self) -> None:
+        self._incoming.on_room = self._choose_protocol if self.scheme == "http" else None
+
+    @property
+    def _room(self) -> memoryview | None:
+        """Where the next bytes of a body are wanted."""
+        return self._incoming.room
+
+    def _count_arrival(self, nbytes: int) -> None:
+        self._incoming.filled(nbytes)
 
     def _choose_protocol(self) -> None:
-        direct = bool(self._body_left and self._incoming.room and self.scheme == "http")
+        direct = bool(self._body_left and self._room)
         if direct != self._is_direct and not self.transport.is_closing():
             self._is_direct = direct
             self.transport.set_protocol(DirectReader(self) if direct else self)
 
     def room_for_body(self) -> memoryview:
-        room = self._incoming.room
+        room = self._room
         assert room is not None
         return room[: self._body_left]
 
     def body_arrived(self, nbytes: int) -> None:
-        self._incoming.filled(nbytes)
+        self._count_arrival(nbytes)
         self._passed_parser(nbytes)
+        self._choose_protocol()
 
     def _passed_parser(self, nbytes: int) -> None:
         self._body_left -= nbytes
         if not self._body_left:
             self.on_message_complete()
             self._new_parser()
-        self._choose_protocol()
 
     def _new_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
@@ -170,10 +181,16 @@ class Connection(HttpToolsProtocol):
         if nbytes > MAX_HEAD_BYTES:
             raise Refusal("headers_too_large", f"The request line and headers may take {MAX_HEAD_BYTES} bytes at most.")
 
+    def _check_whole_head(self) -> None:
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
+
     def on_message_begin(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:
             raise Refusal("malformed_request", "Too many requests are pipelined.")
-        super().on_message_begin()
+        self.url = b""
+        self.headers = []
+        self.expect_100_continue = False
         self._in_head, self._since = True, monotonic()
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -189,13 +206,50 @@ class Connection(HttpToolsProtocol):
         self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        if self._framing_bytes > MAX_HEAD_BYTES:
-            self._check_head(len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers))
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-            self._link = self.scope[LINK_KEY] = SocketLink(self, self.cycle)  # type: ignore[literal-required]
-            self._incoming, self._has_served = self._link.incoming, True
-            self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
+        self._check_whole_head()
+        parser = self.parser
+        if not parser.should_upgrade():
+            self._give_to_the_app(parser.get_method().decode(), parser.get_http_version(), parser.should_keep_alive())
+
+    def _give_to_the_app(self, method: str, version: str, keeps_alive: bool) -> None:
+        """uvicorn does this as the head ends, by asking the parser. The fast path may need it done later."""
+        url = httptools.parse_url(self.url)
+        scope: Any = {
+            "type": "http",
+            "asgi": {"version": self.asgi_version, "spec_version": "2.3"},
+            "http_version": version,
+            "server": self.server,
+            "client": self.client,
+            "scheme": self.scheme,
+            "method": method,
+            "path": unquote(url.path.decode("ascii")),
+            "raw_path": url.path,
+            "root_path": "",
+            "query_string": url.query or b"",
+            "headers": self.headers,
+        }
+        is_pipelined = self.cycle and not self.cycle.response_complete
+        self.cycle = RequestResponseCycle(
+            scope=scope,
+            transport=self.transport,
+            flow=self.flow,
+            logger=self.logger,
+            access_logger=self.access_logger,
+            access_log=False,
+            default_headers=self.server_state.default_headers,
+            message_event=asyncio.Event(),
+            expect_100_continue=self.expect_100_continue,
+            keep_alive=keeps_alive and version != "1.0" and monotonic() < self.deadline,
+            on_response=self.on_response_complete,
+        )
+        link = scope[LINK_KEY] = SocketLink(self, self.cycle)
+        self._incoming, self._has_served = link.incoming, True
+        self._in_head, self.in_body, self._framing_bytes, self._body_seen = False, True, 0, 0
+        if is_pipelined:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((self.cycle, self.app))
+        else:
+            self._start_asgi_task(self.cycle, self.app)
 
     def on_body(self, body: Buffer) -> None:
         self._framing_bytes = 0

@@ -55,6 +55,7 @@ class Request:
     headers: dict[bytes, bytes]
     seconds_allowed: float
     began: float
+    keeps_alive: bool = True
     body: Buffer = b""  # once it is whole, and until it has been answered or handed on
 
 
