@@ -39,6 +39,9 @@ class Backend(Protocol):
 
     async def answer(self, question: Question, report: Report) -> Array: ...
 
+    async def explain(self, question: Question) -> list[str]:
+        """How it would be answered, as lines of text."""
+
     async def write(self, question: Question, output: Output, report: Report) -> None:
         """The answer, which may be larger than memory."""
 

@@ -38,6 +38,7 @@ def add_options(parser: Parser) -> None:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the result as /v1/execute gives it")
     output.add_argument("--output", "-o", type=Path, metavar="FILE", help="write it to this .npy or .safetensors file")
+    output.add_argument("--explain", action="store_true", help="print how it would be worked out, and run nothing")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
     parser.add_argument(
         "--force", action="store_true", help="let --output or --plot replace an input, or what is no earlier result"
@@ -55,6 +56,9 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
     async def work() -> Array | None:
         async with backend_for(flags) as backend:
             question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
+            if flags.explain:
+                print(*await backend.explain(question), sep="\n")
+                return None
             return await _answer(backend, question, files, flags)
 
     if flags.output:

@@ -18,6 +18,8 @@ from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
 from service.engine.engine import Engine
+from service.engine.explain.forecast import forecast
+from service.engine.explain.text import PlanText
 from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
@@ -83,6 +85,13 @@ class Local:
     async def answer(self, question: Question, report: Report) -> Array:
         (result,) = await self._execute(question.job, report)
         return result
+
+    async def explain(self, question: Question) -> list[str]:
+        job = question.job
+        schedule = self._engine.schedule(job)
+        reads = forecast(schedule, job.tensors)
+        outputs = {"the expression": job.outputs[0]}
+        return PlanText(job, schedule, reads, list(question.inputs), outputs, self._engine.resources.memory).lines()
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         await self._execute(question.job.storing("result"), report, output.writer)

@@ -90,6 +90,10 @@ class Remote:
                 return await self._client.stream(op.name, *inputs_of(question, report).values(), **arguments)
             return await self._client.execute(op.name, *inputs.values(), progress=report, **arguments)
 
+    async def explain(self, question: Question) -> list[str]:
+        with self._plain_errors():
+            return list((await self._client.explain(inputs_of(question), [step_of(question)]))["plan"])
+
     async def write(self, question: Question, output: Output, report: Report) -> None:
         try:
             output.write(await self.answer(question, report))

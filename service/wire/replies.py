@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import msgpack
@@ -142,19 +142,6 @@ class Encoding(NamedTuple):
                 pieces.append(packer.pack(self.names[index]))
             pieces += _msgpack_tensor(array, self.numpy_layout)
         return pieces
-
-
-def explanation(outputs: Mapping[str, Expr], passes: Mapping[str, int], memory: int) -> dict[str, Any]:
-    """A length that depends on the data is -1."""
-
-    def described(node: Expr) -> dict[str, Any]:
-        return {"dtype": name_of(node.dtype), "shape": [-1, *node.shape[1:]] if node.op.is_selection else node.shape}
-
-    return {
-        "outputs": {name: described(node) for name, node in outputs.items()},
-        "passes": passes,
-        "memory": memory,
-    }
 
 
 def write_document(document: Any, format: Format) -> bytes:

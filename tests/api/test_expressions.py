@@ -240,6 +240,8 @@ def test_explain(client):
         "y": {"dtype": "int8", "shape": []},
     }
     assert found["passes"] == {"a": 3, "b": 1, "unused": 0, "k": 0}
+    assert (found["bytesRead"], found["scratch"]) == (0, 0)
+    assert found["plan"][0] == "Input a: float32[2, 3], in memory."
     assert post(client, body, "/v1/explain", {"accept": "application/json"}).json() == found
     refusal(post(client, body, "/v1/explain", {"accept": "application/x-npy"}), 406, "not_acceptable")
 

@@ -93,6 +93,13 @@ def test_help(opserve, capsys, command):
     assert f"usage: opserve {command}" in capsys.readouterr().out
 
 
+def test_explain_prints_the_plan_and_no_result(opserve, where):
+    lines = opserve("eval", "sum(abs(x - mean(x)))", "x=z.zarr/tas", "--explain", *where).splitlines()
+    assert lines[0].startswith("Input x: float32")
+    assert sum(line.startswith("Stage") for line in lines) == 2
+    assert lines[-1].startswith("In all:")
+
+
 def test_eval(opserve, where, files):
     def result(*words):
         return json.loads(opserve("eval", *words, *where, "--json"))["outputs"][0]

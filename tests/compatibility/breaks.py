@@ -50,6 +50,9 @@ IN_REQUESTS = {
 }
 
 IN_PROGRAMS = {
+    "explain has more fields": Break(
+        r"""\n{\"outputs\":{\"spread""", r""" | sed 's/,.bytesRead.*/}/'\n{\"outputs\":{\"spread"""
+    ),
     "dot of unequal shapes needs dimensions": Break("dot x.npy sums.npy", "dot x.npy sums.npy --dimensions 0,1"),
 }
 

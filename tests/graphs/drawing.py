@@ -16,6 +16,7 @@ from service.graph.leaves import bare
 from service.ops.arguments import SearchArguments
 from service.ops.graphs import OpStep
 from service.ops.registry import OPS, find_op
+from service.storage.flat import FlatArray, Header
 from tests.ops.cases import REDUCTIONS, can_group
 from tests.ops.reference_numbers import FLOATS
 from tests.ops.reference_tensors import reduced_axes
@@ -162,12 +163,27 @@ def broadcasts(shape, to):
     return len(shape) <= len(to) and all(own in (1, size) for own, size in zip(shape[::-1], to[::-1], strict=False))
 
 
+class _Sizes:
+    """A file that only adds up what is asked of it."""
+
+    is_remote = is_compressed = False
+    fetched = 0
+
+    def __init__(self, size):
+        self.size = size
+
+    def fetch(self, extents):
+        self.fetched += sum(extent.size for extent in extents)
+        return ()
+
+
 class Counted(Source):
-    """`reads` has, for each chunk or element, how often it was fetched."""
+    """`reads` has, for each chunk or element, how often it was fetched. `asked` has each read."""
 
     calls = 0
 
-    def __init__(self, values, chunk=None, fortran=False, reads=None):
+    def __init__(self, values, chunk=None, fortran=False, reads=None, asked=None):
+        self.asked = [] if asked is None else asked
         self.spec, self._values = spec_of(values), values
         self._unit = chunk or (1,) * values.ndim
         grid = [-(-size // side) for size, side in zip(values.shape, self._unit, strict=True)]
@@ -181,12 +197,22 @@ class Counted(Source):
         assert all(0 <= each[0] <= each[-1] < size for each, size in zip(ranges, self.spec.shape, strict=True))
         self.calls += 1
         if self.layout.chunk:
-            self.reads[
-                np.ix_(*(sorted({at // side for at in each}) for each, side in zip(ranges, self._unit, strict=True)))
-            ] += 1
+            self.reads[np.ix_(*self._chunks_of(ranges))] += 1
         else:
             self.reads[region_of(ranges)] += 1
+        self.asked.append((self, ranges))
         return np.array(self._values[region_of(ranges)], order="F" if self.layout.fortran else "C")
 
+    def _chunks_of(self, ranges):
+        return [sorted({at // side for at in each}) for each, side in zip(ranges, self._unit, strict=True)]
+
+    def bytes_for(self, ranges):
+        """Whole chunks, or what the real reader of a flat file asks the system for."""
+        if self.layout.chunk:
+            return math.prod(map(len, self._chunks_of(ranges))) * self.layout.chunk_bytes
+        file = _Sizes(self.spec.nbytes)
+        FlatArray("", file, 0, Header(self.spec, self.layout.fortran)).read(ranges)
+        return file.fetched
+
     def reshape(self, shape):
-        return Counted(self._values.reshape(shape), reads=self.reads)
+        return Counted(self._values.reshape(shape), reads=self.reads, asked=self.asked)

@@ -8,13 +8,12 @@ from hypothesis import given, note
 from hypothesis import strategies as st
 
 from service.engine.jobs import op_job
-from service.engine.loops.sources import layout_of
 from service.graph.leaves import Bare
 from service.ops.graphs import ExpressionStep
-from tests.graphs.drawing import ACCUMULATING, EVERY_KIND, Counted, Drawing
+from tests.graphs.drawing import ACCUMULATING, EVERY_KIND, Drawing
 from tests.ops.cases import examples
 from tests.ops.reference import REFERENCE
-from tests.ops.running import assert_agrees, cut_into, engine_for, run_job, to_tensor
+from tests.ops.running import assert_agrees, cut_into, run_job, to_tensor
 from tests.ops.tracing import SLACK, allocated_and_promised
 
 SEEDS = st.integers(0, 2**32)
@@ -89,24 +88,6 @@ def test_fused_equals_step_by_step_and_the_reference(tally, seed):
             assert_agrees(fused[step.name], expected)
         elif step.name in fused:
             assert_agrees(fused[step.name], to_tensor(values[step.name]))
-
-
-@examples(400)
-@given(SEEDS, st.sampled_from([0, 2**20]))
-def test_no_value_is_read_more_often_than_explained(tally, seed, spare):
-    graph = Drawing(seed, SMALL, ["float32"])
-    note(repr(graph))
-    inputs, tuning = graph.stored(), tiny_tuning(graph.rng)
-    job = graph.job(inputs, graph.ends())
-    with engine_for(tuning) as (engine, run):
-        engine.resources = engine.resources._replace(spare=spare)
-        passes = engine.schedule(job).passes(list(map(layout_of, job.tensors)))
-        run(job)
-    counted = [
-        (x.reads.max(initial=0), most) for x, most in zip(job.tensors, passes, strict=True) if isinstance(x, Counted)
-    ]
-    tally.note(checked=bool(counted))
-    assert all(reads <= most for reads, most in counted)
 
 
 @examples(60)

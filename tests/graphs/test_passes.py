@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from service.engine.explain.forecast import forecast
 from service.engine.jobs import Job, graph_job
-from service.engine.loops.sources import layout_of, spec_of
+from service.engine.loops.sources import spec_of
 from service.graph.control import materialise
 from service.graph.elementwise import ADD
 from service.graph.leaves import given
@@ -59,7 +60,7 @@ def test_passes(storage, texts, passes):
     inputs = {name: Counted(x, **STORAGES[storage] if x.ndim == 2 else {}) for name, x in arrays.items()}
     job = graph_job(inputs, [ExpressionStep(text, text) for text in texts], texts)
     with engine_for(TUNING, threads=2) as (engine, run):
-        explained = engine.schedule(job).passes(list(map(layout_of, job.tensors)))
+        explained = forecast(engine.schedule(job), job.tensors).passes
         for text, result in zip(texts, run(job), strict=True):
             np.testing.assert_allclose(result, eval(text, NUMPY | arrays), rtol=1e-10)
     expected = [passes.get(name, 0) for name in inputs]

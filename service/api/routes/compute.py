@@ -1,23 +1,21 @@
 """The routes that run ops."""
 
-from functools import partial
-
 from fastapi import APIRouter, Response
 
 from service.api import bodies
 from service.api.answers import accepted, answer
 from service.api.context import CurrentContext
-from service.api.planning import planned, planning, prepared
-from service.api.plans.questions import GraphQuestion, OpQuestion, gradient_question, graph_question, op_question
+from service.api.explaining import explanation
+from service.api.planning import planned, prepared
+from service.api.plans.questions import OpQuestion, gradient_question, graph_question, op_question
 from service.api.reply import Reply
 from service.api.routing import DirectRoute, operation_id
 from service.api.spec import openapi
-from service.engine.jobs import Input, tensors_of
-from service.engine.loops.sources import layout_of
+from service.engine.jobs import Input
 from service.ops.registry import find_op
 from service.wire.formats import Format
 from service.wire.queries import read_stream_query
-from service.wire.replies import Encoding, explanation, write_document
+from service.wire.replies import Encoding, write_document
 
 router = APIRouter(prefix="/v1", tags=["compute"], route_class=DirectRoute, generate_unique_id_function=operation_id)
 
@@ -49,17 +47,8 @@ async def explain(context: CurrentContext) -> Reply:
     """What a graph would give and what it would take. No stored values are read, and nothing is run."""
     context.op = "explain"
     plan, inputs = await prepared(context, graph_question, will_run=False)
-    question, job, schedule = plan.question, plan.job, plan.schedule
-    assert isinstance(question, GraphQuestion)
-    passes = await planning(context, job.size, partial(schedule.passes, list(map(layout_of, tensors_of(inputs)))))
-    held = iter(job.outputs)
-    nodes = [job.stored[name] if name else next(held) for name in question.encoding.stored]
-    found = explanation(
-        dict(zip(question.outputs, nodes, strict=True)),
-        dict(zip(question.input_names, passes, strict=True)),
-        schedule.peak_bytes + sum(node.spec.nbytes for node in job.outputs if node.op.is_selection),
-    )
-    return Reply([write_document(found, question.encoding.format)], question.encoding.format.value)
+    format = plan.question.encoding.format
+    return Reply([write_document(await explanation(context, plan, inputs), format)], format.value)
 
 
 @router.post("/ops/{op}", **openapi.STREAM)

@@ -203,8 +203,11 @@ def components() -> dict[str, Schema]:
                 "outputs": named(
                     record({"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")})
                 ),
-                "passes": named(_COUNT) | {"description": "The most times that each input is read."},
+                "passes": named(_COUNT) | {"description": "The most times that any part of each input is read."},
                 "memory": _COUNT | {"description": "The most bytes that the work would hold."},
+                "bytesRead": _COUNT | {"description": "From the inputs' files. A chunk counts whole, as decoded."},
+                "scratch": _COUNT | {"description": "The bytes that the work would write to --scratch."},
+                "plan": array({"type": "string"}, description="The stages and the reasons for them, as lines to read."),
             }
         ),
         "TensorList": record({"tensors": array(ref("Description"))}, more),

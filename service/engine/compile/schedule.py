@@ -1,22 +1,18 @@
 """A schedule is a computation's stages in order, with all that admission needs to know of them."""
 
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
 
-from service.core.views import View
 from service.engine.compile.copies import Draft, settled
 from service.engine.compile.fusion import Fusion, Task
 from service.engine.compile.holding import Holding
 from service.engine.compile.ordering import in_rounds
+from service.engine.compile.reads import shares_of_the_work
 from service.engine.compile.stages import Resources, Stage, stages_for
 from service.engine.loops.copying import Copying
 from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.passes import Pass, Picking
-from service.engine.loops.readers import Access
 from service.graph.expr import Expr
 from service.kernels.folds import Unreduced
 
@@ -28,6 +24,8 @@ class Schedule:
     stages: tuple[Stage, ...]
     spent: Mapping[Stage, tuple[int, ...]]  # the slots that each stage is the last to read
     outputs: tuple[int, ...]  # slots
+    tasks: Mapping[int, Task]  # by slot
+    progress: Mapping[Stage, float]  # each stage's part of all the work
     on_disk: bool
     streamed: bool
     visits: int
@@ -65,30 +63,6 @@ class Schedule:
         is_kept = any(isinstance(fold, Unreduced) and not fold.in_order for fold in work.host.folds)
         return is_plain and work.spans.is_consecutive and not is_kept
 
-    def passes(self, layouts: Sequence[ReadLayout]) -> list[int]:
-        """For each input, the most times that any one of its values is fetched."""
-        changes = [Counter[float]() for _ in layouts]
-        for access, times in (
-            read
-            for stage in self.stages
-            for read in stage.reads
-            if 0 <= read.access.slot < len(layouts)
-            and (isinstance(stage.work, Copying) or read.access.slot not in self.copies)
-        ):
-            start, stop = _extent(access, layouts[access.slot])
-            changes[access.slot][start] += times
-            changes[access.slot][stop] -= times
-        return [max(accumulate(each[place] for place in sorted(each)), default=0) for each in changes]
-
-
-def _extent(access: Access, layout: ReadLayout) -> tuple[float, float]:
-    """The chunks that a read may touch, along the axis that is outermost in storage."""
-    if not (access.route and isinstance(view := access.route[-1], View) and view.base):
-        return 0, math.inf
-    axis = layout.order[-1]
-    positions, side, phase = view.image(tuple(map(range, view.shape)))[axis], layout.unit[axis], layout.offsets[axis]
-    return (positions[0] + phase) // side, (positions[-1] + phase) // side + 1
-
 
 def _draft(
     outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources
@@ -109,12 +83,15 @@ def make_schedule(
         stage: tuple(slot for slot in stage.needs.difference(slots, stored_slots) if last_reader.get(slot) is stage)
         for stage in stages
     }
-    peak_bytes, largest = _peak(stages, spent, {task.slot: task for task in tasks})
+    by_slot = {task.slot: task for task in tasks}
+    peak_bytes, largest = _peak(stages, spent, by_slot)
     sized = [node.spec for node in outputs if not node.op.is_selection]
     return Schedule(
         stages,
         spent,
         slots,
+        by_slot,
+        progress=shares_of_the_work(stages, fusion.stored),
         on_disk=bool(stored) or any(layout.on_disk for layout in layouts),
         streamed=any(layout.sequential for layout in layouts),
         visits=sum(stage.visits for stage in stages),

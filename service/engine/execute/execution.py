@@ -1,5 +1,6 @@
 """How a request runs each stage: where its spans are worked on, and where their results go."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -65,15 +66,15 @@ class Execution:
 
     async def _run_stage(self, stage: Stage, bound: Bound) -> list[Array]:
         work, run = stage.work, self._run
-        share = stage.visits / max(self._schedule.visits, 1)
+        share = self._schedule.progress[stage]
         cost = 0 if self._is_inline else costs.BLOCKING
         if isinstance(work, Whole) or (self._is_inline and self._schedule.needs_no_run):
             results = await run.threads.do(partial(executors.run_here, stage, bound), cost)
             run.progress.advance(share)
             return results
 
-        advance = partial(run.progress.advance, share / max(work.spans.count, 1))
-        sweep = Sweep(stage, work, bound, Counting(await self._sink(stage, work, bound), advance))
+        sink = await self._sink(stage, work, bound)
+        sweep = Sweep(stage, work, bound, Counting(sink, run.progress, share / max(math.prod(work.spans.domain), 1)))
         if self._schedule.streamed and 0 in stage.needs:
             return await executors.as_it_arrives(sweep, run)
         if self._cluster and self._cluster.takes(sweep):

@@ -37,7 +37,7 @@ def run_here(stage: Stage, bound: Bound) -> list[Array]:
         return [work.function(*[bound.tensors[slot] for slot in stage.whole_inputs])]
     assert isinstance(work, Pass)
     if work.is_small:
-        states = work.fold_all(bound)
+        states = work.host.fold_all(bound)
         return [finish_whole(result, states[result.fold]) for result in stage.results]
     return in_turn(Sweep(stage, work, bound, FoldSink(work, stage.results)))
 

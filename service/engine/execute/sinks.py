@@ -21,6 +21,7 @@ from service.engine.loops.writing import Canvas, Written
 from service.graph.forms import Scan
 from service.kernels.numeric import as_result
 from service.kernels.states import State
+from service.runtime.progress import Progress
 
 
 class Sink(Protocol):
@@ -126,14 +127,16 @@ class CopySink:
 
 
 class Counting:
-    """Another sink, whose spans count toward a request's progress."""
+    """Another sink, whose spans count toward a request's progress, each by its size."""
 
-    def __init__(self, sink: Sink, advance: Callable[[], None]) -> None:
-        self._sink, self._advance = sink, advance
+    def __init__(self, sink: Sink, progress: Progress, per_element: float) -> None:
+        self._sink = sink
+        self._progress = progress
+        self._per_element = per_element
 
     def add(self, span: Region, found: Any) -> None:
         self._sink.add(span, found)
-        self._advance()
+        self._progress.advance(self._per_element * math.prod(shape_of(span)))
 
     def results(self) -> list[Any]:
         return self._sink.results()

@@ -55,8 +55,9 @@ class Loop:
         return any(fold.whole_axes or fold.in_order for fold in self.folds)
 
     @cached_property
-    def _everything(self) -> Ranges:
-        return ranges_of(all_of(self.domain))
+    def _is_one_block(self) -> bool:
+        sizes = [self.block, *(block_size(fold, self.tuning) // 2 for fold in self.folds)]
+        return math.prod(self.domain) <= min(sizes)
 
     @cached_property
     def _orders(self) -> tuple[Shape, ...]:
@@ -76,16 +77,16 @@ class Loop:
         tile = tile_shape(shape, self.axes, self._orders, self.block, results, self.tuning.memory_run, unit)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
 
-    def fold_as_one_block(self, bound: Bound) -> list[State]:
-        """With no tiles to work out, which would take most of the time of a small call."""
-        values = self.program.run(
-            [reader.read(self._everything, bound) for reader in self.program.readers], self.domain
-        )
-        origin = (0,) * len(self.domain)
-        return [
-            fold.part([canonical(values[index]) for index in self.operands[number]], origin)
-            for number, fold in enumerate(self.folds)
-        ]
+    def fold_all(self, bound: Bound) -> list[State]:
+        """The state of each fold over a domain of one span. Most small calls are no more than this."""
+        if not self._is_one_block:
+            return self.fold(all_of(self.domain), bound)
+        values = self.program.run_on_all(self.domain, bound)
+        states = []
+        for number, fold in enumerate(self.folds):
+            blocks = [canonical(values[index]) for index in self.operands[number]]
+            states.append(fold.part(blocks, (0,) * len(self.domain)))
+        return states
 
     def fold_in_pieces(self, region: Region, pieces: Tiling, bound: Bound) -> list[State]:
         return fold_tiles(self.folds, pieces, lambda piece: self.fold(moved(piece, region), bound), bound.check)
@@ -141,25 +142,13 @@ class Pass:
 
     @cached_property
     def is_small(self) -> bool:
-        """Whether it is one span of one loop, whose results can be finished and held all at once."""
+        """Whether it is one span of one loop over arrays, whose results can be finished and held all at once."""
         host = self.host
         if self.spans.count != 1 or self.riders or host.writes or any(fold.in_order for fold in host.folds):
             return False
+        if not all(access.layout.loaded for access in host.program.accesses):
+            return False
         return all(results_in(host.domain, fold.axes) <= block_results(fold, host.tuning) for fold in host.folds)
-
-    @cached_property
-    def _is_one_block(self) -> bool:
-        host = self.host
-        most = min([host.block, *(block_size(fold, host.tuning) // 2 for fold in host.folds)])
-        is_at_hand = not any(access.layout.on_disk for access in host.program.accesses)
-        return is_at_hand and math.prod(host.domain) <= most
-
-    def fold_all(self, bound: Bound) -> list[State]:
-        """The state of each fold of a small pass."""
-        if self._is_one_block:
-            return self.host.fold_as_one_block(bound)
-        ((_, states),) = self.run(all_of(self.host.domain), bound)[0]
-        return states
 
     def run(self, span: Region, bound: Bound) -> Folded:
         if self.shares:
@@ -169,8 +158,10 @@ class Pass:
     def _fold(self, span: Region, bound: Bound) -> list[State]:
         if self.piece == self.spans.tile:
             return self.host.fold(span, bound)
-        pieces = Tiling(shape_of(span), tuple(map(min, self.piece, shape_of(span))), self.spans.order)
-        return self.host.fold_in_pieces(span, pieces, bound)
+        return self.host.fold_in_pieces(span, self.pieces_of(span), bound)
+
+    def pieces_of(self, span: Region) -> Tiling:
+        return Tiling(shape_of(span), tuple(map(min, self.piece, shape_of(span))), self.spans.order)
 
     def _with_shares(self, span: Region, bound: Bound) -> Bound:
         tensors = dict(bound.tensors)

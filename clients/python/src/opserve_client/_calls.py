@@ -197,7 +197,7 @@ def store(
 def explain(
     inputs: Mapping[str, Operand], steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
 ) -> Call[dict[str, Any]]:
-    """What `graph` would give and take, without running it: its `outputs`, `passes` over each input, and `memory`."""
+    """What `graph` would give and take, without running it: its `outputs`, `passes`, `memory`, `plan` and more."""
     return _msgpack("POST", "explain", document(_graph(inputs, steps, outputs)))
 
 
