@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, order, scaling, stalls, surveys, throughput
+from benchmarks import contention, files, fused, inline, kernels, order, progress, scaling, stalls, surveys, throughput
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -23,6 +23,7 @@ PARTS = {
     "files": files.measure,
     "surveys": surveys.measure,
     "stalls": stalls.measure,
+    "progress": progress.measure,
 }
 
 

@@ -39,7 +39,7 @@ def forecast(schedule: Schedule, tensors: Sequence[Tensor]) -> Forecast:
     budget = max(MOST_FOLLOWED // max(len(schedule.stages), 1), 16)
     every: defaultdict[int, list[Fetch]] = defaultdict(list)
     wanted: defaultdict[int, list[Fetch]] = defaultdict(list)
-    readings = {}
+    readings: dict[Stage, dict[int, Reading]] = {}
     for stage in schedule.stages:
         inputs = originals if isinstance(stage.work, Copying) else copied
         fetches: defaultdict[int, list[Fetch]] = defaultdict(list)
