@@ -24,7 +24,8 @@ LOCAL = np.arange(1000, dtype=np.float32)
 
 
 def _graph(file: str, expression: str) -> bytes:
-    body = json.dumps({"inputs": {"x": {"file": file}}, "steps": [{"name": "y", "expression": expression}]})
+    inputs = {"x": {"file": file}, "rows": {"dtype": "int32", "shape": [3], "data": [5, 900, 17]}}
+    body = json.dumps({"inputs": inputs, "steps": [{"name": "y", "expression": expression}]})
     head = (
         f"POST /v1/graph HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     )
@@ -36,7 +37,7 @@ WAITS = {
     "listing": b"GET /v1/files HTTP/1.1\r\nHost: localhost\r\n\r\n",
     "reading": _graph("x.zarr", "sum(x)"),
     "reading behind a reshape": _graph("x.zarr", "sum(reshape(x, newShape=[500, 2000]), dimensions=[0])"),
-    "reading behind a gather": _graph("x.zarr", "sum(gather(x, int32([5, 900, 17]), dimensions=[0]))"),
+    "reading behind a gather": _graph("x.zarr", "sum(gather(x, rows))"),
 }
 
 
