@@ -72,17 +72,19 @@ class Admission:
     @asynccontextmanager
     async def _queued(self, job: Job, schedule: Schedule, run: Run) -> AsyncIterator[None]:
         is_remote = any(layout_of(tensor).remote for tensor in job.tensors)
-        estimate = Estimate(self._estimates.of(schedule, is_remote), is_remote)
         before = run.threads.thread_seconds
+
+        def expected() -> Estimate:
+            return Estimate(self._estimates.of(schedule, is_remote), is_remote)
 
         def used() -> float:
             return run.threads.thread_seconds - before
 
-        async with self.queue.admit(estimate, run.clock, used, run.progress.on_accepted):
+        async with self.queue.admit(expected, run.clock, used, run.progress.on_accepted):
             try:
                 yield
             except BaseException:
-                if used() > estimate.seconds:  # a job that was cut off shows only that it takes longer than that
+                if used() > expected().seconds:  # a job that was cut off shows only that it takes longer than that
                     self._estimates.learn(schedule, is_remote, used())
                 raise
             self._estimates.learn(schedule, is_remote, used())

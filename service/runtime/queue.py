@@ -111,8 +111,7 @@ class _Level:
         first_to_end = min(max(job.estimate.seconds - job.used(), 0) for job in self.running)
         return self.duration(first_to_end + self._backlog / self._threads)
 
-    def note_served(self, worked: float, elapsed: float) -> None:
-        self.demand.served += 1
+    def note_speed(self, worked: float, elapsed: float) -> None:
         if worked:
             self._worked = DECAY * self._worked + worked
             self._elapsed = DECAY * self._elapsed + elapsed
@@ -209,9 +208,17 @@ class Queue:
 
     @asynccontextmanager
     async def admit(
-        self, estimate: Estimate, clock: Clock, used: Callable[[], float], on_accepted: Callable[[], object]
+        self,
+        expected: Callable[[], Estimate],
+        clock: Clock,
+        used: Callable[[], float],
+        on_accepted: Callable[[], object],
     ) -> AsyncIterator[None]:
-        """The block runs when the job may start. `used` gives the seconds of work that it has had so far."""
+        """The block runs when the job may start.
+
+        `expected` gives the latest estimate for a job like it, and `used` the seconds of work that it has had so far.
+        """
+        estimate = expected()
         self.check(estimate, clock.seconds_left)
         job = _Job(estimate, used)
         level = self._level_of(job)
@@ -223,7 +230,6 @@ class Queue:
             nonlocal watch
             limit = 2 * SMALLEST * GROWTH ** _size_of(job.estimate)
             if used() > limit:
-                self._level_of(job).demand.served += 1
                 self._remove(job)
                 job.estimate = estimate._replace(seconds=2 * used())
                 self._level_of(job).running.add(job)
@@ -236,15 +242,21 @@ class Queue:
             started = perf_counter()
             move_up_if_underrated()
             yield
-            self._level_of(job).note_served(used(), perf_counter() - started)
+            self._level_of(job).note_speed(used(), perf_counter() - started)
+            self._count_served(expected())
         except Refusal as refusal:
             if watch and refusal.code != "deadline_exceeded":  # its client has been told of a fault, in time
-                self._level_of(job).demand.served += 1
+                self._count_served(expected())
             raise
         finally:
             if watch:
                 watch.cancel()
             self._remove(job)
+
+    def _count_served(self, estimate: Estimate) -> None:
+        """Where its client's next job would arrive, or an estimate that drifts to another level would seem overload."""
+        if level := self._levels.get(_key_of(estimate)):
+            level.demand.served += 1
 
     def _level_of(self, job: _Job) -> _Level:
         key = _key_of(job.estimate)

@@ -13,13 +13,15 @@ from service.runtime.queue import Demand, Estimate, Queue
 
 
 class Job:
+    revised = None
+
     def __init__(self, queue, seconds, allowed=math.inf, is_remote=False):
         self.has_started, self.used, self._end = False, 0.0, asyncio.Event()
         self.task = asyncio.create_task(self._run(queue, Estimate(seconds, is_remote), allowed))
 
     async def _run(self, queue, estimate, allowed):
         (clock := Clock()).allow(allowed)
-        async with queue.admit(estimate, clock, lambda: self.used, lambda: None):
+        async with queue.admit(lambda: self.revised or estimate, clock, lambda: self.used, lambda: None):
             self.has_started = True
             await self._end.wait()
 
@@ -164,6 +166,22 @@ def test_lasting_overload_keeps_the_wait_short_whatever_the_deadline(now):
     waiting, refused = asyncio.run(three_times_too_many())
     assert waiting <= 5
     assert refused == 100 - waiting - 1
+
+
+def test_clients_that_wait_for_answers_are_no_overload_when_their_estimate_changes_level(now):
+    async def crowd():
+        queue = Queue(1, 1024, time_slices.TimeSlices())
+        jobs = [Job(queue, 0.01) for _ in range(100)]
+        for _ in range(40):
+            await settle()
+            now[0] += 0.1
+            for job in [job for job in jobs if job.has_started and not job.task.done()]:
+                job.revised = Estimate(0.05)
+                await job.finish()
+                jobs.append(Job(queue, 0.05))
+        return [job for job in jobs if job.is_refused]
+
+    assert not asyncio.run(crowd())
 
 
 def light_requests(now, batches):
