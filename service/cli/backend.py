@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from service.cli.files import LocalFiles
 from service.cli.local import Local
@@ -39,11 +39,11 @@ class Backend(Protocol):
 
     async def answer(self, question: Question, report: Report) -> Array: ...
 
-    async def explain(self, question: Question) -> list[str]:
-        """How it would be answered, as lines of text."""
-
     async def write(self, question: Question, output: Output, report: Report) -> None:
         """The answer, which may be larger than memory."""
+
+    async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
+        """What `write` or else `answer` would do, as /v1/explain gives it."""
 
 
 @asynccontextmanager

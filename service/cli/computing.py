@@ -1,6 +1,7 @@
 """What `run` and `eval` share: their flags, opening inputs, and printing, saving or drawing the result."""
 
 import asyncio
+import json
 import os
 import sys
 from argparse import Namespace
@@ -18,7 +19,7 @@ from service.cli.flags import CommandError, Parser, add_backend_options
 from service.cli.overwriting import Guard
 from service.cli.paths import FILE, check_not_a_path
 from service.cli.questions import Operand, Question
-from service.cli.terminal import progress_bar
+from service.cli.terminal import printable, progress_bar
 from service.core.dtypes import Array
 from service.core.extras import require
 from service.core.text import read_scalar
@@ -38,8 +39,8 @@ def add_options(parser: Parser) -> None:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the result as /v1/execute gives it")
     output.add_argument("--output", "-o", type=Path, metavar="FILE", help="write it to this .npy or .safetensors file")
-    output.add_argument("--explain", action="store_true", help="print how it would be worked out, and run nothing")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
+    parser.add_argument("--explain", action="store_true", help="print the plan, and run nothing")
     parser.add_argument(
         "--force", action="store_true", help="let --output or --plot replace an input, or what is no earlier result"
     )
@@ -57,7 +58,8 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
         async with backend_for(flags) as backend:
             question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
             if flags.explain:
-                print(*await backend.explain(question), sep="\n")
+                explanation = await backend.explain(question, is_written=bool(flags.output and not flags.plot))
+                print(json.dumps(explanation) if flags.json else "\n".join(map(printable, explanation["plan"])))
                 return None
             return await _answer(backend, question, files, flags)
 

@@ -18,8 +18,6 @@ from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
 from service.engine.engine import Engine
-from service.engine.explain.forecast import forecast
-from service.engine.explain.text import PlanText
 from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
@@ -86,15 +84,16 @@ class Local:
         (result,) = await self._execute(question.job, report)
         return result
 
-    async def explain(self, question: Question) -> list[str]:
-        job = question.job
-        schedule = self._engine.schedule(job)
-        reads = forecast(schedule, job.tensors)
-        outputs = {"the expression": job.outputs[0]}
-        return PlanText(job, schedule, reads, list(question.inputs), outputs, self._engine.resources.memory).lines()
-
     async def write(self, question: Question, output: Output, report: Report) -> None:
         await self._execute(question.job.storing("result"), report, output.writer)
+
+    async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
+        from service.cli.questions import RESULT  # noqa: PLC0415
+        from service.engine.explain.document import explain  # noqa: PLC0415 - other work starts faster without it
+
+        outputs = {RESULT: question.job.outputs[0]}
+        job = question.job.storing(RESULT) if is_written else question.job
+        return explain(job, self._engine.schedule(job), list(question.inputs), outputs, self._engine.resources.memory)
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
         run = self._engine.open_run()

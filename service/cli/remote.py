@@ -90,10 +90,6 @@ class Remote:
                 return await self._client.stream(op.name, *inputs_of(question, report).values(), **arguments)
             return await self._client.execute(op.name, *inputs.values(), progress=report, **arguments)
 
-    async def explain(self, question: Question) -> list[str]:
-        with self._plain_errors():
-            return list((await self._client.explain(inputs_of(question), [step_of(question)]))["plan"])
-
     async def write(self, question: Question, output: Output, report: Report) -> None:
         try:
             output.write(await self.answer(question, report))
@@ -110,6 +106,11 @@ class Remote:
             finally:
                 with suppress(OpserveError):
                     await self._client.delete(name)
+
+    async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
+        """`write` starts as `answer` does, so both have one plan."""
+        with self._plain_errors():
+            return await self._client.explain(inputs_of(question), [step_of(question)])
 
     async def _download(self, name: str, output: Output, report: Report) -> None:
         stored = await self._client.describe(name)

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from harness.servers import free_port
+from service.cli import local
+from service.engine.engine import Engine
 from service.ops.registry import OPS
 from tests.cli.conftest import X
 
@@ -93,13 +95,6 @@ def test_help(opserve, capsys, command):
     assert f"usage: opserve {command}" in capsys.readouterr().out
 
 
-def test_explain_prints_the_plan_and_no_result(opserve, where):
-    lines = opserve("eval", "sum(abs(x - mean(x)))", "x=z.zarr/tas", "--explain", *where).splitlines()
-    assert lines[0].startswith("Input x: float32")
-    assert sum(line.startswith("Stage") for line in lines) == 2
-    assert lines[-1].startswith("In all:")
-
-
 def test_eval(opserve, where, files):
     def result(*words):
         return json.loads(opserve("eval", *words, *where, "--json"))["outputs"][0]
@@ -137,6 +132,38 @@ def test_an_expression_may_look_like_a_flag(opserve, name):
 def test_a_wrong_command_line_has_status_2(ended, words):
     status, out, err = ended(*words.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_explain_prints_the_plan_and_runs_nothing(opserve, where, data_folder, tmp_path):
+    np.save(path := data_folder / "explained.npy", X)
+    name = "file:explained.npy" if where else path
+    words = ["eval", "gather(x, 9)", f"x={name}", "--explain", *where]  # which would fail
+    found = json.loads(opserve(*words, "--json"))
+    assert list(found["outputs"].values()) == [{"dtype": "float32", "shape": [3, 4]}]
+    assert opserve(*words).splitlines() == found["plan"]
+    assert "Stage 1" in opserve(*words, "-o", tmp_path / "y.npy")
+    assert not list(tmp_path.iterdir())
+    summed = json.loads(opserve("run", "sum", name, "--explain", "--json", *where))
+    assert (list(summed["passes"].values()), summed["bytesRead"], summed["scratch"]) == ([1], X.nbytes, 0)
+
+
+def test_explain_prints_the_stages(opserve, where):
+    lines = opserve("eval", "sum(abs(x - mean(x)))", "x=z.zarr/tas", "--explain", *where).splitlines()
+    assert lines[0].startswith("Input x: float32")
+    assert sum(line.startswith("Stage") for line in lines) == 2
+    assert lines[-1].startswith("In all:")
+
+
+def test_local_work_heeds_the_variables_for_scratch(opserve, monkeypatch, tmp_path):
+    given = []
+    monkeypatch.setattr(local, "Engine", lambda settings: given.append(settings) or Engine(settings))
+    monkeypatch.setenv("OPSERVE_SCRATCH", str(tmp_path))
+    monkeypatch.setenv("OPSERVE_SCRATCH_QUOTA", "3KiB")
+    opserve("eval", "1")
+    assert (given[0].scratch, given[0].scratch_quota) == (tmp_path, 3072)
+    monkeypatch.setenv("OPSERVE_SCRATCH_QUOTA", "much")
+    with pytest.raises(SystemExit, match="OPSERVE_SCRATCH_QUOTA is 'much'"):
+        opserve("eval", "1")
 
 
 def test_run_takes_a_number_for_a_file(opserve, where):

@@ -3,13 +3,14 @@
 # Imports are relative throughout, because the `opserve` command has this package under another name.
 from ._clients import AsyncClient, Client
 from ._errors import OpserveError, OpserveWarning
-from ._values import Blocks, Description, Expression, File, Ref, Step, Unreadable
+from ._values import Blocks, Description, Explanation, Expression, File, Ref, Step, Unreadable
 
 __all__ = [
     "AsyncClient",
     "Blocks",
     "Client",
     "Description",
+    "Explanation",
     "Expression",
     "File",
     "OpserveError",

@@ -11,7 +11,7 @@ import msgpack
 from ._errors import error_in, error_of, warn
 from ._files import replacing
 from ._progress import EVENTS, Events, Progress, reporting
-from ._values import Array, Description, Expression, Operand, Slice, Step, Unreadable
+from ._values import Array, Description, Explanation, Expression, Operand, Slice, Step, Unreadable
 from ._wire import (
     MSGPACK,
     Body,
@@ -196,8 +196,8 @@ def store(
 
 def explain(
     inputs: Mapping[str, Operand], steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
-) -> Call[dict[str, Any]]:
-    """What `graph` would give and take, without running it: its `outputs`, `passes`, `memory`, `plan` and more."""
+) -> Call[Explanation]:
+    """What `graph` would give and take, and its plan, without running it."""
     return _msgpack("POST", "explain", document(_graph(inputs, steps, outputs)))
 
 

@@ -89,6 +89,17 @@ class Description(TypedDict):
     hasMissingValues: NotRequired[bool]
 
 
+class Explanation(TypedDict):
+    """What a graph would give and take."""
+
+    outputs: dict[str, dict[str, Any]]  # the dtype and shape of each
+    passes: dict[str, int]  # over each input
+    memory: int  # bytes, as are the next two
+    bytesRead: int
+    scratch: int
+    plan: list[str]  # lines of text, for people
+
+
 class Unreadable(TypedDict):
     """An array of a known format that the server cannot read, and why."""
 
