@@ -17,6 +17,7 @@ from service.core.specs import Spec, strides_of
 from service.core.views import View, everything
 from service.engine.compile.stages import Stage
 from service.engine.loops.assembling import Assembling
+from service.engine.loops.copying import Copying
 from service.engine.loops.layouts import PAGE, SHORT_GAP, ReadLayout
 from service.engine.loops.passes import Pass
 from service.engine.loops.placing import Placing
@@ -30,7 +31,7 @@ from service.graph.forms import Whole
 GOLDEN = (math.sqrt(5) - 1) / 2
 # In visits, roughly. They weigh one stage's reading against another's arithmetic.
 PER_FLAT_BYTE = 1.5
-PER_DECODED_BYTE = 10
+PER_DECODED_BYTE = 20
 PER_CHUNK = 200_000
 
 
@@ -53,12 +54,6 @@ class Fetch(NamedTuple):
     def nbytes(self) -> float:
         count = self._chunks() if self.layout.chunk else self._elements()
         return self.weight * count * self.layout.chunk_bytes
-
-    @property
-    def visits(self) -> float:
-        if not self.layout.chunk:
-            return PER_FLAT_BYTE * self.nbytes
-        return PER_DECODED_BYTE * self.nbytes + PER_CHUNK * self.weight * self.units
 
     def _chunks(self) -> int:
         count = 1
@@ -125,7 +120,17 @@ def shares_of_the_work(stages: Sequence[Stage], inputs: Mapping[int, Stored]) ->
     """How much of a job's progress each stage stands for, by its arithmetic and its reading together."""
     if len(stages) == 1:
         return {stages[0]: 1}
-    visits = {stage: stage.visits + sum(x.visits for x in fetches_of(stage, inputs, 128)) for stage in stages}
+    visits: dict[Stage, float] = {}
+    copied = set()  # slots. Their tiles in scratch space need no decoding.
+    for stage in stages:
+        visits[stage] = stage.visits
+        for fetch in fetches_of(stage, inputs, 128):
+            if fetch.layout.chunk and fetch.slot not in copied:
+                visits[stage] += PER_DECODED_BYTE * fetch.nbytes + PER_CHUNK * fetch.weight * fetch.units
+            else:
+                visits[stage] += PER_FLAT_BYTE * fetch.nbytes
+        if isinstance(stage.work, Copying):
+            copied.add(stage.work.slot)
     total = max(sum(visits.values()), 1)
     return {stage: own / total for stage, own in visits.items()}
 
