@@ -40,6 +40,7 @@ from service.graph.forms import Whole
 MOST_FETCHES = 4
 TILE_BYTES = (256 * KIB, 32 * KIB)
 TILE_OVERHEAD = 64 * KIB  # bytes that could be copied in the time that one more tile takes
+ROW_OVERHEAD = 64  # the same, for one more row of a tile
 MOST_THIN_AXES = 4
 
 
@@ -194,7 +195,8 @@ def _tile_cost(copies: Sequence[Copying], draft: Draft) -> float:
         if copy.tile:
             reads = ((read, stage) for stage in draft.stages for read in stage.reads if read.access.slot == copy.slot)
             times = 1 + sum(_fetches(read, stage, draft) for read, stage in reads)
-            cost += times * (copy.spec.nbytes + TILE_OVERHEAD * copy.spec.size / math.prod(copy.tile))
+            tiles, rows = (copy.spec.size / size for size in (math.prod(copy.tile), copy.tile[-1]))
+            cost += times * (copy.spec.nbytes + TILE_OVERHEAD * tiles + ROW_OVERHEAD * rows)
     return cost
 
 

@@ -5,7 +5,7 @@ Take the mean over time of float32 [3650, 252, 360], in chunks of [10, 126, 180]
 1. The **unit** is the chunk of the input that is dearest to read. A span is made of whole units.
 2. A span should be one short stretch of work for a thread: at most 16 MiB of chunks. Here that is 18 of them.
 3. The unit grows along the axis that runs fastest, until reads are long, and then along the reduced axes, which leaves
-   the least to merge. Here that gives [40, 252, 360].
+   the least to merge. Here that gives [180, 126, 180].
 4. While the span's memory is over half of the budget, or its state over 2 MiB, it is halved.
 
 A span's memory is what it reads, what decoding takes, one block's temporaries, and four copies of its state.
