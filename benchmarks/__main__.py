@@ -5,7 +5,20 @@ import json
 import re
 import time
 
-from benchmarks import contention, files, fused, inline, kernels, order, progress, scaling, stalls, surveys, throughput
+from benchmarks import (
+    cliffs,
+    contention,
+    files,
+    fused,
+    inline,
+    kernels,
+    order,
+    progress,
+    scaling,
+    stalls,
+    surveys,
+    throughput,
+)
 from benchmarks.host import describe_host
 from benchmarks.report import Target, print_targets
 from benchmarks.rig import Options
@@ -18,6 +31,8 @@ PARTS = {
     "kernels": kernels.measure,
     "fused": fused.measure,
     "order": order.measure,
+    "cliffs": cliffs.measure_growth,
+    "decade": cliffs.measure_decade,
     "scaling": scaling.measure,
     "inline": inline.measure,
     "files": files.measure,
@@ -36,7 +51,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, order, files and surveys, the cases whose names match",
+        help="of kernels, http, order, cliffs, files and surveys, the cases whose names match",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

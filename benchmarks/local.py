@@ -13,6 +13,7 @@ from benchmarks.rig import Timed
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.jobs import Job, op_job, signature_of
+from service.engine.loops.writing import OpenWriter
 from service.ops.registry import find_op
 from service.settings import Settings
 from service.wire.requests import read_arguments
@@ -26,25 +27,25 @@ def arguments_for(op: str, axis: int | None) -> dict[str, Any]:
 
 
 @contextmanager
-def local_jobs(**settings: Any) -> Iterator[Callable[[Callable[[], Job]], Timed]]:
-    """Times the making of a job with one output, and its running."""
+def local_jobs(**settings: Any) -> Iterator[Callable[..., Timed]]:
+    """Times the making of a job with one output, and its running. A job that stores its result needs `files`."""
     engine = Engine(Settings(**settings))
     schedules: dict[Hashable, Schedule] = {}  # as a server's plan cache keeps them
 
-    async def work(make_job: Callable[[], Job]) -> Timed:
+    async def work(make_job: Callable[[], Job], files: OpenWriter | None) -> Timed:
         started = perf_counter()
         job, run = make_job(), engine.open_run()
-        if (key := (job.outputs, signature_of(job.tensors))) not in schedules:
+        if (key := (job.outputs, *job.stored.values(), signature_of(job.tensors))) not in schedules:
             schedules[key] = engine.schedule(job)
         try:
-            (result,) = await engine.execute(job, schedules[key], run)
+            results = await engine.execute(job, schedules[key], run, files)
         finally:
             await run.close()
-        return Timed(perf_counter() - started, result)
+        return Timed(perf_counter() - started, None if files else results[0])
 
     loop = uvloop.new_event_loop()
     try:
-        yield lambda make_job: loop.run_until_complete(work(make_job))
+        yield lambda make_job, files=None: loop.run_until_complete(work(make_job, files))
     finally:
         loop.run_until_complete(engine.close())
         loop.close()
