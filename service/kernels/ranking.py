@@ -94,7 +94,9 @@ def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tup
 def _merge(earlier: State, later: State) -> State:
     shape = earlier[0].shape
     k = shape[-1]
-    values, positions = (np.concatenate(pair, -1).reshape(-1, 2 * k) for pair in zip(earlier, later, strict=True))
+    width = max(np.count_nonzero((later[1] >= 0).reshape(-1, k).any(0)), 1)  # a small block's state is mostly gaps
+    pairs = zip(earlier, later, strict=True)
+    values, positions = (np.concatenate([a, b[..., :width]], -1).reshape(-1, k + width) for a, b in pairs)
     gaps_last = positions.view(np.uint64)
     if (gaps_last[:, k - 1] > gaps_last[:, k]).any():
         order = np.argsort(gaps_last, kind="stable")  # which merges two sorted runs in linear time
