@@ -81,12 +81,12 @@ def gradient_of_a_stepped_view(folder: Path, scale: int) -> Work:
 
 def storing_with_time_last(folder: Path, scale: int) -> Work:
     x = _noise(40 * scale, *MAP)
-    return Work("permute(x, dimensions=[1, 2, 0])", _zarr(folder, x, (1, *MAP)), x.transpose(1, 2, 0), is_stored=True)
+    return Work("permute(x, permutation=[1, 2, 0])", _zarr(folder, x, (1, *MAP)), x.transpose(1, 2, 0), is_stored=True)
 
 
 def transposed_reshaped_transposed(folder: Path, scale: int) -> Work:
     x = _noise(1000 * scale, 1600)
-    text = f"transpose(reshape(transpose(x), shape={list(x.shape)}))"
+    text = f"transpose(reshape(transpose(x), newShape={list(x.shape)}))"
     return Work(text, _npy(folder, x), x.T.reshape(x.shape).T)
 
 
