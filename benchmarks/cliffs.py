@@ -150,25 +150,25 @@ def _answer(run: Callable[..., Any], folder: Path, work: Work) -> tuple[float, n
         return process_time() - started, np.fromfile(stored, work.expected.dtype).reshape(work.expected.shape)
 
 
-def _checked_seconds(case: str, run: Callable[..., Any], folder: Path, work: Work) -> float:
-    seconds, answer = _answer(run, folder, work)
+def _checked_seconds(case: str, folder: Path, work: Work) -> float:
+    with local_jobs() as run:  # a new one, so that planning counts too
+        seconds, answer = _answer(run, folder, work)
     check_answer(case, answer, work.expected, 1e-6)
     return seconds
 
 
 def measure_growth(options: Options) -> Findings:
     rows, targets, raw = [], [], {}
-    with local_jobs() as run:
-        for case in filter(options.wants, CASES):
-            with ExitStack() as folders:
-                sizes = {}
-                for name, scale in ("small", 1), ("large", 1 if options.quick else 10):
-                    folder = Path(folders.enter_context(tempfile.TemporaryDirectory(dir=CACHE)))
-                    sizes[name] = partial(_checked_seconds, case, run, folder, CASES[case](folder, scale))
-                seconds = raw[case] = take_turns(sizes, options.rounds)
-            growth = median_ratio(seconds["large"], seconds["small"])
-            rows.append((case, median(seconds["small"]), median(seconds["large"]), growth))
-            targets.append(at_most(f"{case}: CPU time for ten times the size", growth, 12))
+    for case in filter(options.wants, CASES):
+        with ExitStack() as folders:
+            sizes = {}
+            for name, scale in ("small", 1), ("large", 1 if options.quick else 10):
+                folder = Path(folders.enter_context(tempfile.TemporaryDirectory(dir=CACHE)))
+                sizes[name] = partial(_checked_seconds, case, folder, CASES[case](folder, scale))
+            seconds = raw[case] = take_turns(sizes, options.rounds)
+        growth = median_ratio(seconds["large"], seconds["small"])
+        rows.append((case, median(seconds["small"]), median(seconds["large"]), growth))
+        targets.append(at_most(f"{case}: CPU time for ten times the size", growth, 12))
     print_table(("Work", "CPU seconds", "At ten times the size", "Growth"), rows)
     return Findings(targets, raw)
 
