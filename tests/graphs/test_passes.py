@@ -72,7 +72,7 @@ def test_equal_subexpressions_are_computed_once():
     job = graph_job({"a": A, "b": B}, [ExpressionStep(text, text) for text in texts], texts)
     with engine_for() as (engine, _):
         (stage,) = engine.schedule(job).stages
-    assert (len(stage.work.host.program.instructions), len(stage.work.host.folds)) == (3, 3)
+    assert (len(stage.work.driver.program.instructions), len(stage.work.driver.folds)) == (3, 3)
 
 
 @pytest.mark.parametrize(("storage", "most"), [({}, 16 * 600), ({"chunk": (50, 50)}, 12)], ids=["flat", "chunks"])
@@ -133,7 +133,7 @@ def test_accumulators_that_are_made_apart_from_the_same_arguments_run_once():
     job = graph_job({"a": A}, [ExpressionStep(text, text) for text in texts], texts)
     with engine_for() as (engine, _):
         (stage,) = engine.schedule(job).stages
-    assert len(stage.work.host.folds) == 2
+    assert len(stage.work.driver.folds) == 2
 
 
 @pytest.mark.parametrize("join", ["concat({})", "concat({}, dimensions=1)", "stack({}, dimensions=-1)"])

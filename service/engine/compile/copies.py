@@ -32,7 +32,7 @@ from service.engine.compile.values import program_for, value_read_by
 from service.engine.loops.copying import Copying
 from service.engine.loops.layouts import PAGE, ReadLayout, dearest
 from service.engine.loops.passes import Pass
-from service.engine.loops.readers import NO_SLOT, Access, Stored
+from service.engine.loops.readers import Access, Stored
 from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tiling import Tiling, run_in, tile_shape
 from service.graph.forms import Whole
@@ -88,7 +88,7 @@ def _in_conflict(draft: Draft) -> set[int]:
     """The slots of the inputs that some pass reads against their grain."""
     slots = set()
     for stage in draft.stages:
-        reads = [read for read in stage.reads if read.access.layout.on_disk and read.access.slot != NO_SLOT]
+        reads = [read for read in stage.reads if read.access.layout.on_disk]
         slots |= {read.access.slot for read in reads if _fetches(read, stage, draft) > MOST_FETCHES}
         if _writes_crumbs(stage):  # the spans follow the dearest input, and would follow the result if that were cheap
             layout = dearest((read.access.layout for read in reads), 0)
@@ -105,14 +105,14 @@ def _fetches(read: Read, stage: Stage, draft: Draft) -> float:
         if layout.touched_bytes(work.spans.domain) < stored.layout.touched_bytes(lengths(_part_behind(access, stored))):
             return 1
     again = read.times if layout.chunk or layout.remote else 1
-    program = work.host.program if isinstance(work, Pass) else work.program
+    program = work.driver.program if isinstance(work, Pass) else work.program
     if not access.is_direct or all(layout != each.layout for each in program.accesses):
         return again
     return again * layout.times_paged(work.piece if isinstance(work, Pass) else work.spans.tile, work.spans.domain)
 
 
 def _writes_crumbs(stage: Stage) -> bool:
-    if not (isinstance(work := stage.work, Pass) and work.host.writes and work.spans.count > 1):
+    if not (isinstance(work := stage.work, Pass) and work.driver.writes and work.spans.count > 1):
         return False
     domain, tile = work.spans.domain, work.spans.tile
     for result in stage.results:
@@ -146,7 +146,7 @@ def _copying(draft: Draft, slot: int, resources: Resources) -> Copying:
     stored, part, tuning = draft.inputs[slot], _wanted_part(draft, slot), resources.tuning
     shape = lengths(part)
     view = view_of(stored.spec.shape, shape, (Pick(each.start, each.step, axis) for axis, each in enumerate(part)))
-    reader = rerouted(stored, (view,), tuning.cover)
+    reader = rerouted(stored, (view,), tuning.gap)
     layout, size = reader.layout, max(tuning.disk_span // stored.spec.dtype.itemsize, 1)
     tile = tile_shape(shape, (), (layout.order,), size, size, None, layout.chunk)
     spans = Tiling(shape, tile, layout.order, layout.phase)
@@ -205,10 +205,12 @@ def _stage(copy: Copying, resources: Resources) -> Stage:
     each = copy.program.reading_bytes(math.prod(spans.tile))
     each += decoding_bytes([access.layout], spans.tile, resources.tuning)
     each += Spec(copy.spec.dtype, copy.tile).nbytes if copy.tile else 0
-    lanes = resources.lanes(spans, each)
+    concurrency = resources.concurrency(spans, each)
     reads = (Read(access, access.layout.times_read(spans)),)
     results = (Result(copy.slot, copy.spec),)
-    stage = Stage(copy, results, frozenset([copy.slot]), reads, 4 * copy.spec.size, each * lanes, lanes=lanes)
+    stage = Stage(
+        copy, results, frozenset([copy.slot]), reads, 4 * copy.spec.size, each * concurrency, concurrency=concurrency
+    )
     return reading_ahead(stage, copy, resources)
 
 

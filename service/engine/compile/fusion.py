@@ -118,7 +118,7 @@ class Fusion:
         if isinstance(form, Placed):
             return Placing(inputs, form.views)
         assert isinstance(form, Assembled)
-        return Assembling(form, node.spec, inputs, self._tuning.cover)
+        return Assembling(form, node.spec, inputs, self._tuning.gap)
 
     def _as_reader(self, node: Expr) -> Reader:
         value = self._values[node, ()]
@@ -132,4 +132,4 @@ class Fusion:
         return self.stored.setdefault(slot, Stored(slot, spec, layout))
 
     def _read(self, reader: Reader, route: Route) -> Value:
-        return value_read_by(rerouted(reader, route, self._tuning.cover))
+        return value_read_by(rerouted(reader, route, self._tuning.gap))

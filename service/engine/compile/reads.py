@@ -22,7 +22,7 @@ from service.engine.loops.layouts import PAGE, SHORT_GAP, ReadLayout
 from service.engine.loops.passes import Pass
 from service.engine.loops.placing import Placing
 from service.engine.loops.program import Computed
-from service.engine.loops.readers import NO_SLOT, Access, Diagonal, Reader, Stored, Viewed
+from service.engine.loops.readers import Access, Diagonal, Reader, Stored, Viewed
 from service.engine.loops.reshaping import Regrouped, Reshaped
 from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.expr import METER
@@ -97,7 +97,7 @@ def all_that_is_behind(access: Access, stored: Stored) -> Fetch:
 def fetches_of(stage: Stage, inputs: Mapping[int, Stored], budget: int) -> list[Fetch]:
     """About `budget` of them at most, and at least one span's."""
     work = stage.work
-    files = [access for access, _ in stage.reads if access.layout.on_disk and access.slot != NO_SLOT]
+    files = [access for access, _ in stage.reads if access.layout.on_disk]
     if isinstance(work, Whole) or not (files and work.spans.count):
         return []
     spans = _spread(work.spans, max(budget // len(files) // 4, 1))
@@ -152,19 +152,21 @@ def _span_at(spans: Tiling, index: int) -> Region:
 
 
 def _of_a_pass(work: Pass, span: Region, inputs: Mapping[int, Stored], trail: _Trail) -> Iterator[Fetch]:
-    at_hand = {share.slot: part for share in work.shares if (part := share.part(span)) is not None}
+    at_hand = {
+        shared_read.slot: part for shared_read in work.shared_reads if (part := shared_read.part(span)) is not None
+    }
     for slot, part in at_hand.items():
         if slot in inputs:
             yield from _follow(inputs[slot], part, trail)
     trail = trail._replace(at_hand=at_hand)
     pieces = (ranges_of(moved(piece, span)) for piece in work.pieces_of(span))
     for piece, each in _first(pieces, ranges_of(span), trail):
-        yield from _of_each(work.host.program.readers, piece, each)
-    for rider in work.riders:
-        if (shared := rider.share.part(span)) is not None:
-            for ranges in islice(preimages(rider.steps, shared), trail.budget):
+        yield from _of_each(work.driver.program.readers, piece, each)
+    for follower in work.followers:
+        if (shared := follower.shared_read.part(span)) is not None:
+            for ranges in islice(preimages(follower.steps, shared), trail.budget):
                 own = tuple(range(each.start, each.start + len(each)) for each in ranges)
-                yield from _of_each(rider.loop.program.readers, own, trail)
+                yield from _of_each(follower.loop.program.readers, own, trail)
 
 
 def _of_each(readers: Iterable[Reader], ranges: Ranges, trail: _Trail) -> Iterator[Fetch]:
@@ -198,7 +200,7 @@ def _follow(reader: Reader, ranges: Ranges, trail: _Trail) -> Iterator[Fetch]:
             for square, each in _first(squares, ranges, trail):
                 yield from _follow(reader.base, reader.view.image(square), each)
         case Regrouped():
-            runs = _runs(reader, ranges, max(_size(ranges), reader.cover))
+            runs = _runs(reader, ranges, max(_size(ranges), reader.gap))
             for run, each in _first(runs, ranges, trail):
                 yield from _of_a_run(reader, run, each)
         case Assembling() if reader.form.grain:
@@ -231,7 +233,7 @@ def _runs(reader: Regrouped, ranges: Ranges, most: int) -> Iterator[Ranges]:
     axes = reader.step.new_axes
     covered = len(_ends(reader.step, ranges)) * _size(ranges) // _size(ranges[axes.start : axes.stop])
     axis = next((axis for axis in axes if len(ranges[axis]) > 1), axes.start)
-    if covered > most or covered - _size(ranges) > reader.cover * len(ranges[axis]):
+    if covered > most or covered - _size(ranges) > reader.gap * len(ranges[axis]):
         half = len(ranges[axis]) // 2
         yield from _runs(reader, with_range(ranges, axis, ranges[axis][:half]), most)
         yield from _runs(reader, with_range(ranges, axis, ranges[axis][half:]), most)

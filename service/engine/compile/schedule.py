@@ -55,12 +55,12 @@ class Schedule:
     def reduces_in_one_pass(self) -> bool:
         """Whether the only input is wanted once, in the order in which it is stored, and is not kept."""
         first, *later = self.stages
-        if not isinstance(work := first.work, Pass) or work.riders or any(0 in stage.needs for stage in later):
+        if not isinstance(work := first.work, Pass) or work.followers or any(0 in stage.needs for stage in later):
             return False
-        is_plain = [(access.slot, access.route, access.is_direct) for access in work.host.program.accesses] == [
+        is_plain = [(access.slot, access.route, access.is_direct) for access in work.driver.program.accesses] == [
             (0, (), True)
         ]
-        is_kept = any(isinstance(fold, Unreduced) and not fold.in_order for fold in work.host.folds)
+        is_kept = any(isinstance(fold, Unreduced) and not fold.in_order for fold in work.driver.folds)
         return is_plain and work.spans.is_consecutive and not is_kept
 
 

@@ -23,16 +23,15 @@ from service.core.dtypes import Shape
 from service.core.regions import innermost_first
 from service.core.reshapes import Regrouping
 from service.core.views import View
-from service.engine.compile.sharing import Party
+from service.engine.compile.sharing import SharedPass
 from service.engine.loops.folding import block_results, block_size, whole_lines
 from service.engine.loops.layouts import ReadLayout, dearest, orders_of
 from service.engine.loops.passes import Loop, Pass
-from service.engine.loops.readers import NO_SLOT
 from service.engine.loops.tiling import Tiling, results_in, tile_shape
 from service.engine.loops.tuning import Tuning
 from service.kernels.grouping import Fold
 
-MOST_PARTS = 2**13  # that a span falls into for a rider
+MOST_PARTS = 2**13  # that a span falls into for a follower
 FEW_PARTS = 64
 STATE_COPIES = 4  # two states, their merger, and its temporaries
 _READS_IN_A_PIECE = 16  # with more files than this, a piece grows and the reads stop shrinking
@@ -67,11 +66,13 @@ def parts_in(work: Pass) -> list[Part]:
     """For each loop."""
     span = Part(work.spans.tile, frozenset(work.spans.cut_axes))
     parts = [span]
-    for _, share, steps in work.riders:
-        seen = span.after(share.placement) if share.placement else span
+    for _, shared_read, steps in work.followers:
+        seen = span.after(shared_read.placement) if shared_read.placement else span
         # How far a span reaches along each axis of the stored tensor.
-        reach = [1 if axis is None else (seen.shape[axis] - 1) * abs(step) + 1 for _, step, axis in share.view.picks]
-        cut_axes = [base for base, pick in enumerate(share.view.picks) if pick.axis in seen.cut_axes]
+        reach = [
+            1 if axis is None else (seen.shape[axis] - 1) * abs(step) + 1 for _, step, axis in shared_read.view.picks
+        ]
+        cut_axes = [base for base, pick in enumerate(shared_read.view.picks) if pick.axis in seen.cut_axes]
         parts.append(reduce(Part.after, steps, Part(tuple(reach), frozenset(cut_axes))))
     return parts
 
@@ -98,13 +99,11 @@ def decoding_bytes(layouts: Iterable[ReadLayout], tile: Shape, tuning: Tuning) -
     return max(map(of, layouts), default=0)
 
 
-def span_bytes(work: Pass, party: Party) -> int:
-    size, tuning = math.prod(work.piece), work.host.tuning
-    shared = sum(party.stored[share.slot].scratch(size) for share in work.shares)
-    decoding = decoding_bytes(
-        [access.layout for access in party.accesses if access.slot != NO_SLOT], work.piece, tuning
-    )
-    sizes = [size, *(min(size, rider.piece) for rider in work.riders)]
+def span_bytes(work: Pass, group: SharedPass) -> int:
+    size, tuning = math.prod(work.piece), work.driver.tuning
+    shared = sum(group.stored[shared_read.slot].scratch(size) for shared_read in work.shared_reads)
+    decoding = decoding_bytes([access.layout for access in group.accesses], work.piece, tuning)
+    sizes = [size, *(min(size, follower.piece) for follower in work.followers)]
     loops = max(map(_loop_bytes, work.loops, parts_in(work), sizes))
     return shared + decoding + loops + STATE_COPIES * state_bytes(work)
 
@@ -122,64 +121,70 @@ def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
     return loop.program.reading_bytes(size) + block * loop.program.scratch + max(map(folding, loop.folds), default=0)
 
 
-def cut_up(party: Party, memory: int) -> Pass:
+def cut_up(group: SharedPass, memory: int) -> Pass:
     """Spans follow the layout of the input that is dearest to read, unless a reshape would then get only crumbs."""
-    domain, layouts = party.host.domain, [access.layout for access in party.accesses]
-    unit = _common_unit(dearest(layouts, len(domain)), layouts, party.host.tuning)
-    usual = _fitted(party, unit, memory // 2)
+    domain, layouts = group.driver.domain, [access.layout for access in group.accesses]
+    unit = _common_unit(dearest(layouts, len(domain)), layouts, group.driver.tuning)
+    usual = _fitted(group, unit, memory // 2)
     if most_parts(usual) <= FEW_PARTS:
         return usual
     sides = unit or (1,) * len(domain)
     bands = (
-        _fitted(party, (*domain[:axis], sides[axis], *domain[axis + 1 :]), memory // 2) for axis in range(len(domain))
+        _fitted(group, (*domain[:axis], sides[axis], *domain[axis + 1 :]), memory // 2) for axis in range(len(domain))
     )
-    return min([usual, *(band for band in bands if span_bytes(band, party) <= memory * 3 // 4)], key=most_parts)
+    return min([usual, *(band for band in bands if span_bytes(band, group) <= memory * 3 // 4)], key=most_parts)
 
 
 def most_parts(work: Pass) -> int:
     return max(part.rectangles for part in parts_in(work))
 
 
-def _fitted(party: Party, unit: Shape | None, most_bytes: int) -> Pass:
+def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
     """With the largest spans of whole units that need at most this much memory, or else with the smallest."""
-    host = party.host
-    tuning = host.tuning
-    layouts = [access.layout for access in party.accesses]
-    lead = dearest(layouts, len(host.domain))
-    orders = orders_of(layouts, host.domain)
-    if any(loop.writes for loop in party.loops):
-        orders = tuple(dict.fromkeys((*orders, innermost_first(len(host.domain)))))
-    itemsize = max((party.stored[access.slot].spec.dtype.itemsize for access in party.accesses), default=1)
-    axes = tuple(range(len(host.domain))) if party.riders else host.axes
+    driver = group.driver
+    tuning = driver.tuning
+    layouts = [access.layout for access in group.accesses]
+    lead = dearest(layouts, len(driver.domain))
+    orders = orders_of(layouts, driver.domain)
+    if any(loop.writes for loop in group.loops):
+        orders = tuple(dict.fromkeys((*orders, innermost_first(len(driver.domain)))))
+    itemsize = max((group.stored[access.slot].spec.dtype.itemsize for access in group.accesses), default=1)
+    axes = tuple(range(len(driver.domain))) if group.followers else driver.axes
 
-    for_one_result = sum(fold.state_bytes for loop in party.loops for fold in loop.folds)
+    for_one_result = sum(fold.state_bytes for loop in group.loops for fold in loop.folds)
     # One chunk may have more state than a span should. More chunks along the reduced axes then add none.
-    for_one_unit = for_one_result * (results_in(tuple(map(min, unit, host.domain)), axes) if unit else 1)
+    for_one_unit = for_one_result * (results_in(tuple(map(min, unit, driver.domain)), axes) if unit else 1)
     most_state = max(tuning.span_state, for_one_unit)
     results = most_state // for_one_result
 
-    if lines := whole_lines(host.domain, host.folds):
-        of_chunks = whole_lines(host.domain, host.folds, unit)
+    if lines := whole_lines(driver.domain, driver.folds):
+        of_chunks = whole_lines(driver.domain, driver.folds, unit)
         is_small = of_chunks and itemsize * math.prod(of_chunks) <= 2 * max(tuning.disk_span, lead.chunk_bytes)
         unit = of_chunks if is_small else lines
 
-    least = max(loop.least_block for loop in party.loops)
-    size, run = _wanted_span(party.loops, lead, itemsize)
+    least = max(loop.least_block for loop in group.loops)
+    size, run = _wanted_span(group.loops, lead, itemsize)
     size = max(size, least)
-    piece_size = max(_piece_bytes(host, orders[0]) // itemsize, least)
-    in_pieces = _is_read_in_pieces(layouts) and len(orders) == 1 and not party.shares
+    piece_size = max(_piece_bytes(driver, orders[0]) // itemsize, least)
+    in_pieces = _is_read_in_pieces(layouts) and len(orders) == 1 and not group.shared_reads
     while True:
-        tile = tile_shape(host.domain, axes, orders, size, results, run, unit)
+        tile = tile_shape(driver.domain, axes, orders, size, results, run, unit)
         piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, lines) if in_pieces else tile
-        work = Pass(host, Tiling(host.domain, tile, orders[0], lead.phase), piece, party.shares, tuple(party.riders))
-        if size == least or (state_bytes(work) <= most_state and span_bytes(work, party) <= most_bytes):
+        work = Pass(
+            driver,
+            Tiling(driver.domain, tile, orders[0], lead.phase),
+            piece,
+            group.shared_reads,
+            tuple(group.followers),
+        )
+        if size == least or (state_bytes(work) <= most_state and span_bytes(work, group) <= most_bytes):
             return work
         size = max(min(size, math.prod(tile)) // 2, least)
 
 
 def _is_read_in_pieces(layouts: Iterable[ReadLayout]) -> bool:
     """Flat files on this machine are. A piece is then folded while it is still in the cache."""
-    files = [layout for layout in layouts if layout.on_disk]
+    files = [layout for layout in layouts if layout.is_dear]
     return bool(files) and all(layout.reads_once and not layout.remote for layout in files)
 
 
@@ -188,12 +193,12 @@ def _piece_bytes(loop: Loop, order: Shape) -> int:
 
     A concatenation is one reader. A piece meets only one or two of its files, unless those lie side by side.
     """
-    files = [[access for access in reader.accesses if access.layout.on_disk] for reader in loop.program.readers]
+    files = [[access for access in reader.accesses if access.layout.is_dear] for reader in loop.program.readers]
     outermost = next((axis for axis in reversed(order) if loop.domain[axis] > 1), None)
     first_slice = tuple(range(1 if axis == outermost else size) for axis, size in enumerate(loop.domain))
     side_by_side = (sum(bool(x.placement and x.placement.preimage(first_slice)) for x in own) for own in files)
-    share = loop.tuning.disk_piece // max(sum(map(bool, files)), 1)
-    return max(share, max(side_by_side, default=0) * loop.tuning.disk_piece // _READS_IN_A_PIECE)
+    each = loop.tuning.disk_piece // max(sum(map(bool, files)), 1)
+    return max(each, max(side_by_side, default=0) * loop.tuning.disk_piece // _READS_IN_A_PIECE)
 
 
 def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tuple[int, int | None]:
@@ -204,9 +209,9 @@ def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tupl
     run: int | None = tuning.memory_run
     if lead.sequential:
         usual, run = min(usual, tuning.stream_span / itemsize), None
-    elif lead.on_disk and lead.leads:  # its reader fetches a little at a time by itself
+    elif lead.is_dear and lead.leads:  # its reader fetches a little at a time by itself
         run = tuning.disk_run
-    elif lead.on_disk:
+    elif lead.is_dear:
         units = max(tuning.disk_span // lead.chunk_bytes, 1)
         units = min(units, tuning.span_chunks) if lead.chunk else units
         usual, run = min(usual, math.prod(lead.unit) * units), tuning.disk_run

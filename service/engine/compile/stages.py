@@ -12,7 +12,7 @@ from service.core.dtypes import Array, Shape
 from service.core.specs import Spec
 from service.engine.compile.fusion import Task
 from service.engine.compile.ordering import connected
-from service.engine.compile.sharing import Party, parties
+from service.engine.compile.sharing import SharedPass, shared_passes
 from service.engine.compile.spans import (
     MOST_PARTS,
     cut_up,
@@ -46,7 +46,7 @@ class Resources(NamedTuple):
     spare: int  # bytes that may be held only to save reading something again
     scratch: int = 0  # bytes on disk
 
-    def lanes(self, spans: Tiling, bytes_each: int) -> int:
+    def concurrency(self, spans: Tiling, bytes_each: int) -> int:
         return max(min(self.threads, spans.count, self.memory // 4 // max(bytes_each, 1)), 1)
 
 
@@ -77,24 +77,24 @@ class Stage:
     needs: frozenset[int]  # slots
     reads: tuple[Read, ...]
     visits: int
-    scratch: int  # bytes, for all its lanes
+    scratch: int  # bytes, for all the spans in work
     whole_inputs: tuple[int, ...] = ()  # slots
-    lanes: int = 1  # spans that may be in work at once
+    concurrency: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
     ahead: int = 0  # spans after those, whose reads from a remote store may have begun
 
 
 def stages_for(tasks: Sequence[Task], stored: Mapping[int, Stored], resources: Resources) -> Iterator[Stage]:
     folding = [task for task in tasks if not isinstance(task.form, Whole | Selection)]
-    groups = connected(folding, lambda task: [(task.domain, _lines(task), access) for access in task.main_accesses])
-    members = {_loop(group, resources.tuning): group for group in groups}
-    for party in parties(list(members), stored, resources.tuning):
-        work = cut_up(party, resources.memory)
-        if party.riders and not _rides_well(work, party, resources):
-            for alone in (Party(loop, stored) for loop in work.loops if loop.folds):
+    linked = connected(folding, lambda task: [(task.domain, _lines(task), access) for access in task.main_accesses])
+    members = {_loop(each, resources.tuning): each for each in linked}
+    for group in shared_passes(list(members), stored, resources.tuning):
+        work = cut_up(group, resources.memory)
+        if group.followers and not _followers_fit(work, group, resources):
+            for alone in (SharedPass(loop, stored) for loop in work.loops if loop.folds):
                 yield _pass_stage(cut_up(alone, resources.memory), alone, members, resources)
         else:
-            yield _pass_stage(work, party, members, resources)
+            yield _pass_stage(work, group, members, resources)
     for task in tasks:
         if isinstance(task.form, Whole):
             yield _whole_stage(task, task.form)
@@ -126,11 +126,11 @@ def _loop(tasks: Sequence[Task], tuning: Tuning) -> Loop:
     return Loop(tasks[0].domain, program_for(list(outputs)), tuple(fold for fold, _ in folds), operands, tuning, writes)
 
 
-def _rides_well(work: Pass, party: Party, resources: Resources) -> bool:
-    return most_parts(work) <= MOST_PARTS and span_bytes(work, party) <= resources.memory * 3 // 4
+def _followers_fit(work: Pass, group: SharedPass, resources: Resources) -> bool:
+    return most_parts(work) <= MOST_PARTS and span_bytes(work, group) <= resources.memory * 3 // 4
 
 
-def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]], resources: Resources) -> Stage:
+def _pass_stage(work: Pass, group: SharedPass, members: Mapping[Loop, Sequence[Task]], resources: Resources) -> Stage:
     results, needs, visits, unfinished = [], set[int](), 0.0, 0
     for index, (loop, part) in enumerate(zip(work.loops, parts_in(work), strict=True)):
         tasks, program = members.get(loop, ()), loop.program
@@ -156,13 +156,13 @@ def _pass_stage(work: Pass, party: Party, members: Mapping[Loop, Sequence[Task]]
         visits += costs.PER_STEP * part.rectangles * (len(program.instructions) + len(program.accesses))
         needs.update(access.slot for access in program.accesses if access.slot != NO_SLOT)
 
-    reads = [Read(access, access.layout.times_read(work.spans)) for access in party.accesses]
-    reads += [Read(access, 1) for access in party.strays]
-    each = span_bytes(work, party)
-    lanes = 1 if any(read.access.layout.sequential for read in reads) else resources.lanes(work.spans, each)
-    scratch = each * lanes + unfinished
+    reads = [Read(access, access.layout.times_read(work.spans)) for access in group.accesses]
+    reads += [Read(access, 1) for access in group.unshared]
+    each = span_bytes(work, group)
+    concurrency = 1 if any(read.access.layout.sequential for read in reads) else resources.concurrency(work.spans, each)
+    scratch = each * concurrency + unfinished
     stage = Stage(
-        work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), lanes, state_bytes(work)
+        work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), concurrency, state_bytes(work)
     )
     return reading_ahead(stage, work, resources)
 
@@ -172,7 +172,7 @@ def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resou
     tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
     if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
         return stage
-    in_work = stage.scratch + stage.lanes * (sum(sizes) - max(sizes))  # a span's reads now all begin at once
+    in_work = stage.scratch + stage.concurrency * (sum(sizes) - max(sizes))  # a span's reads now all begin at once
     room = min(max(MOST_AHEAD_BYTES, 2 * sum(sizes)), resources.memory * 3 // 4 - in_work)
     ahead = min(MOST_AHEAD, work.spans.count - 1, room // sum(sizes))
     return replace(stage, ahead=ahead, scratch=in_work + ahead * sum(sizes)) if ahead > 0 else stage
@@ -198,8 +198,11 @@ def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
     size = math.prod(spans.tile)
     each = min(block, size) * per_element + size * row_bytes + program.reading_bytes(size)
     each += decoding_bytes(layouts, spans.tile, tuning)
-    lanes, visits = resources.lanes(spans, each), costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain))
+    concurrency, visits = (
+        resources.concurrency(spans, each),
+        costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain)),
+    )
     reads = tuple(Read(access, access.layout.times_read(spans)) for access in program.accesses)
     work, results = Picking(form.pick, program, spans, block), (Result(task.slot, task.node.spec),)
-    stage = Stage(work, results, task.needs, reads, visits, each * lanes, task.whole_inputs, lanes)
+    stage = Stage(work, results, task.needs, reads, visits, each * concurrency, task.whole_inputs, concurrency)
     return reading_ahead(stage, work, resources)

@@ -37,7 +37,7 @@ def run_here(stage: Stage, bound: Bound) -> list[Array]:
         return [work.function(*[bound.tensors[slot] for slot in stage.whole_inputs])]
     assert isinstance(work, Pass)
     if work.is_small:
-        states = work.host.fold_all(bound)
+        states = work.driver.fold_all(bound)
         return [finish_whole(result, states[result.fold]) for result in stage.results]
     return in_turn(Sweep(stage, work, bound, FoldSink(work, stage.results)))
 
@@ -46,7 +46,7 @@ async def on_threads(sweep: Sweep, run: Run) -> list[Array]:
     stage, work, bound, sink = sweep
     spans = spans_with_reads_begun(work, bound, stage.ahead) if stage.ahead else zip(work.spans, repeat(bound))
     await run.threads.do_in_order(
-        spans, lambda item: work.run(*item), lambda item, found: sink.add(item[0], found), stage.lanes
+        spans, lambda item: work.run(*item), lambda item, found: sink.add(item[0], found), stage.concurrency
     )
     return await finished(sweep, run)
 

@@ -101,7 +101,7 @@ class PlanText:
         if isinstance(work, Copying):
             return f"copy {self._names[work.slot]} to {'scratch space' if work.tile else 'memory'}"
         title = f"one pass over {list(work.spans.domain)}"
-        if isinstance(work, Pass) and work.riders:
+        if isinstance(work, Pass) and work.followers:
             return f"{title}, whose reads also serve work on slices, transposes or reshapes of the same values"
         return title
 
@@ -164,10 +164,12 @@ class PlanText:
 
     def _spans(self, stage: Stage, work: Pass | Picking | Copying) -> str:
         spans = work.spans
-        text = f"{spans.count} spans of {list(spans.tile)}, for {_count(stage.lanes, 'thread')} to take in turn"
+        text = f"{spans.count} spans of {list(spans.tile)}, for {_count(stage.concurrency, 'thread')} to take in turn"
         if stage.ahead:
             text += f", with {stage.ahead} more being fetched"
-        lines = sorted({axis for fold in work.host.folds for axis in fold.whole_axes}) if isinstance(work, Pass) else []
+        lines = (
+            sorted({axis for fold in work.driver.folds for axis in fold.whole_axes}) if isinstance(work, Pass) else []
+        )
         reasons = [f"whole lines along {_axes(lines)} (the op needs them)"] if lines else []
         for slot in sorted(stage.needs):
             layouts = [read.access.layout for read in stage.reads if read.access.slot == slot]

@@ -13,7 +13,7 @@ from service.engine.loops.sources import Begun, Source
 
 def foreseeable(work: Pass | Picking | Copying) -> list[Access]:
     """The remote reads that follow from a span alone. Those behind a reshape or a gather are not prefetched."""
-    program = work.host.program if isinstance(work, Pass) else work.program
+    program = work.driver.program if isinstance(work, Pass) else work.program
     return [
         access
         for access in program.accesses
@@ -33,7 +33,10 @@ def _reads(work: Pass | Picking | Copying, span: Region) -> dict[int, Ranges | N
             assert isinstance(step, View)
             ranges = step.image(ranges)
         reads[access.slot] = ranges
-    return reads | {share.slot: share.part(span) for share in (work.shares if isinstance(work, Pass) else ())}
+    return reads | {
+        shared_read.slot: shared_read.part(span)
+        for shared_read in (work.shared_reads if isinstance(work, Pass) else ())
+    }
 
 
 def spans_with_reads_begun(work: Pass | Picking | Copying, bound: Bound, ahead: int) -> Iterator[tuple[Region, Bound]]:

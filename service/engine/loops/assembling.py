@@ -17,22 +17,22 @@ from service.engine.loops.readers import NO_SLOT, Access, Bound, Reader
 from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.forms import Assembled
 
-_COVERS_AT_ONCE = 4
+_GAPS_AT_ONCE = 4
 _INDEX_SCRATCH = 56  # bytes for each index: itself, its slab, its place in their order, and its coordinates
 
 
 class Assembling(Reader):
     """Runs an `Assembled` form's function on the readers of its inputs."""
 
-    def __init__(self, form: Assembled, spec: Spec, inputs: Sequence[Reader], cover: int) -> None:
-        self.form, self.inputs, self._cover, self.spec = form, inputs, cover, spec
+    def __init__(self, form: Assembled, spec: Spec, inputs: Sequence[Reader], gap: int) -> None:
+        self.form, self.inputs, self._gap, self.spec = form, inputs, gap, spec
         self.cost = form.cost + sum(x.cost for x in inputs)
         self.accesses = ()
         for position, (x, view) in enumerate(zip(inputs, form.views, strict=True)):
             self.accesses += x.indirect_accesses(partial(self._layout_of, position, view))
         if form.grain:
             order, grain_bytes = innermost_first(len(spec.shape)), Spec(spec.dtype, form.grain).nbytes
-            layout = ReadLayout(order, loaded=False, on_disk=True, chunk=form.grain, chunk_bytes=grain_bytes)
+            layout = ReadLayout(order, loaded=False, computed=True, chunk=form.grain, chunk_bytes=grain_bytes)
             self.accesses += (Access(NO_SLOT, layout, is_direct=False),)
 
     def _layout_of(self, position: int, view: View, layout: ReadLayout) -> ReadLayout:
@@ -44,7 +44,7 @@ class Assembling(Reader):
         return seen._replace(rereads=seen.rereads * math.prod(map(again.count_along, view.repeated_axes)))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        return self.form.read(ranges, *(_Input(x, bound, self._cover) for x in self.inputs))
+        return self.form.read(ranges, *(_Input(x, bound, self._gap) for x in self.inputs))
 
     def scratch(self, size: int) -> int:
         form, size = self.form, min(size, self.spec.size)
@@ -56,7 +56,7 @@ class Assembling(Reader):
                 + sum(x.scratch(math.prod(part)) for x, part in zip(self.inputs, form.reads, strict=True))
             )
         indexing = min(size, form.indices) * (_INDEX_SCRATCH + 8 * len(self.spec.shape))
-        at_once = max(size, _COVERS_AT_ONCE * self._cover)
+        at_once = max(size, _GAPS_AT_ONCE * self._gap)
         return (
             2 * result
             + indexing
@@ -74,7 +74,7 @@ class _Input(NamedTuple):
 
     reader: Reader
     bound: Bound
-    cover: int
+    gap: int
 
     def read(self, ranges: Ranges) -> Array:
         self.bound.check()
@@ -89,10 +89,10 @@ class _Input(NamedTuple):
         result = np.empty(np.broadcast_shapes(lengths(ranges), indices.shape), self.reader.spec.dtype)
         # Indices that lie near each other in storage are served by one read, of a slab.
         inner = math.prod(len(ranges[each]) for each in layout.order[: layout.order.index(axis)])
-        near = min(max(self.cover // inner, 1), self.reader.spec.shape[axis])
+        near = min(max(self.gap // inner, 1), self.reader.spec.shape[axis])
         thickness = layout.unit[axis] if layout.chunk else near
         grid = replace(_grid(self.reader), tile=(*layout.unit[:axis], thickness, *layout.unit[axis + 1 :]))
-        at_once = max(result.size, _COVERS_AT_ONCE * self.cover) // math.prod(grid.tile)
+        at_once = max(result.size, _GAPS_AT_ONCE * self.gap) // math.prod(grid.tile)
         for part in parts_of(ranges, grid, max(at_once, 1), fixed=(axis,)):
             # Along an axis where the tensor is broadcast, a part serves every index.
             parts = zip(place_in(part, ranges), ranges, strict=True)

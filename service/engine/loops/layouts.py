@@ -28,6 +28,7 @@ class ReadLayout(NamedTuple):
     order: Shape  # the axes, from the one that runs fastest
     loaded: bool = True  # whether it is an array already
     on_disk: bool = False
+    computed: bool = False  # whether it is worked out a chunk at a time, as a product is, and stored nowhere
     remote: bool = False  # whether each fetch is a request over the network
     sequential: bool = False  # whether it can be read only once, from first byte to last
     contiguous: bool = False  # whether it is one run in C order, and so can be read in any shape
@@ -45,6 +46,11 @@ class ReadLayout(NamedTuple):
         return len(self.order) > 1 and self.order.index(0) < self.order.index(len(self.order) - 1)
 
     @property
+    def is_dear(self) -> bool:
+        """Whether getting a value twice costs twice."""
+        return self.on_disk or self.computed
+
+    @property
     def unit(self) -> Shape:
         return self.chunk or (1,) * len(self.order)
 
@@ -59,7 +65,7 @@ class ReadLayout(NamedTuple):
     @property
     def reads_once(self) -> bool:
         """Whether no value is fetched twice, however it is cut up."""
-        return not self.on_disk or not (self.chunk or self.repeated or self.rereads > 1)
+        return not self.is_dear or not (self.chunk or self.repeated or self.rereads > 1)
 
     def touched_bytes(self, shape: Shape) -> int:
         return math.prod(-(-size // side) for size, side in zip(shape, self.unit, strict=True)) * self.chunk_bytes
@@ -77,7 +83,7 @@ class ReadLayout(NamedTuple):
                 times *= count
             elif tile % side or ((tiles.phase[axis] if tiles.phase else 0) - self.offsets[axis]) % side:
                 times *= min(-(-(side - 1) // tile) + 1, count)
-        return times if self.on_disk else 1
+        return times if self.is_dear else 1
 
     def times_paged(self, tile: Shape, domain: Shape) -> float:
         """How many tiles share a page of a flat file. Each pays for all of it, as for a chunk."""
@@ -213,7 +219,7 @@ def in_memory(rank: int, fortran: bool = False, contiguous: bool = True) -> Read
 def dearest(layouts: Iterable[ReadLayout], rank: int) -> ReadLayout:
     """The one that tiles should follow."""
     return max(
-        layouts, key=lambda each: (not each.is_broadcast, each.on_disk, each.chunk_bytes), default=in_memory(rank)
+        layouts, key=lambda each: (not each.is_broadcast, each.is_dear, each.chunk_bytes), default=in_memory(rank)
     )
 
 
@@ -221,6 +227,6 @@ def orders_of(layouts: Iterable[ReadLayout], shape: Shape) -> tuple[Shape, ...]:
     """An order for each axis that runs fastest in one of the tensors. Those on disk count for more."""
     found: dict[int | None, Shape] = {}
     full = [layout for layout in layouts if not layout.is_broadcast]
-    for layout in [layout for layout in full if layout.on_disk] or full:
+    for layout in [layout for layout in full if layout.is_dear] or full:
         found.setdefault(next((axis for axis in layout.order if shape[axis] > 1), None), layout.order)
     return tuple(found.values()) or (innermost_first(len(shape)),)

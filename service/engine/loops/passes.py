@@ -50,7 +50,7 @@ class Loop:
         return max((fold.least_block for fold in self.folds), default=1)
 
     @cached_property
-    def must_host(self) -> bool:
+    def must_drive(self) -> bool:
         """Whether it cannot take its domain in whatever parts another loop's spans would give it."""
         return any(fold.whole_axes or fold.in_order for fold in self.folds)
 
@@ -96,7 +96,7 @@ class Loop:
         return [fold_arrays(fold, [values[i] for i in own], region, self.tuning, bound.check) for fold, own in pairs]
 
 
-class Share(NamedTuple):
+class SharedRead(NamedTuple):
     """The part of a stored tensor that goes with each span of a pass, and is read once for all its loops."""
 
     slot: int
@@ -108,16 +108,16 @@ class Share(NamedTuple):
         return None if ranges is None else self.view.image(ranges)
 
 
-class Rider(NamedTuple):
-    """A loop over another domain than its pass's. With each span, it does whatever lies in one share."""
+class Follower(NamedTuple):
+    """A loop over another domain than its pass's. With each span, it does whatever lies in one shared read."""
 
     loop: Loop
-    share: Share
+    shared_read: SharedRead
     steps: tuple[View | Regrouping, ...]  # from the stored tensor out to the loop's domain
 
     @property
     def piece(self) -> int:
-        """How many elements it reads at once. A reshape copies them out of the share, so it takes few."""
+        """How many elements it reads at once. A reshape copies them out of the shared read, so it takes few."""
         is_reshaped = any(isinstance(step, Regrouping) for step in self.steps)
         return max(self.loop.tuning.span // 8, 1) if is_reshaped else math.prod(self.loop.domain)
 
@@ -130,53 +130,59 @@ Folded: TypeAlias = list[list[tuple[Region, list[State]]]]
 class Pass:
     """One sweep over stored tensors, span by span."""
 
-    host: Loop  # the loop whose domain the spans cut up
+    driver: Loop  # the loop whose domain the spans cut up
     spans: Tiling
     piece: Shape  # how much of a span is read at once. A piece of a flat file is folded while it is in the cache.
-    shares: tuple[Share, ...] = ()
-    riders: tuple[Rider, ...] = ()
+    shared_reads: tuple[SharedRead, ...] = ()
+    followers: tuple[Follower, ...] = ()
 
     @property
     def loops(self) -> tuple[Loop, ...]:
-        return self.host, *(rider.loop for rider in self.riders)
+        return self.driver, *(follower.loop for follower in self.followers)
 
     @cached_property
     def is_small(self) -> bool:
         """Whether it is one span of one loop over arrays, whose results can be finished and held all at once."""
-        host = self.host
-        if self.spans.count != 1 or self.riders or host.writes or any(fold.in_order for fold in host.folds):
+        driver = self.driver
+        if self.spans.count != 1 or self.followers or driver.writes or any(fold.in_order for fold in driver.folds):
             return False
-        if not all(access.layout.loaded for access in host.program.accesses):
+        if not all(access.layout.loaded for access in driver.program.accesses):
             return False
-        return all(results_in(host.domain, fold.axes) <= block_results(fold, host.tuning) for fold in host.folds)
+        return all(results_in(driver.domain, fold.axes) <= block_results(fold, driver.tuning) for fold in driver.folds)
 
     def run(self, span: Region, bound: Bound) -> Folded:
-        if self.shares:
-            bound = self._with_shares(span, bound)
-        return [[(span, self._fold(span, bound))], *[list(self._ride(rider, span, bound)) for rider in self.riders]]
+        if self.shared_reads:
+            bound = self._with_shared_reads(span, bound)
+        return [
+            [(span, self._fold(span, bound))],
+            *[list(self._follow(follower, span, bound)) for follower in self.followers],
+        ]
 
     def _fold(self, span: Region, bound: Bound) -> list[State]:
         if self.piece == self.spans.tile:
-            return self.host.fold(span, bound)
-        return self.host.fold_in_pieces(span, self.pieces_of(span), bound)
+            return self.driver.fold(span, bound)
+        return self.driver.fold_in_pieces(span, self.pieces_of(span), bound)
 
     def pieces_of(self, span: Region) -> Tiling:
         return Tiling(shape_of(span), tuple(map(min, self.piece, shape_of(span))), self.spans.order)
 
-    def _with_shares(self, span: Region, bound: Bound) -> Bound:
+    def _with_shared_reads(self, span: Region, bound: Bound) -> Bound:
         tensors = dict(bound.tensors)
-        for share in self.shares:
-            if isinstance(source := tensors[share.slot], Source) and (ranges := share.part(span)) is not None:
-                tensors[share.slot] = Window(source, ranges, source.read(ranges))
+        for shared_read in self.shared_reads:
+            if (
+                isinstance(source := tensors[shared_read.slot], Source)
+                and (ranges := shared_read.part(span)) is not None
+            ):
+                tensors[shared_read.slot] = Window(source, ranges, source.read(ranges))
         return bound._replace(tensors=tensors)
 
-    def _ride(self, rider: Rider, span: Region, bound: Bound) -> Iterator[tuple[Region, list[State]]]:
-        if (shared := rider.share.part(span)) is not None:
-            for ranges in preimages(rider.steps, shared):
+    def _follow(self, follower: Follower, span: Region, bound: Bound) -> Iterator[tuple[Region, list[State]]]:
+        if (shared := follower.shared_read.part(span)) is not None:
+            for ranges in preimages(follower.steps, shared):
                 bound.check()
                 region = tuple([slice(each.start, each.start + len(each)) for each in ranges])
-                pieces = consecutive_tiles(shape_of(region), rider.piece)
-                yield region, rider.loop.fold_in_pieces(region, pieces, bound)
+                pieces = consecutive_tiles(shape_of(region), follower.piece)
+                yield region, follower.loop.fold_in_pieces(region, pieces, bound)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,18 +16,18 @@ from service.engine.loops.sources import Window, read_part
 class Regrouped(Reader):
     """A reshape of a few neighbouring axes. What is asked for is read as runs in C order, each a few rectangles."""
 
-    def __init__(self, base: Reader, step: Regrouping, cover: int) -> None:
-        self.base, self.step, self.cover = base, step, cover
+    def __init__(self, base: Reader, step: Regrouping, gap: int) -> None:
+        self.base, self.step, self.gap = base, step, gap
         self.spec, self.cost = Spec(base.spec.dtype, step.shape), base.cost + 2
         self.accesses = base.accesses_after(Reshape(step.base, step.shape), lambda layout: layout.regrouped(step))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         result = np.empty(lengths(ranges), self.spec.dtype)
-        self._fill(result, ranges, max(result.size, self.cover), bound)
+        self._fill(result, ranges, max(result.size, self.gap), bound)
         return result
 
     def scratch(self, size: int) -> int:
-        run = min(max(size, self.cover), self.spec.size)
+        run = min(max(size, self.gap), self.spec.size)
         return (min(size, run) + run) * self.spec.dtype.itemsize + self.base.scratch(run)
 
     def _fill(self, target: Array, ranges: Ranges, most: int, bound: Bound) -> None:
@@ -37,7 +37,7 @@ class Regrouped(Reader):
         start, last = (sum(each[end] * stride for each, stride in zip(own, strides, strict=True)) for end in (0, -1))
         covered = (last + 1 - start) * target.size // math.prod(lengths(own))
         axis = next((axis for axis in axes if len(ranges[axis]) > 1), axes.start)
-        if covered > most or covered - target.size > self.cover * len(ranges[axis]):
+        if covered > most or covered - target.size > self.gap * len(ranges[axis]):
             half = len(ranges[axis]) // 2
             for part in slice(half), slice(half, None):
                 self._fill(target[along(axis, part)], with_range(ranges, axis, ranges[axis][part]), most, bound)
@@ -66,9 +66,9 @@ class Regrouped(Reader):
 class Reshaped(Reader):
     """A stored tensor that is one run in C order, and so has every shape at no cost."""
 
-    def __init__(self, base: Stored, step: Reshape, cover: int) -> None:
+    def __init__(self, base: Stored, step: Reshape, gap: int) -> None:
         self.base, self.spec, self.is_free = base, Spec(base.spec.dtype, step.shape), base.is_free
-        self.in_window = _in_steps(base, (step,), cover)
+        self.in_window = _in_steps(base, (step,), gap)
         self.accesses = base.accesses_after(
             step, lambda layout: layout._replace(order=innermost_first(len(step.shape)))
         )
@@ -83,13 +83,13 @@ class Reshaped(Reader):
         return 0 if self.is_free else self.in_window.scratch(size)
 
 
-def rerouted(base: Reader, route: Route, cover: int) -> Reader:
+def rerouted(base: Reader, route: Route, gap: int) -> Reader:
     if route and isinstance(route[-1], Reshape) and isinstance(base, Stored) and base.layout.contiguous:
-        return _in_steps(Reshaped(base, route[-1], cover), route[:-1], cover)
-    return _in_steps(base, route, cover)
+        return _in_steps(Reshaped(base, route[-1], gap), route[:-1], gap)
+    return _in_steps(base, route, gap)
 
 
-def _in_steps(base: Reader, route: Route, cover: int) -> Reader:
+def _in_steps(base: Reader, route: Route, gap: int) -> Reader:
     for step in in_simple_steps(route):
-        base = viewed(base, step) if isinstance(step, View) else Regrouped(base, step, cover)
+        base = viewed(base, step) if isinstance(step, View) else Regrouped(base, step, gap)
     return base

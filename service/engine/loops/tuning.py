@@ -14,7 +14,7 @@ class Tuning:
     block_scratch: int = 15 * 2**20  # bytes of temporaries for one block, at worst
     block_results: int = 2**16
     fused_block: int = 2**18  # elements, so few that what one step writes is still in the cache for the next
-    cover: int = 2**16  # elements that cost about as much to read and drop as one more read does
+    gap: int = 2**16  # elements that cost about as much to read and drop as one more read does
     span: int = 2**22  # elements, which is what one turn on a thread takes
     span_visits: int = 2**25
     span_state: int = 2**21  # bytes
@@ -33,5 +33,5 @@ class Tuning:
 def tuning_within(memory: int) -> Tuning:
     """A small budget gets small spans and blocks, and not a 413."""
     usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
-    sizes = ("block_scratch", "block_results", "cover", "span", "span_state", "stream_span", "disk_span", "disk_piece")
+    sizes = ("block_scratch", "block_results", "gap", "span", "span_state", "stream_span", "disk_span", "disk_piece")
     return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
