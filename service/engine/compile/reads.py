@@ -264,8 +264,10 @@ def _of_a_gather(reader: Assembling, ranges: Ranges, trail: _Trail) -> Iterator[
         wanted = view.image(ranges)
         indexed = _unfollowed(view)
         for axis in indexed:
-            step = max(view.base[axis] // len(ranges[axis]), 1)
-            start = ranges[axis].start // len(ranges[axis]) % step  # each read gets other indices than the last
+            # A table has axes of its own, and is looked up for every element.
+            indices = ranges[axis] if len(view.base) == len(ranges) else range(_size(ranges))
+            step = max(view.base[axis] // len(indices), 1)
+            start = indices.start // len(indices) % step  # each read gets other indices than the last
             wanted = with_range(wanted, axis, range(start, view.base[axis], step))
         yield from _follow(x, wanted, trail._replace(is_guessed=True) if indexed else trail)
 
