@@ -54,7 +54,7 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
 
 
 async def _opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
-    inputs = [
+    inputs: list[Input] = [
         await open_reference(context, x, question.field(index)) if isinstance(x, Reference) else x
         for index, x in enumerate(operands)
     ]

@@ -1,5 +1,7 @@
 """Validating and planning a whole small request without waiting for anything. It uses the routes' own readers."""
 
+from collections.abc import Sequence
+
 from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, OpQuestion, Question, gradient_question, graph_question, op_question
@@ -34,7 +36,7 @@ def route_of(url: bytes) -> str:
     return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
 
 
-def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Input]]:
+def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, Sequence[Input]]:
     question, operands = _in_a_document(head, body, state.settings) if head.url in _READERS else _in_a_query(head, body)
     inputs = [x for x in operands if not isinstance(x, Reference)]
     if len(inputs) < len(operands):
