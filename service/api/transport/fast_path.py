@@ -149,7 +149,7 @@ class FastPath:
         refused = defaultdict[str, list[Request]](list)  # by the reason
         for request in batch:
             try:
-                if b"/ops/" not in request.head.url:  # a stream never waits in the queue
+                if route_of(request.head.url) != "/v1/ops/{op}":  # a stream never waits in the queue
                     self._state.admission.check(plan.schedule, plan.is_remote, request.seconds_allowed, handed_on)
             except Refusal as refusal:
                 refused[refusal.detail].append(request)

@@ -20,7 +20,7 @@ from service.engine.loops.program import Computed
 from service.engine.loops.readers import NO_SLOT, Access, Reader, Stored
 from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tuning import Tuning
-from service.graph.expr import Expr
+from service.graph.expr import METER, Expr
 from service.graph.forms import (
     Assembled,
     Constant,
@@ -99,6 +99,7 @@ class Fusion:
         return tuple(self._values[x, route_to(x, node, form, route)] for x in node.operands)
 
     def _value(self, node: Expr, form: Form, route: Route) -> Value:
+        METER.get().check()
         match form:
             case Constant():
                 return Value(node.dtype, form)

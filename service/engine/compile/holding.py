@@ -23,7 +23,7 @@ from service.core.dtypes import Shape
 from service.core.reshapes import Reshape, Route, extended, repeats
 from service.core.views import View, broadcasting
 from service.engine.loops.layouts import ReadLayout
-from service.graph.expr import Expr, in_order_of_need, joint_shape
+from service.graph.expr import METER, Expr, in_order_of_need, joint_shape
 from service.graph.forms import Assembled, Constant, Form, Given, Held, Placed, Rearranged, Reduction, Selection, Whole
 
 MOST_RECOMPUTED = 32  # times over, for one value
@@ -99,6 +99,7 @@ class Holding:
         taken_whole = {x for node in self.nodes for x in whole_inputs(node, self.forms[node])}
         self.written: set[Expr] = set()  # the stored nodes that nothing needs in memory
         for node in reversed(self.nodes):
+            METER.get().check()
             form = self.forms[node]
             self._use_count += len(self.uses[node])
             is_needed_later = node in wanted_whole and any(use.round > self._rounds[node] for use in self.uses[node])
