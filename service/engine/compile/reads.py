@@ -12,8 +12,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from service.core.regions import Ranges, Region, all_of, in_parts, is_inside, lengths, moved, ranges_of, with_range
-from service.core.reshapes import Regrouping, preimages, rectangles
-from service.core.specs import Spec, strides_of
+from service.core.reshapes import preimages, rectangles
+from service.core.specs import Spec
 from service.core.views import View, everything
 from service.engine.compile.stages import Stage
 from service.engine.loops.assembling import Assembling
@@ -200,8 +200,7 @@ def _follow(reader: Reader, ranges: Ranges, trail: _Trail) -> Iterator[Fetch]:
             for square, each in _first(squares, ranges, trail):
                 yield from _follow(reader.base, reader.view.image(square), each)
         case Regrouped():
-            runs = _runs(reader, ranges, max(_size(ranges), reader.gap))
-            for run, each in _first(runs, ranges, trail):
+            for run, each in _first(reader.parts(ranges), ranges, trail):
                 yield from _of_a_run(reader, run, each)
         case Assembling() if reader.form.grain:
             for block, each in _first(in_parts(ranges, reader.form.grain), ranges, trail):
@@ -223,26 +222,8 @@ def _first(parts: Iterable[Ranges], whole: Ranges, trail: _Trail) -> list[tuple[
     return [(part, each) for part in taken]
 
 
-def _ends(step: Regrouping, ranges: Ranges) -> range:
-    """The run in C order from the first element to the last."""
-    own = list(zip(ranges[step.new_axes.start : step.new_axes.stop], strides_of(step.new), strict=True))
-    return range(sum(each[0] * stride for each, stride in own), sum(each[-1] * stride for each, stride in own) + 1)
-
-
-def _runs(reader: Regrouped, ranges: Ranges, most: int) -> Iterator[Ranges]:
-    axes = reader.step.new_axes
-    covered = len(_ends(reader.step, ranges)) * _size(ranges) // _size(ranges[axes.start : axes.stop])
-    axis = next((axis for axis in axes if len(ranges[axis]) > 1), axes.start)
-    if covered > most or covered - _size(ranges) > reader.gap * len(ranges[axis]):
-        half = len(ranges[axis]) // 2
-        yield from _runs(reader, with_range(ranges, axis, ranges[axis][:half]), most)
-        yield from _runs(reader, with_range(ranges, axis, ranges[axis][half:]), most)
-    else:
-        yield ranges
-
-
 def _of_a_run(reader: Regrouped, ranges: Ranges, trail: _Trail) -> Iterator[Fetch]:
-    axes, run = reader.step.new_axes, _ends(reader.step, ranges)
+    axes, run = reader.step.new_axes, reader.run_of(ranges)
     parts = list(rectangles(run.start, run.stop, reader.step.old))
     for part in parts:
         yield from _follow(reader.base, (*ranges[: axes.start], *part, *ranges[axes.stop :]), trail.split(len(parts)))

@@ -1,11 +1,12 @@
 """Readers of reshaped tensors."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from service.core.dtypes import Array, Shape
-from service.core.regions import Ranges, along, innermost_first, lengths, with_range
+from service.core.regions import Ranges, along, innermost_first, lengths, place_in, with_range
 from service.core.reshapes import Regrouping, Reshape, Route, in_simple_steps, rectangles
 from service.core.specs import Spec, strides_of
 from service.core.views import View
@@ -23,32 +24,48 @@ class Regrouped(Reader):
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         result = np.empty(lengths(ranges), self.spec.dtype)
-        self._fill(result, ranges, max(result.size, self.gap), bound)
+        for part in self.parts(ranges):
+            self._fill(result[place_in(part, ranges)], part, bound)
         return result
 
     def scratch(self, size: int) -> int:
         run = min(max(size, self.gap), self.spec.size)
         return (min(size, run) + run) * self.spec.dtype.itemsize + self.base.scratch(run)
 
-    def _fill(self, target: Array, ranges: Ranges, most: int, bound: Bound) -> None:
-        """Read one run that covers the gaps too, unless those are so large that two reads are better."""
-        axes, strides = self.step.new_axes, strides_of(self.step.new)
-        own = ranges[axes.start : axes.stop]
-        start, last = (sum(each[end] * stride for each, stride in zip(own, strides, strict=True)) for end in (0, -1))
-        covered = (last + 1 - start) * target.size // math.prod(lengths(own))
+    def parts(self, ranges: Ranges, most: int | None = None) -> Iterator[Ranges]:
+        """Each is read as one run that covers its gaps too. Where those are large, two reads are better."""
+        axes = self.step.new_axes
+        size = math.prod(lengths(ranges))
+        most = most or max(size, self.gap)
+        covered = len(self.run_of(ranges)) * size // math.prod(lengths(ranges[axes.start : axes.stop]))
         axis = next((axis for axis in axes if len(ranges[axis]) > 1), axes.start)
-        if covered > most or covered - target.size > self.gap * len(ranges[axis]):
+        if covered > most or covered - size > self.gap * len(ranges[axis]):
             half = len(ranges[axis]) // 2
-            for part in slice(half), slice(half, None):
-                self._fill(target[along(axis, part)], with_range(ranges, axis, ranges[axis][part]), most, bound)
-        elif covered == target.size:
-            self._read_run(target.reshape(self._flat(target.shape, last + 1 - start), copy=False), start, ranges, bound)
+            yield from self.parts(with_range(ranges, axis, ranges[axis][:half]), most)
+            yield from self.parts(with_range(ranges, axis, ranges[axis][half:]), most)
         else:
-            run = np.empty(self._flat(target.shape, last + 1 - start), target.dtype)
-            self._read_run(run, start, ranges, bound)
-            steps = [run.strides[axes.start] * each.step * stride for each, stride in zip(own, strides, strict=True)]
-            in_run = (*run.strides[: axes.start], *steps, *run.strides[axes.start + 1 :])
-            target[...] = np.ndarray(target.shape, target.dtype, run, strides=in_run)
+            yield ranges
+
+    def run_of(self, ranges: Ranges) -> range:
+        """From the first element to the last, in C order among the reshaped axes."""
+        axes = self.step.new_axes
+        own = list(zip(ranges[axes.start : axes.stop], strides_of(self.step.new), strict=True))
+        first, last = (sum(each[end] * stride for each, stride in own) for end in (0, -1))
+        return range(first, last + 1)
+
+    def _fill(self, target: Array, ranges: Ranges, bound: Bound) -> None:
+        axes = self.step.new_axes
+        positions = self.run_of(ranges)
+        flat = self._flat(target.shape, len(positions))
+        if math.prod(flat) == target.size:
+            self._read_run(target.reshape(flat, copy=False), positions.start, ranges, bound)
+            return
+        run = np.empty(flat, target.dtype)
+        self._read_run(run, positions.start, ranges, bound)
+        own = zip(ranges[axes.start : axes.stop], strides_of(self.step.new), strict=True)
+        steps = [run.strides[axes.start] * each.step * stride for each, stride in own]
+        in_run = (*run.strides[: axes.start], *steps, *run.strides[axes.start + 1 :])
+        target[...] = np.ndarray(target.shape, target.dtype, run, strides=in_run)
 
     def _flat(self, shape: Shape, length: int) -> Shape:
         axes = self.step.new_axes
