@@ -82,6 +82,17 @@ def test_ops_that_read_in_blocks_of_their_own_get_a_copy_too(text, shape, chunk)
     np.testing.assert_array_equal(found, evaluate(text, x=values))
 
 
+def test_a_copy_leaves_the_memory_that_the_job_itself_needs():
+    maps = Counted(np.broadcast_to(np.float32(0), (3000, 250, 300)), (1, 250, 300))  # 900 MB
+    with engine_for() as (engine, _):
+        engine.resources = engine.resources._replace(memory=2**31)
+        light = engine.schedule(job_for("median(x, dimensions=[0])", maps))
+        heavy = engine.schedule(job_for("cumsum(sort(x, dimensions=[0]), dimensions=[0])[:, :100] + x[:, :100]", maps))
+    assert (len(light.copies), light.scratch_bytes) == (1, 0)
+    assert heavy.scratch_bytes
+    assert heavy.peak_bytes <= 2**31
+
+
 def test_only_the_part_that_is_wanted_is_copied():
     with engine_for(TUNING) as (engine, _):
         engine.resources = engine.resources._replace(memory=2**12)

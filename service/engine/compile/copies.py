@@ -4,7 +4,7 @@ A pass wants its values in some order: whole lines for a median, squares for a p
 input has an order of its own, and is read a chunk or a page at a time. If the pass would fetch each of those more than
 four times, the input is first copied, in its own order, to where any order is cheap:
 
-1. to memory, if the copy fits in half of the budget;
+1. to memory, if the copy fits in half of the budget, and beside all else that the job holds;
 2. or else to a scratch file of small tiles;
 3. and with no room for either, spans are made as large as the budget allows, so that there are fewer of them.
 
@@ -58,16 +58,25 @@ class Draft(NamedTuple):
 Drafting = Callable[[tuple[ReadLayout, ...], Resources], Draft]
 
 
-def settled(draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources) -> Draft:
-    """The stages of a job, after those that copy its inputs."""
-    first = found = draft(layouts, resources)
+def drafts_of(draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources) -> Iterator[Draft]:
+    """The best first. The later ones leave more memory for a job that holds large values of its own."""
+    plain = draft(layouts, resources)
+    if _in_conflict(plain):
+        for room in resources.memory // 2, 0:
+            yield _settled(plain, draft, layouts, resources, room)
+    yield plain
+
+
+def _settled(first: Draft, draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources, room: int) -> Draft:
+    """The stages of a job, after those that copy its inputs. The copies may take `room` bytes of memory."""
+    found = first
     slots: set[int] = set()
     copies: list[Copying] = []
     # Spans may follow the tiles of one input's copy, and only then cut across the chunks of another.
     while more := _in_conflict(found) - slots:
         slots |= more
         wanted = [_copying(first, slot, resources) for slot in sorted(slots)]
-        in_memory, in_scratch = _room_for(wanted, resources)
+        in_memory, in_scratch = _room_for(wanted, room, resources.scratch)
         choices = ([*in_memory, *tiled] for tiled in _tilings(in_scratch))
         drafts = ((each, _with_copies(draft, layouts, each, resources)) for each in choices)
         copies, found = min(drafts, key=lambda choice: _tile_cost(*choice))
@@ -153,10 +162,9 @@ def _copying(draft: Draft, slot: int, resources: Resources) -> Copying:
     return Copying(slot, program_for([value_read_by(reader)]), spans, stored.spec, part)
 
 
-def _room_for(copies: Sequence[Copying], resources: Resources) -> tuple[list[Copying], list[Copying]]:
+def _room_for(copies: Sequence[Copying], memory: int, scratch: int) -> tuple[list[Copying], list[Copying]]:
     """Those that fit in memory, and those of the rest that fit in scratch space."""
     in_memory, in_scratch = [], []
-    memory, scratch = resources.memory // 2, resources.scratch
     for copy in copies:
         if copy.spec.nbytes <= memory:
             memory -= copy.spec.nbytes

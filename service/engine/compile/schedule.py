@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
-from service.engine.compile.copies import Draft, settled
+from service.engine.compile.copies import Draft, drafts_of
 from service.engine.compile.fusion import Fusion, Task
 from service.engine.compile.holding import Holding
 from service.engine.compile.ordering import in_rounds
@@ -75,7 +76,17 @@ def _draft(
 def make_schedule(
     outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...], resources: Resources
 ) -> Schedule:
-    fusion, stages = settled(partial(_draft, outputs, stored), layouts, resources)
+    """The best that fits in memory. If none does, the refusal tells of the best."""
+    drafts = drafts_of(partial(_draft, outputs, stored), layouts, resources)
+    schedules = (_finished(draft, outputs, stored, layouts) for draft in drafts)
+    best = next(schedules)
+    return next((each for each in chain([best], schedules) if each.peak_bytes <= resources.memory), best)
+
+
+def _finished(
+    draft: Draft, outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...]
+) -> Schedule:
+    fusion, stages = draft
     tasks = list(fusion.tasks.values())
     slots, stored_slots = (tuple(fusion.tasks[node].slot for node in nodes) for nodes in (outputs, stored))
     last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
