@@ -94,7 +94,7 @@ def _with_copies(
 
 
 def _in_conflict(draft: Draft) -> set[int]:
-    """The slots of the inputs that some pass reads against their grain."""
+    """The slots of the inputs that some pass reads in an order that does not suit their layout."""
     slots = set()
     for stage in draft.stages:
         reads = [read for read in stage.reads if read.access.layout.on_disk]
@@ -121,6 +121,7 @@ def _fetches(read: Read, stage: Stage, draft: Draft) -> float:
 
 
 def _writes_crumbs(stage: Stage) -> bool:
+    """Whether its spans would write a stored result in runs that are much shorter than a page."""
     if not (isinstance(work := stage.work, Pass) and work.driver.writes and work.spans.count > 1):
         return False
     domain, tile = work.spans.domain, work.spans.tile

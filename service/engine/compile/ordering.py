@@ -32,7 +32,7 @@ def _main_slots(task: Task) -> set[int]:
 def in_rounds(tasks: Sequence[Task]) -> Iterator[list[Task]]:
     """The tasks come each after those that it needs. Sets of them are kept as bits, as there may be thousands."""
     by_slot = {task.slot: task for task in tasks}
-    followers: dict[Task, list[Task]] = {task: [] for task in tasks}
+    followers: dict[Task, list[Task]] = {task: [] for task in tasks}  # those that need its result
     unmet, readers, dependents = Counter[Task](), Counter[int](), dict.fromkeys(tasks, 0)
     for task in reversed(tasks):
         for needed in (by_slot[slot] for slot in task.needs if slot in by_slot):

@@ -46,13 +46,12 @@ class SharedPass:
         self.driver, self.stored = driver, stored
         self.followers: list[Follower] = []
         self.unshared: list[Access] = []  # what followers read for themselves, each value once
-        self._with_span: dict[int, SharedRead] = {}  # by slot: the part that goes with each span
-        self._shared: set[int] = set()  # the slots of those that are wanted more than once
+        self._with_span: dict[int, SharedRead] = {}  # by slot: the part that each span reads
+        self._shared: set[int] = set()  # the slots whose part is wanted more than once
         self._others: list[Access] = []  # the rest of what the driver reads
         splits = [(access, *_split(access, stored[access.slot])) for access in driver.program.accesses]
-        self._reshaped = {
-            access.slot for access, outer, _ in splits if outer
-        }  # its reads would cut across a shared read
+        # The slots that the driver reads through a reshape. Such reads would cut across a shared read.
+        self._reshaped = {access.slot for access, outer, _ in splits if outer}
         for access, _, view in splits:
             shared_read = SharedRead(access.slot, view, access.placement)
             is_plain = _can_share(access) and access.slot not in self._reshaped and not view.diagonal_axes

@@ -122,7 +122,7 @@ def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
 
 
 def cut_up(group: SharedPass, memory: int) -> Pass:
-    """Spans follow the layout of the input that is dearest to read, unless a reshape would then get only crumbs."""
+    """Spans follow the layout of the dearest input, unless a reshape would then get many tiny parts."""
     domain, layouts = group.driver.domain, [access.layout for access in group.accesses]
     unit = _common_unit(dearest(layouts, len(domain)), layouts, group.driver.tuning)
     usual = _fitted(group, unit, memory // 2)

@@ -34,7 +34,7 @@ from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.kernels.folds import Unreduced
 from service.kernels.grouping import Fold
 
-MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans, and what they have sent for
+MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans that are fetched ahead, and the bytes on their way for them
 
 
 class Resources(NamedTuple):
@@ -77,7 +77,7 @@ class Stage:
     needs: frozenset[int]  # slots
     reads: tuple[Read, ...]
     visits: int
-    scratch: int  # bytes, for all the spans in work
+    scratch: int  # bytes of memory, for all the spans in work
     whole_inputs: tuple[int, ...] = ()  # slots
     concurrency: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
@@ -172,7 +172,7 @@ def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resou
     tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
     if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
         return stage
-    in_work = stage.scratch + stage.concurrency * (sum(sizes) - max(sizes))  # a span's reads now all begin at once
+    in_work = stage.scratch + stage.concurrency * (sum(sizes) - max(sizes))  # all of a span's reads begin at once
     room = min(max(MOST_AHEAD_BYTES, 2 * sum(sizes)), resources.memory * 3 // 4 - in_work)
     ahead = min(MOST_AHEAD, work.spans.count - 1, room // sum(sizes))
     return replace(stage, ahead=ahead, scratch=in_work + ahead * sum(sizes)) if ahead > 0 else stage

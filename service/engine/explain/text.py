@@ -115,7 +115,7 @@ class PlanText:
             after = max(self._made_in[slot] for slot in held)
             yield f"reads {self._listed(held)} from memory, and so comes after stage {after}"
         if not isinstance(work, Whole) and work.spans.count > 1:
-            yield f"cuts it into {self._spans(stage, work)}"
+            yield f"cuts {list(work.spans.domain)} into {self._spans(stage, work)}"
         if fused := self._fused(stage):
             yield f"fuses {fused}: worked out block by block, and never held"
         alike = defaultdict(list)
@@ -129,16 +129,17 @@ class PlanText:
         return ", ".join(self._names[slot] for slot in slots)
 
     def _why_copied(self, copy: Copying) -> Iterator[str]:
+        or_writes = ", or write a stored result in tiny runs" if self._schedule.written else ""
         yield (
-            f"why: later stages want it in another order than the file has, and would read each part over "
-            f"{MOST_FETCHES} times, or write in tiny runs"
+            f"why: later stages want it in another order than the file has, and would read each part more than "
+            f"{MOST_FETCHES} times{or_writes}"
         )
-        size, half = short_size(copy.spec.nbytes), short_size(self._memory // 2)
+        size, limit = short_size(copy.spec.nbytes), f"{short_size(self._memory // 2)}, half of the memory"
         part = "it" if copy.is_whole else f"the part that is wanted, {list(copy.spec.shape)}"
         if copy.tile:
-            yield f"writes {part}: {size}, in tiles of {list(copy.tile)}. Copies in memory may take only {half}."
+            yield f"writes {part}: {size}, in tiles of {list(copy.tile)}. Copies in memory may take only {limit}."
         else:
-            yield f"holds {part}: {size}, to the end. Copies in memory may take {half}."
+            yield f"holds {part}: {size}, to the end. Copies in memory may take {limit}."
 
     def _read(self, stage: Stage, slot: int) -> str:
         copy = None if isinstance(stage.work, Copying) else self._schedule.copies.get(slot)
@@ -157,7 +158,7 @@ class PlanText:
         if max(read.times for read in uses) == 1:
             return f"{often}, as it is wanted in {_count(len(uses), 'way')} that cannot use the same read"
         if max(read.times for read in uses) <= MOST_FETCHES or reading.passes <= MOST_FETCHES:
-            return f"{often}, as several spans or blocks want them. A copy is made only for over {MOST_FETCHES}."
+            return f"{often}, as several spans or blocks want them. Up to {MOST_FETCHES} times is not worth a copy."
         if slot in self._schedule.copies:
             return f"{often}, as several spans or blocks want them"
         return f"{often}, as several spans want them, and neither memory nor scratch space has room for a copy"
@@ -203,7 +204,7 @@ class PlanText:
         call = self._calls.get(node)
         text = call.op.name if call else node.op.name
         if call and call.result is not node:
-            text = f"part of {text}"
+            text = f"an intermediate value of {text}"
         elif not node.operands:
             text = f"a copy of {self._names[node.arguments[0]]}" if node.op is INPUT else "a constant"
         if isinstance(form, Reduction) and form.fold.axes:
