@@ -151,10 +151,10 @@ class PlanText:
     def _how_often(self, stage: Stage, slot: int, reading: Reading) -> str:
         if reading.is_guessed:
             return ", if the indices are spread evenly. They decide what is really read."
-        if reading.passes <= 1:
+        uses = [read for read in stage.reads if read.access.slot == slot]
+        if reading.passes <= 1 or [read.times for read in uses] == [1]:  # `passes` may be an estimate
             return ", once"
         often = f", parts of it {reading.passes} times"
-        uses = [read for read in stage.reads if read.access.slot == slot]
         if max(read.times for read in uses) == 1:
             return f"{often}, as it is wanted in {_count(len(uses), 'way')} that cannot use the same read"
         if max(read.times for read in uses) <= MOST_FETCHES or reading.passes <= MOST_FETCHES:
