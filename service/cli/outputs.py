@@ -7,11 +7,12 @@ from service.cli.drafts import is_stream
 from service.cli.flags import CommandError
 from service.core.dtypes import BFLOAT16, Array, DType
 from service.core.errors import Refusal
+from service.core.files import write_all
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
 from service.graph.marks import Marks
 from service.storage.formats import npy, safetensors
-from service.storage.stores.disk import File, write_all
+from service.storage.stores.disk import File
 
 KEY = "result"  # in a safetensors file
 

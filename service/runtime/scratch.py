@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from service.core.files import write_all
+
 
 class NoScratchError(Exception):
     """The quota or the disk is full, or the folder cannot be used. The work has to do without."""
@@ -31,10 +33,7 @@ class ScratchFile:
     def write(self, data: memoryview, offset: int) -> None:
         with _using_the_disk():
             try:
-                while data:
-                    count = os.pwrite(self._descriptor, data, offset)
-                    data = data[count:]
-                    offset += count
+                write_all(self._descriptor, data, offset)
             except OSError:
                 os.ftruncate(self._descriptor, 0)  # a full disk needs the room back now
                 raise

@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from service.core.dtypes import Array, raw_bytes
 from service.core.errors import Refusal, show
+from service.core.files import write_all
 from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
@@ -23,7 +24,7 @@ from service.storage.arrays import StoredArray
 from service.storage.ledger import Ledger, new_incoming, size_of, turn
 from service.storage.listing import Listed, Page, listed
 from service.storage.preconditions import ANYHOW, Preconditions
-from service.storage.stores.disk import File, names_in, opening, refusal_for, write_all
+from service.storage.stores.disk import File, names_in, opening, refusal_for
 from service.storage.upload_format import SUFFIX, UPLOAD_NAME, read_upload, upload_header, upload_status
 
 Proceed = Callable[[], None]  # called just before the first change, which it can still prevent by raising
