@@ -14,7 +14,7 @@ _MATERIALISE = Primitive(
 _AFTER = Primitive(
     "after",
     infer=lambda _, x, _check: x.spec,
-    lower=lambda _: Elementwise(lambda x, _check: x, cost=0, scratch=0),
+    lower=lambda _: Elementwise(lambda x, _check: x, cost=0, temporaries=0),
     vjp=lambda _node, g, _position: g,
     is_arithmetic=True,
 )

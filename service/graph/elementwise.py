@@ -12,7 +12,7 @@ from service.graph.leaves import NUMBER, constant, value_of
 from service.graph.rearranging import unbroadcast
 from service.graph.slopes import Slope, times_slope
 from service.kernels.conditions import Condition
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, blend, convert, working
 
 
@@ -30,12 +30,12 @@ def formula(
         if any(is_half(x.dtype) for x in node.inputs):
             # float32 has over twice the digits of a 16-bit float, so rounding twice is as exact as rounding once.
             return Elementwise(
-                lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_SCRATCH
+                lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_TEMPORARIES
             )
         is_plain = temporaries == 0 and all(x.dtype == dtype for x in node.inputs)
         ufunc = function if is_plain and isinstance(function, np.ufunc) else None
-        scratch = WIDE_SCRATCH if temporaries is None else temporaries * width
-        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, scratch, ufunc)
+        nbytes = WIDE_TEMPORARIES if temporaries is None else temporaries * width
+        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), cost * width / 4, nbytes, ufunc)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         if not slopes:
@@ -55,8 +55,10 @@ def _lower_cast(node: Expr) -> Elementwise | Constant:
         with np.errstate(all="ignore"):
             return Constant(np.asarray(convert(value_of(x), dtype)))
     is_plain = np.can_cast(x.dtype, dtype) and not (is_half(x.dtype) or is_half(dtype))
-    cost, scratch = (1, 0) if is_plain else (8, 16) if is_float(dtype) and dtype != BFLOAT16 else (16, WIDE_SCRATCH)
-    return Elementwise(lambda block: convert(block, dtype), cost, scratch)
+    cost, temporaries = (
+        (1, 0) if is_plain else (8, 16) if is_float(dtype) and dtype != BFLOAT16 else (16, WIDE_TEMPORARIES)
+    )
+    return Elementwise(lambda block: convert(block, dtype), cost, temporaries)
 
 
 CAST = Primitive(
@@ -102,9 +104,9 @@ def _lower_meets(node: Expr) -> Elementwise:
     condition, cost = node.arguments, 1 + node.arguments.cost
     if len(node.inputs) == 2:
         holds, eps = condition.mode.holds, condition.eps
-        return Elementwise(lambda x, y: holds(working(x), working(y), eps), cost, WIDE_SCRATCH)
+        return Elementwise(lambda x, y: holds(working(x), working(y), eps), cost, WIDE_TEMPORARIES)
     test = condition.on(node.inputs[0].dtype)
-    return Elementwise(lambda x: test(working(x)), cost, WIDE_SCRATCH)
+    return Elementwise(lambda x: test(working(x)), cost, WIDE_TEMPORARIES)
 
 
 _MEETS = Primitive("meets", lambda _, *inputs: Spec(BOOL, joint_shape(inputs)), _lower_meets)

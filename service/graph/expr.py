@@ -70,7 +70,7 @@ class Primitive:
         SCALE = Primitive(
             "scale",
             infer=lambda factor, x: x.spec,
-            lower=lambda node: Elementwise(partial(np.multiply, node.arguments), cost=2, scratch=0),
+            lower=lambda node: Elementwise(partial(np.multiply, node.arguments), cost=2, temporaries=0),
             vjp=lambda node, g, position: SCALE(node.arguments, g),
         )
         doubled = SCALE(2.0, x)

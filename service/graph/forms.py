@@ -31,7 +31,7 @@ class Elementwise(NamedTuple):
 
     function: Callable[..., Array]
     cost: float
-    scratch: int  # bytes of temporaries for each element
+    temporaries: int  # bytes for each element
     ufunc: np.ufunc | None = None  # the same, if it is just that. Its result is new, and it can write over an input.
 
 
@@ -65,7 +65,7 @@ class Assembled(NamedTuple):
     indices: int = 0  # how many it may pass to `take`, in all
     grain: Shape | None = None  # the result is best made in parts of this shape
     reads: tuple[Shape, ...] = ()  # with a grain: each input is read in parts that are cut along a grid of this shape
-    scratch: int = 0  # bytes, to make one of those parts
+    temporaries: int = 0  # bytes, to make one of those parts
 
 
 class Reduction(NamedTuple):
@@ -93,7 +93,7 @@ class Whole(NamedTuple):
 
     function: Callable[..., Array]
     cost: float
-    scratch: int = 0  # bytes
+    temporaries: int = 0  # bytes
 
 
 Form: TypeAlias = (

@@ -51,7 +51,7 @@ def _lower_put(node: Expr) -> Whole:
         np.add.at(sums, (*places[:axis], indices, *places[axis + 1 :]), g)
         return sums
 
-    return Whole(add_up, cost=64 * size + node.spec.size, scratch=8 * sum(shape))
+    return Whole(add_up, cost=64 * size + node.spec.size, temporaries=8 * sum(shape))
 
 
 _PUT = Primitive("add at indices", lambda arguments, *_: Spec(FLOAT64, arguments[1]), _lower_put)

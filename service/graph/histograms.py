@@ -11,7 +11,7 @@ from service.graph.rearranging import unbroadcast
 from service.graph.reductions import Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import times_slope
 from service.kernels.binning import EvenBins, even_edges, rounded, searched_slots
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.grouping import counting_slots
 
 
@@ -34,7 +34,7 @@ def _lower_even_slots(node: Expr) -> Elementwise:
 
 def _lower_searched_slots(node: Expr) -> Elementwise:
     edges = _table(node.arguments)
-    return Elementwise(lambda x: searched_slots(x, edges), 64, WIDE_SCRATCH)
+    return Elementwise(lambda x: searched_slots(x, edges), 64, WIDE_TEMPORARIES)
 
 
 def _lower_even_edges(node: Expr) -> Whole:

@@ -18,7 +18,7 @@ from service.graph.expr import BadValues, Bounds, Expr, Primitive, joint_shape
 from service.graph.forms import Elementwise
 from service.graph.overflow import fits, fitting, hull
 from service.kernels.elementwise import floor_divide, floor_mod
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, magnitude
 
 
@@ -75,7 +75,7 @@ def _division(
             result = as_result(function(x, y), dtype)
             return result if always_fits else fit(result, estimate(x, y, result))
 
-        return Elementwise(divide, 64, WIDE_SCRATCH)
+        return Elementwise(divide, 64, WIDE_TEMPORARIES)
 
     return _primitive(name, lower, reach)
 

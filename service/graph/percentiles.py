@@ -19,7 +19,7 @@ from service.graph.rearranging import place, rearrange, reshape, total
 from service.graph.reductions import Scope, fold_for, reduced_spec, taking_part
 from service.graph.slopes import times_slope
 from service.kernels.accumulator import Accumulator
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, canonical, working
 from service.kernels.quantiles import (
     Quantiles,
@@ -72,7 +72,7 @@ def _by_sorting(x: Expr, scope: Scope, quantiles: Quantiles) -> list[Expr]:
 _VALUE = Primitive(
     "value of key",
     lambda _, *inputs: Spec(FLOAT64, joint_shape(inputs)),
-    lambda node: Elementwise(partial(*node.arguments), 16, WIDE_SCRATCH),
+    lambda node: Elementwise(partial(*node.arguments), 16, WIDE_TEMPORARIES),
 )
 
 
@@ -169,7 +169,7 @@ def _lower_share(ties: Array, count: Array, weight: Array) -> Array:
 
 def _lower_between(node: Expr) -> Elementwise:
     dtype = node.dtype
-    return Elementwise(lambda *blocks: as_result(interpolate(*blocks), dtype), 24, WIDE_SCRATCH)
+    return Elementwise(lambda *blocks: as_result(interpolate(*blocks), dtype), 24, WIDE_TEMPORARIES)
 
 
 # Its first input is the tensor itself, which only its gradient reads.

@@ -84,8 +84,10 @@ def _lower(node: Expr) -> Assembled:
     reads = tuple((*lengths(view.image(tuple(map(range, grain))))[:-1], slab) for view in views)
     # In bytes for each element: of the slabs and their float64 copies, of the sums, and of the pairs that are redone.
     slabs_read, sums = sum(map(math.prod, reads)), math.prod(grain)
-    scratch = 24 * slabs_read + 96 * sums + 112 * min(sums * slab, RECOMPUTED_AT_ONCE)
-    return Assembled(read, views, 8 + depth / 8 + depth / min(grain[-2:]), grain=grain, reads=reads, scratch=scratch)
+    temporaries = 24 * slabs_read + 96 * sums + 112 * min(sums * slab, RECOMPUTED_AT_ONCE)
+    return Assembled(
+        read, views, 8 + depth / 8 + depth / min(grain[-2:]), grain=grain, reads=reads, temporaries=temporaries
+    )
 
 
 def transposed(x: Expr) -> Expr:

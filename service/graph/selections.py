@@ -58,7 +58,7 @@ def _scatter(g: Array, mask: Array) -> Array:
 _SCATTER = Primitive(
     "scatter",
     lambda _, _g, mask: Spec(FLOAT64, mask.shape),
-    lambda node: Whole(_scatter, cost=8 * node.spec.size, scratch=node.spec.size),
+    lambda node: Whole(_scatter, cost=8 * node.spec.size, temporaries=node.spec.size),
 )
 
 

@@ -14,7 +14,7 @@ from service.core.dtypes import FLOAT64, Array
 from service.core.specs import Spec
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Elementwise
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_float64
 
 Slope: TypeAlias = Callable[..., Any]
@@ -30,7 +30,7 @@ def _lower_chain(node: Expr) -> Elementwise:
         # No effect times an infinite one is no effect, where IEEE 754 has NaN.
         return np.where((g == 0) | (factor == 0), 0, g * factor)
 
-    return Elementwise(chain, _COST, WIDE_SCRATCH + FLOAT64.itemsize * len(names))
+    return Elementwise(chain, _COST, WIDE_TEMPORARIES + FLOAT64.itemsize * len(names))
 
 
 _CHAIN = Primitive("chain rule", lambda _, *inputs: Spec(FLOAT64, joint_shape(inputs)), _lower_chain)

@@ -12,7 +12,7 @@ from service.graph.forms import Elementwise
 from service.graph.rearranging import total
 from service.graph.reductions import Scope, state_of
 from service.graph.slopes import times_slope
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.logarithms import LOG_OF_EXPONENTIALS
 from service.kernels.numeric import as_float64, as_result
 
@@ -46,7 +46,7 @@ def _along_an_axis(
 ) -> Callable[[Expr, Shape, DType], Expr]:
     def lower(node: Expr) -> Elementwise:
         dtype = node.dtype
-        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), 24, WIDE_SCRATCH)
+        return Elementwise(lambda *blocks: as_result(function(*blocks), dtype), 24, WIDE_TEMPORARIES)
 
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         """All of it goes straight to x, and none by way of the sums."""

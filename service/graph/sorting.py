@@ -30,7 +30,7 @@ class Sorting(NamedTuple):
     run: int  # how many elements of a line are sorted at a time
 
 
-def _scratch(dtype: DType) -> int:
+def _temporaries(dtype: DType) -> int:
     """Bytes for each element that is being sorted."""
     return 8 + 4 * max(dtype.itemsize, 4)
 
@@ -68,8 +68,8 @@ def _run_by_run(sort_rows: Callable[[Array, bool, int], Array]) -> Callable[[Exp
 
         is_whole = run == shape[axis]
         view = following(shape, node.shape, (None if each == axis and is_whole else each for each in range(rank)))
-        scratch = _scratch(source.dtype) * math.prod(grain)
-        return Assembled(read, (view,), 128, grain=grain + node.shape[rank:], reads=(grain,), scratch=scratch)
+        temporaries = _temporaries(source.dtype) * math.prod(grain)
+        return Assembled(read, (view,), 128, grain=grain + node.shape[rank:], reads=(grain,), temporaries=temporaries)
 
     return lower
 
@@ -94,8 +94,8 @@ def _merging(merge: Callable[[Array, Sorting, range], Array]) -> Callable[[Expr]
             return result
 
         view = following(source.shape, node.shape, [None] * len(whole))
-        scratch = 2 * _scratch(source.dtype) * sorting.run
-        return Assembled(read, (view,), 128, grain=grain, reads=(source.shape,), scratch=scratch)
+        temporaries = 2 * _temporaries(source.dtype) * sorting.run
+        return Assembled(read, (view,), 128, grain=grain, reads=(source.shape,), temporaries=temporaries)
 
     return lower
 

@@ -16,7 +16,7 @@ from service.kernels.layout import choose_layout, is_fortran
 from service.kernels.numeric import working
 from service.kernels.states import Merge, State
 
-WIDE_SCRATCH = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
+WIDE_TEMPORARIES = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
 _MASKS = 3  # of a byte for each element, which any block may make
 
 
@@ -71,7 +71,7 @@ class Reducing:
         return max(math.prod(self.spec.shape[axis] for axis in self.whole_axes), 2 * self.extent)
 
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
-        """`part` for any amount of the only input, if that needs no scratch."""
+        """`part` for any amount of the only input, if that needs no temporaries."""
         accumulator, values = self.accumulator, arrays[0]
         if accumulator.in_place is None or self.condition or values.dtype == BOOL:
             return None
@@ -97,11 +97,11 @@ class Reducing:
         return self.accumulator.cost + widening
 
     @cached_property
-    def scratch(self) -> int:
+    def temporaries(self) -> int:
         """Bytes for each element of a block."""
         temporaries = self.accumulator.temporaries
         if temporaries is None or (self.condition and not self.condition.is_plain):
-            return WIDE_SCRATCH
+            return WIDE_TEMPORARIES
         return temporaries * self._width + _MASKS
 
     @property
@@ -126,7 +126,7 @@ class Unreduced:
     extent: ClassVar = 0
     least_block: ClassVar = 1
     cost: ClassVar = 1
-    scratch: ClassVar = 1
+    temporaries: ClassVar = 1
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         return (blocks[0],)

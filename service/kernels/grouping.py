@@ -169,8 +169,8 @@ class Grouping:
         return self.each.cost + 8
 
     @property
-    def scratch(self) -> int:
-        return self.each.scratch + 32
+    def temporaries(self) -> int:
+        return self.each.temporaries + 32
 
     @property
     def state_bytes(self) -> int:

@@ -137,7 +137,7 @@ def test_a_request_that_the_backlog_would_make_late_is_refused_and_holds_nothing
         assert (status, headers["retry-after"], "past its deadline" in problem["detail"]) == (503, "1", True)
         with request(small, ENDLESS):
             wait_until(lambda: small.metric("opserve_pool_requests") == 2)
-            assert small.metric(RESERVED) < reserved + 3 * len(ENDLESS), "scratch is taken when work starts"
+            assert small.metric(RESERVED) < reserved + 3 * len(ENDLESS), "temporaries are reserved when work starts"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")

@@ -69,8 +69,8 @@ def test_tiles_are_made_as_they_are_needed():
 
 
 @given(st.integers(1, 2**24), st.integers(1, 256))
-def test_a_block_is_the_greatest_power_of_two_that_fits(scratch, per_element):
-    size = Tuning(block_scratch=scratch).block_size(per_element)
+def test_a_block_is_the_greatest_power_of_two_that_fits(temporaries, per_element):
+    size = Tuning(block_temporaries=temporaries).block_size(per_element)
     assert size.bit_count() == 1
-    assert size == 1 or size * per_element <= scratch
-    assert scratch < 2 * size * per_element
+    assert size == 1 or size * per_element <= temporaries
+    assert temporaries < 2 * size * per_element

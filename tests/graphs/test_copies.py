@@ -19,7 +19,7 @@ from tests.graphs.test_graph_laws import SEEDS, examples, tiny_tuning
 from tests.ops.running import USUAL, engine_for, evaluate, run_job
 
 X = np.random.default_rng(0).normal(size=(40, 24, 10)).astype(np.float32)
-TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=4000, disk_piece=2000, block_scratch=2**16)
+TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=4000, disk_piece=2000, block_temporaries=2**16)
 MAPS = (1, 24, 10)
 CONFLICTS = [
     "median(x, dimensions=[0])",

@@ -22,7 +22,7 @@ from tests.ops.running import USUAL, engine_for
 
 X = np.zeros((40, 24, 10), np.float32)
 MAPS = (1, 24, 10)
-TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=2000, disk_piece=2000, block_scratch=2**16)
+TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=2000, disk_piece=2000, block_temporaries=2**16)
 
 
 def job_for(text, **inputs):

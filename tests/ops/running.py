@@ -26,7 +26,7 @@ STORAGES = ("C", "F", "unaligned", "unaligned F", "big-endian", "big-endian F", 
 def cut_into(block, span, run=2):
     """A tuning whose widest blocks have about `block` elements, and whose spans have `span`."""
     return Tuning(
-        block_scratch=64 * block, block_results=block, span=span, span_state=16 * span, memory_run=run, gap=block
+        block_temporaries=64 * block, block_results=block, span=span, span_state=16 * span, memory_run=run, gap=block
     )
 
 

@@ -7,7 +7,7 @@ from tests.ops.running import engine_for
 
 # The usual proportions at an eighth of the size, so that a small tensor is several blocks.
 TUNING = Tuning(
-    block_scratch=6 * 2**17,
+    block_temporaries=6 * 2**17,
     block_results=2**12,
     span=2**19,
     span_state=2**18,

@@ -71,7 +71,7 @@ class FastPath:
         self._vary = b"vary: Origin\r\n" if settings.cors_origin else b""
         self._arrived = deque[Request]()
         self._bodies = Account()
-        self._scratch = Account()
+        self._temporaries = Account()
 
     def take(self, client: Client, url: bytes, pairs: list[tuple[bytes, bytes]]) -> Request | None:
         """Of a POST, from its head. None if it is the app's."""
@@ -170,10 +170,10 @@ class FastPath:
         nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded to a power of two
         started = perf_counter()
         replies = None
-        if self._memory.take_now(self._scratch, nbytes, is_body=False):
+        if self._memory.take_now(self._temporaries, nbytes, is_body=False):
             with suppress(Exception):  # the app gives each request its own answer, whichever one's data was at fault
                 replies = work()
-            self._memory.give(self._scratch, nbytes, 0)
+            self._memory.give(self._temporaries, nbytes, 0)
         if replies:
             headers = b"content-type: %s\r\n" % plan.question.encoding.format.value.encode()
             self._respond(plan, batch, 200, headers, replies, (perf_counter() - started) / len(batch))

@@ -123,14 +123,14 @@ def _peak(
     for stage in stages:
         if isinstance(stage.work, Copying):
             copied += stage.work.held_bytes
-            peak = max(peak, copied + stage.scratch)
+            peak = max(peak, copied + stage.temporaries)
             continue
         made = (tasks[result.slot] for result in stage.results)
         live |= {
             task.slot: task.node.spec.nbytes for task in made if not (task.node.op.is_selection or task.is_written)
         }
-        if (held := copied + sum(live.values()) + stage.scratch) > peak:
-            is_for_work = stage.scratch > 8 * sum(live.values()) or not live
+        if (held := copied + sum(live.values()) + stage.temporaries) > peak:
+            is_for_work = stage.temporaries > 8 * sum(live.values()) or not live
             peak, largest = held, tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
         for slot in spent[stage]:
             del live[slot]

@@ -101,7 +101,7 @@ def decoding_bytes(layouts: Iterable[ReadLayout], tile: Shape, tuning: Tuning) -
 
 def span_bytes(work: Pass, group: SharedPass) -> int:
     size, tuning = math.prod(work.piece), work.driver.tuning
-    shared = sum(group.stored[shared_read.slot].scratch(size) for shared_read in work.shared_reads)
+    shared = sum(group.stored[shared_read.slot].temporaries(size) for shared_read in work.shared_reads)
     decoding = decoding_bytes([access.layout for access in group.accesses], work.piece, tuning)
     sizes = [size, *(min(size, follower.piece) for follower in work.followers)]
     loops = max(map(_loop_bytes, work.loops, parts_in(work), sizes))
@@ -114,11 +114,13 @@ def _loop_bytes(loop: Loop, part: Part, size: int) -> int:
 
     def folding(fold: Fold) -> int:
         results = min(results_in(part.shape, fold.axes), block_results(fold, tuning), block)
-        return min(block, block_size(fold, tuning)) * fold.scratch + results * (
+        return min(block, block_size(fold, tuning)) * fold.temporaries + results * (
             STATE_COPIES * fold.state_bytes + _FINISHING
         )
 
-    return loop.program.reading_bytes(size) + block * loop.program.scratch + max(map(folding, loop.folds), default=0)
+    return (
+        loop.program.reading_bytes(size) + block * loop.program.temporaries + max(map(folding, loop.folds), default=0)
+    )
 
 
 def cut_up(group: SharedPass, memory: int) -> Pass:

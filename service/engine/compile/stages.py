@@ -77,7 +77,7 @@ class Stage:
     needs: frozenset[int]  # slots
     reads: tuple[Read, ...]
     visits: int
-    scratch: int  # bytes of memory, for all the spans in work
+    temporaries: int  # bytes of memory, for all the spans in work
     whole_inputs: tuple[int, ...] = ()  # slots
     concurrency: int = 1  # spans that may be in work at once
     span_state: int = 0  # bytes
@@ -160,9 +160,17 @@ def _pass_stage(work: Pass, group: SharedPass, members: Mapping[Loop, Sequence[T
     reads += [Read(access, 1) for access in group.unshared]
     each = span_bytes(work, group)
     concurrency = 1 if any(read.access.layout.sequential for read in reads) else resources.concurrency(work.spans, each)
-    scratch = each * concurrency + unfinished
+    temporaries = each * concurrency + unfinished
     stage = Stage(
-        work, tuple(results), frozenset(needs), tuple(reads), int(visits), scratch, (), concurrency, state_bytes(work)
+        work,
+        tuple(results),
+        frozenset(needs),
+        tuple(reads),
+        int(visits),
+        temporaries,
+        (),
+        concurrency,
+        state_bytes(work),
     )
     return reading_ahead(stage, work, resources)
 
@@ -172,23 +180,23 @@ def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resou
     tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
     if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
         return stage
-    in_work = stage.scratch + stage.concurrency * (sum(sizes) - max(sizes))  # all of a span's reads begin at once
+    in_work = stage.temporaries + stage.concurrency * (sum(sizes) - max(sizes))  # all of a span's reads begin at once
     room = min(max(MOST_AHEAD_BYTES, 2 * sum(sizes)), resources.memory * 3 // 4 - in_work)
     ahead = min(MOST_AHEAD, work.spans.count - 1, room // sum(sizes))
-    return replace(stage, ahead=ahead, scratch=in_work + ahead * sum(sizes)) if ahead > 0 else stage
+    return replace(stage, ahead=ahead, temporaries=in_work + ahead * sum(sizes)) if ahead > 0 else stage
 
 
 def _whole_stage(task: Task, form: Whole) -> Stage:
     reads = tuple(Read(Access(slot, in_memory(0)), 1) for slot in task.whole_inputs)
     visits, results = costs.PER_ACCUMULATOR + int(form.cost), (Result(task.slot, task.node.spec),)
-    return Stage(form, results, task.needs, reads, visits, form.scratch, task.whole_inputs)
+    return Stage(form, results, task.needs, reads, visits, form.temporaries, task.whole_inputs)
 
 
 def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
     """Rows come in C order, which may cut across chunks. Spans then grow, so that chunks are decoded less often."""
     domain, tuning, program = task.domain, resources.tuning, program_for(task.operands)
     layouts = [access.layout for access in program.accesses]
-    per_element = program.scratch + 16 + 24 * len(domain)  # three copies of the coordinates
+    per_element = program.temporaries + 16 + 24 * len(domain)  # three copies of the coordinates
     block = tuning.block_size(per_element)
     row_bytes = Spec(task.node.dtype, task.node.shape[1:]).nbytes
     layer = max((layout.chunk[0] * math.prod(domain[1:]) for layout in layouts if layout.chunk), default=0)

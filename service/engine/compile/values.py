@@ -46,7 +46,7 @@ def program_for(outputs: Sequence[Value]) -> Program:
         own = [registers[x] for x in spent if step.ufunc and x in steps and steps[x].ufunc and x not in aliased]
         instructions.append(Instruction(step.ufunc or step.function, inputs, freed, own[0] if own else None))
         live += value.dtype.itemsize
-        peak = max(peak, live + step.scratch)
+        peak = max(peak, live + step.temporaries)
         live -= sum(x.dtype.itemsize for x in spent)
     return Program(
         tuple(readers.values()),
@@ -54,7 +54,7 @@ def program_for(outputs: Sequence[Value]) -> Program:
         tuple(instructions),
         _numbers(outputs, registers),
         cost=sum(step.cost for step in steps.values()) + sum(reader.cost for reader in readers.values()),
-        scratch=peak,
+        temporaries=peak,
     )
 
 

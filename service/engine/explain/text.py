@@ -123,7 +123,7 @@ class PlanText:
             alike[f"{self._made(task)}. {self._why_held(task, number)}"].append(task.slot)
         for text, slots in alike.items():
             yield f"makes {self._listed(slots)}{', each' * (len(slots) > 1)}: {text}"
-        yield f"works in {short_size(stage.scratch)} of memory, beside what is held"
+        yield f"works in {short_size(stage.temporaries)} of memory, beside what is held"
 
     def _listed(self, slots: Sequence[int]) -> str:
         return ", ".join(self._names[slot] for slot in slots)

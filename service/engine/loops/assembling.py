@@ -18,7 +18,7 @@ from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.forms import Assembled
 
 _GAPS_AT_ONCE = 4
-_INDEX_SCRATCH = 56  # bytes for each index: itself, its slab, its place in their order, and its coordinates
+_INDEX_TEMPORARIES = 56  # bytes for each index: itself, its slab, its place in their order, and its coordinates
 
 
 class Assembling(Reader):
@@ -46,21 +46,21 @@ class Assembling(Reader):
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         return self.form.read(ranges, *(_Input(x, bound, self._gap) for x in self.inputs))
 
-    def scratch(self, size: int) -> int:
+    def temporaries(self, size: int) -> int:
         form, size = self.form, min(size, self.spec.size)
         result = size * self.spec.dtype.itemsize
         if form.grain:
             return (
                 result
-                + form.scratch
-                + sum(x.scratch(math.prod(part)) for x, part in zip(self.inputs, form.reads, strict=True))
+                + form.temporaries
+                + sum(x.temporaries(math.prod(part)) for x, part in zip(self.inputs, form.reads, strict=True))
             )
-        indexing = min(size, form.indices) * (_INDEX_SCRATCH + 8 * len(self.spec.shape))
+        indexing = min(size, form.indices) * (_INDEX_TEMPORARIES + 8 * len(self.spec.shape))
         at_once = max(size, _GAPS_AT_ONCE * self._gap)
         return (
             2 * result
             + indexing
-            + max((x.scratch(max(at_once, math.prod(x.layout.unit))) for x in self.inputs), default=0)
+            + max((x.temporaries(max(at_once, math.prod(x.layout.unit))) for x in self.inputs), default=0)
         )
 
 

@@ -64,7 +64,7 @@ class Unordered(Partial):
 
 
 def block_size(fold: Fold, tuning: Tuning) -> int:
-    return max(tuning.block_size(fold.scratch), fold.least_block)
+    return max(tuning.block_size(fold.temporaries), fold.least_block)
 
 
 def block_results(fold: Fold, tuning: Tuning) -> int:
@@ -95,7 +95,7 @@ def fold_tiles(
 def fold_arrays(
     fold: Fold, arrays: Sequence[Array], region: Region, tuning: Tuning, check: Callable[[], None]
 ) -> State:
-    """The state of a region whose values are at hand: all at once if that takes no scratch, else in blocks."""
+    """The state of a region whose values are at hand: all at once if that takes no temporaries, else in blocks."""
     first, size, results = arrays[0], block_size(fold, tuning), block_results(fold, tuning)
     if state := fold.in_place(arrays, origin_of(region)):
         return state

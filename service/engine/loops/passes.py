@@ -42,8 +42,8 @@ class Loop:
     @cached_property
     def block(self) -> int:
         """How many elements the program takes at a time."""
-        scratch = self.program.scratch + max((fold.scratch for fold in self.folds), default=1)
-        return max(min(self.tuning.block_size(scratch), self.tuning.fused_block), self.least_block)
+        temporaries = self.program.temporaries + max((fold.temporaries for fold in self.folds), default=1)
+        return max(min(self.tuning.block_size(temporaries), self.tuning.fused_block), self.least_block)
 
     @cached_property
     def least_block(self) -> int:

@@ -42,6 +42,6 @@ class Placing(Reader):
                 target[...] = part.read(own, bound)
         return result
 
-    def scratch(self, size: int) -> int:
-        reading = max((part.scratch(size) for part, _ in self._parts), default=0)
+    def temporaries(self, size: int) -> int:
+        reading = max((part.temporaries(size) for part, _ in self._parts), default=0)
         return min(size, self.spec.size) * self.spec.dtype.itemsize + reading

@@ -34,7 +34,7 @@ class Program:
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
     cost: float  # for each element
-    scratch: int  # bytes for each element of a block
+    temporaries: int  # bytes for each element of a block
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
@@ -58,7 +58,7 @@ class Program:
         return self.run(self.read(tuple(map(range, shape)), bound), shape)
 
     def reading_bytes(self, size: int) -> int:
-        return sum(reader.scratch(size) for reader in self.readers)
+        return sum(reader.temporaries(size) for reader in self.readers)
 
     def run(self, blocks: Sequence[Array], shape: Shape) -> list[Array]:
         """With no instructions, the blocks pass as they are stored, and may be of any size."""
@@ -79,7 +79,7 @@ class Computed(Reader):
     """A program's only output, for a reader that wants parts of it."""
 
     def __init__(self, program: Program, spec: Spec, tuning: Tuning) -> None:
-        self.program, self._block = program, min(tuning.block_size(program.scratch), tuning.fused_block)
+        self.program, self._block = program, min(tuning.block_size(program.temporaries), tuning.fused_block)
         self.spec, self.cost, self.accesses = spec, program.cost + 1, program.accesses
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
@@ -89,7 +89,7 @@ class Computed(Reader):
             (result[block],) = self.program.run([cut(array, block) for array in arrays], shape_of(block))
         return result
 
-    def scratch(self, size: int) -> int:
+    def temporaries(self, size: int) -> int:
         size = min(size, self.spec.size)
-        own = size * self.spec.dtype.itemsize + min(size, self._block) * self.program.scratch
+        own = size * self.spec.dtype.itemsize + min(size, self._block) * self.program.temporaries
         return own + self.program.reading_bytes(size)

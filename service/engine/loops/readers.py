@@ -59,7 +59,7 @@ class Reader(ABC):
     def read(self, ranges: Ranges, bound: Bound) -> Array: ...
 
     @abstractmethod
-    def scratch(self, size: int) -> int:
+    def temporaries(self, size: int) -> int:
         """The most bytes that a read of this many elements holds, its result included."""
 
     @property
@@ -93,7 +93,7 @@ class Stored(Reader):
             bound.check()
         return read_part(bound.tensors[self.slot], ranges)
 
-    def scratch(self, size: int) -> int:
+    def temporaries(self, size: int) -> int:
         return 0 if self.is_free else min(size, self.spec.size) * self.spec.dtype.itemsize
 
 
@@ -108,8 +108,8 @@ class Viewed(Reader):
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         return stretched(self.view.arrange(self.base.read(self.view.image(ranges), bound)), lengths(ranges))
 
-    def scratch(self, size: int) -> int:
-        return self.base.scratch(size)
+    def temporaries(self, size: int) -> int:
+        return self.base.temporaries(size)
 
 
 class Diagonal(Reader):
@@ -135,8 +135,8 @@ class Diagonal(Reader):
             result[place_in(part, ranges)] = view.arrange(self.base.read(view.image(part), bound))
         return result
 
-    def scratch(self, size: int) -> int:
-        return min(size, self.spec.size) * self.spec.dtype.itemsize + self.base.scratch(max(size, self.square_size))
+    def temporaries(self, size: int) -> int:
+        return min(size, self.spec.size) * self.spec.dtype.itemsize + self.base.temporaries(max(size, self.square_size))
 
 
 def viewed(base: Reader, view: View) -> Reader:

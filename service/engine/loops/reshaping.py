@@ -28,9 +28,9 @@ class Regrouped(Reader):
             self._fill(result[place_in(part, ranges)], part, bound)
         return result
 
-    def scratch(self, size: int) -> int:
+    def temporaries(self, size: int) -> int:
         run = min(max(size, self.gap), self.spec.size)
-        return (min(size, run) + run) * self.spec.dtype.itemsize + self.base.scratch(run)
+        return (min(size, run) + run) * self.spec.dtype.itemsize + self.base.temporaries(run)
 
     def parts(self, ranges: Ranges, most: int | None = None) -> Iterator[Ranges]:
         """Each is read as one run that covers its gaps too. Where those are large, two reads are better."""
@@ -96,8 +96,8 @@ class Reshaped(Reader):
             return self.in_window.read(ranges, bound)
         return read_part(tensor.reshape(self.spec.shape), ranges)
 
-    def scratch(self, size: int) -> int:
-        return 0 if self.is_free else self.in_window.scratch(size)
+    def temporaries(self, size: int) -> int:
+        return 0 if self.is_free else self.in_window.temporaries(size)
 
 
 def rerouted(base: Reader, route: Route, gap: int) -> Reader:

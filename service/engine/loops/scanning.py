@@ -12,21 +12,21 @@ from service.engine.loops.passes import Loop
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.writing import Canvas
 from service.graph.forms import Scan
-from service.kernels.folds import WIDE_SCRATCH
+from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, working
 from service.kernels.states import State
 
 
 def scanning_bytes(form: Scan, loop: Loop) -> int:
     lines, size = math.prod(collapsed(loop.domain, (form.axis,))), math.prod(loop.domain)
-    return 16 * lines + WIDE_SCRATCH * min(loop.tuning.block_size(WIDE_SCRATCH), size)
+    return 16 * lines + WIDE_TEMPORARIES * min(loop.tuning.block_size(WIDE_TEMPORARIES), size)
 
 
 class Scanning:
     """A scan in progress: it goes through blocks in order, and carries each line's total to the next."""
 
     def __init__(self, form: Scan, values: Canvas, loop: Loop) -> None:
-        self._form, self._block = form, loop.tuning.block_size(WIDE_SCRATCH)
+        self._form, self._block = form, loop.tuning.block_size(WIDE_TEMPORARIES)
         self.values, lines = values, collapsed(values.shape, (form.axis,))
         wide = FLOAT64 if is_float(values.dtype) else INT64  # unsigned ones wrap to the same bits
         self._carry = np.full(lines, form.scanner.join.identity, wide), np.zeros(lines, INT64)

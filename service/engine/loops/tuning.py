@@ -11,7 +11,7 @@ ROOMY = 128 * MIB  # the least memory that the usual sizes suit
 class Tuning:
     """Sizes that change how work is cut, and never a result beyond rounding. None depends on the thread count."""
 
-    block_scratch: int = 15 * 2**20  # bytes of temporaries for one block, at worst
+    block_temporaries: int = 15 * 2**20  # bytes for one block, at worst
     block_results: int = 2**16
     fused_block: int = 2**18  # elements, so few that what one step writes is still in the cache for the next
     gap: int = 2**16  # elements that cost about as much to read and drop as one more read does
@@ -25,13 +25,22 @@ class Tuning:
     memory_run: int = 2**12  # elements
     disk_run: int = 2**16
 
-    def block_size(self, scratch_per_element: int) -> int:
+    def block_size(self, bytes_per_element: int) -> int:
         """A power of two, so that blocks tile the usual shapes evenly."""
-        return 1 << max((self.block_scratch // max(scratch_per_element, 1)).bit_length() - 1, 0)
+        return 1 << max((self.block_temporaries // max(bytes_per_element, 1)).bit_length() - 1, 0)
 
 
 def tuning_within(memory: int) -> Tuning:
     """A small budget gets small spans and blocks, and not a 413."""
     usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
-    sizes = ("block_scratch", "block_results", "gap", "span", "span_state", "stream_span", "disk_span", "disk_piece")
+    sizes = (
+        "block_temporaries",
+        "block_results",
+        "gap",
+        "span",
+        "span_state",
+        "stream_span",
+        "disk_span",
+        "disk_piece",
+    )
     return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
