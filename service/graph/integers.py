@@ -20,6 +20,7 @@ from service.graph.overflow import fits, fitting, hull
 from service.kernels.elementwise import floor_divide, floor_mod
 from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, magnitude
+from service.kernels.overflow import bounds_of
 
 
 def _primitive(name: str, lower: Callable[[Expr], Elementwise], reach: Callable[..., Bounds]) -> Primitive:
@@ -36,10 +37,6 @@ def _at_corners(exact: Callable[..., int], *bounds: Bounds) -> Bounds:
     return hull(*itertools.starmap(exact, itertools.product(*bounds)))
 
 
-def _bounds_of(block: Array) -> Bounds:
-    return int(block.min(initial=0)), int(block.max(initial=0))
-
-
 def _arithmetic(name: str, ufunc: np.ufunc, exact: Callable[..., int]) -> Primitive:
     reach: Callable[..., Bounds] = partial(_at_corners, exact)
 
@@ -52,7 +49,7 @@ def _arithmetic(name: str, ufunc: np.ufunc, exact: Callable[..., int]) -> Primit
 
         def checked(*blocks: Array) -> Array:
             result: Array = wrapping(*blocks)
-            if fits(reach(*map(_bounds_of, blocks)), dtype):  # as most do, and this is the cheaper test
+            if fits(reach(*map(bounds_of, blocks)), dtype):  # as most do, and this is the cheaper test
                 return result
             return fit(result, ufunc(*blocks, dtype=FLOAT64))
 

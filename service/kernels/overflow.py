@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, Array
-from service.kernels.accumulator import Accumulator, sums
+from service.kernels.accumulator import Accumulator
 from service.kernels.blocks import Block
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import dot_product
@@ -31,13 +31,23 @@ def dot_estimate(total: Array, size: Array) -> Array:
     return np.where(size > LARGEST_TERMS, np.inf, total)
 
 
+def bounds_of(values: Array) -> tuple[int, int]:
+    """The least and the greatest, with 0 between them."""
+    return int(values.min(initial=0)), int(values.max(initial=0))
+
+
 def _summing(terms: Callable[[Array], Array]) -> Accumulator:
-    return sums(
-        total=lambda block: block.sum(terms(block.x)),
-        estimate=lambda block: block.float_sum(terms(block.x)),
-        finish=lambda _total, estimate: estimate,
-        cost=8,
-    )
+    def part(block: Block) -> State:
+        """Most blocks' terms are too small for their sum to wrap, and finding that out costs less than a float sum."""
+        values = terms(block.x)
+        total = block.sum(values)
+        least, greatest = bounds_of(values)
+        cannot_wrap = max(-least, greatest) * values.shape[1] < 2**63
+        return total, total.astype(FLOAT64) if cannot_wrap else block.float_sum(values)
+
+    merge = fieldwise(np.add, np.add)
+    fields = ("total", "estimate")
+    return Accumulator(part, merge, lambda _, estimate: estimate, fields, cost=6, temporaries=5, by_group=part)
 
 
 def _product(block: Block) -> State:

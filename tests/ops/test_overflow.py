@@ -56,6 +56,15 @@ def test_a_reduction_of_every_pair_of_edges(name, tuning):
     check_each(name, [[x, *others] for x, others in zip(PAIRS, weights, strict=True)], tuning)
 
 
+@pytest.mark.parametrize("text", ["sum(x)", "asum(x)", "sum(x, x * 0, groups=1)"])
+def test_a_sum_of_terms_that_are_each_far_from_the_end(text):
+    x = np.full(1024, 2**53)
+    assert evaluate(text, x=x - 1) == 2**63 - 1024
+    for too_large in x, -x - 1, 4 * x:  # the last wraps to 0
+        with pytest.raises(Refusal, match="too large"):
+            evaluate(text, x=too_large)
+
+
 def test_a_sum_that_fits_may_pass_the_end_on_its_way():
     assert evaluate("sum(x)", x=np.int64([2**63 - 1, 2**63 - 1, -(2**63), -5])) == 2**63 - 7
 
