@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from service.core.dtypes import FLOAT16, Array
 from service.kernels.blocks import Block
-from service.kernels.states import Merge, State, fieldwise
+
+State: TypeAlias = tuple[Array, ...]  # what a reduction has found so far in some part of a tensor
+Merge: TypeAlias = Callable[[State, State], State]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,11 @@ class Accumulator:
 
 
 SPARE_SHARE = 32  # `in_place` may work on a copy of one part in this many
+
+
+def fieldwise(*merges: Callable[[Array, Array], Array]) -> Merge:
+    """Merge each field of a state by its own function."""
+    return lambda earlier, later: tuple([merge(a, b) for merge, a, b in zip(merges, earlier, later, strict=True)])
 
 
 def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array], cost: int = 1) -> Accumulator:

@@ -9,11 +9,10 @@ import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, least
 from service.kernels import halves
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State, fieldwise
 from service.kernels.blocks import Block
 from service.kernels.masks import count_true, first_true
 from service.kernels.numeric import blend, magnitude, working
-from service.kernels.states import State, fieldwise
 
 # What a part of a tensor offered to choose from. Parts merge by taking the greater.
 NOTHING, ONLY_NANS, NUMBERS = np.arange(3, dtype=np.uint8)

@@ -9,12 +9,11 @@ from typing import ClassVar
 from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
 from service.core.specs import Spec
 from service.kernels import halves
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, Merge, State
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.conditions import Condition
 from service.kernels.layout import choose_layout, is_fortran
 from service.kernels.numeric import working
-from service.kernels.states import Merge, State
 
 WIDE_TEMPORARIES = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
 _MASKS = 3  # of a byte for each element, which any block may make

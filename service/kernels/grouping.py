@@ -14,11 +14,10 @@ import numpy as np
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.regions import along
 from service.core.specs import Spec, collapsed
-from service.kernels.accumulator import SPARE_SHARE, Accumulator
+from service.kernels.accumulator import SPARE_SHARE, Accumulator, Merge, State, fieldwise
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.folds import Reducing, Unreduced
 from service.kernels.numeric import canonical
-from service.kernels.states import Merge, State, fieldwise
 
 FEW_LINES = 8  # with fewer in a block, sorting its group ids would take longer than reducing it
 LARGE_GROUP = 2**15  # elements, beside which a few calls for each group cost little

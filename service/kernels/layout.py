@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from service.core.dtypes import Array, Shape
-from service.kernels.states import Merge, State
+from service.kernels.accumulator import Merge, State
 
 LONG = 64
 WIDE_ROW = 1024

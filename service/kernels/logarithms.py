@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from service.core.dtypes import FLOAT64, Array, finite_range
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.masks import count_true
 from service.kernels.numeric import as_float64
-from service.kernels.states import State
 
 LN2 = math.log(2)
 _FINITE = finite_range(FLOAT64)

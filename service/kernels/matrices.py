@@ -9,12 +9,11 @@ import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, Array, DType, is_float
 from service.core.specs import Spec
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State
 from service.kernels.folds import Reducing
 from service.kernels.numeric import as_float64, working
 from service.kernels.overflow import Fitting, dot_estimate
 from service.kernels.pairs import COSINE, DOT_PRODUCT, EUCLIDEAN_DISTANCE, cosine
-from service.kernels.states import State
 
 RECOMPUTED_AT_ONCE = 2**16  # elements
 

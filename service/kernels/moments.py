@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import FLOAT64, Array
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.scaled_sums import NO_EXPONENT, no_exponents, scaled
-from service.kernels.states import State
 
 _LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 

@@ -10,11 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, Array
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State, fieldwise
 from service.kernels.blocks import Block
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import dot_product
-from service.kernels.states import State, fieldwise
 
 # From a result in 64 bits and its estimate, the result in its own dtype. It raises if they disagree.
 Fitting: TypeAlias = Callable[[Array, Array], Array]

@@ -3,13 +3,12 @@
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, Array
-from service.kernels.accumulator import Accumulator, sums
+from service.kernels.accumulator import Accumulator, State, sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import within
 from service.kernels.norms import euclidean_norm, over, scaled_squares
 from service.kernels.numeric import distance, magnitude
 from service.kernels.scaled_sums import in_range, ratio, scaled
-from service.kernels.states import State
 
 
 def dot_product(block: Block) -> Array:

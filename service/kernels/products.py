@@ -7,11 +7,10 @@ taken out again, for the gradient.
 import numpy as np
 
 from service.core.dtypes import INT64, Array
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.numeric import as_float64, blend
 from service.kernels.scaled_sums import scaled
-from service.kernels.states import State
 
 SAFE_RUN = 1000  # mantissas that multiply without underflow
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, DType, greatest, is_float
-from service.kernels.accumulator import Accumulator
+from service.kernels.accumulator import Accumulator, State, fieldwise
 from service.kernels.blocks import Block
 from service.kernels.masks import count_true
 from service.kernels.numeric import blend
 from service.kernels.sorting import in_rows, keys_of, values_of
-from service.kernels.states import State, fieldwise
 
 # For the position `rank + part / whole`: the rank of the lower neighbour, and the weight of the one after it.
 METHODS: dict[str, Callable[[Array, Array, Array], tuple[Any, Any]]] = {

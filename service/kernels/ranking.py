@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, is_float, least
-from service.kernels.accumulator import SPARE_SHARE, Accumulator
+from service.kernels.accumulator import SPARE_SHARE, Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.numeric import blend
 from service.kernels.sorting import flipped, sort_keys, stable_order
-from service.kernels.states import State
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
 _LONGEST_RUN = 2048

@@ -9,10 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from service.core.dtypes import FLOAT64, Array, Shape
-from service.kernels.accumulator import Accumulator, streamlined, sums
+from service.kernels.accumulator import Accumulator, State, streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.numeric import as_float64
-from service.kernels.states import State
 
 NO_EXPONENT = -(2**13)  # that of zero, which any other outweighs
 _HEADROOM = 64  # bits, which is more than a tensor has elements

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import INT64, UINT64, Array
-from service.kernels.accumulator import Accumulator, counter
+from service.kernels.accumulator import Accumulator, State, counter, fieldwise
 from service.kernels.blocks import Block
 from service.kernels.masks import first_true, last_true
-from service.kernels.states import State, fieldwise
 
 
 def _count_integers(block: Block) -> State | None:

@@ -19,8 +19,8 @@ from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.writing import Canvas, Written
 from service.graph.forms import Scan
+from service.kernels.accumulator import State
 from service.kernels.numeric import as_result
-from service.kernels.states import State
 from service.runtime.progress import Progress
 
 

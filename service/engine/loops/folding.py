@@ -9,10 +9,10 @@ from service.core.regions import Region, all_of, cut, innermost_first, moved, or
 from service.core.specs import collapsed
 from service.engine.loops.tiling import Tiling, tile_shape
 from service.engine.loops.tuning import Tuning
+from service.kernels.accumulator import State
 from service.kernels.grouping import Fold
 from service.kernels.layout import is_fortran
 from service.kernels.numeric import canonical
-from service.kernels.states import State
 
 CACHED_BYTES = 2**21  # with less, the cost of each block outweighs what a nearer cache saves
 

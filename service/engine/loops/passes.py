@@ -17,9 +17,9 @@ from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Window
 from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in, tile_shape
 from service.engine.loops.tuning import Tuning
+from service.kernels.accumulator import State
 from service.kernels.grouping import Fold
 from service.kernels.numeric import canonical
-from service.kernels.states import State
 
 
 @dataclass(frozen=True, eq=False)

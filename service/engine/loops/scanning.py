@@ -12,9 +12,9 @@ from service.engine.loops.passes import Loop
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.writing import Canvas
 from service.graph.forms import Scan
+from service.kernels.accumulator import State
 from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, working
-from service.kernels.states import State
 
 
 def scanning_bytes(form: Scan, loop: Loop) -> int:
