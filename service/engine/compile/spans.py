@@ -20,7 +20,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from service.core.dtypes import Shape
-from service.core.regions import innermost_first
+from service.core.regions import innermost_first, lengths
 from service.core.reshapes import Regrouping
 from service.core.views import View
 from service.engine.compile.sharing import SharedPass
@@ -34,7 +34,7 @@ from service.kernels.grouping import Fold
 MOST_PARTS = 2**13  # that a span falls into for a follower
 FEW_PARTS = 64
 STATE_COPIES = 4  # two states, their merger, and its temporaries
-_READS_IN_A_PIECE = 16  # with more files than this, a piece grows and the reads stop shrinking
+_READS_IN_A_PIECE = 16  # at most, from files that lie side by side
 _FINISHING = 32  # bytes of temporaries for one result
 
 
@@ -153,13 +153,23 @@ def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
     itemsize = max((group.stored[access.slot].spec.dtype.itemsize for access in group.accesses), default=1)
     axes = tuple(range(len(driver.domain))) if group.followers else driver.axes
 
+    lines = whole_lines(driver.domain, driver.folds)
+    piece_unit = lines
+    in_pieces = _is_read_in_pieces(layouts) and len(orders) == 1 and not group.shared_reads
+    if in_pieces and (part := _part_of_many(driver, orders[0], itemsize)):
+        all_are_parts = all(access.placement for access in driver.program.accesses if access.layout.is_dear)
+        if all_are_parts and not (lines or unit or driver.writes):
+            unit = piece_unit = part
+        else:
+            in_pieces = False
+
     for_one_result = sum(fold.state_bytes for loop in group.loops for fold in loop.folds)
     # One chunk may have more state than a span should. More chunks along the reduced axes then add none.
     for_one_unit = for_one_result * (results_in(tuple(map(min, unit, driver.domain)), axes) if unit else 1)
     most_state = max(tuning.span_state, for_one_unit)
     results = most_state // for_one_result
 
-    if lines := whole_lines(driver.domain, driver.folds):
+    if lines:
         of_chunks = whole_lines(driver.domain, driver.folds, unit)
         is_small = of_chunks and itemsize * math.prod(of_chunks) <= 2 * max(tuning.disk_span, lead.chunk_bytes)
         unit = of_chunks if is_small else lines
@@ -167,11 +177,12 @@ def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
     least = max(loop.least_block for loop in group.loops)
     size, run = _wanted_span(group.loops, lead, itemsize)
     size = max(size, least)
-    piece_size = max(_piece_bytes(driver, orders[0]) // itemsize, least)
-    in_pieces = _is_read_in_pieces(layouts) and len(orders) == 1 and not group.shared_reads
+    # The pieces of all the readers of files should be in the cache together. A concatenation is one reader.
+    readers = sum(any(access.layout.is_dear for access in reader.accesses) for reader in driver.program.readers)
+    piece_size = max(tuning.disk_piece // max(readers, 1) // itemsize, least)
     while True:
         tile = tile_shape(driver.domain, axes, orders, size, results, run, unit)
-        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, lines) if in_pieces else tile
+        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, piece_unit) if in_pieces else tile
         work = Pass(
             driver,
             Tiling(driver.domain, tile, orders[0], lead.phase),
@@ -190,17 +201,17 @@ def _is_read_in_pieces(layouts: Iterable[ReadLayout]) -> bool:
     return bool(files) and all(layout.reads_once and not layout.remote for layout in files)
 
 
-def _piece_bytes(loop: Loop, order: Shape) -> int:
-    """For each reader of files. Their pieces should be in the cache together, but no read of a file should be short.
-
-    A concatenation is one reader. A piece meets only one or two of its files, unless those lie side by side.
-    """
-    files = [[access for access in reader.accesses if access.layout.is_dear] for reader in loop.program.readers]
+def _part_of_many(loop: Loop, order: Shape, itemsize: int) -> Shape | None:
+    """A long run of one file, if a concatenation has many side by side. Whole rows would take a crumb of each."""
     outermost = next((axis for axis in reversed(order) if loop.domain[axis] > 1), None)
     first_slice = tuple(range(1 if axis == outermost else size) for axis, size in enumerate(loop.domain))
-    side_by_side = (sum(bool(x.placement and x.placement.preimage(first_slice)) for x in own) for own in files)
-    each = loop.tuning.disk_piece // max(sum(map(bool, files)), 1)
-    return max(each, max(side_by_side, default=0) * loop.tuning.disk_piece // _READS_IN_A_PIECE)
+    places = [access.placement for access in loop.program.accesses if access.layout.is_dear and access.placement]
+    side_by_side = [place for place in places if place.preimage(first_slice)]
+    if len(side_by_side) <= _READS_IN_A_PIECE:
+        return None
+    place = side_by_side[0]
+    size = max(loop.tuning.disk_piece // 4 // itemsize, 1)
+    return tile_shape(lengths(place.image(tuple(map(range, place.shape)))), (), (order,), size, size, None)
 
 
 def _wanted_span(loops: Sequence[Loop], lead: ReadLayout, itemsize: int) -> tuple[int, int | None]:
