@@ -1,6 +1,7 @@
 """An input that would be read against its grain is copied once: to memory, or to scratch space."""
 
 import errno
+import math
 import os
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from service.engine.jobs import graph_job
 from service.engine.loops.copying import Tiles
+from service.engine.loops.layouts import PAGE
 from service.engine.loops.tiling import Tiling
 from service.ops.graphs import ExpressionStep
 from service.runtime.scratch import NoScratchError, Scratch
@@ -80,6 +82,39 @@ def test_ops_that_read_in_blocks_of_their_own_get_a_copy_too(text, shape, chunk)
     (found,) = run_job(job_for(text, x := Counted(values, chunk)))
     assert x.reads.max() == 1
     np.testing.assert_array_equal(found, evaluate(text, x=values))
+
+
+@pytest.mark.parametrize("text", ["gather(x, i)", "sum(gather(x * 2, i))", "median(gather(x, i), dimensions=[0])"])
+@pytest.mark.parametrize("chunk", [None, (1, 24, 10), (2, 12, 10)])
+def test_a_sparse_gather_reads_only_what_it_picks(text, chunk):
+    i = np.array([31, 2, 17, 39, 8, 22, 12, 27])
+    job = graph_job({"x": (x := Counted(X, chunk)), "i": i}, [ExpressionStep("y", text)], ["y"])
+    with engine_for(replace(TUNING, gap=4000)) as (_, run):
+        (found,) = run(job)
+    expected = np.zeros_like(x.reads)
+    expected[i // (chunk[0] if chunk else 1)] = 1
+    np.testing.assert_array_equal(x.reads, expected)
+    np.testing.assert_allclose(found, evaluate(text, x=X, i=i), rtol=1e-6)
+
+
+def test_spans_grow_until_a_stored_result_is_written_in_whole_pages():
+    zeros = np.broadcast_to(np.float32(0), (50_000, 15_000))  # 3 GB
+    job = job_for("transpose(reshape(transpose(x), newShape=[50000, 15000]))", Counted(zeros, reads=zeros)).storing("y")
+    with engine_for() as (engine, _):
+        engine.resources = engine.resources._replace(memory=2**31)
+        schedule = engine.schedule(job)
+    columns = math.prod(schedule.stages[-1].work.spans.tile) // 15_000  # a span is whole columns of the result
+    assert 4 * columns >= PAGE
+    assert schedule.peak_bytes <= 2**31
+
+
+def test_files_side_by_side_are_read_in_long_runs():
+    values = np.random.default_rng(0).integers(100, size=(40, 30, 4), dtype=np.int32)
+    parts = {f"x{index}": Counted(part) for index, part in enumerate(values)}
+    job = graph_job(parts, [ExpressionStep("y", f"sum(concat({', '.join(parts)}, dimensions=1))")], ["y"])
+    with engine_for(TUNING) as (_, run):
+        assert run(job) == [values.sum()]
+    assert [x.calls for x in parts.values()] == [1] * 40
 
 
 def test_a_copy_leaves_the_memory_that_the_job_itself_needs():

@@ -12,6 +12,9 @@ Take the median over time of [3650, 252, 360] in float32, with one map in each c
 lines of about 1,100 cells, and would decode every chunk: over 80 times each, in all. The 1.3 GB do not fit in half of
 2 GiB, so 46 maps at a time are written to scratch, in tiles of about 256 KiB. A span of the median is then one column
 of 80 tiles. Each chunk is decoded once, and each tile is written once and read once.
+
+A gather's indices are not known yet, so they count as spread evenly. One that picks 500 of those maps fetches a
+seventh of the chunks, and gets no copy.
 """
 
 import itertools
@@ -22,19 +25,21 @@ from typing import NamedTuple
 
 from service.core.dtypes import Shape
 from service.core.regions import Ranges, innermost_first, lengths
+from service.core.reshapes import preimages
 from service.core.sizes import KIB
 from service.core.specs import Spec
-from service.core.views import Pick, View, everything, view_of
+from service.core.views import Pick, view_of
 from service.engine.compile.fusion import Fusion
+from service.engine.compile.reads import all_that_is_behind
 from service.engine.compile.spans import decoding_bytes
 from service.engine.compile.stages import Read, Resources, Result, Stage, reading_ahead
 from service.engine.compile.values import program_for, value_read_by
 from service.engine.loops.copying import Copying
-from service.engine.loops.layouts import PAGE, ReadLayout, dearest
+from service.engine.loops.layouts import ReadLayout, dearest
 from service.engine.loops.passes import Pass
-from service.engine.loops.readers import Access, Stored
+from service.engine.loops.readers import Stored
 from service.engine.loops.reshaping import rerouted
-from service.engine.loops.tiling import Tiling, run_in, tile_shape
+from service.engine.loops.tiling import Tiling, tile_shape
 from service.graph.forms import Whole
 
 MOST_FETCHES = 4
@@ -80,7 +85,7 @@ def _settled(first: Draft, draft: Drafting, layouts: tuple[ReadLayout, ...], res
         choices = ([*in_memory, *tiled] for tiled in _tilings(in_scratch))
         drafts = ((each, _with_copies(draft, layouts, each, resources)) for each in choices)
         copies, found = min(drafts, key=lambda choice: _tile_cost(*choice))
-    if len(copies) < len(slots) or any(map(_writes_crumbs, found.stages)):
+    if len(copies) < len(slots) or any(_times_written(stage) > 1 for stage in found.stages):
         found = _with_copies(draft, layouts, copies, _with_largest_spans(resources))
     return found._replace(stages=(*(_stage(copy, resources) for copy in copies), *found.stages))
 
@@ -99,7 +104,8 @@ def _in_conflict(draft: Draft) -> set[int]:
     for stage in draft.stages:
         reads = [read for read in stage.reads if read.access.layout.on_disk]
         slots |= {read.access.slot for read in reads if _fetches(read, stage, draft) > MOST_FETCHES}
-        if _writes_crumbs(stage):  # the spans follow the dearest input, and would follow the result if that were cheap
+        # The spans follow the dearest input, and would follow a stored result if that input were cheap.
+        if _times_written(stage) > MOST_FETCHES:
             layout = dearest((read.access.layout for read in reads), 0)
             slots |= {read.access.slot for read in reads if read.access.layout is layout}
     return slots
@@ -109,40 +115,41 @@ def _fetches(read: Read, stage: Stage, draft: Draft) -> float:
     """How often a stage fetches each chunk or page of an input."""
     work, access, layout = stage.work, read.access, read.access.layout
     assert not isinstance(work, Whole)  # whose inputs are in memory
-    if layout.leads and not access.is_direct:  # as by indices, which may be too few to be worth a copy
-        stored = draft.inputs[access.slot]
-        if layout.touched_bytes(work.spans.domain) < stored.layout.touched_bytes(lengths(_part_behind(access, stored))):
-            return 1
-    again = read.times if layout.chunk or layout.remote else 1
+    again: float = read.times if layout.chunk or layout.remote else 1
+    if layout.leads and not access.is_direct:
+        # Any span of a gather may want any chunk, but none fetches more chunks than it has indices.
+        at_most = work.spans.count * layout.rereads * layout.touched_bytes(work.spans.tile)
+        again = min(again, at_most / max(all_that_is_behind(access, draft.inputs[access.slot]).nbytes, 1))
     program = work.driver.program if isinstance(work, Pass) else work.program
     if not access.is_direct or all(layout != each.layout for each in program.accesses):
         return again
     return again * layout.times_paged(work.piece if isinstance(work, Pass) else work.spans.tile, work.spans.domain)
 
 
-def _writes_crumbs(stage: Stage) -> bool:
-    """Whether its spans would write a stored result in runs that are much shorter than a page."""
-    if not (isinstance(work := stage.work, Pass) and work.driver.writes and work.spans.count > 1):
-        return False
-    domain, tile = work.spans.domain, work.spans.tile
+def _times_written(stage: Stage) -> float:
+    """How many spans write to one page of a stored result, which is a flat file in C order."""
+    work, times = stage.work, 1.0
     for result in stage.results:
-        if result.loop == 0 and result.spec.shape == domain:
-            run, stride = run_in(tile, domain, innermost_first(len(domain)))
-            if min(PAGE, stride * result.spec.dtype.itemsize) > MOST_FETCHES * run * result.spec.dtype.itemsize:
-                return True
-    return False
+        if isinstance(work, Pass) and (loop := work.loops[result.loop]).writes and result.spec.shape == loop.domain:
+            file = ReadLayout(innermost_first(len(loop.domain)), chunk_bytes=result.spec.dtype.itemsize)
+            times = max(times, file.times_paged(_part_of_a_span(work, result.loop), loop.domain))
+    return times
 
 
-def _part_behind(access: Access, stored: Stored) -> Ranges:
-    last = access.route[-1] if access.route else None
-    view = last if isinstance(last, View) else everything(stored.spec.shape)
-    return view.image(tuple(map(range, view.shape)))
+def _part_of_a_span(work: Pass, loop: int) -> Shape:
+    """The largest rectangle of one loop's domain that goes with the first span."""
+    if loop == 0:
+        return work.spans.tile
+    follower = work.followers[loop - 1]
+    shared = follower.shared_read.part(tuple(slice(0, side) for side in work.spans.tile))
+    parts = preimages(follower.steps, shared) if shared else ()
+    return max(map(lengths, parts), key=math.prod, default=follower.loop.domain)
 
 
 def _wanted_part(draft: Draft, slot: int) -> Ranges:
     """The least part of an input that has all that the stages read of it."""
     accesses = (read.access for stage in draft.stages for read in stage.reads if read.access.slot == slot)
-    parts = {_part_behind(access, draft.inputs[slot]) for access in accesses}
+    parts = {all_that_is_behind(access, draft.inputs[slot]).ranges for access in accesses}
     return tuple(map(_union, zip(*parts, strict=True)))
 
 

@@ -10,6 +10,8 @@ Take `sum(square(a - mean(a))) + max(a * w)`, where `a` is a large file, and `w`
 | `a`, `a - mean`, `square`, `*`  | not held | each block is made where it is used, and dropped    |
 
 A value is also held if it would be computed over 32 times, as under many views, or lies under too many readers.
+Of a gather from a file, the smaller side is held if there is room: a table that is looked up often, or the few rows
+that are picked from a large input.
 """
 
 import math
@@ -72,7 +74,14 @@ def _transposes(step: View | Reshape) -> bool:
 
 def _reads_again(node: Expr, form: Assembled, position: int) -> bool:
     """Whether several parts of the result want the same part of an input, as a product's rows want all columns."""
+    if position == 0 and _picks_few(node, form):
+        return False
     return any(not form.grain or node.shape[axis] > form.grain[axis] for axis in form.views[position].repeated_axes)
+
+
+def _picks_few(node: Expr, form: Form) -> bool:
+    """Whether it is a gather that must leave out some of its input."""
+    return isinstance(form, Assembled) and form.indices > 0 and node.spec.size < node.operands[0].spec.size
 
 
 class Holding:
@@ -145,7 +154,9 @@ class Holding:
     def _takes_spare_room(self, node: Expr) -> bool:
         """Gives room, while there is any, to a value that would otherwise be read again and again."""
         uses, form = self.uses[node], self.forms[node]
-        is_reread = node in self._from_disk and any(use.is_scattered or repeats(use.route) for use in uses)
+        is_reread = node in self._from_disk and any(
+            use.is_scattered or repeats(use.route) or _picks_few(node, form) for use in uses
+        )
         # A reshape between two transposes can be read well in no order, unless what it reshapes lies in C order.
         if isinstance(form, Rearranged) and _transposes(form.step):
             routes = (use.route for use in uses if use.route and isinstance(use.route[-1], Reshape))

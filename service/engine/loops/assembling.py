@@ -18,6 +18,7 @@ from service.engine.loops.tiling import Tiling, parts_of
 from service.graph.forms import Assembled
 
 _GAPS_AT_ONCE = 4
+_READS_IN_A_SLAB = 8  # at most, for a file with no chunks
 _INDEX_TEMPORARIES = 56  # bytes for each index: itself, its slab, its place in their order, and its coordinates
 
 
@@ -100,14 +101,21 @@ class _Input(NamedTuple):
             self._take_in_slabs(result[place], part, axis, thickness, compact(stretched(indices, result.shape)[place]))
         return result
 
+    def _starts_of_reads(self, rising: Array, axis: int, thickness: int) -> Array:
+        """One read serves the indices in a slab. With no chunks, it also ends where many rows can be skipped."""
+        layout = self.reader.layout
+        is_apart = np.diff((rising + layout.offsets[axis]) // thickness) > 0
+        if not layout.chunk:
+            is_apart |= np.diff(rising) > max(thickness // _READS_IN_A_SLAB, 1)
+        return np.flatnonzero(is_apart) + 1
+
     def _take_in_slabs(self, target: Array, ranges: Ranges, axis: int, thickness: int, indices: Array) -> None:
         indices = stretched(indices, (*indices.shape[:axis], target.shape[axis], *indices.shape[axis + 1 :]))
         flat = indices.ravel()
-        slab = (flat + self.reader.layout.offsets[axis]) // thickness
-        order = np.argsort(slab)
-        for members in np.split(order, np.flatnonzero(np.diff(slab[order])) + 1):
+        order = np.argsort(flat)
+        for members in np.split(order, self._starts_of_reads(flat[order], axis, thickness)):
             wanted = flat[members]
-            low, high = int(wanted.min()), int(wanted.max())
+            low, high = int(wanted[0]), int(wanted[-1])
             values = self.read(with_range(ranges, axis, range(low, high + 1)))
             values = stretched(values, (*target.shape[:axis], high + 1 - low, *target.shape[axis + 1 :]))
             coordinates = enumerate(np.unravel_index(members, indices.shape))
