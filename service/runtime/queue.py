@@ -1,7 +1,7 @@
 """The queue in which jobs wait for the worker threads. It and the memory budget are all that refuse for load.
 
 It is a multilevel feedback queue with deadlines. Jobs of about the same size share a level. They start in order, as
-many at a time as there are threads, and the running jobs of all levels share the threads span by span. Jobs that read a
+many at a time as there are threads, and the running jobs of all levels take turns on the threads. Jobs that read a
 remote store have levels of their own, so no local job is ever behind one.
 
 With one thread, say that these arrive together, each with a deadline of 40 s:
@@ -11,7 +11,7 @@ With one thread, say that these arrive together, each with a deadline of 40 s:
     B     10 s   4       10 s            waits
     C     10 s   4       20 s            waits
     D     10 s   4       30 s            refused at once: 30 s, and 1.5 times its own 10 s, is past the deadline
-    E     5 ms   0       none            starts, and has the thread when A ends a span
+    E     5 ms   0       none            starts, and has the thread when A ends its turn
 
 If E turns out to take far longer, it moves up a level, and the next small job starts. If A does, B and C are refused
 as soon as they could no longer finish, which is before their deadlines.
@@ -35,6 +35,7 @@ from service.runtime.time_slices import TimeSlices
 
 SMALLEST = 0.016  # seconds of work that level 0 goes up to
 GROWTH = 8  # from each level to the next
+LEEWAY = 2  # times a level's size that a job may take and still belong there
 SAFETY = 1.5  # times its expected duration that a job must have left in order to start
 DECAY = 0.9  # how much of what a level has measured still counts after each job
 
@@ -58,6 +59,13 @@ class Estimate(NamedTuple):
 
     seconds: float  # of one thread
     is_remote: bool = False
+
+
+class _Key(NamedTuple):
+    """The name of a level."""
+
+    size: int
+    is_remote: bool
 
 
 class Demand:
@@ -84,6 +92,7 @@ class Demand:
 @dataclass(eq=False)
 class _Job:
     estimate: Estimate
+    key: _Key
     used: Callable[[], float]  # the seconds of work that it has had so far
     may_start: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
@@ -146,12 +155,8 @@ class _Level:
             self._backlog = self._backlog - job.estimate.seconds if self.waiting else 0
 
 
-def _size_of(estimate: Estimate) -> int:
-    return math.ceil(math.log(max(estimate.seconds / SMALLEST, 1), GROWTH))
-
-
-def _key_of(estimate: Estimate) -> tuple[int, bool]:
-    return _size_of(estimate), estimate.is_remote
+def _size_of(seconds: float) -> int:
+    return math.ceil(math.log(max(seconds / SMALLEST, 1), GROWTH))
 
 
 class Queue:
@@ -161,7 +166,7 @@ class Queue:
         self._threads = threads
         self._max_queue = max_queue
         self._time_slices = time_slices
-        self._levels: dict[tuple[int, bool], _Level] = {}
+        self._levels: dict[_Key, _Level] = {}
         self._loop_demand = Demand()
 
     @property
@@ -188,7 +193,7 @@ class Queue:
 
         An early check, before the request has been routed, says how many like it have passed and are not here yet.
         """
-        level = self._levels.get(_key_of(estimate))
+        level = self._levels.get(self._key_of(estimate))
         if level is None or level.has_room:
             return
         duration = level.duration(estimate.seconds)
@@ -220,7 +225,7 @@ class Queue:
         """
         estimate = expected()
         self.check(estimate, clock.seconds_left)
-        job = _Job(estimate, used)
+        job = _Job(estimate, self._key_of(estimate), used)
         level = self._level_of(job)
         level.demand.arrived += 1
         level.add(job)
@@ -228,10 +233,11 @@ class Queue:
 
         def move_up_if_underrated() -> None:
             nonlocal watch
-            limit = 2 * SMALLEST * GROWTH ** _size_of(job.estimate)
+            limit = LEEWAY * SMALLEST * GROWTH**job.key.size
             if used() > limit:
                 self._remove(job)
                 job.estimate = estimate._replace(seconds=2 * used())
+                job.key = self._key_of(job.estimate)
                 self._level_of(job).running.add(job)
             watch = asyncio.get_running_loop().call_later(limit, move_up_if_underrated)
 
@@ -255,20 +261,24 @@ class Queue:
 
     def _count_served(self, estimate: Estimate) -> None:
         """Where its client's next job would arrive, or an estimate that drifts to another level would seem overload."""
-        if level := self._levels.get(_key_of(estimate)):
+        if level := self._levels.get(self._key_of(estimate)):
             level.demand.served += 1
 
+    def _key_of(self, estimate: Estimate) -> _Key:
+        """Estimates grow under load. Their jobs keep to a busy level, as a new one would not know of the overload."""
+        smallest = _Key(_size_of(estimate.seconds / LEEWAY), estimate.is_remote)
+        return smallest if smallest in self._levels else _Key(_size_of(estimate.seconds), estimate.is_remote)
+
     def _level_of(self, job: _Job) -> _Level:
-        key = _key_of(job.estimate)
-        if key not in self._levels:
-            self._levels[key] = _Level(self._threads, max(job.estimate.seconds, SMALLEST))
-        return self._levels[key]
+        if job.key not in self._levels:
+            self._levels[job.key] = _Level(self._threads, max(job.estimate.seconds, SMALLEST))
+        return self._levels[job.key]
 
     def _remove(self, job: _Job) -> None:
         level = self._level_of(job)
         level.remove(job)
         if not level.running:
-            del self._levels[_key_of(job.estimate)]
+            del self._levels[job.key]
 
 
 async def _start_of(job: _Job, within: float) -> None:

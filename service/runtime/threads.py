@@ -21,6 +21,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 DISK_THREADS = 8
+TURN_SECONDS = 0.01  # that a thread works before it gives way. Each change of task costs a trip through the event loop.
 
 
 class Pools:
@@ -74,19 +75,21 @@ class Threads:
     ) -> None:
         """`work` on up to `at_once` idle threads, and `keep` in the items' order, so timing cannot change a result.
 
-        A thread goes on to the next item by itself until another task wants its permit. So a short request waits for
-        one item of a long one, and not for all of it.
+        A thread goes on to the next item by itself until it has had its turn and another task wants its permit. So a
+        short request waits for one turn of a long one, and not for all of it.
         """
         shared = InOrder(items, work, keep)
         pool = self._pools.workers
         running: set[asyncio.Future[None]] = set()
 
-        def may_go_on() -> bool:
-            """It also stops if there is a permit for one more thread, as only the event loop can start that."""
-            return pool.spare == 0 or (pool.spare > 0 and len(running) == at_once)
+        def may_go_on(since: float) -> bool:
+            if pool.spare < 0:
+                return perf_counter() < since + TURN_SECONDS
+            return pool.spare == 0 or len(running) == at_once  # or else the event loop should start one more thread
 
         def take_items() -> None:
-            while self._counted(shared.step) and may_go_on():
+            started = perf_counter()
+            while self._counted(shared.step) and may_go_on(started):
                 self._clock.check()
 
         try:

@@ -153,11 +153,12 @@ def now(monkeypatch):
     return seconds
 
 
-def test_lasting_overload_keeps_the_wait_short_whatever_the_deadline(now):
+@pytest.mark.parametrize("later", [0.1, 0.13], ids=["steady", "with an estimate that outgrows its level"])
+def test_lasting_overload_keeps_the_wait_short_whatever_the_deadline(now, later):
     async def three_times_too_many():
         queue, jobs = Queue(1, 1024, time_slices.TimeSlices()), []
-        for _ in range(50):
-            jobs += [Job(queue, 0.1) for _ in range(3)]
+        for step in range(50):
+            jobs += [Job(queue, 0.1 if step < 40 else later) for _ in range(3)]
             await settle()
             now[0] += 0.1
             await next(job for job in jobs if job.has_started and not job.task.done()).finish()
