@@ -12,6 +12,7 @@ from service.core.errors import Refusal
 T = TypeVar("T")
 
 MOST_BLOCKED = 1024  # threads of one pool
+TURN_SECONDS = 0.01  # that a long job works before it gives way, which costs a trip through the event loop
 
 _this_thread = threading.local()  # its `pool` is the one whose permit it holds
 
@@ -50,11 +51,11 @@ class Pool:
             self._start_next()
         return future
 
-    def wait_while_full(self, seconds: float) -> None:
-        """Until a task ends, but no longer than this."""
+    def wait_while_full(self) -> None:
+        """Until a task ends, but no longer than a turn."""
         with self._lock:
             if self.busy >= self.permits:
-                self._lock.wait(seconds)
+                self._lock.wait(TURN_SECONDS)
 
     def close(self) -> None:
         for future in list(self._tasks):

@@ -12,7 +12,7 @@ import numpy as np
 from service.machine import hold_blas_to_one_thread
 from service.runtime.clock import Clock
 from service.runtime.in_order import InOrder
-from service.runtime.pool import Pool
+from service.runtime.pool import TURN_SECONDS, Pool
 from service.runtime.requester import BudgetedRequester, Requester
 from service.runtime.reservation import Reservation
 from service.runtime.time_slices import TimeSlices
@@ -21,7 +21,6 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 DISK_THREADS = 8
-TURN_SECONDS = 0.01  # that a thread works before it gives way. Each change of task costs a trip through the event loop.
 
 
 class Pools:

@@ -129,7 +129,7 @@ class FastPath:
             handed_on = sum([self._hand_on_or_refuse(plan, batch) for plan, batch in heavy.items()])
             if heavy and not (handed_on or batches or requests):
                 # Let arrivals gather. To wake for each, only to refuse it, would take much of a core from the threads.
-                self._state.engine.pools.workers.wait_while_full(SLICE_SECONDS)
+                self._state.engine.pools.workers.wait_while_full()
         finally:
             if requests:
                 asyncio.get_running_loop().call_soon(self._serve)
