@@ -101,7 +101,7 @@ def test_spans_grow_until_a_stored_result_is_written_in_whole_pages():
     zeros = np.broadcast_to(np.float32(0), (50_000, 15_000))  # 3 GB
     job = job_for("transpose(reshape(transpose(x), newShape=[50000, 15000]))", Counted(zeros, reads=zeros)).storing("y")
     with engine_for() as (engine, _):
-        engine.resources = engine.resources._replace(memory=2**31)
+        engine.resources = engine.resources._replace(memory=2**31, spare=2**29)
         schedule = engine.schedule(job)
     columns = math.prod(schedule.stages[-1].work.spans.tile) // 15_000  # a span is whole columns of the result
     assert 4 * columns >= PAGE
