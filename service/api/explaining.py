@@ -1,7 +1,6 @@
 """What a graph would give and what it would take."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from service.api.context import RequestContext
@@ -16,15 +15,14 @@ READS_IN_A_STEP = 8  # following this many takes about as long as planning one s
 
 
 async def explanation(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> dict[str, Any]:
+    def document() -> dict[str, Any]:
+        question = plan.question
+        assert isinstance(question, GraphQuestion)
+        job = plan.job_for(inputs)
+        held = iter(job.outputs)
+        nodes = [job.stored[name] if name else next(held) for name in question.encoding.stored]
+        outputs = dict(zip(question.outputs, nodes, strict=True))
+        return explain(job, plan.schedule, list(question.input_names), outputs, context.state.engine.resources.memory)
+
     steps = plan.job.size + plan.schedule.on_disk * MOST_FOLLOWED // READS_IN_A_STEP
-    return await planning(context, steps, partial(_document, plan, inputs, context.state.engine.resources.memory))
-
-
-def _document(plan: Plan, inputs: Sequence[Input], memory: int) -> dict[str, Any]:
-    question = plan.question
-    assert isinstance(question, GraphQuestion)
-    job = plan.job_for(inputs)
-    held = iter(job.outputs)
-    nodes = [job.stored[name] if name else next(held) for name in question.encoding.stored]
-    outputs = dict(zip(question.outputs, nodes, strict=True))
-    return explain(job, plan.schedule, list(question.input_names), outputs, memory)
+    return await planning(context, steps, document)

@@ -55,9 +55,12 @@ class RequestBody:
         if room := self.room:
             self._last_arrival = perf_counter()
             if len(data) < len(room):
-                room[: len(data)], self.room = data, room[len(data) :]
+                room[: len(data)] = data
+                self.room = room[len(data) :]
                 return
-            room[:], self.room, data = memoryview(data)[: len(room)], None, data[len(room) :]
+            room[:] = memoryview(data)[: len(room)]
+            self.room = None
+            data = data[len(room) :]
         if self._unread:
             self._unread = self._unread if isinstance(self._unread, bytearray) else bytearray(self._unread)
             self._unread += data

@@ -87,17 +87,15 @@ _HEADERS = {
 
 def problem(refusal: Refusal, path: str = "") -> Reply:
     status = CODES[refusal.code].status
-    body: dict[str, object]
     if path == "/v2" or path.startswith("/v2/"):
-        body, media_type = {"error": f"{refusal.field}: " * bool(refusal.field) + refusal.detail}, "application/json"
+        media_type = "application/json"
+        body: dict[str, object] = {"error": f"{refusal.field}: {refusal}" if refusal.field else refusal.detail}
     else:
-        body = {
-            "status": status,
-            "title": _TITLES.get(status) or HTTPStatus(status).phrase,
-            "code": refusal.code,
-            "detail": refusal.detail,
-        }
-        body, media_type = body | ({"field": refusal.field} if refusal.field else {}), MEDIA_TYPE
+        media_type = MEDIA_TYPE
+        title = _TITLES.get(status) or HTTPStatus(status).phrase
+        body = {"status": status, "title": title, "code": refusal.code, "detail": refusal.detail}
+        if refusal.field:
+            body["field"] = refusal.field
     return Reply([json.dumps(body).encode()], media_type, status, _HEADERS.get(status, ()))
 
 

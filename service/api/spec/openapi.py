@@ -40,27 +40,8 @@ _HEADERS = {
     "X-Request-Id": {"description": "The request's own, or a new one.", "schema": TEXT},
     "Server-Timing": {"description": "`queue` and `compute`, in milliseconds.", "schema": TEXT},
 }
-_TIMEOUT = {
-    "name": "Request-Timeout",
-    "in": "header",
-    "description": "Seconds allowed for the work, if fewer than --timeout.",
-    "schema": {"type": "number", "exclusiveMinimum": 0},
-}
 _E_TAG = {"headers": {"ETag": {"description": "This version of the upload.", "schema": TEXT}}}
-_CONDITIONS = [
-    {
-        "name": "If-Match",
-        "in": "header",
-        "description": "Only if the upload has this ETag, or with * exists.",
-        "schema": TEXT,
-    },
-    {
-        "name": "If-None-Match",
-        "in": "header",
-        "description": "Only if it does not. * is for a new one.",
-        "schema": TEXT,
-    },
-]
+_RETRY_AFTER = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
 _NOT_MODIFIED = {"description": "If-None-Match names this version."}
 _PATH_EXAMPLES = {"op": OPS[0].name, "model": OPS[0].name, "name": "scores", "path": "scores.npy"}
 
@@ -69,13 +50,15 @@ def _shared(kind: str, name: str) -> dict[str, str]:
     return {"$ref": f"#/components/{kind}/{name}"}
 
 
+def _request_header(name: str, about: str, schema: Schema = TEXT) -> dict[str, Any]:
+    return {"name": name, "in": "header", "description": about, "schema": schema}
+
+
 def _error(status: int, is_inference: bool) -> dict[str, Any]:
     meanings = (f"- `{code}`: {kind.meaning}" for code, kind in problems.CODES.items() if kind.status == status)
     media_type, schema = (JSON, "InferenceError") if is_inference else (problems.MEDIA_TYPE, "Problem")
-    retry = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
-    return {"description": "\n".join(meanings), "content": {media_type: {"schema": ref(schema)}}} | (
-        retry if status == 503 else {}
-    )
+    response = {"description": "\n".join(meanings), "content": {media_type: {"schema": ref(schema)}}}
+    return response | _RETRY_AFTER if status == 503 else response
 
 
 def errors(*statuses: int) -> Responses:
@@ -83,8 +66,8 @@ def errors(*statuses: int) -> Responses:
     return {status: {} for status in (401, 403, 431, 500, *statuses)}
 
 
-def _json(schema: str, about: str = "OK") -> dict[str, Any]:
-    return {"description": about, "content": {JSON: {"schema": ref(schema)}}}
+def _json(schema: str, about: str = "OK", also: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {"description": about, "content": {JSON: {"schema": ref(schema)}} | (also or {})}
 
 
 def _documents(schema: str, examples: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -128,17 +111,13 @@ def _long(reply: str, content: dict[str, Any]) -> Route:
 
 
 def listing(schema: str) -> Route:
-    return _route(
-        {200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=_query(schemas.properties(PageQuery))
-    )
+    parameters = _query(schemas.properties(PageQuery))
+    return _route({200: _json(schema), **errors(400, 404, 422, 503, 504)}, parameters=parameters)
 
 
 def inference_reply(schema: str, *, of_a_model: bool = False) -> Route:
-    return {
-        "response_model": None,
-        "responses": {200: _json(schema)},
-        "openapi_extra": _MODEL_IN_PATH if of_a_model else None,
-    }
+    extra = {"parameters": [_MODEL], "responses": {"404": {}}} if of_a_model else None
+    return {"response_model": None, "responses": {200: _json(schema)}, "openapi_extra": extra}
 
 
 _EXAMPLES = {op.name: _shared("examples", op.name) for op in OPS}
@@ -153,25 +132,30 @@ _GRAPH = {
 _EXPRESSION = {"inputs": {"x": _SCORES}, "steps": [{"name": "spread", "expression": "max(abs(x - mean(x)))"}]}
 _GRAPHS = {"emptiest row": {"value": _GRAPH}, "an expression": {"value": _EXPRESSION}}
 _INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [1, 0, 2]}]}
-_BINARY = {NPY: {"schema": BYTES}, "application/octet-stream": {"schema": BYTES}}
+_RAW = {"application/octet-stream": {"schema": BYTES}}
+_BINARY = {NPY: {"schema": BYTES}} | _RAW
 
 _MODEL = {"name": "model", "in": "path", "required": True, "schema": TEXT}
-_HEADER_LENGTH = {
-    "name": "Inference-Header-Content-Length",
-    "in": "header",
-    "description": "The length of the JSON, if binary tensors follow it.",
-    "schema": {"type": "integer", "minimum": 0},
-}
+_HEADER_LENGTH = _request_header(
+    "Inference-Header-Content-Length",
+    "The length of the JSON, if binary tensors follow it.",
+    {"type": "integer", "minimum": 0},
+)
+_TIMEOUT = _request_header(
+    "Request-Timeout",
+    "Seconds allowed for the work, if fewer than --timeout.",
+    {"type": "number", "exclusiveMinimum": 0},
+)
+_CONDITIONS = [
+    _request_header("If-Match", "Only if the upload has this ETag, or with * exists."),
+    _request_header("If-None-Match", "Only if it does not. * is for a new one."),
+]
 
-_MODEL_IN_PATH = {"parameters": [_MODEL], "responses": {"404": {}}}
 EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _long("Outputs", _documents("GradientRequest", _EXAMPLES))
 GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))
 EXPLAIN = _route(
-    {
-        200: {"description": "OK", "content": {kind: {"schema": ref("Explanation")} for kind in (JSON, MSGPACK)}},
-        **errors(*_WITH_BODY, 406),
-    },
+    {200: _json("Explanation", also={MSGPACK: {"schema": ref("Explanation")}}), **errors(*_WITH_BODY, 406)},
     _documents("GraphRequest", _GRAPHS),
 )
 STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(TensorLayout))
@@ -194,13 +178,7 @@ DOWNLOAD = _route(
 )
 DELETION = _route(errors(400, 404, 412, 422, 503, 504), parameters=_CONDITIONS)
 INFER = _route(
-    {
-        200: {
-            "description": "OK",
-            "content": _json("InferenceReply")["content"] | {"application/octet-stream": {"schema": BYTES}},
-        },
-        **errors(*_WITH_BODY),
-    },
+    {200: _json("InferenceReply", also=_RAW), **errors(*_WITH_BODY)},
     {JSON: {"schema": ref("InferenceRequest"), "example": _INFERENCE}},
     [_MODEL, _HEADER_LENGTH],
 )

@@ -1,6 +1,7 @@
 """Prometheus metrics."""
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -11,14 +12,14 @@ import prometheus_client as prometheus
 
 from service.api.state import AppState
 from service.api.telemetry.served import Served
-from service.api.telemetry.workers import shared_folder
+from service.api.telemetry.workers import SHARED_FOLDER, SharedFolder
 from service.core.errors import Refusal
 
 SAMPLE_SECONDS = 0.1
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
-_shared = shared_folder()
+_shared = SharedFolder(os.environ[SHARED_FOLDER]) if os.getenv(SHARED_FOLDER) else None
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 

@@ -19,9 +19,10 @@ _GAUGES = "gauge_livesum"
 class SharedFolder:
     """This process's part in it. It must be made before any metric is."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._generation = path, 0
-        path.mkdir(0o700, exist_ok=True)
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._generation = 0
+        self._path.mkdir(0o700, exist_ok=True)
         values.ValueClass = values.MultiProcessValue(self._identity)  # type: ignore[no-untyped-call]
 
     def _identity(self) -> str:
@@ -57,7 +58,3 @@ class SharedFolder:
                 family.samples += [sample._replace(labels={"pid": str(pid)}) for sample in metric.samples]
         yield from of_processes.values()
         yield from multiprocess.MultiProcessCollector(None, self._path).collect()  # type: ignore[no-untyped-call]
-
-
-def shared_folder() -> SharedFolder | None:
-    return SharedFolder(Path(path)) if (path := os.getenv(SHARED_FOLDER)) else None
