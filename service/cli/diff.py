@@ -66,32 +66,30 @@ _INTEGER_GAP = {
 }
 
 
-def _bound(text: str) -> float:
+def tolerance(text: str) -> float:
+    """argparse puts this function's name in its message."""
     if not 0 <= (value := float(text)) < math.inf:
         raise ValueError
     return value
-
-
-_bound.__name__ = "tolerance"  # which argparse puts in its message
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The exit status is 0 if they agree, 1 if they differ, and 2 on trouble or if an array was skipped."
     parser.add_argument("a", metavar="A", help=PATH_FORMS)
     parser.add_argument("b", metavar="B", help="the same. Relative errors are of its values")
-    parser.add_argument("--atol", type=_bound, default=0.0, help="the difference that is allowed. Default: 0")
-    parser.add_argument("--rtol", type=_bound, default=0.0, help="more is allowed, by this share of |B|. Default: 0")
+    parser.add_argument("--atol", type=tolerance, default=0.0, help="the difference that is allowed. Default: 0")
+    parser.add_argument("--rtol", type=tolerance, default=0.0, help="more is allowed, by this share of |B|. Default: 0")
     surveys.add_options(parser)
 
 
-async def _measures(backend: Backend, a: Reading, b: Reading, tolerance: Tolerance, report: Report) -> Row:
+async def _measures(backend: Backend, a: Reading, b: Reading, allowed: Tolerance, report: Report) -> Row:
     if a.is_float or b.is_float:
         a, b = a.as_floats(), b.as_floats()
     if not (a.missing or b.missing or {a.dtype, b.dtype} & {"int64", "uint64"}):
-        found = plain(await backend.evaluate({"a": a, "b": b}, tolerance.quick_steps(a, b), report))
+        found = plain(await backend.evaluate({"a": a, "b": b}, allowed.quick_steps(a, b), report))
         if math.isfinite(found["distance"]) and math.isfinite(found["length"]):
             return found
-    return plain(await backend.evaluate({"a": a, "b": b}, tolerance.careful_steps(a, b), report))
+    return plain(await backend.evaluate({"a": a, "b": b}, allowed.careful_steps(a, b), report))
 
 
 def _verdict(found: Row, shape: list[int]) -> Row:
@@ -128,7 +126,7 @@ def _unlike(a: Listed, b: Listed, decode: bool | None) -> Row:
 
 
 async def _compare(
-    backend: Backend, a: Listed | None, b: Listed | None, tolerance: Tolerance, decode: bool | None, report: Report
+    backend: Backend, a: Listed | None, b: Listed | None, allowed: Tolerance, decode: bool | None, report: Report
 ) -> Row:
     if reasons := [each.entry["detail"] for each in (a, b) if each and not each.is_readable]:
         return {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(reasons))}
@@ -138,7 +136,7 @@ async def _compare(
     row = {"verdict": EQUAL}
     if size_of(a) and "shapes" not in unlike:
         try:
-            found = await _measures(backend, Reading.of(a, decode), Reading.of(b, decode), tolerance, report)
+            found = await _measures(backend, Reading.of(a, decode), Reading.of(b, decode), allowed, report)
         except Refusal as refusal:
             return {"verdict": SKIPPED, "detail": surveys.reason_for(refusal)}
         row = _verdict(found, a.entry["shape"])
@@ -146,12 +144,12 @@ async def _compare(
 
 
 async def _rows(flags: argparse.Namespace) -> list[Row]:
-    tolerance = Tolerance(flags.atol, flags.rtol)
+    allowed = Tolerance(flags.atol, flags.rtol)
     async with backend_for(flags) as backend:
         a = await surveys.arrays_under(backend, flags.a)
         b = await surveys.arrays_under(backend, flags.b)
         names = sorted(a.keys() | b.keys())
-        tasks = [partial(_compare, backend, a.get(name), b.get(name), tolerance, flags.decode) for name in names]
+        tasks = [partial(_compare, backend, a.get(name), b.get(name), allowed, flags.decode) for name in names]
         sizes = [size_of(a.get(name) or b[name]) for name in names]
         rows = dict(zip(names, await surveys.run_all(tasks, sizes, backend.concurrency), strict=True))
     return [{"name": label(name, flags.a if name in a else flags.b), **row} for name, row in rows.items()]

@@ -4,6 +4,8 @@ import argparse
 import asyncio
 from typing import Any
 
+from pydantic import ByteSize
+
 from service.cli.backend import backend_for
 from service.cli.paths import FILE, REF
 from service.cli.readings import dtype_as_read
@@ -37,12 +39,8 @@ def _as_read(array: Listed, decode: bool | None) -> dict[str, Any]:
 def _row(entry: dict[str, Any]) -> list[str]:
     dtype = entry["dtype"] + (f" ({entry['storedDtype']})" if "storedDtype" in entry else "")
     names = ", ".join(name or "-" for name in entry.get("dimensionNames", ()))
-    return [entry["name"], dtype, shape_text(entry["shape"]), _size_text(entry["bytes"]), names]
-
-
-def _size_text(nbytes: int) -> str:
-    power = min(max(nbytes.bit_length() - 1, 0) // 10, 5)
-    return f"{nbytes / 1024**power:.1f} {'KMGTP'[power - 1]}iB" if power else f"{nbytes} B"
+    size = ByteSize(entry["bytes"]).human_readable(separator=" ")
+    return [entry["name"], dtype, shape_text(entry["shape"]), size, names]
 
 
 def handle(flags: argparse.Namespace) -> None:

@@ -66,9 +66,10 @@ async def plot(
     result: Array, question: Question, files: Sequence[str], backend: Backend, picture: BinaryIO, suffix: str
 ) -> None:
     """`files` are the names of the inputs, if those are whole and so may have coordinates beside them."""
-    values, followed = result.astype(np.float64), origins(question.job.outputs[0])
-    if not values.size:
+    if not result.size:
         raise CommandError("--plot has nothing to draw: the result is empty.")
+    values = result.astype(np.float64)
+    followed = origins(question.job.outputs[0])
     long = [axis for axis, size in enumerate(values.shape) if size != 1] or [0]
     axes = [await _axis(axis, values.shape[axis], followed[axis], question, files, backend) for axis in long]
     values = values.reshape([values.shape[axis] for axis in long])

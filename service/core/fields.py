@@ -92,9 +92,9 @@ class Model(BaseModel):
         """The kinds of JSON value that each field takes, which decide how it is written as text."""
 
         def types(schema: dict[str, Any]) -> set[str]:
-            return (
-                set[str]().union(*map(types, schema["anyOf"])) if "anyOf" in schema else {schema.get("type", "object")}
-            )
+            if "anyOf" in schema:
+                return {each for choice in schema["anyOf"] for each in types(choice)}
+            return {schema.get("type", "object")}
 
         return {name: types(schema) - {"null"} for name, schema in cls.model_json_schema()["properties"].items()}
 

@@ -62,10 +62,8 @@ class View(NamedTuple):
                 if own != around:
                     return None
                 continue
-            (start, offset), (step, misfit) = (
-                divmod(own.start - around.start, around.step),
-                divmod(own.step, around.step),
-            )
+            start, offset = divmod(own.start - around.start, around.step)
+            step, misfit = divmod(own.step, around.step)
             ends = start, start + (0 if own.axis is None else step * (self.shape[own.axis] - 1))
             if offset or misfit or not 0 <= min(ends) <= max(ends) < outer.shape[around.axis]:
                 return None

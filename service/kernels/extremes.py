@@ -113,16 +113,13 @@ class Extreme:
 
         def by_group(block: Block) -> State:
             values = self._values(block.x)
-            worst = self._filler(values.dtype)
             skips_some = block.skip_nan and _has_nan(values)
-            block.skip_nan = False
-            offered = block.count() > 0
-            if not skips_some:
-                return block.extreme(self.pick, values, worst), offered * NUMBERS
-            block.skip_nan = True
-            return block.extreme(self.pick, values, worst), np.maximum(
-                offered * ONLY_NANS, (block.count() > 0) * NUMBERS
-            )
+            block.skip_nan = False  # so that a group of only NaNs counts as having elements
+            has_elements = block.count() > 0
+            block.skip_nan = skips_some
+            has_numbers = block.count() > 0 if skips_some else has_elements
+            best = block.extreme(self.pick, values, self._filler(values.dtype))
+            return best, np.maximum(has_elements * ONLY_NANS, has_numbers * NUMBERS)
 
         merge = fieldwise(self.pick, np.maximum)
         return _picking(part, merge, finish, ("best", "offered"), in_place=in_place, by_group=by_group)

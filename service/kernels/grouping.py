@@ -102,9 +102,8 @@ class Grouping:
         if not (by_group := self.each.accumulator.by_group) or x.shape[0] * x.shape[2] >= FEW_LINES:
             return None
         cells = cells_of(line[None, :, None], x.shape, self.extent)
-        return by_group(
-            self.each.tested(GroupedBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent))
-        )
+        block = GroupedBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent)
+        return by_group(self.each.tested(block))
 
     def _sorted(self, x: Array, line: Array, place: BlockPlace) -> State:
         """Groups of one size make a dense block together, so even a million groups take few calls."""

@@ -48,10 +48,8 @@ def _mended(result: Array, is_doubtful: Array, slabs: Slabs, accumulator: Accumu
     state: State = ()
     for x, y in slabs():
         x, y = (np.broadcast_to(working(each), (*result.shape[:-2], *each.shape[-2:])) for each in (x, y))
-        fold, step = (
-            Reducing(accumulator, Spec(x.dtype, x.shape[-2:]), (1,)),
-            max(RECOMPUTED_AT_ONCE // x.shape[-1], 1),
-        )
+        fold = Reducing(accumulator, Spec(x.dtype, x.shape[-2:]), (1,))
+        step = max(RECOMPUTED_AT_ONCE // x.shape[-1], 1)
         parts = []
         for at in (slice(start, start + step) for start in range(0, len(rows), step)):
             own = [each[at] for each in batch]
