@@ -34,6 +34,11 @@ def _lower_check(node: Expr) -> Form:
 _CHECK = Primitive("check", lambda *_: Spec(BOOL, ()), _lower_check)
 
 
+def check(is_bad: Expr, fault: str, field: str) -> Expr:
+    """It refuses the request if a mask holds anywhere. `fault` has {} for the first flat position where it does."""
+    return _CHECK((fault, field), is_bad)
+
+
 def unless(is_bad: Expr, fault: str, field: str, result: Expr) -> Expr:
-    """The result, but only if a mask holds nowhere. `fault` has {} for the first flat position where it does."""
-    return after(_CHECK((fault, field), is_bad), result)
+    """The result, but only if a mask holds nowhere."""
+    return after(check(is_bad, fault, field), result)

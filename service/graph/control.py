@@ -11,12 +11,11 @@ _MATERIALISE = Primitive(
     vjp=lambda _node, g, _position: g,
     is_held=True,
 )
-_AFTER = Primitive(
+AFTER = Primitive(
     "after",
     infer=lambda _, x, _check: x.spec,
     lower=lambda _: Elementwise(lambda x, _check: x, cost=0, temporaries=0),
     vjp=lambda _node, g, _position: g,
-    is_arithmetic=True,
 )
 
 
@@ -30,4 +29,4 @@ def after(check: Expr, x: Expr) -> Expr:
 
     Whatever reads the result waits for the check. The work of x itself does not, so the two can share a pass.
     """
-    return _AFTER(None, x, check)
+    return AFTER(None, x, check)

@@ -67,7 +67,6 @@ CAST = Primitive(
     _lower_cast,
     lambda _node, g, _position: g,
     bounds=lambda dtype, own: None if dtype == BOOL else own,
-    is_arithmetic=True,
 )
 
 
@@ -86,7 +85,7 @@ def _select_vjp(node: Expr, g: Expr, position: int) -> Expr:
     return unbroadcast(passed, node.inputs[position].shape)
 
 
-_SELECT = Primitive(
+SELECT = Primitive(
     "select",
     lambda _, mask, x, y: Spec(x.dtype, joint_shape((mask, x, y))),
     lambda node: Elementwise(blend, 4, 2 * node.dtype.itemsize),
@@ -97,7 +96,7 @@ _SELECT = Primitive(
 
 def select(mask: Expr, x: Expr, y: Expr) -> Expr:
     """x where the mask of bools holds, else y, which has x's dtype."""
-    return _SELECT(None, mask, x, y)
+    return SELECT(None, mask, x, y)
 
 
 def _lower_meets(node: Expr) -> Elementwise:

@@ -96,7 +96,9 @@ class Primitive:
     marks: Callable[[Any], Marks] = lambda _: UNMARKED
     # The bounds of an integer result, from the arguments and the inputs' bounds. None leaves those of its dtype.
     bounds: Callable[..., Bounds | None] = lambda *_: None
-    is_arithmetic: bool = False  # whether an element of its result means nothing where one of an input does not
+    is_arithmetic: bool = False  # whether it works out new values, where others move or pick those of their inputs
+    counts: bool = False  # whether its result only says how many elements there are, or where
+    rules_out_faults: bool = False  # whether it refuses every NaN that is not a gap
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
         METER.get().count_node()
@@ -105,6 +107,8 @@ class Primitive:
             spec = self.infer(arguments, *inputs)
             check_extent(spec.shape)
             marks = passed_on([self.marks(arguments), *(x.marks for x in inputs)], spec.dtype)
+            if self.rules_out_faults:
+                marks = marks._replace(may_have_faults=False)
             bounds = self._bounds_of(spec.dtype, arguments, inputs)
             node = _ALIVE.setdefault(key, Expr(self, arguments, inputs, spec, marks, bounds))
         return node

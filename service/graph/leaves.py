@@ -15,7 +15,7 @@ INPUT = Primitive("input", itemgetter(1), lambda node: Given(node.arguments[0]),
 
 
 def given(position: int, spec: Spec, marks: Marks = UNMARKED) -> Expr:
-    return INPUT((position, spec, marks))
+    return INPUT((position, spec, marks._replace(may_have_faults=not marks.has_missing_values)))
 
 
 def _lower_constant(node: Expr) -> Constant:

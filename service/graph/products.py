@@ -104,7 +104,7 @@ def _vjp(node: Expr, g: Expr, position: int) -> Expr:
     return gradients(spelled_out(*spread_out(x, y)), [(x, y)[position]], g)[0]
 
 
-_PAIR_ROWS = Primitive("pair rows", _infer, _lower, _vjp)
+_PAIR_ROWS = Primitive("pair rows", _infer, _lower, _vjp, is_arithmetic=True)
 # Keeps two inputs apart in a gradient, even if they are the same or one is made from the other.
 _APART = Primitive("apart", lambda _, x: x.spec, lambda _: Elementwise(np.asarray, 0, 0))
 

@@ -69,7 +69,7 @@ def reducer(
     def vjp(node: Expr, g: Expr, position: int) -> Expr | None:
         return _vjp(derivative, derivative.accumulator or rule, node, g, position) if derivative else None
 
-    return Primitive(name, reduced_spec, lower, vjp)
+    return Primitive(name, reduced_spec, lower, vjp, counts=derivative is None)
 
 
 def reduced_spec(scope: Scope, *inputs: Expr) -> Spec:

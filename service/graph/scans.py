@@ -68,7 +68,7 @@ def _scan(scanner: Scanner, overflow: Overflow, vjp: Callable[[Expr, Expr, int],
             return Scan(checked(scanner, dtype, fitting(node, f"running {overflow.name}")), axis)
         return Scan(scanner, axis)
 
-    return Primitive("scan", lambda arguments, x: Spec(arguments[1], x.shape), lower, vjp)
+    return Primitive("scan", lambda arguments, x: Spec(arguments[1], x.shape), lower, vjp, is_arithmetic=True)
 
 
 RUNNING_SUMS = _scan(RUNNING_SUM, OF_A_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))

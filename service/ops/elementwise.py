@@ -1,6 +1,7 @@
 """What the declarations of all elementwise ops share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
 from service.core.dtypes import Array, is_float
@@ -27,10 +28,12 @@ def elementwise(
     cost: int = 1,
     temporaries: int | None = 0,
     for_integers: Primitive | None = None,
+    is_arithmetic: bool = True,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
     primitive = formula(name, function, *(gradient.slopes if gradient else ()), cost=cost, temporaries=temporaries)
+    primitive = replace(primitive, is_arithmetic=is_arithmetic)
     integer_primitive = for_integers or primitive
 
     def build(_: Arguments, *inputs: Expr) -> Expr:

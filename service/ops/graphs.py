@@ -11,8 +11,10 @@ from service.core.names import simplify
 from service.core.text import unique_keys
 from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr, in_order_of_need, walk
+from service.graph.gaps import with_only_gaps
 from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
+from service.graph.searches import with_nothing_negative
 from service.graph.syntax import Applied, Named, Numeral, Term, parse
 from service.ops.arguments import Arguments, GroupArguments
 from service.ops.op import Example, Op
@@ -36,6 +38,11 @@ GRAD = Op("grad", "The gradient of sum(y) by x.", "graph", "x's dtype", _grad, E
 
 def find_step_op(name: object) -> Op:
     return GRAD if isinstance(name, str) and simplify(name) == GRAD.name else find_op(name)
+
+
+def fit_to_store(x: Expr) -> Expr:
+    """x, but only if its values and its marks can say all that the expression knows of it."""
+    return with_only_gaps(with_nothing_negative(x))
 
 
 class OpStep(NamedTuple):
@@ -86,6 +93,8 @@ class GraphBuilder:
             else:
                 inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
                 result = self._apply(step.op, step.arguments, inputs)
+            if step.store:
+                result = fit_to_store(result)
         except Refusal as refusal:
             raise refusal.within(f"steps[{index}]", f"Step {show(step.name)}: ") from None
         self.named[step.name] = result

@@ -13,7 +13,8 @@ from service.core.fields import is_unset
 from service.core.specs import Spec, check_shape
 from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr
-from service.ops.arguments import Arguments
+from service.graph.gaps import unless_faulty
+from service.ops.arguments import Arguments, SkipArguments
 
 
 class Example:
@@ -103,4 +104,15 @@ class Op:
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
         result = self.build(given.with_axes_numbered(axis_names), *inputs)
         check_shape(result.shape)
+        if result.marks.is_mixed and isinstance(given, SkipArguments) and given.skip_nan is None:
+            result = _skipping_only_gaps(given, inputs, result)
         return with_own_dtype(result)
+
+
+def _skipping_only_gaps(given: SkipArguments, inputs: Sequence[Expr], result: Expr) -> Expr:
+    """One input's missing values must not hide the NaNs of another."""
+    values = inputs[:1] if getattr(given, "groups", 0) else inputs
+    if not any(x.marks.has_missing_values for x in values):
+        return result
+    mend = "Give skipNan: true to leave out every NaN, or false to let every NaN spread."
+    return unless_faulty(values, getattr(given, "condition", None), mend, "skipNan", result)

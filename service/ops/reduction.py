@@ -92,6 +92,8 @@ def reduction(
     primitive = reducer(name, accumulator, empty, gradient, overflow)
     if isinstance(accumulator, Accumulator) and accumulator.positions:
         primitive = replace(primitive, marks=lambda _: FROM_SEARCH)
+    elif returns is not AS_INPUT:
+        primitive = replace(primitive, is_arithmetic=True)
     can_group = issubclass(arguments, GroupArguments)
 
     def build(given: AxisArguments, *tensors: Expr) -> Expr:

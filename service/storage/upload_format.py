@@ -35,7 +35,7 @@ def check_upload_name(name: str) -> None:
 def upload_header(spec: Spec, fortran: bool, marks: Marks) -> bytes:
     stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
     metadata = {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"}
-    return write_header(_KEY, stored, metadata, marks)
+    return write_header(_KEY, stored, metadata, marks.in_a_file())
 
 
 def read_upload(file: Blob) -> StoredArray:

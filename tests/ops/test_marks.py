@@ -5,8 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from service.core.errors import Refusal
+from service.engine.jobs import graph_job
 from service.engine.loops.sources import WithMissingValues
+from service.graph.expr import walk
 from service.ops.arguments import SkipArguments
+from service.ops.graphs import ExpressionStep
 from service.ops.registry import OPS
 from tests.ops.running import evaluate
 
@@ -45,7 +48,8 @@ def test_a_nan_spreads_unless_it_is_a_missing_value(op):
     [
         ("max(abs(plain - 1))", NAN),
         ("max(abs(marked - 1))", 0.875),
-        ("max(plain + marked[1, 0])", 0.875),
+        ("max(plain + marked[1, 0], skipNan=True)", 0.875),
+        ("max(plain + marked)", 1.5),
         ("max(plain) + max(marked)", NAN),  # each reduction goes by what it reads itself
         ("sum(marked, dimensions=1, skipNan=True)", [0.75, 1.375, 0]),
         ("sum(marked, dimensions=1, condition='greater_than:0.6')", [0, 0.75, NAN]),
@@ -68,9 +72,83 @@ def test_the_mark_follows_an_expression(text, expected):
     assert_allclose(evaluate(text, plain=X, marked=WithMissingValues(X), ids=IDS), expected, rtol=1e-6)
 
 
+MIXED = {
+    "a": WithMissingValues(np.float32([[1, NAN], [3, 4]])),
+    "b": np.float32([[1, 2], [NAN, 6]]),
+    "w": np.float32([[1, 2], [3, 4]]),
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max(abs(a - b))",
+        "median(transpose(a - b))",
+        "euclidean(a, b)",
+        "sum(concat(a, b))",
+        "sum(where(a > 0, b, 0))",
+        "max(a - mean(b))",
+        "max(a + log(-w))",
+        "max(a @ b)",
+        "max(cumsum(a - b, dimensions=1))",
+        "max(max(a - b, dimensions=1, skipNan=False))",
+        "sum((a - b)[:, 0], w[0] - 1, groups=2)",
+        "grad(sum(square(a - b)), b)",
+    ],
+)
+def test_missing_values_do_not_hide_the_nan_of_another_input(text):
+    with pytest.raises(Refusal, match=r"is no missing value.*skipNan") as refused:
+        evaluate(text, **MIXED)
+    assert refused.value.code == "invalid_data"
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("sum(a * w)", 26),
+        ("dot(a, w)", 26),
+        ("sum(sum(a * w, dimensions=0))", 26),
+        ("max(a @ w)", 22),
+        ("sum(where(w < 4, a, nan))", 4),
+        ("sum(a * where(w < 4, w, nan))", 10),
+        ("sum(where(isnan(a), b, a))", 10),
+        ("sum(a + where(isnan(b), 0, b))", 15),
+        ("sum(where(isnan(b), nan, a - b))", -2),
+        ("sum(a + transpose(b))", 17),  # its NaN is at a's gap
+        ("sum((a - b)[:, 1])", -2),
+        ("sum(gather(a - b, cast(w[0] * 0, datatype='int8')))", 0),
+        ("sum(a - b, condition='is_finite')", -2),
+        ("sum(a - b, skipNan=True)", -2),
+        ("sum(a - b, skipNan=False)", NAN),
+        ("sum((a * w)[:, 0], b[:, 0] - 1, groups=1)", [1]),
+        ("sum((a * w)[:0])", NAN),
+    ],
+)
+def test_gaps_are_left_out_beside_an_input_that_declares_none(text, expected):
+    assert_array_equal(evaluate(text, **MIXED), expected)
+
+
+@pytest.mark.parametrize("text", ["max(abs(a - 2 * a))", "max(abs(b - w))", "sum(where(w < 4, a, nan))"])
+def test_only_a_mixed_expression_pays_for_a_check(text):
+    job = graph_job(MIXED, [ExpressionStep("y", text)], ["y"])
+    assert "check" not in {node.op.name for node in walk(job.outputs)}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("gather(ids / 1, sort(imax(x, dimensions=1)) + 1)", [NAN, 20, 30]),
+        ("gather(ids / 1, min(imax(x, dimensions=1)) + 1)", NAN),
+        ("gather(ids / 1, max(imax(x, dimensions=1)) + 1)", 30),
+        ("gather(ids / 1, top_k(imax(x, dimensions=1), k=3) % 3)", [20, 10, NAN]),
+        ("gather(ids / 1, minimum(imax(x, dimensions=1), 0) + 1)", [20, 20, NAN]),
+        ("gather(ids / 1, cast(imax(x, dimensions=1) / 2, datatype='int8'))", [10, 10, NAN]),
+        ("gather(ids / 1, where(ids > 10, imax(x, dimensions=1) + 1, 0))", [10, 30, NAN]),
+        ("gather(ids, sort(imax(x[:2], dimensions=1) + 1))", [20, 30]),
+        ("gather(ids, min(imax(x[:2], dimensions=1) - 1) + 1)", 10),
+        ("gather(ids, argsort(imax(x, dimensions=1) + 1))", [30, 10, 20]),
+        ("gather(ids, bincount(imax(x, dimensions=1) + 1, groups=3))", [20, 20, 20]),
+        ("gather(ids, sum(imax(x, dimensions=1), condition='greater_than:-1'))", 20),
         ("gather(ids / 1, imax(x, dimensions=1))", [10, 20, NAN]),
         ("gather(ids, imax(x, dimensions=1), fill=-1)", [10, 20, -1]),
         ("gather(ids / 1, arg_top_k(x[1], k=3, condition='less_than:0.6'))", [30, 10, NAN]),
@@ -99,6 +177,12 @@ def test_the_mark_follows_an_expression(text, expected):
 )
 def test_a_search_that_found_nothing_picks_no_element(text, expected):
     assert_array_equal(evaluate(text, x=X, ids=IDS), expected)
+
+
+@pytest.mark.parametrize("text", ["sort({} + 1)", "min({} + 1)", "sum({})", "cumsum({})", "amax({})"])
+def test_an_op_that_would_lose_track_of_it_is_refused(text):
+    with pytest.raises(Refusal, match=r"found nothing for the value at flat position 2.*where\("):
+        evaluate(f"gather(ids / 1, {text.format('imax(x, dimensions=1)')})", x=X, ids=IDS)
 
 
 def test_integers_have_no_nan_for_it():

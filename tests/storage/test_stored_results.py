@@ -151,6 +151,19 @@ def test_stored_results_are_later_read_with_their_marks(small):
     np.testing.assert_array_equal(outputs(post(small.client, body, "/v1/graph"))["y"], [np.nan, 20, 2, 6])
 
 
+def test_what_is_stored_cannot_pass_for_a_gap_or_an_index(small):
+    a = tensor(np.float32([[1, 3], [np.nan, np.nan]])) | {"hasMissingValues": True}
+    inputs = {"a": a, "b": tensor(np.float32([np.nan, 1]))}
+    for text, says in [("a - b", "no missing value"), ("imax(a, dimensions=[1]) + 1", "found nothing")]:
+        steps = [{"name": "y", "expression": text, "store": "hidden"}]
+        reply = post(small.client, {"inputs": inputs, "steps": steps}, "/v1/graph")
+        assert (reply.status_code, says in reply.text) == (422, True)
+    index = "imax(a, dimensions=[1])"
+    ask(small, inputs, y=("a * b[1]", "weighted"), z=(f"where({index} < 0, -1, {index} + 1)", "next"))
+    assert small.client.get("/v1/tensors/weighted").json()["hasMissingValues"]
+    assert fetched(small, "next").tolist() == [2, -1]
+
+
 def test_a_small_call_that_comes_again_is_stored_again(small):
     for value in range(3):
         post(small.client, {"op": "sum", "inputs": [tensor(np.full(4, value))], "store": "total"})

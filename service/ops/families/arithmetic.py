@@ -143,6 +143,7 @@ MAXIMUM = arithmetic(
     cost=2,
     temporaries=2,
     edges=_NAN_WINS,
+    is_arithmetic=False,
     gradient=_extreme_slopes(GREATEST),
     example=Example([1, 5], 3, gives=[3, 5]),
 )
@@ -155,6 +156,7 @@ MINIMUM = arithmetic(
     cost=2,
     temporaries=2,
     edges=_NAN_WINS,
+    is_arithmetic=False,
     gradient=_extreme_slopes(LEAST),
     example=Example([1, 5], 3, gives=[1, 3]),
 )
