@@ -11,7 +11,7 @@ from service.core.files import write_all
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt, Written
 from service.graph.marks import Marks
-from service.storage.formats import npy, safetensors
+from service.storage.formats import npy, npy_signature, safetensors
 from service.storage.stores.disk import File
 
 KEY = "result"  # in a safetensors file
@@ -29,13 +29,14 @@ def check_name(path: Path) -> None:
 
 
 def is_a_result(path: Path) -> bool:
-    """Whether --output could have written this file: it has the format of its name, and only one array."""
+    """Whether --output wrote this file: a signed .npy, or a safetensors file with only our key."""
     try:
         with File(path, str(path)) as file:
             if _is_safetensors(path):
                 return list(safetensors.Safetensors(file).keys) == [KEY]
             length = npy.header_bytes(file.read(0, npy.PREFIX_BYTES))
-            return file.size == length + npy.read_header(file.read(0, length)).spec.nbytes
+            header = file.read(0, length)
+            return npy_signature.is_signed(header) and file.size == length + npy.read_header(header).spec.nbytes
     except Refusal:
         return False
 
@@ -51,13 +52,13 @@ class Output:
     def __init__(self, path: Path, draft: BinaryIO, marks: Marks) -> None:
         self._path = path
         self._descriptor = draft.fileno()
-        self._marks = marks
+        self._marks = marks.in_a_file()
 
     def begin(self, spec: Spec) -> Written:
         if _is_safetensors(self._path):
             header = safetensors.write_header(KEY, spec, {}, self._marks)
         else:
-            header = npy.write_header(spec)
+            header = npy_signature.signed_header(spec, self._marks.is_from_search)
         write_all(self._descriptor, memoryview(header), 0)
         return Written(*spec, [lambda data, offset: write_all(self._descriptor, data, len(header) + offset)])
 

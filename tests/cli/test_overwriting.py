@@ -15,6 +15,8 @@ from safetensors.numpy import load_file, save_file
 
 from service.cli.drafts import drafting
 from service.cli.local import Local
+from service.core.specs import Spec
+from service.storage.formats.npy_signature import signed_header
 
 V = np.float32([1, -2, 3])
 
@@ -36,7 +38,8 @@ def neighbours():
     save_file({"w": V}, "w.safetensors")
     Path("m.safetensors.index.json").write_text(json.dumps({"weight_map": {"result": "r.safetensors"}}))
     zarr.create_array("z.zarr", name="group/v", data=V)
-    Path("twice.npy").write_bytes(2 * Path("v.npy").read_bytes())
+    np.save("own.npy", V)
+    Path("twice.npy").write_bytes(2 * (signed_header(Spec(V.dtype, V.shape), False) + V.tobytes()))
     Path("r.npy").write_bytes(Path("r.safetensors").read_bytes())
     Path("notes.png").write_text("notes")
     Path("paper.pdf").write_text("%PDF-1.4 /Creator (TeX)")
@@ -60,6 +63,7 @@ def snapshot():
         ("z.zarr/group/v", "--plot", "here/z.zarr/new.png", "the input"),
         ("v.npy", "-o", "two.safetensors", "other than an earlier result"),
         ("v.npy", "-o", "w.safetensors", "other than an earlier result"),
+        ("v.npy", "-o", "own.npy", "other than an earlier result"),
         ("v.npy", "-o", "twice.npy", "other than an earlier result"),
         ("v.npy", "-o", "r.npy", "other than an earlier result"),
         ("v.npy", "-o", "locked.npy", "read-only"),
