@@ -98,13 +98,13 @@ def test_any_slice_is_what_h5py_reads(tmp_path, monkeypatch, kind, way):
 @pytest.fixture
 def tasks(monkeypatch):
     """Each that a helper is given about chunks. An index of over 64 chunks is large."""
-    found, ask_about = [], chunks.ask_about
+    found, ask = [], chunks.ask
 
-    def noted(file, task, **arguments):
+    def noted(task, file, **arguments):
         found.append(task.partition(".")[2])
-        return ask_about(file, task, **arguments)
+        return ask(task, file, **arguments)
 
-    monkeypatch.setattr(chunks, "ask_about", noted)
+    monkeypatch.setattr(chunks, "ask", noted)
     monkeypatch.setattr(index, "SMALL_INDEX", 64)
     return found
 

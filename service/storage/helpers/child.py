@@ -30,9 +30,12 @@ def allowance(nbytes: int) -> int:
 class ParentsFile(io.RawIOBase):
     """The file that a task is about."""
 
-    def __init__(self, parent: Connection, seconds: float) -> None:
-        self.size = self._position = 0
-        self._parent, self._seconds, self._seen = parent, seconds, set[int]()
+    def __init__(self, parent: Connection, size: int, seconds: float) -> None:
+        self.size = size
+        self._parent = parent
+        self._seconds = seconds
+        self._position = 0
+        self._seen: set[int] = set()
 
     def readinto(self, target: Any) -> int:
         if self._position not in self._seen:
@@ -50,17 +53,17 @@ class ParentsFile(io.RawIOBase):
         return self._position
 
 
-def _answer(parent: Connection, task: str, arguments: dict[str, Any], nbytes: int) -> bytes:
+def _answer(parent: Connection, task: str, arguments: dict[str, Any], nbytes: int, file_size: int | None) -> bytes:
     module, _, name = task.partition(".")
     function = getattr(importlib.import_module(f"service.storage.helpers.{module}"), name)
     with suppress(ValueError):  # there is a lower limit already
         resource.setrlimit(resource.RLIMIT_DATA, (allowance(nbytes), resource.getrlimit(resource.RLIMIT_DATA)[1]))
     # The signal's default action ends the process even while C code holds the GIL.
     signal.setitimer(signal.ITIMER_PROF, seconds := SPIN_SECONDS + nbytes / SLOWEST_CODEC)
+    if file_size is not None:
+        arguments["file"] = ParentsFile(parent, file_size, seconds)
     try:
-        return bytes(
-            msgpack.packb(["done", function(ParentsFile(parent, seconds), **arguments)], unicode_errors="replace")
-        )
+        return bytes(msgpack.packb(["done", function(**arguments)], unicode_errors="replace"))
     except TaskError as error:
         fault = str(error)
     except MemoryError:

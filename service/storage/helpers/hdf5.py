@@ -181,9 +181,9 @@ def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
         each["full_shape"] = [longest[scale] if is_netcdf and scale and grows else size for scale, size, grows in axes]
 
 
-def survey(file: ParentsFile, size: int) -> dict[str, Any]:
+def survey(file: ParentsFile) -> dict[str, Any]:
     found = {}
-    with opened(file, size) as root:
+    with opened(file) as root:
         for path, dataset in datasets(root):
             try:
                 if isinstance(dataset, Exception):

@@ -21,10 +21,10 @@ def _grid(dataset: Any) -> list[int]:
     return [-(-size // side) for size, side in zip(dataset.shape, dataset.chunks, strict=True)]
 
 
-def locate_all(file: ParentsFile, size: int, path: bytes) -> bytes:
+def locate_all(file: ParentsFile, path: bytes) -> bytes:
     """By one walk over the index."""
     found = array("Q")
-    with opened(file, size) as root:
+    with opened(file) as root:
         dataset = resolve(root, path)
         grid, sides = _grid(dataset), dataset.chunks
         dataset.id.chunk_iter(
@@ -46,7 +46,7 @@ class _Spy:
 
     def __init__(self, file: ParentsFile, decoy: Any) -> None:
         self._file, self._decoy = file, decoy
-        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+        self.size, self.read, self.seek, self.tell = file.size, file.read, file.seek, file.tell
         self.noted: list[tuple[int, int]] = []
 
     def readinto(self, target: Any) -> int:
@@ -56,7 +56,7 @@ class _Spy:
         return len(target)
 
 
-def locate(file: ParentsFile, size: int, path: bytes, numbers: list[int], most_bytes: int) -> bytes:
+def locate(file: ParentsFile, path: bytes, numbers: list[int], most_bytes: int) -> bytes:
     """By a search of the index for each.
 
     `get_chunk_info_by_coord` would walk the whole index each time. Only reading a chunk searches it, so libhdf5 is
@@ -64,7 +64,7 @@ def locate(file: ParentsFile, size: int, path: bytes, numbers: list[int], most_b
     """
     found, decoy = array("Q"), np.empty(most_bytes, np.uint8)
     spy = _Spy(file, decoy)
-    with opened(file, size, through=spy) as root:
+    with opened(spy) as root:
         dataset = resolve(root, path)
         origins = np.transpose(np.unravel_index(numbers, _grid(dataset))) * dataset.chunks
         read = dataset.id.read_direct_chunk
@@ -84,10 +84,10 @@ def locate(file: ParentsFile, size: int, path: bytes, numbers: list[int], most_b
     return found.tobytes()
 
 
-def read_chunk(file: ParentsFile, size: int, path: bytes, origin: list[int], shape: list[int]) -> bytes:
+def read_chunk(file: ParentsFile, path: bytes, origin: list[int], shape: list[int]) -> bytes:
     """In the dataset's own byte order and in C order. What lies past its edge is zero."""
     wanted = tuple(slice(start, start + side) for start, side in zip(origin, shape, strict=True))
-    with opened(file, size) as root:
+    with opened(file) as root:
         dataset = resolve(root, path)
         elements: Any = np.asarray(dataset[wanted[: dataset.ndim]])
         values = elements[..., *wanted[dataset.ndim :]]  # an array datatype has axes of its own

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import hdf5plugin
 
-from service.storage.helpers.child import ParentsFile, TaskError
+from service.storage.helpers.child import TaskError
 
 # Ahead of any under HDF5_PLUGIN_PATH, where netCDF4 puts filters that were built for another libhdf5.
 hdf5plugin.register(force=True)
@@ -14,14 +14,13 @@ hdf5plugin.register(force=True)
 MOST_SOFT_LINKS = 16  # on the way to one object
 
 
-def opened(file: ParentsFile, size: int, through: object = None) -> Any:
-    """The root group. `through` is a wrapper of the file, for libhdf5 to read instead."""
-    file.size = size
+def opened(file: Any) -> Any:
+    """The root group of a `ParentsFile`, or of a wrapper of one."""
     try:
-        return h5py.File(through or file, "r", rdcc_nbytes=0)
+        return h5py.File(file, "r", rdcc_nbytes=0)
     except OSError as error:
         if "truncated file" in str(error):
-            raise TaskError(f"It is cut short, at {size} bytes.") from None
+            raise TaskError(f"It is cut short, at {file.size} bytes.") from None
         raise
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -55,7 +55,7 @@ class _Helper:
             self._connection = Connection(ours.detach())
         self.idle_since = 0.0
 
-    def ask(self, question: dict[str, Any], read: Callable[[int, int], bytes] | None) -> tuple[str, Any]:
+    def ask(self, question: dict[str, Any], file: Blocks | None) -> tuple[str, Any]:
         check, most = requester().check, allowance(question["nbytes"])
         try:
             self._connection.send_bytes(msgpack.packb(question))
@@ -63,9 +63,9 @@ class _Helper:
                 check()
                 if self._connection.poll(0.05):
                     kind, value = msgpack.unpackb(self._connection.recv_bytes(most), unicode_errors="replace")
-                    if kind != "read" or not read:
+                    if kind != "read" or not file:
                         return kind, value
-                    self._connection.send_bytes(read(*value))
+                    self._connection.send_bytes(file.at(*value))
         except (EOFError, OSError):
             raise self._death() from None
 
@@ -110,14 +110,14 @@ def _a_place() -> Iterator[None]:
         _places.release()
 
 
-def ask(
-    task: str, arguments: dict[str, Any], *, read: Callable[[int, int], bytes] | None = None, nbytes: int = 0
-) -> Any:
+def ask(task: str, file: Blob | None = None, *, nbytes: int = 0, **arguments: Any) -> Any:
     """`task` is a function in this package, as `module.name`. `nbytes` is the size of the values that it works on."""
-    with _a_place():
+    question = {"task": task, "arguments": arguments, "nbytes": nbytes, "file_size": file.size if file else None}
+    blocks = Blocks(file) if file else None
+    with requester().holding(blocks.most_bytes if blocks else 0), _a_place():
         helper, kind = _take(), None
         try:
-            kind, value = helper.ask({"task": task, "arguments": arguments, "nbytes": nbytes}, read)
+            kind, value = helper.ask(question, blocks)
         finally:
             if kind == "done":
                 helper.idle_since = time.monotonic()
@@ -127,12 +127,6 @@ def ask(
     if kind != "done":
         raise HelperError(value)
     return value
-
-
-def ask_about(file: Blob, task: str, nbytes: int = 0, **arguments: Any) -> Any:
-    blocks = Blocks(file)
-    with requester().holding(blocks.most_bytes):
-        return ask(task, {"size": file.size, **arguments}, read=blocks.at, nbytes=nbytes)
 
 
 @atexit.register

@@ -19,7 +19,7 @@ def _array(metadata: str, chunk: bytes = b"") -> "zarr.Array[Any]":
     return zarr.open_array(store, mode="r", zarr_format=2 if is_v2 else 3)
 
 
-def check(_: object, metadata: str, codecs: str) -> None:
+def check(metadata: str, codecs: str) -> None:
     """Whether its codecs are installed. Some of them are looked up only once they have a chunk."""
     try:
         array = _array(metadata)
@@ -30,7 +30,7 @@ def check(_: object, metadata: str, codecs: str) -> None:
         raise TaskError(f"It uses {codecs}, which the zarr package here does not have or take ({cause}).") from None
 
 
-def decode(_: object, metadata: str, chunk: bytes) -> bytes:
+def decode(metadata: str, chunk: bytes) -> bytes:
     """Little-endian, and in C order."""
     values: Any = _array(metadata, chunk)[...]
     return bytes(values.astype(values.dtype.newbyteorder("<")).tobytes())

@@ -13,7 +13,7 @@ from service.storage.arrays import StoredArray
 from service.storage.conventions import netcdf_fill
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found, foreign_dtype, named_with, parsing
-from service.storage.helpers.pool import HelperError, ask_about
+from service.storage.helpers.pool import HelperError, ask
 from service.storage.stores.store import Blob, Extent, unreadable
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -42,7 +42,7 @@ def _is_hdf5(found: Found) -> bool:
 def _survey(file: Blob) -> tuple[tuple[list[str], dict[str, Any]], int]:
     """A fault is kept too, so that a file which hangs its library does so only once."""
     try:
-        survey = ask_about(file, "hdf5.survey")
+        survey = ask("hdf5.survey", file)
     except HelperError as error:
         return ([], {"fault": str(error)}), 0
     return (sorted(survey["datasets"]), survey), _BYTES_PER_PACKED_BYTE * len(msgpack.packb(survey))

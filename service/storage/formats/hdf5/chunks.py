@@ -18,7 +18,7 @@ from service.storage.codecs import CODECS, DamagedChunkError, copies_in, decoded
 from service.storage.conventions import unwritten_in_netcdf
 from service.storage.formats.format import parsing
 from service.storage.formats.hdf5.index import BATCH, ChunkIndex
-from service.storage.helpers.pool import HelperError, ask_about
+from service.storage.helpers.pool import HelperError, ask
 from service.storage.stores.store import Blob, Extent, damaged, unreadable
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32015: "zstd"}  # by their registered numbers
@@ -28,7 +28,7 @@ _LEFT_TO_THE_LIBRARY = object()
 
 def _ask(file: Blob, name: str, path: bytes, task: str, **arguments: Any) -> Any:
     try:
-        return ask_about(file, f"hdf5_chunks.{task}", path=path, **arguments)
+        return ask(f"hdf5_chunks.{task}", file, path=path, **arguments)
     except HelperError as error:
         raise unreadable(name, str(error)) from None
 

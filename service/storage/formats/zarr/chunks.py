@@ -34,7 +34,7 @@ class _Index(NamedTuple):
 
 def _fault_of(rare: Rare) -> tuple[str | None, int]:
     try:
-        ask("zarr.check", rare._asdict())
+        ask("zarr.check", metadata=rare.metadata, codecs=rare.codecs)
     except HelperError as error:
         return str(error), len(rare.metadata)
     return None, len(rare.metadata)
@@ -140,7 +140,7 @@ class ZarrArray(ChunkedArray):
         (key, data), encoding, width = stored, self._metadata.encoding, self.spec.dtype.itemsize
         try:
             if isinstance(encoding, Rare):
-                data = ask("zarr.decode", {"metadata": encoding.metadata, "chunk": data}, nbytes=self.chunk_bytes)
+                data = ask("zarr.decode", metadata=encoding.metadata, chunk=data, nbytes=self.chunk_bytes)
                 return np.ndarray(self.chunk, f"<u{width}", data)
             data = decoded(data, encoding.codecs, self.chunk_bytes, buffers)
         except DamagedChunkError as error:
