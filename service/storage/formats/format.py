@@ -19,10 +19,6 @@ class Found(NamedTuple):
     folder: Entry  # the one that it was found in
     files: ExitStack  # for others that are opened on its behalf
 
-    def start(self, size: int) -> bytes:
-        """Its first bytes, or as many as it has."""
-        return self.head[:size] if size <= HEAD_BYTES else self.file.read(0, min(size, self.file.size))
-
 
 class Contents(NamedTuple):
     """The arrays in a file."""

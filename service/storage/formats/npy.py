@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -72,16 +71,17 @@ def filling(name: str, file: Blob, offset: int, header: Header) -> FlatArray:
     return FlatArray(name, file, offset, header)
 
 
-def open_npy(file: Blob, start: Callable[[int], bytes]) -> FlatArray:
-    """`start` gives the file's first bytes."""
+def open_npy(file: Blob, head: bytes = b"") -> FlatArray:
+    """`head` is as much of the file's start as has been read already."""
     with parsing(file.name):
-        length = header_bytes(start(PREFIX_BYTES))
-        return filling(file.name, file, length, read_header(start(length)))
+        length = header_bytes(head or file.first(PREFIX_BYTES))
+        header = head[:length] if length <= len(head) else file.first(length)
+        return filling(file.name, file, length, read_header(header))
 
 
 FORMAT = FileFormat(
     "a/b.npy",
-    lambda found: lone(lambda: open_npy(found.file, found.start)),
+    lambda found: lone(lambda: open_npy(found.file, found.head)),
     lambda head: head.startswith(MAGIC),
     named_with(".npy"),
 )

@@ -25,7 +25,7 @@ def contents_of(entry: Entry, folder: Entry, files: ExitStack) -> Contents | Non
     if entry.is_folder:
         return next(filter(None, (each.open_folder(entry) for each in FORMATS)), None)
     file = files.enter_context(entry.open())
-    found = Found(file, file.read(0, min(HEAD_BYTES, file.size)), folder, files)
+    found = Found(file, file.first(HEAD_BYTES), folder, files)
     claimant = next((each for each in FORMATS if each.claims(found.head)), None)
     if not claimant and (known := foreign.by_content(found.head)):
         raise known.refusal(entry.name)

@@ -54,15 +54,11 @@ def _survey(archive: Archive, is_npz: bool) -> tuple[_Survey, int]:
 
 def _npy(archive: Archive, path: str, name: str) -> StoredArray:
     member = archive.open(path, name)
-
-    def start(size: int) -> bytes:
-        return member.read(0, min(size, member.size))
-
-    if not path.endswith(".npy") and start(len(MAGIC)) != MAGIC:
+    if not path.endswith(".npy") and member.first(len(MAGIC)) != MAGIC:
         if known := foreign.by_name(path):
             raise known.refusal(name, "Its name is that of")
         raise unreadable(name, "Only .npy files and Zarr arrays are read inside a zip archive. Unzip it.")
-    array = open_npy(member, start)
+    array = open_npy(member)
     if isinstance(member, Deflated):
         array.shared = False  # each task on a cluster would have to inflate it from the start
         array.held_bytes = member.most_bytes

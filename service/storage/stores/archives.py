@@ -1,10 +1,11 @@
 """A zip archive as a store: its members as files, and the paths that they share as folders."""
 
+import os
 import struct
 import zipfile
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -33,18 +34,33 @@ _BYTES_PER_DIRECTORY_BYTE = 16  # that zipfile's objects take
 _IS_ENCRYPTED = 1
 
 
-class _DirectoryReader(Blocks):
+class _DirectoryReader:
     """zipfile reads an archive's directory in one piece, which is the time to see if there is room for it."""
 
     def __init__(self, file: Blob) -> None:
-        super().__init__(file)
-        self._name, self.weight = file.name, 0
+        self._file = file
+        self._blocks = Blocks(file)
+        self._position = self.weight = 0
 
     def read(self, size: int = -1) -> bytes:
-        check_header_size(self._name, size)
-        self.weight += _BYTES_PER_DIRECTORY_BYTE * max(size, 0)
+        if size < 0:
+            size = self._file.size - self._position
+        check_header_size(self._file.name, size)
+        self.weight += _BYTES_PER_DIRECTORY_BYTE * size
         requester().reserve(_BYTES_PER_DIRECTORY_BYTE * size)
-        return super().read(size) or b""
+        data = self._blocks.at(self._position, size)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}[whence]
+        if position < 0:
+            raise OSError("There is nothing before the start of a file.")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
 
 
 class _Directory(NamedTuple):
@@ -156,20 +172,11 @@ class ArchiveEntry(Entry):
     def parent(self) -> "ArchiveEntry | None":
         return ArchiveEntry(self._archive, self._path.rpartition("/")[0]) if self._path else None
 
-    def _names(self, most: int) -> set[str]:
+    def some_names(self) -> Iterable[str]:
         start, paths = self._path_of(""), self._archive.paths
         first = bisect_left(paths, start)
-        below = (path for path in paths[first : first + most] if path.startswith(start))
+        below = (path for path in paths[first : first + 64] if path.startswith(start))
         return {path.removeprefix(start).partition("/")[0] for path in below}
-
-    def names(self, *, fresh: bool = True) -> Sequence[str]:
-        return sorted(self._names(len(self._archive.paths)))
-
-    def some_names(self) -> Iterable[str]:
-        return self._names(64)
-
-    def check_available(self) -> None:
-        """Its file is open."""
 
     def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
         return _unpacking(self._archive.file.fetch(map(self._extent_for, wanted)))

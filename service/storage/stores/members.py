@@ -26,7 +26,6 @@ class Section(Blob):
 
     def __init__(self, whole: Blob, name: str, offset: int, size: int) -> None:
         self._whole, self.offset = whole, offset
-        self.is_compressed = whole.is_compressed
         self.name, self.size, self.identity, self.is_remote = name, size, (whole.identity, offset), whole.is_remote
 
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
@@ -76,10 +75,9 @@ class Deflated(Blob):
         while position < end:
             check()
             fed = self._deflated.at(taken, FED_AT_ONCE)
+            goal = offset if position < offset else end
             try:
-                piece = inflater.decompress(
-                    fed, min((offset if position < offset else end) - position, INFLATED_AT_ONCE)
-                )
+                piece = inflater.decompress(fed, min(goal - position, INFLATED_AT_ONCE))
             except zlib.error:
                 raise damaged(self.name, "it does not inflate") from None
             if not piece and (inflater.eof or not fed):

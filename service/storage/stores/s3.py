@@ -62,9 +62,7 @@ class S3Object(Blob):
         self.identity = self.bucket.name, self.key, self.size, self.e_tag or secrets.token_bytes()
 
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
-        arriving = InFlight(
-            extents, lambda extent: self.bucket.start(self.name, partial(self._get, extent)), lambda each: each.size
-        )
+        arriving = InFlight(extents, lambda extent: self.bucket.start(self.name, partial(self._get, extent)))
         return (self._put_in_place(extent, data) for extent, data in arriving)
 
     def _put_in_place(self, extent: Extent, data: memoryview | None) -> tuple[Extent, memoryview]:
@@ -166,9 +164,6 @@ class S3Entry(Entry):
 
         return list_exactly(self.bucket, self._key_of(""), self.name)
 
-    def check_available(self) -> None:
-        """Nothing is called missing before its folder has been listed, and that fails if the bucket has gone."""
-
     def some_names(self) -> Iterable[str]:
         async def first_page(store: S3Store) -> Sequence["ObjectMeta"]:
             return await anext(store.list(self.key or None, chunk_size=64), [])
@@ -180,10 +175,7 @@ class S3Entry(Entry):
             return self.names()
 
     def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
-        def start(each: Wanted) -> Any:
-            return self.bucket.start(self.name_of(each.key), partial(self._get, each))
-
-        return iter(InFlight(wanted, start, lambda each: each.size))
+        return iter(InFlight(wanted, lambda each: self.bucket.start(self.name_of(each.key), partial(self._get, each))))
 
     async def _get(self, wanted: Wanted, store: S3Store) -> Fetched | None:
         key, size, offset, _ = wanted

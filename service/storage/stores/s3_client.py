@@ -9,12 +9,12 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from obstore import exceptions
 from obstore.store import S3Store
@@ -23,10 +23,10 @@ from service.core.errors import Refusal, show
 from service.engine.loops.layouts import IN_FLIGHT_BYTES
 from service.runtime.pool import blocked
 from service.runtime.requester import requester
-from service.storage.stores.store import changed, unreadable
+from service.storage.stores.store import Extent, Wanted, changed, unreadable
 
 T = TypeVar("T")
-Item = TypeVar("Item")
+Item = TypeVar("Item", bound=Extent | Wanted)
 
 MOST_IN_FLIGHT = 64  # requests of one read
 RETRIES = 3
@@ -108,7 +108,7 @@ class Bucket:
 
     def start(self, name: str, request: Callable[[S3Store], Awaitable[T]]) -> concurrent.futures.Future[T | None]:
         """The future gives None if there is no such object."""
-        work: Coroutine[Any, Any, T | None] = self._answer(self._store(), name, request, requester().clock.patience)
+        work = self._answer(self._store(), name, request, requester().clock.patience)
         return asyncio.run_coroutine_threadsafe(work, _loop())
 
     def ask(self, name: str, request: Callable[[S3Store], Awaitable[T]]) -> T | None:
@@ -166,30 +166,27 @@ def has_keys() -> bool:
 class InFlight(Generic[Item, T]):
     """The answers to requests, in order. The next ones are always under way, until nobody has this any more."""
 
-    def __init__(
-        self,
-        items: Iterable[Item],
-        start: Callable[[Item], concurrent.futures.Future[T]],
-        size_of: Callable[[Item], int],
-    ) -> None:
+    def __init__(self, items: Iterable[Item], start: Callable[[Item], concurrent.futures.Future[T]]) -> None:
         self._waiting: deque[tuple[Item, concurrent.futures.Future[T]]] = deque()
-        self._items, self._start, self._size_of, self._nbytes = iter(items), start, size_of, 0
+        self._items = iter(items)
+        self._start = start
+        self._nbytes = 0
         self._next = next(self._items, None)
         self._send()
 
     def _send(self) -> None:
         while (item := self._next) is not None and len(self._waiting) < MOST_IN_FLIGHT:
-            if self._waiting and self._nbytes + self._size_of(item) > IN_FLIGHT_BYTES:
+            if self._waiting and self._nbytes + item.size > IN_FLIGHT_BYTES:
                 return
             self._waiting.append((item, self._start(item)))
-            self._nbytes += self._size_of(item)
+            self._nbytes += item.size
             self._next = next(self._items, None)
 
     def __iter__(self) -> Iterator[tuple[Item, T]]:
         while self._waiting:
             item, future = self._waiting.popleft()
             answer = _outcome(future)
-            self._nbytes -= self._size_of(item)
+            self._nbytes -= item.size
             self._send()
             yield item, answer
 

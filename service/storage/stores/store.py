@@ -74,6 +74,10 @@ class Blob(ABC):
         ((_, data),) = self.fetch([Extent(offset, size)])
         return bytes(data)
 
+    def first(self, size: int) -> bytes:
+        """Its first bytes, or as many as it has."""
+        return self.read(0, min(size, self.size))
+
     def __enter__(self) -> Self:
         return self
 
@@ -127,10 +131,6 @@ class Entry(ABC):
         """None for the root of the store."""
 
     @abstractmethod
-    def names(self, *, fresh: bool = True) -> Sequence[str]:
-        """Of its entries, in order. Unless they must be `fresh`, they may be those of a moment ago."""
-
-    @abstractmethod
     def some_names(self) -> Iterable[str]:
         """A few of its entries, at a cost that does not grow with their number."""
 
@@ -138,8 +138,11 @@ class Entry(ABC):
     def fetch(self, wanted: Iterable[Wanted]) -> Iterator[tuple[Wanted, Fetched | None]]:
         """As `Blob.fetch`, with None for a file that does not exist."""
 
-    @abstractmethod
-    def check_available(self) -> None:
+    def names(self, *, fresh: bool = True) -> Sequence[str]:
+        """Of its entries, in order. Unless `fresh`, they may be those of a moment ago. Never asked in an archive."""
+        raise NotImplementedError
+
+    def check_available(self) -> None:  # noqa: B027 - a bucket that has gone already fails when it is listed
         """Of the root. If it has gone, everything in it seems to be missing, which is not so."""
 
     def has_our_clock(self) -> bool:
