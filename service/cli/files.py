@@ -52,8 +52,8 @@ class LocalFiles:
         if name.partition("/")[0] == STANDARD_INPUT:
             return Data(local_root(self._folder_with_standard_input)), name
         if name.startswith("/"):
-            return Data(local_root(Path("/"), "/", confined=False), confined=False), name.lstrip("/") or "."
-        return Data(local_root(Path.cwd(), "", confined=False), confined=False), name
+            return Data(local_root(Path("/"), "/", confined=False)), name.lstrip("/") or "."
+        return Data(local_root(Path.cwd(), "", confined=False)), name
 
     @cached_property
     def _folder_with_standard_input(self) -> Path:

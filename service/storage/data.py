@@ -35,9 +35,8 @@ def _spelling_in(names: Sequence[str], wanted: str) -> str | None:
 class Data:
     """What --data names."""
 
-    def __init__(self, root: Entry, *, confined: bool = True) -> None:
-        """Unless it is `confined`, a name may go up through `..`, as on the command line."""
-        self._root, self._confined = root, confined
+    def __init__(self, root: Entry) -> None:
+        self._root = root
 
     @contextmanager
     def open(self, name: str) -> Iterator[StoredArray]:
@@ -93,7 +92,7 @@ class Data:
         while rest and entry.is_folder:
             part, _, rest = rest.partition("/")
             part = part if part.isascii() else _spelling_in(entry.names(), part) or part
-            if (part == ".." and self._confined) or not (child := entry.child(part or ".")):
+            if not (child := entry.child(part or ".")):
                 raise _missing(entry.name_of(f"{part}/{rest}".removesuffix("/")))
             entry, folder = child, entry
         return entry, folder, rest

@@ -89,7 +89,7 @@ def test_what_starts_with_a_dot_makes_no_difference(tmp_path):
 def test_the_command_takes_a_dot_name_and_lists_none(tmp_path):
     write_all(tmp_path, {"here/.hidden/x.npy": ONES, "here/.hidden/._x.npy": b"no", ".y.npy": ONES})
     write_all(tmp_path, {"here/link.npy": "../.y.npy"})
-    data = Data(local_root(tmp_path / "here", confined=False), confined=False)
+    data = Data(local_root(tmp_path / "here", confined=False))
     assert [name for name, _ in data.under(".hidden/")] == ["x.npy"]
     assert [name for name, _ in data.under(".")] == ["link.npy"]
     for name in ".hidden/x.npy", "../.y.npy", "link.npy":

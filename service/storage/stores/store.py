@@ -124,7 +124,7 @@ class Entry(ABC):
 
     @abstractmethod
     def child(self, part: str) -> "Entry | None":
-        """None if there is none. A store that has no real folders may give an empty one instead."""
+        """None if there is none, or if it is outside a confined store. With no real folders, it may be an empty one."""
 
     @abstractmethod
     def parent(self) -> "Entry | None":
