@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,20 +93,15 @@ class Converted(StoredArray):
         return result.reshape(values.shape)
 
 
-class _Widening:
-    """Bytes to float32, by a table of all 256."""
-
-    def __init__(self, dtype: DType) -> None:
-        with np.errstate(invalid="ignore"):
-            self._table = np.arange(256, dtype=np.uint8).view(dtype).astype(FLOAT32)
-
-    def __call__(self, block: Array, result: Array) -> None:
-        self._table.take(block, out=result, mode="wrap")
+def _look_up(table: Array, block: Array, result: Array) -> None:
+    table.take(block, out=result, mode="wrap")
 
 
 def widened(codes: StoredArray, dtype: DType) -> StoredArray:
-    """Bytes that are floats of this dtype, as float32."""
-    array = Converted(codes, FLOAT32, _Widening(dtype))
+    """Bytes that are floats of this dtype, as float32, by a table of all 256."""
+    with np.errstate(invalid="ignore"):
+        table = np.arange(256, dtype=np.uint8).view(dtype).astype(FLOAT32)
+    array = Converted(codes, FLOAT32, partial(_look_up, table))
     array.stored_dtype = dtype.name
     return array
 

@@ -63,7 +63,7 @@ def _survey_json(body: Buffer, max_values: int) -> Survey:
     lifted = sum(end - start for _, start, end in texts)
     _check_parsed_size(len(body) - lifted, max_values)
     values, nodes, is_ascii = 1, 0, True
-    for piece in chain.from_iterable(map(_pieces, _around(body, texts, 1))):
+    for piece in chain.from_iterable(map(_pieces, _around(body, texts))):
         containers = piece.count(b"[") + piece.count(b"{")
         values += containers + piece.count(b",")
         nodes += containers + piece.count(b":")
@@ -81,9 +81,10 @@ def _check_parsed_size(nbytes: int, max_values: int) -> None:
     check_size("Apart from tensors' bytes, the body takes", nbytes, limit, setting, "too_many_values", _ADVICE)
 
 
-def _around(body: Buffer, lifted: list[tuple[int, int, int]], closing: int) -> list[memoryview]:
-    """What lies before, between and after some values, whose data is followed by `closing` more bytes."""
-    starts, ends = [0, *(end + closing for *_, end in lifted)], [*(start for start, *_ in lifted), len(body)]
+def _around(body: Buffer, texts: list[tuple[int, int, int]]) -> list[memoryview]:
+    """What lies before, between and after some long texts, without their quotes."""
+    starts = [0, *(end + 1 for *_, end in texts)]
+    ends = [*(start for start, *_ in texts), len(body)]
     return [memoryview(body)[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
@@ -97,7 +98,7 @@ def _decode_json(body: Buffer, found: Survey) -> Any:
         """Being Python, it also lets other threads run. No dtype holds so many digits, and more take long."""
         return long_texts.decode(next(texts)) if digits == mark else int(digits[:LONGEST_INTEGER])
 
-    return read_json(f" {mark} ".encode().join(_around(body, found.bins, 1)), integer)
+    return read_json(f" {mark} ".encode().join(_around(body, found.bins)), integer)
 
 
 def _pieces(body: Buffer) -> Iterator[bytes]:

@@ -106,7 +106,7 @@ def is_numpy_layout(raw: object) -> bool:
 def read_tensor(raw: object, format: Format) -> Operand:
     if not isinstance(raw, dict):
         hint = " In Rust, write structs with rmp_serde::to_vec_named." if format is Format.MSGPACK else ""
-        detail = f"A tensor is a map with dtype, shape and data, but got {show(raw) if raw is None else _kind(raw)}."
+        detail = f"A tensor is a map with dtype, shape and data, but got {_kind(raw)}."
         raise Refusal("invalid_field", detail + hint * isinstance(raw, list))
     present = _from_numpy_layout(raw) if is_numpy_layout(raw) else _FIELDS.read(raw)
     if "ref" in present or "file" in present or "slice" in present:
@@ -141,7 +141,7 @@ def _reference(present: dict[str, Any]) -> Reference:
     upload = UploadReference.check(present, extra="allow")
     if present.get("decode"):
         raise Refusal("invalid_field", "Only a file takes decode. An upload has no attributes.", "decode")
-    return Reference("ref", upload.ref, upload.slice, None)
+    return Reference("ref", upload.ref, upload.slice)
 
 
 def read_data(tensor: InlineTensor, format: Format) -> Array | Source:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from service.core.dtypes import DType, Shape, native
+from service.core.dtypes import DType, Shape
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.conventions import netcdf_fill
@@ -133,7 +133,7 @@ def _array(file: Blob, header: _Header, member: str) -> FlatArray:
         raise foreign_dtype(name, "text")
     with parsing(name):
         shape = check_shape((header.records, *variable.shape[1:]) if variable.has_records else variable.shape)
-    spec = Spec(np.dtype(native(variable.dtype).name), shape)
+    spec = Spec(np.dtype(variable.dtype.name), shape)
     row_bytes = header.record_bytes if variable.has_records else None
     array = FlatArray(name, file, variable.offset, Header(spec, big_endian=True), row_bytes)
     array.attributes, array.dimension_names = variable.attributes, variable.dimensions

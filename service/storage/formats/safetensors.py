@@ -92,10 +92,10 @@ def write_header(key: str, spec: Spec, metadata: dict[str, str], marks: Marks = 
 class Checkpoint:
     """The tensors of one file, or of the shards of an index. An 8-bit weight is opened together with its scale."""
 
-    def __init__(self, found: Found, contents: Safetensors | Index) -> None:
+    def __init__(self, found: Found, *, own: Safetensors | None = None, index: Index | None = None) -> None:
         self._found = found
-        self._own = contents if isinstance(contents, Safetensors) else None
-        self._index = contents if isinstance(contents, Index) else None
+        self._own = own
+        self._index = index
         self._shards: dict[str, Safetensors] = {}
 
     def open(self, key: str) -> StoredArray:
@@ -148,7 +148,7 @@ def _lacks_its_scale(file: Safetensors, key: str) -> bool:
 
 def _open(found: Found) -> Contents:
     stored = Safetensors(found.file, found.head)
-    return Contents(stored.keys, Checkpoint(found, stored).open)
+    return Contents(stored.keys, Checkpoint(found, own=stored).open)
 
 
 FORMAT = FileFormat(

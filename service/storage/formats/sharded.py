@@ -9,7 +9,7 @@ from service.storage.formats.shard_index import SUFFIX, read_index
 
 def _open(found: Found) -> Contents:
     index = read_index(found.file)
-    return Contents(index.keys, Checkpoint(found, index).open)
+    return Contents(index.keys, Checkpoint(found, index=index).open)
 
 
 def _claims(head: bytes) -> bool:

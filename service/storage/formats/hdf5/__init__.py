@@ -25,18 +25,16 @@ def _places(size: int) -> list[int]:
     return [at for at in (0, *(512 << shift for shift in range(size.bit_length()))) if at + len(SIGNATURE) <= size]
 
 
-def _has_late_signature(file: Blob) -> bool:
-    extents = [Extent(at, len(SIGNATURE)) for at in _places(file.size) if at >= HEAD_BYTES]
-    return SIGNATURE in [bytes(data) for _, data in file.fetch(extents)]
-
-
 def _claims(head: bytes) -> bool:
     """An archive or a .npy file may have the same bytes at a later place, so only the first is decisive."""
     return head.startswith(SIGNATURE)
 
 
 def _is_hdf5(found: Found) -> bool:
-    return any(found.head[at:].startswith(SIGNATURE) for at in _places(HEAD_BYTES)) or _has_late_signature(found.file)
+    if any(found.head[at:].startswith(SIGNATURE) for at in _places(HEAD_BYTES)):
+        return True
+    extents = [Extent(at, len(SIGNATURE)) for at in _places(found.file.size) if at >= HEAD_BYTES]
+    return SIGNATURE in [bytes(data) for _, data in found.file.fetch(extents)]
 
 
 def _survey(file: Blob) -> tuple[tuple[list[str], dict[str, Any]], int]:

@@ -150,10 +150,8 @@ def _fill(name: str, value: Any, dtype: DType) -> Any:
 
 
 def _codec(name: object, configuration: dict[str, Any], usual_width: int) -> Codec | None:
-    if (
-        not (codec := CODECS.get(str(name).removeprefix("numcodecs.")))
-        or configuration.get("id", codec.name) != codec.name
-    ):
+    codec = CODECS.get(str(name).removeprefix("numcodecs."))
+    if not codec or configuration.get("id", codec.name) != codec.name:
         return None
     if codec.name == "shuffle":
         width = usual_width if configuration.get("elementsize") is None else configuration["elementsize"]
@@ -226,11 +224,9 @@ def _encoding(steps: list[_Named], dtype: DType, rank: int) -> ChunkEncoding | N
         if not (isinstance(order, list) and all(type(axis) is int for axis in order) and sorted(order) == sorted(axes)):
             return None
         axes = tuple(axes[axis] for axis in order)
-    if (
-        not rest
-        or rest[0].name != "bytes"
-        or (endian := rest[0].configuration.get("endian")) not in (None, "little", "big")
-    ):
+    if not rest or rest[0].name != "bytes":
+        return None
+    if (endian := rest[0].configuration.get("endian")) not in (None, "little", "big"):
         return None
     codecs = [_codec(step.name, step.configuration, dtype.itemsize) for step in rest[1:]]
     return ChunkEncoding(axes, endian == "big", tuple(filter(None, codecs))) if all(codecs) else None
@@ -250,9 +246,8 @@ def _unpacked(name: str, chunk: Shape, steps: list[_Named]) -> tuple[Shape, list
     grid = tuple(outer // side for outer, side in zip(chunk, inner, strict=True))
     shards = Shards(grid, given.index_location == "start", index.codecs)
     if shards.index_bytes > MAX_INDEX_BYTES:
-        raise unreadable(
-            name, f"Its shards have over {MAX_INDEX_BYTES // INDEX_ENTRY_BYTES} chunks, which is the limit."
-        )
+        most = MAX_INDEX_BYTES // INDEX_ENTRY_BYTES
+        raise unreadable(name, f"Its shards have over {most} chunks, which is the limit.")
     return inner, given.codecs, shards
 
 
@@ -285,9 +280,7 @@ def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
         outer = _chunk_for(name, shape, _Grid.model_validate(given.chunk_grid.configuration).chunk_shape)
         chunk, steps, shards = _unpacked(name, outer, given.codecs)
         is_default = given.chunk_key_encoding.name == "default"
-        separator = _Keys.model_validate(given.chunk_key_encoding.configuration).separator or (
-            "/" if is_default else "."
-        )
+        separator = _Keys.model_validate(given.chunk_key_encoding.configuration).separator
     fill = _fill(name, given.fill_value, dtype)
     one = {
         "zarr_format": 3,
@@ -306,7 +299,7 @@ def from_version_3(name: str, document: dict[str, Any]) -> Metadata:
         chunk,
         fill,
         "c" if is_default else "",
-        separator,
+        separator or ("/" if is_default else "."),
         _encoding(steps, dtype, len(shape)) or _rare(name, one, [step.name for step in steps]),
         shards,
         given.attributes or {},
