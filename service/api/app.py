@@ -20,7 +20,7 @@ from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
-from service.api.routing import operation_id
+from service.api.routing import Shortcut, operation_id
 from service.api.spec import openapi
 from service.api.state import AppState
 from service.api.telemetry import metrics, otel
@@ -104,6 +104,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
 
     app.state.opserve = state
+    if not otel.ENABLED:  # the router names a trace's span
+        app.add_middleware(Shortcut, routes=compute.router.routes)
     app.add_middleware(Gateway, state=state)
     if settings.cors_origin:
         app.add_middleware(
