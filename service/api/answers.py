@@ -14,7 +14,7 @@ from service.api.telemetry import tracing
 from service.core import costs
 from service.core.dtypes import Array
 from service.engine.compile.schedule import Schedule
-from service.engine.jobs import Input, Job
+from service.engine.jobs import Input, Job, tensors_of
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format
 from service.wire.replies import JSON_BYTES_PER_VALUE, check_json_size
@@ -76,7 +76,7 @@ async def _light_reply(context: RequestContext, plan: Plan, inputs: Sequence[Inp
     """As the fast path makes it."""
     with tracing.span("opserve.run", context):
         await context.run.memory.reserve(plan.nbytes)
-        return await context.run.threads.do(partial(plan.reply, inputs), plan.schedule.visits)
+        return await context.run.threads.do(partial(plan.reply, tensors_of(inputs)), plan.schedule.visits)
 
 
 async def _for_an_event(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> Iterator[Buffer]:

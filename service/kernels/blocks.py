@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from service.kernels.masks import count_true
 from service.kernels.numeric import blend, working
 
 
-class BlockPlace(NamedTuple):
+@dataclass(slots=True)
+class BlockPlace:
     """Where a block lies."""
 
     domain: Shape
@@ -23,19 +24,18 @@ class BlockPlace(NamedTuple):
 
     def position(self, index: Array) -> Array:
         """Indices along the block's reduced axis, as positions in the reduced sub-tensor. -1 stays -1."""
-        domain, axes, shape, origin, joined = self
-        if joined > 1:
+        if (joined := self.rows_joined) > 1:
             row_within = np.arange(index.shape[1]) // (index.shape[1] // joined)
             row_within = row_within.reshape(-1, *[1] * (index.ndim - 2))
             index = np.where(index < 0, -1, index * joined + row_within)
         start, stride, runs = 0, 1, [[1, 1]]  # runs of consecutive positions, as [length, stride], innermost first
-        for axis in reversed(axes):
-            start += origin[axis] * stride
+        for axis in reversed(self.axes):
+            start += self.origin[axis] * stride
             if math.prod(runs[-1]) == stride:
-                runs[-1][0] *= shape[axis]
-            elif shape[axis] > 1:
-                runs.append([shape[axis], stride])
-            stride *= domain[axis]
+                runs[-1][0] *= self.shape[axis]
+            elif self.shape[axis] > 1:
+                runs.append([self.shape[axis], stride])
+            stride *= self.domain[axis]
         if start == 0 and len(runs) == 1:
             return index
         position, rest = start, index
@@ -83,7 +83,8 @@ class Block:
 
     def filled(self, values: Array, filler: Any) -> Array:
         """The values, with `filler` in place of the elements that take no part."""
-        return values if self.kept is None or self.kept.all() else blend(self.kept, values, filler)
+        kept = self.kept
+        return values if kept is None or kept.all() else blend(kept, values, filler)
 
     def count(self, mask: Array | None = None) -> Array:
         """How many elements take part, of all or of those in a mask."""
@@ -108,7 +109,7 @@ class Block:
 
     def float_sum(self, values: Array) -> Array:
         values = self.filled(values, 0)
-        if values.dtype == FLOAT32 and values.shape[2] == 1 and values.size > 4096:
+        if values.size > 4096 and values.dtype == FLOAT32 and values.shape[2] == 1:
             # A third faster, as it does not add in pairs. With 29 bits to spare, that is not needed.
             return np.asarray(np.einsum("ijk->ik", values, dtype=FLOAT64))
         return np.asarray(np.add.reduce(values, 1, FLOAT64))

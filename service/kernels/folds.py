@@ -12,7 +12,7 @@ from service.kernels import halves
 from service.kernels.accumulator import Accumulator, Merge, State
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.conditions import Condition
-from service.kernels.layout import choose_layout, is_fortran
+from service.kernels.layout import Layout, choose_layout, is_fortran
 from service.kernels.numeric import working
 
 WIDE_TEMPORARIES = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
@@ -40,16 +40,23 @@ class Reducing:
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         accumulator, first = self.accumulator, blocks[0]
-        layout = choose_layout(first.shape, self.axes, is_fortran(first), accumulator.ordered, accumulator.extent > 0)
+        is_whole = first.shape == self.spec.shape and first.flags.c_contiguous
+        layout, place = self._whole if is_whole else self._placed(first.shape, is_fortran(first), origin)
         x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
-        block = Block(
-            x, y, self.skip_nan, BlockPlace(self.spec.shape, self.axes, first.shape, origin, layout.rows_joined)
-        )
-        self.tested(block)
+        block = self.tested(Block(x, y, self.skip_nan, place))
         if self.skip_nan and y is not x and y.dtype.kind == "f":  # a pair is left out if either is NaN
             block.chosen = block.among_chosen(y == y)
         return layout.restore(accumulator.part(block), accumulator.merge)
+
+    def _placed(self, shape: Shape, fortran: bool, origin: Shape) -> tuple[Layout, BlockPlace]:
+        layout = choose_layout(shape, self.axes, fortran, self.accumulator.ordered, self.extent > 0)
+        return layout, BlockPlace(self.spec.shape, self.axes, shape, origin, layout.rows_joined)
+
+    @cached_property
+    def _whole(self) -> tuple[Layout, BlockPlace]:
+        """For a block that is all of the tensor, as in most small calls."""
+        return self._placed(self.spec.shape, False, (0,) * len(self.spec.shape))
 
     def tested(self, block: Block) -> Block:
         if self._test:
@@ -74,10 +81,9 @@ class Reducing:
         accumulator, values = self.accumulator, arrays[0]
         if accumulator.in_place is None or self.condition or values.dtype == BOOL:
             return None
-        layout = choose_layout(values.shape, self.axes, is_fortran(values), accumulator.ordered, self.extent > 0)
+        layout, place = self._placed(values.shape, is_fortran(values), origin)
         if (x := layout.view(values)) is None:
             return None
-        place = BlockPlace(self.spec.shape, self.axes, values.shape, origin, layout.rows_joined)
         state = accumulator.in_place(Block(x, x, self.skip_nan, place))
         return state and layout.restore(state, accumulator.merge)
 

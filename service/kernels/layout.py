@@ -5,8 +5,8 @@ NumPy pays for each call of its inner loop, so a reduction is fast only if that 
 """
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from service.core.dtypes import Array, Shape
 from service.kernels.accumulator import Merge, State
@@ -24,18 +24,20 @@ def is_fortran(x: Array) -> bool:
     return len(strides) > 1 and strides[0] < strides[-1]
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Layout:
     """How blocks of one shape become [outer, reduced, inner], and how their states get their axes back."""
 
-    order: Shape
+    order: Shape | None  # of the block's axes. None if they stay as they are.
     shape: Shape
-    transposes: bool
+    transposes: bool  # whether the values move in memory too
     result_shape: Shape
     result_order: Shape
     rows_joined: int  # short rows laid side by side as one long row, whose results have still to be merged
 
     def arrange(self, block: Array) -> Array:
-        block = block.transpose(self.order)
+        if self.order:
+            block = block.transpose(self.order)
         return (block.copy() if self.transposes else block).reshape(self.shape)
 
     def view(self, block: Array) -> Array | None:
@@ -43,21 +45,25 @@ class Layout(NamedTuple):
         if self.transposes:
             return None
         try:
-            return block.transpose(self.order).reshape(self.shape, copy=False)
+            return (block.transpose(self.order) if self.order else block).reshape(self.shape, copy=False)
         except ValueError:
             return None
 
     def restore(self, state: State, merge: Merge) -> State:
         """A state of [outer, inner] arrays in the block's own axes, with size 1 along the reduced ones."""
-        for _ in range(self.rows_joined.bit_length() - 1):
+        joined = self.rows_joined
+        while joined > 1:
             half = state[0].shape[1] // 2
             state = merge(tuple([field[:, :half] for field in state]), tuple([field[:, half:] for field in state]))
-        return tuple([self._restore(field) for field in state])
-
-    def _restore(self, field: Array) -> Array:
-        if field.ndim == 2:
-            return field.reshape(self.result_shape).transpose(self.result_order)
-        return field.reshape(*self.result_shape, field.shape[2]).transpose(*self.result_order, -1)
+            joined //= 2
+        restored: State = ()
+        for field in state:
+            own_axis = field.shape[2:]
+            shaped = field.reshape(self.result_shape + own_axis)
+            if self.order:
+                shaped = shaped.transpose((*self.result_order, -1) if own_axis else self.result_order)
+            restored += (shaped,)
+        return restored
 
 
 @lru_cache(maxsize=1024)
@@ -91,7 +97,7 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_ro
 
     order = outer + reduced + inner
     return Layout(
-        order=tuple(order),
+        order=None if order == sorted(order) else tuple(order),
         shape=(size(outer), size(reduced) // joined, joined * size(inner)),
         transposes=transposes,
         result_shape=tuple(1 if axis in reduced else shape[axis] for axis in order),

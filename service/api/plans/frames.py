@@ -9,14 +9,15 @@ A body of the same length and with the same texts would decode to the same reque
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands
 from service.core.dtypes import Array, DType, Shape
-from service.engine.jobs import Input
+from service.engine.jobs import Input, tensors_of
 from service.graph.leaves import Bare
 from service.wire.documents import Buffer
 from service.wire.tensors import Reference
@@ -41,6 +42,10 @@ class View(NamedTuple):
     dtype: DType
     offset: int
     strides: Shape
+
+
+def _filled(slots: Sequence[Any], body: Buffer) -> list[Any]:
+    return [np.ndarray(x.shape, x.dtype, body, x.offset, x.strides) if isinstance(x, View) else x for x in slots]
 
 
 class Frame:
@@ -74,17 +79,18 @@ class Frame:
         return cls([(gap, bytes(body[gap])) for gap in gaps if gap.start < gap.stop], slots, plan)
 
     def operands(self, body: Buffer) -> Operands:
-        return [
-            np.ndarray(slot.shape, slot.dtype, body, slot.offset, slot.strides) if isinstance(slot, View) else slot
-            for slot in self.slots
-        ]
+        return _filled(self.slots, body)
 
     def replies(self, bodies: Sequence[Buffer]) -> list[bytes]:
         """Of a light plan. The bodies run as one stack if they can, and otherwise one by one."""
         stack = self._stack(bodies) if len(bodies) > 1 else None
         if stack is not None and (replies := self.plan.replies_to_stack(stack, len(bodies))):
             return replies
-        return [self.plan.reply(cast("list[Input]", self.operands(body))) for body in bodies]
+        return [self.plan.reply(_filled(self._tensors, body)) for body in bodies]
+
+    @cached_property
+    def _tensors(self) -> list[Any]:
+        return tensors_of(cast("list[Input]", self.slots))
 
     def _stack(self, bodies: Sequence[Buffer]) -> Array | None:
         """Of a lone input. It is padded with zeros to a power of two, so that few heights need planning."""

@@ -9,7 +9,7 @@ from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.execute.interpreter import run_now
 from service.engine.jobs import Input, Job, stacked_job, tensors_of
-from service.engine.loops.sources import layout_of
+from service.engine.loops.sources import Tensor, layout_of
 from service.graph.expr import BadValues
 from service.wire.formats import Format
 from service.wire.replies import JSON_BYTES_PER_VALUE
@@ -53,10 +53,10 @@ class Plan:
     def job_for(self, inputs: Sequence[Input]) -> Job:
         return self.job._replace(tensors=tensors_of(inputs))
 
-    def reply(self, inputs: Sequence[Input]) -> bytes:
+    def reply(self, tensors: Sequence[Tensor]) -> bytes:
         """Of a light plan. The caller has reserved `nbytes`."""
         try:
-            return self._write(run_now(self.schedule, tensors_of(inputs)))
+            return self._write(run_now(self.schedule, tensors))
         except BadValues as refusal:
             raise self.job.in_its_step(refusal) from None
 
@@ -69,7 +69,11 @@ class Plan:
         if not (schedule and self._runs_at_once(schedule)):
             return None
         outputs = run_now(schedule, [stack])
-        return [self._write([output[index, ...] for output in outputs]) for index in range(count)]
+        if (start := self._reply_start) is None:
+            return [self._write([output[index, ...] for output in outputs]) for index in range(count)]
+        values = outputs[0].tobytes()
+        size = len(values) // len(stack)
+        return [start + values[index * size : (index + 1) * size] for index in range(count)]
 
     def _write(self, outputs: Sequence[Array]) -> bytes:
         """In a binary format a lone output's values come last, and what comes before them is always the same."""

@@ -1,13 +1,12 @@
 """Validating and planning a whole small request without waiting for anything. It uses the routes' own readers."""
 
-from collections.abc import Sequence
-
 from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, OpQuestion, Question, gradient_question, graph_question, op_question
 from service.api.state import AppState
 from service.core import costs
-from service.engine.jobs import Input
+from service.engine.jobs import tensors_of
+from service.engine.loops.sources import Tensor
 from service.ops.registry import find_op
 from service.settings import Settings
 from service.storage.formats import npy
@@ -36,7 +35,7 @@ def route_of(url: bytes) -> str:
     return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
 
 
-def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, Sequence[Input]]:
+def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tensor]]:
     question, operands = _in_a_document(head, body, state.settings) if head.url in _READERS else _in_a_query(head, body)
     inputs = [x for x in operands if not isinstance(x, Reference)]
     if len(inputs) < len(operands):
@@ -48,7 +47,7 @@ def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, Sequence[I
         plan = Plan(question, job, state.engine.preferred_schedule(job), state.engine)
         state.plans.add(plan, inputs)
     state.plans.learn(head, body, operands, plan)
-    return plan, inputs
+    return plan, tensors_of(inputs)
 
 
 def _check_cost(cost: int, settings: Settings) -> None:

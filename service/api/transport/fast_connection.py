@@ -56,11 +56,6 @@ class FastConnection(Connection):
         self._reserved = length if self._fast_path.reserve(length) else 0
         return bool(self._reserved)
 
-    def _release(self) -> None:
-        if self._reserved:
-            self._fast_path.release(self._reserved)
-            self._reserved = 0
-
     def on_body(self, body: Buffer) -> None:
         if not (request := self._request):
             super().on_body(body)
@@ -114,7 +109,9 @@ class FastConnection(Connection):
         assert request
         request.body = b""
         self._since = monotonic()
-        self._release()
+        if self._reserved:
+            self._fast_path.release(self._reserved)
+            self._reserved = 0
         if self._dated[0] is not (defaults := self.server_state.default_headers):
             self._dated = defaults, b"".join([b"%s: %s\r\n" % each for each in defaults])
         stays = request.keeps_alive and self._since < self.deadline

@@ -65,6 +65,8 @@ class FastPath:
     def __init__(self, state: AppState) -> None:
         settings = state.settings
         self._state = state
+        self._timeout = settings.timeout
+        self._logs = settings.access_log
         self._memory = state.engine.memory
         self._longest = min(LONGEST_BODY, settings.max_body, settings.max_stream)
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
@@ -82,7 +84,7 @@ class FastPath:
             return None
         try:
             self._state.guard.check(headers)
-            allowance = access.allowed_seconds(headers, self._state.settings.timeout)
+            allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
@@ -137,9 +139,9 @@ class FastPath:
     def _serve_unfamiliar(self, request: Request) -> None:
         plan = None
         with suppress(Exception):  # if there is a fault, the app will meet it too, and report it
-            plan, inputs = prepare(request.head, request.body, self._state)
+            plan, tensors = prepare(request.head, request.body, self._state)
         if plan and plan.is_light:
-            self._answer(plan, [request], lambda: [plan.reply(inputs)])
+            self._answer(plan, [request], lambda: [plan.reply(tensors)])
         else:
             request.client.hand_on()
 
@@ -200,7 +202,7 @@ class FastPath:
             request.client.respond(status, headers + request_id, reply)
             seconds = perf_counter() - request.began
             records.append(Served(route, op, status, request.head.length, len(reply), seconds, 0, compute_seconds))
-            if self._state.settings.access_log:
+            if self._logs:
                 path = request.head.url.partition(b"?")[0].decode()
                 log_access(records[-1], request_id, request.client.client, "POST", path)
         metrics.record(records)

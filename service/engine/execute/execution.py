@@ -14,8 +14,8 @@ from service.core.specs import Spec
 from service.engine.compile.schedule import Schedule
 from service.engine.compile.stages import Result, Stage
 from service.engine.execute import executors
-from service.engine.execute.executors import Sweep
-from service.engine.execute.interpreter import run_stages
+from service.engine.execute.executors import Slots, Sweep, by_slot
+from service.engine.execute.interpreter import each_stage
 from service.engine.execute.sinks import CopySink, Counting, FoldSink, RowSink, Sink
 from service.engine.loops.copying import Copying, Tiles
 from service.engine.loops.passes import Pass, Picking
@@ -58,13 +58,15 @@ class Execution:
 
     async def outputs(self, tensors: Sequence[Tensor]) -> list[Array]:
         schedule, check = self._schedule, self._run.clock.check
-        slots = await run_stages(schedule, tensors, self._run_stage, check)
+        slots: Slots = dict(enumerate(tensors))
+        for stage in each_stage(schedule, slots):
+            slots |= await self._run_stage(stage, Bound(slots, check))
         for slot in sorted(set(schedule.stored) - schedule.written):
             file = await self._written(slot, spec_of(slots[slot]))
             await self._run.threads.do(partial(file.fill, slots[slot], check), costs.BLOCKING)
         return [slots[slot] for slot in schedule.outputs]
 
-    async def _run_stage(self, stage: Stage, bound: Bound) -> list[Array]:
+    async def _run_stage(self, stage: Stage, bound: Bound) -> Slots:
         work, run = stage.work, self._run
         share = self._schedule.progress[stage]
         cost = 0 if self._is_inline else costs.BLOCKING
@@ -74,12 +76,16 @@ class Execution:
             return results
 
         sink = await self._sink(stage, work, bound)
-        sweep = Sweep(stage, work, bound, Counting(sink, run.progress, share / max(math.prod(work.spans.domain), 1)))
-        if self._schedule.streamed and 0 in stage.needs:
+        counting = Counting(sink, run.progress, share / max(math.prod(work.spans.domain), 1))
+        return by_slot(stage, await self._sweep(Sweep(stage, work, bound, counting), cost))
+
+    async def _sweep(self, sweep: Sweep, cost: float) -> list[Array]:
+        run = self._run
+        if self._schedule.streamed and 0 in sweep.stage.needs:
             return await executors.as_it_arrives(sweep, run)
         if self._cluster and self._cluster.takes(sweep):
             return await self._cluster.execute(sweep, run)
-        if self._is_inline or work.spans.count <= 1:
+        if self._is_inline or sweep.work.spans.count <= 1:
             return await run.threads.do(partial(executors.in_turn, sweep), cost)
         return await executors.on_threads(sweep, run)
 

@@ -1,8 +1,9 @@
 """Executors take a stage's spans to its sink. They differ in where the work is done, and never in what it gives."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from service.core import costs
 from service.core.dtypes import Array
@@ -18,6 +19,8 @@ from service.engine.loops.sources import Source, Stream, Window, read_all
 from service.graph.forms import Whole
 from service.runtime.run import Run
 
+Slots: TypeAlias = dict[int, Any]  # first a job's own tensors, then the results that are held
+
 SENT_TO_WORKERS = MIB  # at most, with each task for a cluster, of what its workers cannot read for themselves
 
 
@@ -30,16 +33,19 @@ class Sweep(NamedTuple):
     sink: Sink
 
 
-def run_here(stage: Stage, bound: Bound) -> list[Array]:
+def by_slot(stage: Stage, results: Sequence[Array]) -> Slots:
+    return {result.slot: values for result, values in zip(stage.results, results, strict=True)}
+
+
+def run_here(stage: Stage, bound: Bound) -> Slots:
     """On the caller's thread, for a stage whose results have a known size and are held."""
     work = stage.work
     if isinstance(work, Whole):
-        return [work.function(*[bound.tensors[slot] for slot in stage.whole_inputs])]
+        return {stage.results[0].slot: work.function(*[bound.tensors[slot] for slot in stage.whole_inputs])}
     assert isinstance(work, Pass)
     if work.is_small:
-        states = work.driver.fold_all(bound)
-        return [finish_whole(result, states[result.fold]) for result in stage.results]
-    return in_turn(Sweep(stage, work, bound, FoldSink(work, stage.results)))
+        return finish_whole(stage.results, work.driver.fold_all(bound))
+    return by_slot(stage, in_turn(Sweep(stage, work, bound, FoldSink(work, stage.results))))
 
 
 async def on_threads(sweep: Sweep, run: Run) -> list[Array]:

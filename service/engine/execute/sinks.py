@@ -32,11 +32,14 @@ class Sink(Protocol):
     def results(self) -> list[Any]: ...
 
 
-def finish_whole(result: Result, state: State) -> Array:
-    """A result from the state of all of its domain. It is a copy, as a state may be a view of an input."""
-    assert not isinstance(result.finish, Scan)
-    dtype, shape = result.spec
-    return as_result(result.finish(*state), dtype).copy().reshape(shape)
+def finish_whole(results: Sequence[Result], states: Sequence[State]) -> dict[int, Array]:
+    """By slot, from each fold's state of the whole domain. They are copies, as a state may be a view of an input."""
+    finished = {}
+    for result in results:
+        assert not isinstance(result.finish, Scan)
+        values = as_result(result.finish(*states[result.fold]), result.spec.dtype)
+        finished[result.slot] = values.copy().reshape(result.spec.shape)
+    return finished
 
 
 class Finishing:
