@@ -93,7 +93,7 @@ class Local:
 
         outputs = {RESULT: question.job.outputs[0]}
         job = question.job.storing(RESULT) if is_written else question.job
-        return explain(job, self._engine.schedule(job), list(question.inputs), outputs, self._engine.resources.memory)
+        return explain(job, self._engine.schedule(job), list(question.inputs), outputs, self._engine)
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
         run = self._engine.open_run()

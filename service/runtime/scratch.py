@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from service.core.files import write_all
+from service.core.sizes import short_size
 
 
 class NoScratchError(Exception):
@@ -55,12 +56,24 @@ class Scratch:
 
     def room(self) -> int:
         """How large a file could be now. Half of what is free on the disk is left to others."""
+        return max(min(self.quota, (self._free_on_disk() or 0) // 2) - self._taken, 0)
+
+    def shortage(self) -> str:
+        """Why a copy cannot be written now, in words for a plan."""
+        free = self._free_on_disk()
+        if free is None:
+            return "the scratch folder is missing or cannot be written"
+        limit = "in its quota" if self.quota <= free // 2 else "on its disk"
+        return f"scratch space has room for {short_size(self.room())} {limit}"
+
+    def _free_on_disk(self) -> int | None:
+        """None if the folder cannot be used."""
         try:
-            folder = self._folder or tempfile.gettempdir()
-            free = shutil.disk_usage(folder).free if os.access(folder, os.W_OK | os.X_OK) else 0
+            folder = self._folder or Path(tempfile.gettempdir())
+            is_usable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+            return shutil.disk_usage(folder).free if is_usable else None
         except OSError:
-            return 0
-        return min(self.quota, free // 2) - self._taken
+            return None
 
     @contextmanager
     def file(self, nbytes: int) -> Iterator[ScratchFile]:

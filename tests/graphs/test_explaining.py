@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from service.engine.compile import reads
 from service.engine.execute.execution import Execution
 from service.engine.explain import forecast as forecasts
+from service.engine.explain.document import explain
 from service.engine.explain.forecast import forecast
 from service.engine.explain.text import PlanText
 from service.engine.jobs import graph_job
 from service.ops.graphs import ExpressionStep
 from service.runtime.progress import Progress
+from service.runtime.scratch import Scratch
 from tests.graphs.drawing import Counted, Drawing
 from tests.graphs.test_graph_laws import SEEDS, examples, tiny_tuning
 from tests.ops.running import USUAL, engine_for
@@ -61,7 +63,7 @@ def test_passes_bytes_and_progress_are_within_a_factor_of_two(tally, seed, memor
         schedule = engine.schedule(job)
         said = forecast(schedule, job.tensors)
         run(job)
-    assert PlanText(job, schedule, said, list(graph.inputs), {}, memory).lines()
+    assert PlanText(job, schedule, said, list(graph.inputs), {}, engine).lines()
     is_guessed = any(each.is_guessed for stage in said.readings.values() for each in stage.values())
     total = bytes_of(files.values())
     tally.note(checked=not is_guessed and (total > 0 or not files))
@@ -112,8 +114,9 @@ def test_terabytes_are_explained_from_a_sample():
     [
         ("median(x, dimensions=[0])", {}, ["copy x to memory", "whole lines along axis 0", "no scratch space"]),
         ("median(x, dimensions=[0])", {"memory": 2**15}, ["copy x to scratch space", "37.5KiB of scratch space"]),
-        ("median(x, dimensions=[0])", {"memory": 2**15, "scratch": 0}, ["nor scratch space has room for a copy"]),
         ("sum(abs(x - mean(x)))", {}, ["fuses subtract, abs", "held until stage 2", "whole chunks of x"]),
+        ("max(x - mean(x * x))", {}, ["reads reduce_mean(multiply(x, x)) from memory"]),
+        ("max(x - mean(x) - mean(x, dimensions=[0]))", {}, ["makes reduce_mean(x):", "makes reduce_mean(x) #2:"]),
         ("sum(gather(x, i))", {"spare": 0}, ["if the indices are spread evenly"]),
     ],
 )
@@ -123,5 +126,20 @@ def test_the_plan_gives_its_reasons(text, room, phrases):
         engine.resources = engine.resources._replace(**room)
         schedule = engine.schedule(job)
     said = forecast(schedule, job.tensors)
-    plan = "\n".join(PlanText(job, schedule, said, "xi", {"y": job.outputs[0]}, engine.resources.memory).lines())
+    plan = "\n".join(PlanText(job, schedule, said, "xi", {"y": job.outputs[0]}, engine).lines())
     assert [phrase for phrase in phrases if phrase not in plan] == [], plan
+
+
+@pytest.mark.parametrize(
+    ("folder", "quota", "cause"),
+    [("", 100, "scratch space has room for 100B in its quota"), ("gone", 2**30, "the scratch folder is missing")],
+)
+def test_the_plan_says_why_there_is_no_copy(folder, quota, cause, tmp_path):
+    steps = [ExpressionStep("middle", "median(x, dimensions=[0])"), ExpressionStep("y", "max(middle)")]
+    job = graph_job({"x": Counted(X, MAPS)}, steps, ["y"])
+    with engine_for(TUNING) as (engine, _):
+        engine.resources = engine.resources._replace(memory=2**15)
+        engine.scratch = Scratch(tmp_path / folder, quota)
+        plan = "\n".join(explain(job, engine.schedule(job), "x", {"y": job.outputs[0]}, engine)["plan"])
+    assert f"No copy of x: memory has no room for its 37.5KiB, and {cause}" in plan
+    assert "reads middle #1, middle #2, middle #3 from memory" in plan

@@ -54,6 +54,7 @@ class Draft(NamedTuple):
 
     fusion: Fusion
     stages: tuple[Stage, ...]
+    uncopied: tuple[Copying, ...] = ()  # the copies that it would make, if there were room
 
     @property
     def inputs(self) -> Mapping[int, Stored]:
@@ -66,16 +67,17 @@ Drafting = Callable[[tuple[ReadLayout, ...], Resources], Draft]
 def drafts_of(draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources) -> Iterator[Draft]:
     """The best first. The later ones leave more memory for a job that holds large values of its own."""
     plain = draft(layouts, resources)
-    if _in_conflict(plain):
+    if slots := _in_conflict(plain):
         for room in resources.memory // 2, 0:
             yield _settled(plain, draft, layouts, resources, room)
-    yield plain
+    yield plain._replace(uncopied=tuple(_copying(plain, slot, resources) for slot in sorted(slots)))
 
 
 def _settled(first: Draft, draft: Drafting, layouts: tuple[ReadLayout, ...], resources: Resources, room: int) -> Draft:
     """The stages of a job, after those that copy its inputs. The copies may take `room` bytes of memory."""
     found = first
     slots: set[int] = set()
+    wanted: list[Copying] = []
     copies: list[Copying] = []
     # Spans may follow the tiles of one input's copy, and only then cut across the chunks of another.
     while more := _in_conflict(found) - slots:
@@ -85,9 +87,11 @@ def _settled(first: Draft, draft: Drafting, layouts: tuple[ReadLayout, ...], res
         choices = ([*in_memory, *tiled] for tiled in _tilings(in_scratch))
         drafts = ((each, _with_copies(draft, layouts, each, resources)) for each in choices)
         copies, found = min(drafts, key=lambda choice: _tile_cost(*choice))
-    if len(copies) < len(slots) or any(_times_written(stage) > 1 for stage in found.stages):
+    copied = {copy.slot for copy in copies}
+    uncopied = tuple(copy for copy in wanted if copy.slot not in copied)
+    if uncopied or any(_times_written(stage) > 1 for stage in found.stages):
         found = _with_copies(draft, layouts, copies, _with_largest_spans(resources))
-    return found._replace(stages=(*(_stage(copy, resources) for copy in copies), *found.stages))
+    return Draft(found.fusion, (*(_stage(copy, resources) for copy in copies), *found.stages), uncopied)
 
 
 def _with_copies(

@@ -36,6 +36,7 @@ class Schedule:
     output_values: int
     stored: tuple[int, ...] = ()  # slots
     written: frozenset[int] = frozenset()  # those of them that are never held
+    uncopied: tuple[Copying, ...] = ()  # the copies that it would make, if there were room
 
     @cached_property
     def needs_no_run(self) -> bool:
@@ -86,7 +87,7 @@ def make_schedule(
 def _finished(
     draft: Draft, outputs: tuple[Expr, ...], stored: tuple[Expr, ...], layouts: tuple[ReadLayout, ...]
 ) -> Schedule:
-    fusion, stages = draft
+    fusion, stages, uncopied = draft
     tasks = list(fusion.tasks.values())
     slots, stored_slots = (tuple(fusion.tasks[node].slot for node in nodes) for nodes in (outputs, stored))
     last_reader = {slot: stage for stage in stages for slot in stage.needs if slot >= len(layouts)}
@@ -112,6 +113,7 @@ def _finished(
         output_values=sum(spec.size for spec in sized),
         stored=stored_slots,
         written=frozenset(task.slot for task in tasks if task.is_written),
+        uncopied=uncopied,
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from service.core.dtypes import Shape
 from service.core.sizes import short_size
@@ -10,6 +9,7 @@ from service.engine.compile.copies import MOST_FETCHES
 from service.engine.compile.fusion import Task
 from service.engine.compile.schedule import Schedule
 from service.engine.compile.stages import Stage
+from service.engine.engine import Engine
 from service.engine.explain.forecast import Forecast, Reading
 from service.engine.jobs import Job
 from service.engine.loops.copying import Copying
@@ -19,29 +19,27 @@ from service.engine.loops.sources import layout_of, spec_of
 from service.graph.expr import METER, Expr, in_order_of_need
 from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.graph.leaves import INPUT
-from service.ops.op import Op
+from service.ops.graphs import AppliedOp
+
+DEEPEST_NAME = 2  # calls inside calls
+MOST_NAMED = 3  # of one call's inputs
 
 
-class _Call(NamedTuple):
-    op: Op
-    result: Expr
-
-
-def _calls_by_node(job: Job) -> dict[Expr, _Call]:
+def _calls_by_node(job: Job) -> dict[Expr, AppliedOp]:
     """The op that each node is part of, as that is what a user has written. A gradient's nodes have none."""
-    calls: dict[Expr, _Call] = {}
-    for op, _, inputs, result in job.calls:
-        given = set(inputs)
-        waiting = [result]
+    calls: dict[Expr, AppliedOp] = {}
+    for call in job.calls:
+        given = set(call.inputs)
+        waiting = [call.result]
         while waiting:
             if (node := waiting.pop()) not in calls and node not in given:
-                calls[node] = _Call(op, result)
+                calls[node] = call
                 waiting += node.operands
     return calls
 
 
 class PlanText:
-    """Inputs and outputs go by their own names. The other values that are held are #1, #2 and so on."""
+    """Inputs, outputs and steps go by their own names. Any other value goes by its op, as in `reduce_mean(a)`."""
 
     def __init__(
         self,
@@ -50,31 +48,52 @@ class PlanText:
         forecast: Forecast,
         input_names: Sequence[str],
         outputs: Mapping[str, Expr],
-        memory: int,
+        engine: Engine,
     ) -> None:
         self._job = job
         self._schedule = schedule
         self._forecast = forecast
-        self._memory = memory
+        self._memory = engine.resources.memory
+        self._scratch = engine.scratch
         self._tensors = job.tensors
         self._names = dict(enumerate(input_names))
         self._has_many_steps = len(set(job.steps.values())) > 1
         self._calls = _calls_by_node(job)
         self._whole_inputs = {slot for stage in schedule.stages for slot in stage.whole_inputs}
-        output_names = {node: name for name, node in outputs.items()}
+        results = {name: node for node, (_, name) in job.steps.items()}  # a step's last node is its result
+        self._given_names = {node: name for name, node in (results | dict(outputs)).items()}
         self._made_in: dict[int, int] = {}  # by slot, the number of a stage
         self._read_until: dict[int, int] = {}
         self._slots = {task.node: slot for slot, task in schedule.tasks.items()}
-        unnamed = 0
+        taken = Counter(input_names)
         for number, stage in enumerate(schedule.stages, 1):
             self._read_until |= dict.fromkeys(stage.needs, number)
             for task in self._tasks(stage):
-                unnamed += task.node not in output_names
-                self._names[task.slot] = output_names.get(task.node, f"#{unnamed}")
+                self._names[task.slot] = self._given_names.get(task.node) or self._new_name(task.node, taken)
                 self._made_in[task.slot] = number
+
+    def _new_name(self, node: Expr, taken: Counter[str]) -> str:
+        """An op's own values are numbered, as in `softmax(a) #1`, and so is a second value of one name."""
+        result = self._result_of(node)
+        name = self._name(result)
+        taken[name] += 1
+        return name if node is result and taken[name] == 1 else f"{name} #{taken[name]}"
+
+    def _name(self, node: Expr, depth: int = DEEPEST_NAME) -> str:
+        if node.op is INPUT:
+            return self._names[node.arguments[0]]
+        if node in self._given_names:
+            return self._given_names[node]
+        if not (depth and node.operands):
+            return "..."
+        if not (call := self._calls.get(node)):
+            return node.op.name
+        inputs = [self._name(x, depth - 1) for x in call.inputs[:MOST_NAMED]]
+        return f"{call.op.name}({', '.join(inputs)}{', ...' * (len(call.inputs) > MOST_NAMED)})"
 
     def lines(self) -> list[str]:
         lines = [self._input(slot) for slot in range(len(self._tensors)) if slot in self._read_until]
+        lines += map(self._why_not_copied, self._schedule.uncopied)
         for number, stage in enumerate(self._schedule.stages, 1):
             METER.get().check()
             lines.append(f"Stage {number}: {self._title(stage)}.")
@@ -128,6 +147,15 @@ class PlanText:
     def _listed(self, slots: Sequence[int]) -> str:
         return ", ".join(self._names[slot] for slot in slots)
 
+    def _why_not_copied(self, copy: Copying) -> str:
+        """With room in scratch space, it is the work of copying that memory is too small for."""
+        is_short = copy.spec.nbytes > self._scratch.room()
+        cause = f"and {self._scratch.shortage()}" if is_short else "nor for writing them to scratch space"
+        return (
+            f"No copy of {self._names[copy.slot]}: memory has no room for its {short_size(copy.spec.nbytes)}, "
+            f"{cause}. The work makes more passes instead."
+        )
+
     def _why_copied(self, copy: Copying) -> Iterator[str]:
         or_writes = ", or write a stored result in tiny runs" if self._schedule.written else ""
         yield (
@@ -157,11 +185,11 @@ class PlanText:
         often = f", parts of it {reading.passes} times"
         if max(read.times for read in uses) == 1:
             return f"{often}, as it is wanted in {_count(len(uses), 'way')} that cannot use the same read"
-        if max(read.times for read in uses) <= MOST_FETCHES or reading.passes <= MOST_FETCHES:
-            return f"{often}, as several spans or blocks want them. Up to {MOST_FETCHES} times is not worth a copy."
-        if slot in self._schedule.copies:
-            return f"{often}, as several spans or blocks want them"
-        return f"{often}, as several spans want them, and neither memory nor scratch space has room for a copy"
+        often += ", as several spans or blocks want them"
+        is_uncopied = any(copy.slot == slot for copy in self._schedule.uncopied)
+        if reading.passes <= MOST_FETCHES and not is_uncopied:
+            return f"{often}. Up to {MOST_FETCHES} times is not worth a copy."
+        return often
 
     def _spans(self, stage: Stage, work: Pass | Picking | Copying) -> str:
         spans = work.spans
@@ -194,10 +222,14 @@ class PlanText:
 
         nodes = in_order_of_need([task.node for task in tasks], operands)
         between = [node for node in nodes if node.operands and not (node in made or is_read(node))]
-        own = {self._calls.get(node) for node in made}
-        calls = dict.fromkeys(self._calls.get(node, node) for node in between)
-        steps = Counter(call.op.name for call in calls if call not in own)
+        results = {self._result_of(node): self._calls.get(node, node).op.name for node in between}
+        own = {self._result_of(node) for node in made}
+        steps = Counter(name for result, name in results.items() if result not in own)
         return ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in steps.items())
+
+    def _result_of(self, node: Expr) -> Expr:
+        """Of the call that it is part of."""
+        return self._calls[node].result if node in self._calls else node
 
     def _made(self, task: Task) -> str:
         node, form = task.node, task.form
@@ -211,11 +243,8 @@ class PlanText:
             text += f" over {_axes(form.fold.axes)}"
         elif isinstance(form, Scan):
             text += f" along axis {form.axis}"
-        if (
-            self._has_many_steps
-            and node in self._job.steps
-            and (step := self._job.steps[node][1]) != self._names[task.slot]
-        ):
+        _, step = self._job.steps.get(node, (0, None))
+        if self._has_many_steps and step and step != self._given_names.get(self._result_of(node)):
             text += f" in step {step}"
         if isinstance(form, Selection):
             return f"{text}, at most {node.spec}, whose memory is reserved once its rows are counted"
