@@ -21,17 +21,7 @@ from service.engine.loops.readers import NO_SLOT, Access, Reader, Stored
 from service.engine.loops.reshaping import rerouted
 from service.engine.loops.tuning import Tuning
 from service.graph.expr import METER, Expr
-from service.graph.forms import (
-    Assembled,
-    Constant,
-    Elementwise,
-    Form,
-    Given,
-    Held,
-    Placed,
-    Rearranged,
-    Whole,
-)
+from service.graph.forms import Assembled, Constant, Elementwise, Form, Given, Held, Placed, Rearranged, Whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +113,9 @@ class Fusion:
 
     def _as_reader(self, node: Expr) -> Reader:
         value = self._values[node, ()]
-        return (
-            value.origin
-            if isinstance(value.origin, Reader)
-            else Computed(program_for([value]), node.spec, self._tuning)
-        )
+        if isinstance(value.origin, Reader):
+            return value.origin
+        return Computed(program_for([value]), node.spec, self._tuning)
 
     def _stored(self, slot: int, spec: Spec, layout: ReadLayout) -> Stored:
         return self.stored.setdefault(slot, Stored(slot, spec, layout))

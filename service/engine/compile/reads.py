@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from service.core.regions import Ranges, Region, all_of, in_parts, is_inside, lengths, moved, ranges_of, with_range
+from service.core.regions import Ranges, Region, in_parts, is_inside, lengths, moved, ranges_of, with_range
 from service.core.reshapes import preimages, rectangles
 from service.core.specs import Spec
 from service.core.views import View, everything
@@ -24,7 +24,7 @@ from service.engine.loops.placing import Placing
 from service.engine.loops.program import Computed
 from service.engine.loops.readers import Access, Diagonal, Reader, Stored, Viewed
 from service.engine.loops.reshaping import Regrouped, Reshaped
-from service.engine.loops.tiling import Tiling, parts_of
+from service.engine.loops.tiling import Tiling, parts_of, tiles_touched
 from service.graph.expr import METER
 from service.graph.forms import Whole
 
@@ -56,10 +56,7 @@ class Fetch(NamedTuple):
         return self.weight * count * self.layout.chunk_bytes
 
     def _chunks(self) -> int:
-        count = 1
-        for positions, side, phase in zip(self.ranges, self.layout.unit, self.layout.offsets, strict=True):
-            count *= min((positions[-1] + phase) // side - (positions[0] + phase) // side + 1, len(positions))
-        return count
+        return math.prod(map(tiles_touched, self.ranges, self.layout.unit, self.layout.offsets))
 
     def _elements(self) -> int:
         """With those in the gaps that are cheaper to read than to skip."""
@@ -139,16 +136,7 @@ def _spread(spans: Tiling, most: int) -> list[Region]:
     """Steps of the golden ratio never fall in with the rows of a grid."""
     if spans.count <= most:
         return list(spans)
-    return [_span_at(spans, int(spans.count * (turn * GOLDEN % 1))) for turn in range(1, most + 1)]
-
-
-def _span_at(spans: Tiling, index: int) -> Region:
-    region = list(all_of(spans.domain))
-    for axis in spans.cut_axes:
-        index, place = divmod(index, spans.count_along(axis))
-        start = place * spans.tile[axis] - (spans.phase[axis] if spans.phase else 0)
-        region[axis] = slice(max(start, 0), min(start + spans.tile[axis], spans.domain[axis]))
-    return tuple(region)
+    return [spans.tile_at(int(spans.count * (turn * GOLDEN % 1))) for turn in range(1, most + 1)]
 
 
 def _of_a_pass(work: Pass, span: Region, inputs: Mapping[int, Stored], trail: _Trail) -> Iterator[Fetch]:

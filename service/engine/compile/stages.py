@@ -108,6 +108,12 @@ def _fold_of(task: Task) -> tuple[Fold, tuple[Value, ...]]:
     return task.form.fold if isinstance(task.form, Reduction) else Unreduced(task.node.spec), task.operands
 
 
+def _finish_of(task: Task) -> Callable[..., Array] | Scan:
+    if isinstance(task.form, Scan):
+        return task.form
+    return task.form.finish if isinstance(task.form, Reduction) else np.asarray
+
+
 def _lines(task: Task) -> Shape:
     """Folds that need whole lines along different axes would need the whole tensor, if they were in one loop."""
     return _fold_of(task)[0].whole_axes
@@ -137,15 +143,8 @@ def _pass_stage(work: Pass, group: SharedPass, members: Mapping[Loop, Sequence[T
         numbers = _folds_of(tasks)
         for task in tasks:
             fold, number = _fold_of(task)[0], numbers[_fold_of(task)]
-            finish = (
-                task.form
-                if isinstance(task.form, Scan)
-                else task.form.finish
-                if isinstance(task.form, Reduction)
-                else np.asarray
-            )
             is_cut = not part.cut_axes.isdisjoint(fold.axes)
-            results.append(Result(task.slot, task.node.spec, index, number, finish, is_cut))
+            results.append(Result(task.slot, task.node.spec, index, number, _finish_of(task), is_cut))
             state = results_in(loop.domain, fold.axes) * fold.state_bytes
             unfinished += is_cut * (state + results_in(loop.domain, fold.axes))
             visits += costs.PER_ACCUMULATOR * part.rectangles + state // 4
@@ -188,7 +187,8 @@ def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resou
 
 def _whole_stage(task: Task, form: Whole) -> Stage:
     reads = tuple(Read(Access(slot, in_memory(0)), 1) for slot in task.whole_inputs)
-    visits, results = costs.PER_ACCUMULATOR + int(form.cost), (Result(task.slot, task.node.spec),)
+    visits = costs.PER_ACCUMULATOR + int(form.cost)
+    results = (Result(task.slot, task.node.spec),)
     return Stage(form, results, task.needs, reads, visits, form.temporaries, task.whole_inputs)
 
 
@@ -206,11 +206,10 @@ def _picking_stage(task: Task, form: Selection, resources: Resources) -> Stage:
     size = math.prod(spans.tile)
     each = min(block, size) * per_element + size * row_bytes + program.reading_bytes(size)
     each += decoding_bytes(layouts, spans.tile, tuning)
-    concurrency, visits = (
-        resources.concurrency(spans, each),
-        costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain)),
-    )
+    concurrency = resources.concurrency(spans, each)
+    visits = costs.PER_ACCUMULATOR + int((program.cost + 16) * math.prod(domain))
     reads = tuple(Read(access, access.layout.times_read(spans)) for access in program.accesses)
-    work, results = Picking(form.pick, program, spans, block), (Result(task.slot, task.node.spec),)
+    work = Picking(form.pick, program, spans, block)
+    results = (Result(task.slot, task.node.spec),)
     stage = Stage(work, results, task.needs, reads, visits, each * concurrency, task.whole_inputs, concurrency)
     return reading_ahead(stage, work, resources)

@@ -51,18 +51,12 @@ class Assembling(Reader):
         form, size = self.form, min(size, self.spec.size)
         result = size * self.spec.dtype.itemsize
         if form.grain:
-            return (
-                result
-                + form.temporaries
-                + sum(x.temporaries(math.prod(part)) for x, part in zip(self.inputs, form.reads, strict=True))
-            )
+            parts = zip(self.inputs, form.reads, strict=True)
+            return result + form.temporaries + sum(x.temporaries(math.prod(part)) for x, part in parts)
         indexing = min(size, form.indices) * (_INDEX_TEMPORARIES + 8 * len(self.spec.shape))
         at_once = max(size, _GAPS_AT_ONCE * self._gap)
-        return (
-            2 * result
-            + indexing
-            + max((x.temporaries(max(at_once, math.prod(x.layout.unit))) for x in self.inputs), default=0)
-        )
+        reading = max((x.temporaries(max(at_once, math.prod(x.layout.unit))) for x in self.inputs), default=0)
+        return 2 * result + indexing + reading
 
 
 def _grid(reader: Reader) -> Tiling:

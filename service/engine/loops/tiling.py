@@ -53,14 +53,20 @@ class Tiling:
 
     def __iter__(self) -> Iterator[Region]:
         """Along any axes, the tile at 0 comes first. Lazy: there may be billions."""
+        return map(self.tile_at, range(self.count))
+
+    def tile_at(self, index: int) -> Region:
         region = [slice(0, size) for size in self.domain]
-        for index in range(self.count):
-            rest = index
-            for axis in self.cut_axes:
-                rest, digit = divmod(rest, len(self._starts[axis]))
-                start = self._starts[axis][digit]
-                region[axis] = slice(max(start, 0), min(start + self.tile[axis], self.domain[axis]))
-            yield tuple(region)
+        for axis in self.cut_axes:
+            index, place = divmod(index, len(self._starts[axis]))
+            start = self._starts[axis][place]
+            region[axis] = slice(max(start, 0), min(start + self.tile[axis], self.domain[axis]))
+        return tuple(region)
+
+
+def tiles_touched(positions: range, side: int, phase: int) -> int:
+    """Along one axis of a grid."""
+    return min((positions[-1] + phase) // side - (positions[0] + phase) // side + 1, len(positions))
 
 
 def run_in(tile: Shape, domain: Shape, order: Shape) -> tuple[int, int]:
@@ -132,7 +138,7 @@ def parts_of(ranges: Ranges, grid: Tiling, count: int, fixed: Shape) -> Iterator
     cuts: list[Iterable[range]] = [()] * len(ranges)
     for axis in grid.order:
         positions, side, phase = ranges[axis], grid.tile[axis], grid.phase[axis] if grid.phase else 0
-        touched = min((positions[-1] + phase) // side - (positions[0] + phase) // side + 1, len(positions))
+        touched = tiles_touched(positions, side, phase)
         taken = 1 if axis in fixed else min(count, touched)
         stride = positions.step if side == 1 else 1
         cuts[axis] = [positions] if taken == touched else slabs_of(positions, side * taken * stride, phase)

@@ -32,15 +32,8 @@ class Tuning:
 
 def tuning_within(memory: int) -> Tuning:
     """A small budget gets small spans and blocks, and not a 413."""
-    usual, shrink = Tuning(), min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
-    sizes = (
-        "block_temporaries",
-        "block_results",
-        "gap",
-        "span",
-        "span_state",
-        "stream_span",
-        "disk_span",
-        "disk_piece",
-    )
-    return replace(usual, **{name: getattr(usual, name) // shrink for name in sizes})
+    usual = Tuning()
+    shrink = min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
+    of_blocks = ("block_temporaries", "block_results")
+    of_reads = ("gap", "span", "span_state", "stream_span", "disk_span", "disk_piece")
+    return replace(usual, **{name: getattr(usual, name) // shrink for name in of_blocks + of_reads})
