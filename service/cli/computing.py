@@ -57,6 +57,8 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
     async def work() -> Array | None:
         async with backend_for(flags) as backend:
             question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
+            if flags.output and not flags.url:  # a server gets the question, and not this job
+                question = question._replace(job=outputs.fit_to_write(question.job, flags.output))
             if flags.explain:
                 explanation = await backend.explain(question, is_written=bool(flags.output and not flags.plot))
                 print(json.dumps(explanation) if flags.json else "\n".join(map(printable, explanation["plan"])))

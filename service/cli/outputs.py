@@ -9,8 +9,11 @@ from service.core.dtypes import BFLOAT16, Array, DType
 from service.core.errors import Refusal
 from service.core.files import write_all
 from service.core.specs import Spec
+from service.engine.jobs import Job
 from service.engine.loops.writing import WriteAt, Written
 from service.graph.marks import Marks
+from service.graph.searches import with_nothing_negative
+from service.ops.graphs import fit_to_store
 from service.storage.formats import npy, npy_signature, safetensors
 from service.storage.stores.disk import File
 
@@ -44,6 +47,12 @@ def is_a_result(path: Path) -> bool:
 def check_can_hold(path: Path, dtype: DType) -> None:
     if dtype == BFLOAT16 and not _is_safetensors(path):
         raise CommandError("A .npy file has no code for bfloat16. Write a .safetensors file, or use --json.")
+
+
+def fit_to_write(job: Job, path: Path) -> Job:
+    """A .npy declares no missing values, so none of its NaNs can pass for one."""
+    fit = fit_to_store if _is_safetensors(path) else with_nothing_negative
+    return job._replace(outputs=tuple(map(fit, job.outputs)))
 
 
 class Output:

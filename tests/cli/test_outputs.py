@@ -122,3 +122,14 @@ def test_a_safetensors_output_keeps_its_marks(opserve, tmp_path):
     text = "gather(mean(x, dimensions=[0]), i)"
     opserve("eval", text, f"x={twice}/result", f"i={found}/result", "-o", tmp_path / "last.npy")
     assert_array_equal(np.load(tmp_path / "last.npy"), [6, np.nan])
+
+
+def test_a_npy_output_keeps_a_search_that_found_nothing(opserve, tmp_path):
+    np.save(tmp_path / "x.npy", [[1, 3], [np.nan, np.nan]])
+    x, found, picked = f"x={tmp_path}/x.npy", tmp_path / "found.npy", tmp_path / "picked.npy"
+    opserve("eval", "imax(x, dimensions=[1])", x, "-o", found)
+    opserve("eval", "gather(x[0], i)", x, f"i={found}", "-o", picked)
+    assert_array_equal(np.load(found), [1, -1])
+    assert_array_equal(np.load(picked), [3, np.nan])
+    with pytest.raises(SystemExit, match="would pass for an index"):
+        opserve("eval", "i + 1", f"i={found}", "-o", picked)

@@ -162,6 +162,8 @@ def test_what_is_stored_cannot_pass_for_a_gap_or_an_index(small):
     ask(small, inputs, y=("a * b[1]", "weighted"), z=(f"where({index} < 0, -1, {index} + 1)", "next"))
     assert small.client.get("/v1/tensors/weighted").json()["hasMissingValues"]
     assert fetched(small, "next").tolist() == [2, -1]
+    reply = post(small.client, {"op": "add", "inputs": [{"ref": "next"}, 1], "store": "hidden"})
+    assert (reply.status_code, "found nothing" in reply.text) == (422, True)
 
 
 def test_a_small_call_that_comes_again_is_stored_again(small):

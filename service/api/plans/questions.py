@@ -9,7 +9,7 @@ from service.core.errors import Refusal, shorten
 from service.engine.jobs import Input, Job, call_size, copy_job, gradient_job, graph_job, op_job, tensors_of
 from service.graph.leaves import Bare
 from service.ops.arguments import Arguments
-from service.ops.graphs import ExpressionStep, OpStep, Step
+from service.ops.graphs import ExpressionStep, OpStep, Step, fit_to_store
 from service.ops.op import Op
 from service.wire.formats import Format, reply_format
 from service.wire.replies import Encoding
@@ -76,7 +76,7 @@ class OpQuestion(Question):
             )
             raise Refusal("invalid_field", detail, "store")
         (name,) = filter(None, self.encoding.stored)
-        return job.storing(name)
+        return job._replace(outputs=(fit_to_store(job.outputs[0]),)).storing(name)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from service.core.errors import Refusal, shorten
 from service.core.fields import integer
 from service.core.specs import Spec, check_shape
 from service.storage.flat import FlatArray, Header
+from service.storage.formats import npy_signature
 from service.storage.formats.format import FileFormat, lone, named_with, parsing
 from service.storage.stores.store import Blob, unreadable
 
@@ -76,7 +77,9 @@ def open_npy(file: Blob, head: bytes = b"") -> FlatArray:
     with parsing(file.name):
         length = header_bytes(head or file.first(PREFIX_BYTES))
         header = head[:length] if length <= len(head) else file.first(length)
-        return filling(file.name, file, length, read_header(header))
+        array = filling(file.name, file, length, read_header(header))
+    array.is_from_search = npy_signature.is_from_search(header)
+    return array
 
 
 FORMAT = FileFormat(
