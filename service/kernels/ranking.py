@@ -15,12 +15,13 @@ from service.kernels.sorting import flipped, sort_keys, stable_order
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
 _LONGEST_RUN = 2048
+_FEW = 4096  # elements, for which a first look costs more than it saves
 
 
-def _first(mask: Array, count: Array | int) -> Array:
+def _first(mask: Array, count: int) -> Array:
     """The mask with only its first `count` in each row. Rows are read no further than they need be."""
-    length = min(mask.shape[1], 4 * int(np.max(count)) + 256)
-    while length < mask.shape[1] and (np.count_nonzero(mask[:, :length], 1, keepdims=True) < count).any():
+    length = min(mask.shape[1], 4 * count + 256)
+    while length < mask.shape[1] and (np.count_nonzero(mask[:, :length], 1) < count).any():
         length *= 8
     first = np.zeros_like(mask)
     first[:, :length] = mask[:, :length] & (np.cumsum(mask[:, :length], 1) <= count)
@@ -30,7 +31,7 @@ def _first(mask: Array, count: Array | int) -> Array:
 def _threshold(values: Array, k: int) -> Array:
     """A value that at least k in each row reach, and that not many more beat. It is NaN if the row has one."""
     rows, length = values.shape
-    if (group := min(_SAMPLE, length // (4 * k))) > 1:
+    if values.size > _FEW and (group := min(_SAMPLE, length // (4 * k))) > 1:
         rest = values[:, length - length % group :]
         values = np.concatenate([values[:, : length - length % group].reshape(rows, group, -1).max(1), rest], 1)
     best = np.partition(values, -k, 1)[:, -k:]
@@ -54,7 +55,9 @@ def _candidates(values: Array, kept: Array | None, skip_nan: bool, k: int) -> Ar
 
 
 def _merit(values: Array, positions: Array) -> Array:
-    """Keys that are greater for the better. A gap, whose position is -1, has the least."""
+    """Keys that are greater for the better. A gap, whose position is -1, has the least. Gaps end their rows."""
+    if positions[..., -1].min(initial=0) == 0 and not np.isnan(values.max(initial=0)):
+        return values
     return np.asarray(sort_keys(values) * (positions >= 0))
 
 
@@ -66,8 +69,10 @@ def _selected(values: Array, positions: Array, k: int) -> State:
     threshold = np.partition(merit, -k, 1)[:, [-k]]
     kept = merit >= threshold
     if np.count_nonzero(kept) > k * len(values):
-        better = merit > threshold
-        kept = better | _first(kept ^ better, k - np.count_nonzero(better, 1, keepdims=True))
+        ties = _columns(merit == threshold, 1)
+        wanted = k - np.count_nonzero(merit > threshold, 1, keepdims=True)
+        rows, late = np.nonzero((ties >= 0) & (np.arange(ties.shape[1]) >= wanted))
+        kept[rows, ties[rows, late]] = False
     found = np.flatnonzero(kept).reshape(-1, k)
     return values.take(found), positions.take(found)
 
@@ -75,6 +80,8 @@ def _selected(values: Array, positions: Array, k: int) -> State:
 def _columns(mask: Array, least_width: int) -> Array:
     """Where each row is true, padded with -1."""
     found = np.flatnonzero(mask)
+    if len(mask) == 1 and len(found) >= least_width:
+        return found[None]
     row_starts = np.arange(len(mask) + 1)[:, None] * mask.shape[1]
     edges = np.searchsorted(found, row_starts)
     counts = edges[1:] - edges[:-1]
@@ -86,7 +93,8 @@ def _columns(mask: Array, least_width: int) -> Array:
 def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tuple[Array, Array]:
     """The k greatest of each row and their columns, as [rows, 1, k]. The column is -1 where a row has too few."""
     columns = _columns(_candidates(values, chosen, skip_nan, min(k, values.shape[1])), k)
-    best, columns = _selected(values[np.arange(len(values))[:, None], columns], columns, k)
+    found = values[0][columns] if len(values) == 1 else values[np.arange(len(values))[:, None], columns]
+    best, columns = _selected(found, columns, k)
     return best[:, None], columns[:, None]
 
 
@@ -105,7 +113,7 @@ def _merge(earlier: State, later: State) -> State:
 
 
 def _best_first(field: Array, values: Array, positions: Array) -> Array:
-    order = stable_order(~_merit(values, positions).reshape(-1, field.shape[-1]))
+    order = stable_order(flipped(_merit(values, positions)).reshape(-1, field.shape[-1]))
     order += np.arange(0, field.size, field.shape[-1])[:, None]
     return field.take(order).reshape(field.shape)
 

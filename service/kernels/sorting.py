@@ -64,13 +64,14 @@ def sort_keys(x: Array, descending: bool = False) -> Array:
 
 
 def stable_order(keys: Array) -> Array:
-    """The positions that sort each row of keys.
+    """The positions that sort each row of keys, which are any numbers but NaNs.
 
     With its position in the low half of a uint64, each key is unique, so any sort of those is stable.
     """
     length = keys.shape[-1]
     if keys.itemsize <= 2 or not _SHORT_ROW <= length < 2**32:
         return np.argsort(keys, kind="stable")
+    keys = sort_keys(keys)
     if keys.itemsize == 8:  # by the low half, and then by the high one
         order = stable_order(keys.astype(np.uint32))
         high = np.take_along_axis((keys >> 32).astype(np.uint32), order, -1)
