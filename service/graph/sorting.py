@@ -21,6 +21,7 @@ from service.kernels.sorting import for_merging, in_order, in_rows, sort_keys, s
 SORTED_AT_ONCE = 2**17  # elements, unless one line or run has more
 SHORTEST_RUN = 2**20
 MOST_RUNS = 64
+LONGEST_UNMERGED = 2**26  # bytes of values, as merging them takes as long again as sorting them
 MOST_HELD = 40  # bytes of runs for each element of one line, which is what sorting a line in one go may take
 
 
@@ -63,6 +64,8 @@ def _run_by_run(sort_rows: Callable[[Array, bool, int], Array]) -> Callable[[Exp
                 whole = with_range(part, axis, range(start, min(start + run, shape[axis])))
                 rows = in_rows(np.moveaxis(canonical(x.read(whole)), axis, -1))
                 found = np.moveaxis(sort_rows(rows, descending, start), rank - 1, axis)
+                if ranges == whole and found.flags.c_contiguous:
+                    return found  # it is all that was asked for, so a copy would be wasted
                 result[place_in(part, ranges[:rank])] = found[place_in(part, whole) + region_of(ranges[rank:])]
             return result
 
@@ -152,5 +155,10 @@ def _sorted(at_once: Primitive, in_runs: Primitive, merged: Primitive, x: Expr, 
     return at_once(sorting._replace(run=length), x)
 
 
-sort = partial(_sorted, _VALUES, _VALUES, _MERGED_VALUES)
+def sort(x: Expr, axis: int, descending: bool) -> Expr:
+    if x.shape[axis] * max(x.dtype.itemsize, 4) <= LONGEST_UNMERGED:
+        return _VALUES(Sorting(axis, descending, x.shape[axis]), x)
+    return _sorted(_VALUES, _VALUES, _MERGED_VALUES, x, axis, descending)
+
+
 argsort = partial(_sorted, _POSITIONS, _PAIRS, _MERGED_POSITIONS)

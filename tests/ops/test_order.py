@@ -91,6 +91,7 @@ def ties_and_oddities(dtype, shape):
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("run", [2**11, 2**20], ids=["merged", "at once"])
 def test_a_sort_is_stable(monkeypatch, dtype, descending, run):
+    monkeypatch.setattr(sorting, "LONGEST_UNMERGED", 0)
     monkeypatch.setattr(sorting, "SHORTEST_RUN", run)
     x = ties_and_oddities(dtype, (20_011, 2))
     order = np.argsort(x.astype(float) * (-1 if descending else 1), 0, kind="stable")
@@ -107,6 +108,7 @@ def test_a_sort_is_stable(monkeypatch, dtype, descending, run):
 @pytest.mark.sweep
 @pytest.mark.parametrize("text", ["sort(x)", "argsort(x)", f"percentile(x, q={list(range(100))})", "top_k(x, k=40000)"])
 def test_work_on_a_long_line_takes_what_it_reserves(monkeypatch, dtype, text):
+    monkeypatch.setattr(sorting, "LONGEST_UNMERGED", 0)
     monkeypatch.setattr(sorting, "SHORTEST_RUN", 2**16)
     job = graph_job({"x": ties_and_oddities(dtype, 2**18 + 1)}, [ExpressionStep("y", text)], ["y"])
     allocated, promised = allocated_and_promised(job)
@@ -114,6 +116,7 @@ def test_work_on_a_long_line_takes_what_it_reserves(monkeypatch, dtype, text):
 
 
 def test_the_gradient_of_a_merged_sort(monkeypatch):
+    monkeypatch.setattr(sorting, "LONGEST_UNMERGED", 0)
     monkeypatch.setattr(sorting, "SHORTEST_RUN", 4)
     x = NOISE.permutation(50).astype(float)
     (found,) = evaluate(["grad(sum(sort(x) * g), x)"], x=x, g=np.arange(50.0))
