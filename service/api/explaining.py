@@ -22,7 +22,8 @@ async def explanation(context: RequestContext, plan: Plan, inputs: Sequence[Inpu
         held = iter(job.outputs)
         nodes = [job.stored[name] if name else next(held) for name in question.encoding.stored]
         outputs = dict(zip(question.outputs, nodes, strict=True))
-        return explain(job, plan.schedule, list(question.input_names), outputs, context.state.engine)
+        engine = context.state.engine
+        return explain(job, plan.schedule, list(question.input_names), outputs, engine.resources.memory, engine.scratch)
 
     steps = plan.job.size + plan.schedule.on_disk * MOST_FOLLOWED // READS_IN_A_STEP
     return await planning(context, steps, document)

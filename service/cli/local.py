@@ -93,7 +93,10 @@ class Local:
 
         outputs = {RESULT: question.job.outputs[0]}
         job = question.job.storing(RESULT) if is_written else question.job
-        return explain(job, self._engine.schedule(job), list(question.inputs), outputs, self._engine)
+        engine = self._engine
+        return explain(
+            job, engine.schedule(job), list(question.inputs), outputs, engine.resources.memory, engine.scratch
+        )
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
         run = self._engine.open_run()

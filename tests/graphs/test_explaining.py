@@ -63,7 +63,7 @@ def test_passes_bytes_and_progress_are_within_a_factor_of_two(tally, seed, memor
         schedule = engine.schedule(job)
         said = forecast(schedule, job.tensors)
         run(job)
-    assert PlanText(job, schedule, said, list(graph.inputs), {}, engine).lines()
+    assert PlanText(job, schedule, said, list(graph.inputs), {}, memory, engine.scratch).lines()
     is_guessed = any(each.is_guessed for stage in said.readings.values() for each in stage.values())
     total = bytes_of(files.values())
     tally.note(checked=not is_guessed and (total > 0 or not files))
@@ -109,6 +109,12 @@ def test_terabytes_are_explained_from_a_sample():
     assert (said.passes, said.bytes_read) == ([2], 2 * 4 * math.prod(shape))
 
 
+def plan_for(job, engine):
+    names = "xi"[: len(job.tensors)]
+    found = explain(job, engine.schedule(job), names, {"y": job.outputs[0]}, engine.resources.memory, engine.scratch)
+    return "\n".join(found["plan"])
+
+
 @pytest.mark.parametrize(
     ("text", "room", "phrases"),
     [
@@ -124,9 +130,7 @@ def test_the_plan_gives_its_reasons(text, room, phrases):
     job = job_for(text, x=Counted(X, MAPS), i=np.arange(3))
     with engine_for(TUNING) as (engine, _):
         engine.resources = engine.resources._replace(**room)
-        schedule = engine.schedule(job)
-    said = forecast(schedule, job.tensors)
-    plan = "\n".join(PlanText(job, schedule, said, "xi", {"y": job.outputs[0]}, engine).lines())
+        plan = plan_for(job, engine)
     assert [phrase for phrase in phrases if phrase not in plan] == [], plan
 
 
@@ -140,6 +144,6 @@ def test_the_plan_says_why_there_is_no_copy(folder, quota, cause, tmp_path):
     with engine_for(TUNING) as (engine, _):
         engine.resources = engine.resources._replace(memory=2**15)
         engine.scratch = Scratch(tmp_path / folder, quota)
-        plan = "\n".join(explain(job, engine.schedule(job), "x", {"y": job.outputs[0]}, engine)["plan"])
+        plan = plan_for(job, engine)
     assert f"No copy of x: memory has no room for its 37.5KiB, and {cause}" in plan
     assert "reads middle #1, middle #2, middle #3 from memory" in plan

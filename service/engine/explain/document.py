@@ -5,16 +5,17 @@ from typing import Any
 
 from service.core.dtypes import name_of
 from service.engine.compile.schedule import Schedule
-from service.engine.engine import Engine
 from service.engine.explain.forecast import forecast
 from service.engine.explain.text import PlanText
 from service.engine.jobs import Job
 from service.graph.expr import Expr
+from service.runtime.scratch import Scratch
 
 
 def explain(
-    job: Job, schedule: Schedule, input_names: Sequence[str], outputs: Mapping[str, Expr], engine: Engine
+    job: Job, schedule: Schedule, input_names: Sequence[str], outputs: Mapping[str, Expr], memory: int, scratch: Scratch
 ) -> dict[str, Any]:
+    """`memory` is the budget that the schedule was made for."""
     reads = forecast(schedule, job.tensors)
     return {
         "outputs": {name: _described(node) for name, node in outputs.items()},
@@ -22,7 +23,7 @@ def explain(
         "memory": schedule.peak_bytes + sum(node.spec.nbytes for node in job.outputs if node.op.is_selection),
         "bytesRead": reads.bytes_read,
         "scratch": schedule.scratch_bytes,
-        "plan": PlanText(job, schedule, reads, input_names, outputs, engine).lines(),
+        "plan": PlanText(job, schedule, reads, input_names, outputs, memory, scratch).lines(),
     }
 
 

@@ -9,7 +9,6 @@ from service.engine.compile.copies import MOST_FETCHES
 from service.engine.compile.fusion import Task
 from service.engine.compile.schedule import Schedule
 from service.engine.compile.stages import Stage
-from service.engine.engine import Engine
 from service.engine.explain.forecast import Forecast, Reading
 from service.engine.jobs import Job
 from service.engine.loops.copying import Copying
@@ -20,6 +19,7 @@ from service.graph.expr import METER, Expr, in_order_of_need
 from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.graph.leaves import INPUT
 from service.ops.graphs import AppliedOp
+from service.runtime.scratch import Scratch
 
 DEEPEST_NAME = 2  # calls inside calls
 MOST_NAMED = 3  # of one call's inputs
@@ -48,13 +48,14 @@ class PlanText:
         forecast: Forecast,
         input_names: Sequence[str],
         outputs: Mapping[str, Expr],
-        engine: Engine,
+        memory: int,
+        scratch: Scratch,
     ) -> None:
         self._job = job
         self._schedule = schedule
         self._forecast = forecast
-        self._memory = engine.resources.memory
-        self._scratch = engine.scratch
+        self._memory = memory
+        self._scratch = scratch
         self._tensors = job.tensors
         self._names = dict(enumerate(input_names))
         self._has_many_steps = len(set(job.steps.values())) > 1
