@@ -92,10 +92,15 @@ def _columns(mask: Array, least_width: int) -> Array:
 
 def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tuple[Array, Array]:
     """The k greatest of each row and their columns, as [rows, 1, k]. The column is -1 where a row has too few."""
-    columns = _columns(_candidates(values, chosen, skip_nan, min(k, values.shape[1])), k)
+    columns = _columns(_candidates(values, chosen, skip_nan, k), k)
     found = values[0][columns] if len(values) == 1 else values[np.arange(len(values))[:, None], columns]
     best, columns = _selected(found, columns, k)
     return best[:, None], columns[:, None]
+
+
+def _padded(field: Array, k: int, gap: int) -> Array:
+    missing = k - field.shape[-1]
+    return np.pad(field, [(0, 0), (0, 0), (0, missing)], constant_values=gap) if missing else field
 
 
 def _merge(earlier: State, later: State) -> State:
@@ -122,11 +127,11 @@ def ranking(k: int, smallest: bool) -> Accumulator:
     """Values are kept flipped if the smallest are wanted."""
 
     def best_of(values: Array, chosen: Array | None, skip_nan: bool) -> tuple[Array, Array]:
-        return _best_of(flipped(values) if smallest else values, chosen, skip_nan, k)
+        return _best_of(flipped(values) if smallest else values, chosen, skip_nan, min(k, values.shape[1]))
 
     def part(block: Block) -> State:
         best, index = best_of(block.x[..., 0], None if block.chosen is None else block.chosen[..., 0], block.skip_nan)
-        return best, block.position(index)
+        return _padded(best, k, 0), _padded(block.position(index), k, -1)
 
     def in_place(block: Block) -> State | None:
         """The k best of a long line are in the k runs whose own best are best, so the rest is read only once."""
