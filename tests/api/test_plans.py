@@ -134,8 +134,9 @@ def _stack(dtype):
 def _is_stacked(bodies, state, stack):
     frame = frame_of(bodies[0], state)
     with np.errstate(all="ignore"):
-        assert frame.replies(bodies) == [frame.replies([body])[0] for body in bodies]
-        return bool(frame.plan.replies_to_stack(np.resize(stack, (8, *stack.shape[1:])), 1))
+        first = frame.replies(bodies)  # later ones reuse the start of its replies
+        assert first == frame.replies(bodies) == [frame.replies([body])[0] for body in bodies]
+        return frame.plan.can_stack(stack[0], 8)
 
 
 @pytest.mark.parametrize("op", ["countNonZero", "imin", "iamax", "max", "any", "sum", "mean", "var", "median"])

@@ -83,9 +83,8 @@ class Frame:
 
     def replies(self, bodies: Sequence[Buffer]) -> list[bytes]:
         """Of a light plan. The bodies run as one stack if they can, and otherwise one by one."""
-        stack = self._stack(bodies) if len(bodies) > 1 else None
-        if stack is not None and (replies := self.plan.replies_to_stack(stack, len(bodies))):
-            return replies
+        if len(bodies) > 1 and (stack := self._stack(bodies)) is not None:
+            return self.plan.replies_to_stack(stack, len(bodies))
         return [self.plan.reply(_filled(self._tensors, body)) for body in bodies]
 
     @cached_property
@@ -99,6 +98,8 @@ class Frame:
         first: Array = np.ndarray(view.shape, view.dtype, bodies[0], view.offset, view.strides)
         height = 1 << (len(bodies) - 1).bit_length()
         if not first.flags.c_contiguous or height * first.nbytes > MOST_STACKED_BYTES:
+            return None
+        if not self.plan.can_stack(first, height):
             return None
         place = slice(view.offset, view.offset + first.nbytes)
         padding = bytes(first.nbytes * (height - len(bodies)))

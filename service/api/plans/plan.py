@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from service.api.plans.questions import Question
 from service.core.dtypes import Array
 from service.core.errors import Refusal
@@ -60,14 +62,18 @@ class Plan:
         except BadValues as refusal:
             raise self.job.in_its_step(refusal) from None
 
-    def replies_to_stack(self, stack: Array, count: int) -> list[bytes] | None:
-        """For the first `count` inputs along axis 0, in one run. None if that might change a result, or is too slow."""
-        if len(stack) not in self._stacks:
-            job = stacked_job(self.job, stack)
-            self._stacks[len(stack)] = job and self._engine.schedule(job)
+    def can_stack(self, like: Array, height: int) -> bool:
+        """Whether so many such inputs can be one run. Not if that might change a result, or is too slow."""
+        if height not in self._stacks:
+            job = stacked_job(self.job, np.empty((height, *like.shape), like.dtype))
+            schedule = job and self._engine.schedule(job)
+            self._stacks[height] = schedule if schedule and self._runs_at_once(schedule) else None
+        return self._stacks[height] is not None
+
+    def replies_to_stack(self, stack: Array, count: int) -> list[bytes]:
+        """For the first `count` inputs along axis 0."""
         schedule = self._stacks[len(stack)]
-        if not (schedule and self._runs_at_once(schedule)):
-            return None
+        assert schedule
         outputs = run_now(schedule, [stack])
         if (start := self._reply_start) is None:
             return [self._write([output[index, ...] for output in outputs]) for index in range(count)]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from service.core.dtypes import Array
+from service.core.dtypes import BFLOAT16, Array
 from service.core.errors import Refusal
 from service.core.regions import Region, all_of, moved, shape_of
 from service.core.specs import collapsed
@@ -37,8 +37,11 @@ def finish_whole(results: Sequence[Result], states: Sequence[State]) -> dict[int
     finished = {}
     for result in results:
         assert not isinstance(result.finish, Scan)
-        values = as_result(result.finish(*states[result.fold]), result.spec.dtype)
-        finished[result.slot] = values.copy().reshape(result.spec.shape)
+        dtype, shape = result.spec
+        values = np.asarray(result.finish(*states[result.fold]))
+        if dtype == BFLOAT16:  # the only one to which NumPy's own cast would round twice
+            values = as_result(values, dtype)
+        finished[result.slot] = values.astype(dtype, "C").reshape(shape)
     return finished
 
 
