@@ -87,7 +87,7 @@ class ReadLayout(NamedTuple):
 
     def times_paged(self, tile: Shape, domain: Shape) -> float:
         """How many tiles share a page of a flat file. Each pays for all of it, as for a chunk."""
-        if self.chunk or self.repeated:
+        if self.chunk or self.repeated or 0 in domain:
             return 1
         run, stride = run_in(tile, domain, self.order)
         return max(min(self.page / self.chunk_bytes, stride) / run, 1)
