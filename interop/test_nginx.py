@@ -191,6 +191,13 @@ def test_a_write_that_may_have_happened_is_not_repeated(replicas, write):
     assert 502 in statuses
 
 
+@pytest.mark.parametrize(("method", "path"), [("POST", "/v1/ops/sum"), ("PUT", "/v1/tensors/cut-short")])
+def test_a_502_says_that_its_connection_ends(replicas, method, path):
+    with beside_one_that_dies(replicas[0]) as (client, _):
+        replies = [client.request(method, path, content=calls.npy(np.zeros(MIB, np.uint8))) for _ in range(6)]
+    assert {reply.headers["connection"] for reply in replies if reply.status_code == 502} == {"close"}
+
+
 def test_a_write_goes_past_a_replica_whose_port_is_closed(replicas):
     with (
         running_nginx([free_port(), replicas[0].port]) as port,
