@@ -17,11 +17,11 @@ import zarr
 from benchmarks.local import local_jobs
 from benchmarks.report import at_most, print_table
 from benchmarks.rig import CACHE, Findings, Options, check_answer, median_ratio, take_turns
+from service.calls.graphs import ExpressionStep
 from service.core.sizes import MIB
 from service.core.specs import Spec
 from service.engine.jobs import graph_job
 from service.engine.loops.writing import WriteAt
-from service.ops.graphs import ExpressionStep
 from service.storage.data import Data
 from service.storage.stores.roots import local_root
 

@@ -13,8 +13,8 @@ from benchmarks.host import pinned
 from benchmarks.local import local_jobs
 from benchmarks.report import at_least, print_table
 from benchmarks.rig import Findings, Options, median_ratio, race, sample, timed
+from service.calls.graphs import ExpressionStep
 from service.engine.jobs import graph_job
-from service.ops.graphs import ExpressionStep
 
 SIZE = 2**24
 

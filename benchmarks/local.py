@@ -10,11 +10,11 @@ import numpy as np
 import uvloop
 
 from benchmarks.rig import Timed
+from service.calls.registry import find_op
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.jobs import Job, op_job, signature_of
 from service.engine.loops.writing import OpenWriter
-from service.ops.registry import find_op
 from service.settings import Settings
 from service.wire.requests import read_arguments
 

@@ -18,8 +18,8 @@ from benchmarks.host import pinned
 from benchmarks.local import local_jobs
 from benchmarks.report import at_least, at_most, print_table, reported
 from benchmarks.rig import Findings, Options, Timed, median_ratio, take_turns, timed
+from service.calls.graphs import ExpressionStep
 from service.engine.jobs import graph_job
-from service.ops.graphs import ExpressionStep
 
 SIZE = 2**24
 KINDS = ("normal", "sorted", "constant", "float16")

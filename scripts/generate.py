@@ -16,11 +16,11 @@ from service.api.app import create_app
 from service.api.problems import CODES
 from service.api.spec.catalogue import entry
 from service.api.telemetry import metrics
+from service.calls.registry import ARGUMENT_FIELDS, FAMILIES, OPS, meanings_of, name_some
 from service.cli.flags import flag_for
 from service.core.dtypes import BFLOAT16, DTYPES, SPELLINGS
 from service.kernels.conditions import MODES
 from service.ops.op import Op
-from service.ops.registry import ARGUMENT_FIELDS, FAMILIES, OPS, meanings_of, name_some
 from service.settings import Settings, shown_default
 
 ROOT = Path(__file__).parent.parent

@@ -21,8 +21,6 @@ from service.wire.tensors import Reference
 
 T = TypeVar("T")
 
-BYTES_PER_NODE = 4096  # with its part of the schedule. Sums, chains and gradients take 2,000 to 2,500.
-
 
 async def prepared(context: RequestContext, read: Reader, *, will_run: bool = True) -> tuple[Plan, list[Input]]:
     """For a request whose body is a document."""
@@ -89,7 +87,7 @@ def _metered(work: Callable[[], T]) -> T:
 
 
 class _RequestMeter(Meter):
-    """It stops planning when its request ends, and reserves memory for the nodes as they are made."""
+    """It stops planning when its request ends, and reserves memory for nodes and coordinates as they are made."""
 
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
@@ -98,9 +96,9 @@ class _RequestMeter(Meter):
     def check(self) -> None:
         self._requester.check()
 
-    def count_node(self) -> None:
+    def count(self, nbytes: int) -> None:
         self.check()
-        self._unreserved += BYTES_PER_NODE
+        self._unreserved += nbytes
         if self._unreserved > UNCOUNTED:
             self._requester.reserve(self._unreserved)
             self._unreserved = 0

@@ -61,6 +61,8 @@ CODES = {
     "invalid_graph": Kind(422, "A graph's names do not connect."),
     "invalid_expression": Kind(422, "An expression is not in the syntax, names what does not exist, or is too large."),
     "invalid_name": Kind(422, "The name is not one that an upload may have, or another file has it."),
+    "axis_mismatch": Kind(422, "Axes that meet have different coordinates, or names that are in other places."),
+    "invalid_selection": Kind(422, "sel selects nothing, or asks for a value that the axis does not have."),
     "invalid_slice": Kind(422, "The slice does not parse, or does not fit the shape."),
     "wrong_input_count": Kind(422, "The op takes another number of inputs."),
     "shape_mismatch": Kind(422, "Shapes that must broadcast or agree do not."),

@@ -114,6 +114,5 @@ async def _answer(backend: Backend, question: Question, files: Mapping[str, str]
         if flags.output:
             output.write(result)
         if flags.plot:
-            whole_files = [] if flags.slicing else list(files.values())
-            await plots.plot(result, question, whole_files, backend, picture, flags.plot.suffix)
+            await plots.plot(result, question, backend, picture, flags.plot.suffix)
         return result

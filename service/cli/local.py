@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from service.calls.graphs import ExpressionStep
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.readings import Reading
@@ -22,7 +23,6 @@ from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
 from service.machine import memory_limit
-from service.ops.graphs import ExpressionStep
 from service.settings import Settings, Size
 from service.storage.listing import Listed
 
@@ -69,7 +69,7 @@ class Local:
             inputs = {name: opened.enter_context(self._files.reading(x.name, x.decode)) for name, x in arrays.items()}
             key = (
                 *steps.items(),
-                *((name, x.spec, x.dimension_names, x.has_missing_values) for name, x in inputs.items()),
+                *((name, x.spec, x.labels, x.has_missing_values) for name, x in inputs.items()),
             )
             if key not in self._plans:
                 job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)

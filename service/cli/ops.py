@@ -4,9 +4,9 @@ import argparse
 import json
 
 from service.api.spec.catalogue import entry
+from service.calls.registry import OPS, find_op
 from service.cli.flags import flag_for
 from service.ops.op import Op
-from service.ops.registry import OPS, find_op
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import BinaryIO
 
+from service.calls.graphs import fit_to_store
 from service.cli.drafts import is_stream
 from service.cli.flags import CommandError
 from service.core.dtypes import BFLOAT16, Array, DType
@@ -13,7 +14,6 @@ from service.engine.jobs import Job
 from service.engine.loops.writing import WriteAt, Written
 from service.graph.marks import Marks
 from service.graph.searches import with_nothing_negative
-from service.ops.graphs import fit_to_store
 from service.storage.formats import npy, npy_signature, safetensors
 from service.storage.stores.disk import File
 

@@ -1,8 +1,6 @@
 """--plot: a vector as a line, a histogram as bars, and a matrix as a map."""
 
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from textwrap import shorten
 from typing import Any, BinaryIO, NamedTuple
@@ -14,18 +12,15 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from service.calls.registry import find_op
 from service.cli.backend import Backend
 from service.cli.flags import CommandError
 from service.cli.questions import Call, Question, expression_question, op_question
 from service.cli.terminal import printable
 from service.core.dtypes import Array
-from service.core.errors import Refusal
-from service.engine.loops.sources import Source
-from service.graph.axes import Origin, origins
+from service.core.labels import NAMELESS, Labels
 from service.graph.expr import Expr
 from service.graph.syntax import Applied, parse
-from service.ops.graphs import find_step_op
-from service.ops.registry import find_op
 
 MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
@@ -62,16 +57,12 @@ def is_a_picture(path: Path) -> bool:
     return _MARKS[suffix] in part if suffix in (".pdf", ".svg") else part.startswith(_MARKS[suffix])
 
 
-async def plot(
-    result: Array, question: Question, files: Sequence[str], backend: Backend, picture: BinaryIO, suffix: str
-) -> None:
-    """`files` are the names of the inputs, if those are whole and so may have coordinates beside them."""
+async def plot(result: Array, question: Question, backend: Backend, picture: BinaryIO, suffix: str) -> None:
     if not result.size:
         raise CommandError("--plot has nothing to draw: the result is empty.")
     values = result.astype(np.float64)
-    followed = origins(question.job.outputs[0])
     long = [axis for axis, size in enumerate(values.shape) if size != 1] or [0]
-    axes = [await _axis(axis, values.shape[axis], followed[axis], question, files, backend) for axis in long]
+    axes = [_axis(axis, values.shape[axis], question.job.labels[0]) for axis in long]
     values = values.reshape([values.shape[axis] for axis in long])
     edges = await _bin_edges(question, backend) if len(long) == 1 else None
     title = question.asked.op.name if isinstance(question.asked, Call) else question.asked
@@ -89,38 +80,26 @@ async def plot(
 
 
 async def _bin_edges(question: Question, backend: Backend) -> Array | None:
-    """If the question is for a histogram."""
-    histogram, edges = find_op("histogram"), find_op("histogram_bin_edges")
+    """If the last op counts in bins."""
+    if not question.job.calls or not (name := question.job.calls[-1].op.edges_from):
+        return None
+    edges = find_op(name)
     takes = edges.arguments.fields.meaning
     if isinstance(question.asked, Call):
-        if question.asked.op is not histogram:
-            return None
         pairs = [(name, value) for name, value in question.asked.arguments.items() if takes(name)]
         return await backend.answer(op_question(edges, pairs, question.inputs), lambda _: None)
     term = parse(question.asked)
-    if not isinstance(term, Applied) or find_step_op(term.op) is not histogram:
-        return None
+    assert isinstance(term, Applied)
     parts = [term.inputs[0].spot.text, *(spot.text for spot, name, _ in term.arguments if takes(name))]
     text = f"{edges.name}({', '.join(parts)})"
     return await backend.answer(expression_question(text, question.inputs), lambda _: None)
 
 
-async def _axis(
-    number: int, size: int, followed: Sequence[Origin], question: Question, files: Sequence[str], backend: Backend
-) -> Axis:
-    """As in NetCDF and xarray, an axis's coordinates are the vector of its name beside the array."""
-    for position, axis, positions in followed:
-        source = list(question.inputs.values())[position]
-        if isinstance(source, Source) and source.dimension_names and (name := source.dimension_names[axis]):
-            with suppress(Refusal, CommandError, IndexError):
-                beside = await backend.open(f"{files[position].rpartition('/')[0]}/{name}", None)
-                if beside.spec.shape == (source.spec.shape[axis],):
-                    whole = await backend.answer(expression_question("x", {"x": beside}), lambda _: None)
-                    steps = np.diff(places := whole.astype(np.float64)[positions])
-                    if np.isfinite(places).all() and ((steps > 0).all() or (steps < 0).all()):
-                        return Axis(printable(name), places, has_coordinates=True)
-            return Axis(f"{printable(name)} (position)", np.arange(size))
-    return Axis(f"axis {number}", np.arange(size))
+def _axis(number: int, size: int, labels: Labels) -> Axis:
+    name, coordinates, _ = labels.axes[number] if labels.axes else NAMELESS
+    if name and coordinates is not None and coordinates.kind == "numbers":
+        return Axis(printable(name), coordinates.values.astype(np.float64), has_coordinates=True)
+    return Axis(f"{printable(name)} (position)" if name else f"axis {number}", np.arange(size))
 
 
 def _bars(panel: Axes, counts: Array, edges: Array) -> None:

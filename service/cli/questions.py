@@ -4,14 +4,14 @@ so that a mistake is found before anything is sent."""
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from service.calls.graphs import ExpressionStep
+from service.calls.registry import ARGUMENT_FIELDS
 from service.cli.flags import CommandError, flag_for
 from service.core.errors import Refusal, show
-from service.engine.jobs import Job, graph_job, names_of, op_job
+from service.engine.jobs import Job, graph_job, op_job
 from service.engine.loops.sources import Source
 from service.graph.leaves import Bare
-from service.ops.graphs import ExpressionStep
 from service.ops.op import Op
-from service.ops.registry import ARGUMENT_FIELDS
 from service.wire.queries import read_text_fields
 from service.wire.requests import read_arguments
 
@@ -22,7 +22,7 @@ RESULT = "the expression"  # no input can have this name
 
 class Call(NamedTuple):
     op: Op
-    arguments: Mapping[str, Any]  # as a request has them, and with axes by number
+    arguments: Mapping[str, Any]  # as a request has them
 
 
 class Question(NamedTuple):
@@ -41,8 +41,6 @@ def op_question(op: Op, pairs: Sequence[tuple[str, Any]], inputs: Mapping[str, O
         if refusal.field in ARGUMENT_FIELDS.names:
             raise CommandError(f"{flag_for(str(refusal.field))}: {refusal}") from None
         raise
-    if operands and "dimensions" in given and (names := names_of(operands[0])):
-        given["dimensions"] = list(dict(arguments.with_axes_numbered(names))["dimensions"])
     return Question(Call(op, given), inputs, job)
 
 

@@ -5,11 +5,11 @@ from collections import deque
 from functools import partial
 from typing import Any
 
+from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
 from service.cli.computing import FILE_FORMS, add_options, compute, is_value
 from service.cli.flags import Parser, flag_for
 from service.cli.questions import op_question
 from service.core.fields import Flag
-from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
 
 _SWITCHES = {
     info.alias for op in OPS for info in op.arguments.model_fields.values() if info.annotation in (bool, Flag | None)

@@ -10,18 +10,15 @@ from service.cli.questions import RESULT, Call, Operand, Question
 from service.cli.readings import dtype_as_read
 from service.cli.terminal import Report
 from service.core.dtypes import Array, read_dtype
+from service.core.labels import Axis, labels_from
 from service.core.regions import Ranges, ranges_of
 from service.core.sizes import MIB
-from service.core.slices import names_after_slice, read_slice
+from service.core.slices import read_slice
 from service.core.specs import Spec
-from service.engine.jobs import names_of
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.leaves import Bare
-from service.graph.syntax import Applied, parse
-from service.ops.arguments import AxisArguments
-from service.ops.registry import ARGUMENT_FIELDS
 
 LEAST_READ = 4 * MIB
 MOST_READ = 512 * MIB
@@ -38,7 +35,7 @@ class OnServer(Source):
         self.layout = in_memory(len(self.spec.shape))
         self.has_missing_values = decode is not False and described.get("hasMissingValues", False)
         if names := described.get("dimensionNames"):
-            self.dimension_names = names_after_slice(slicing or "...", shape, tuple(names))
+            self.labels = labels_from(map(Axis, names)).sliced(slicing or "...", shape)
 
     def read(self, ranges: Ranges) -> Array:
         raise NotImplementedError("only the server reads it")
@@ -72,21 +69,4 @@ def _blocks(source: Source, report: Report) -> Iterator[Array]:
 def step_of(question: Question, store: str | None = None) -> Step | Expression:
     if isinstance(question.asked, Call):
         return Step(RESULT, question.asked.op.name, *question.inputs, store=store, **question.asked.arguments)
-    return Expression(RESULT, _with_numbered_axes(question.asked, question.inputs), store)
-
-
-def _with_numbered_axes(text: str, inputs: Mapping[str, Operand]) -> str:
-    """Values are sent without the names of their axes, so `sum(t, dimensions='lon')` is sent with `dimensions=[-1]`."""
-    edits = []
-    terms = [parse(text)]
-    for term in terms:
-        if isinstance(term, Applied):
-            terms += term.inputs
-            for spot, name, value in term.arguments:
-                source = inputs.get(term.inputs[0].spot.text) if term.inputs else None
-                if ARGUMENT_FIELDS.meaning(name) == "dimensions" and source and (names := names_of(source)):
-                    axes = AxisArguments.check({"dimensions": value}).with_axes_numbered(names).dimensions
-                    edits.append((spot, f"dimensions={list(axes)}"))
-    for spot, new in sorted(edits, reverse=True):
-        text = text[: spot.start] + new + text[spot.start + len(spot.text) :]
-    return text
+    return Expression(RESULT, question.asked, store)

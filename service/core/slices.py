@@ -1,7 +1,6 @@
 """NumPy's basic slicing as text: integers, start:stop:step, ... and None."""
 
 import re
-from collections.abc import Iterable
 
 from service.core.dtypes import Shape
 from service.core.errors import Refusal, show
@@ -11,25 +10,34 @@ from service.core.views import Pick, View, view_of
 _INDEX = re.compile(r"[+-]?[0-9]{1,30}")
 
 
+def _read_index(text: str, base: Shape) -> list[range | int | None]:
+    sizes = iter(base)
+    return [None if item == "None" else _positions(text, item, next(sizes)) for item in _items(text, base)]
+
+
 def read_slice(text: str, base: Shape) -> View:
     shape: list[int] = []
     picks: list[Pick] = []
-    for item in _items(text, base):
-        if item == "None":
+    for item in _read_index(text, base):
+        if item is None:
             shape.append(1)
-        elif isinstance(positions := _positions(text, item, base[len(picks)]), int):
-            picks.append(Pick(positions))
+        elif isinstance(item, int):
+            picks.append(Pick(item))
         else:
-            picks.append(Pick(positions.start, positions.step, len(shape)))
-            shape.append(len(positions))
+            picks.append(Pick(item.start, item.step, len(shape)))
+            shape.append(len(item))
     return view_of(base, check_shape(tuple(shape)), picks)
 
 
-def names_after_slice(text: str, base: Shape, names: Iterable[str | None]) -> tuple[str | None, ...]:
-    """The names of a slice's axes. An index drops its axis's, and a new axis has none."""
-    remaining = iter(names)
-    pairs = [(item, None if item == "None" else next(remaining)) for item in _items(text, base)]
-    return tuple(name for item, name in pairs if item == "None" or ":" in item)
+def axes_of_slice(text: str, base: Shape) -> list[tuple[int, range] | None]:
+    """For each of a slice's axes, which of the base's it is and its positions there. None is a new axis."""
+    axes: list[tuple[int, range] | None] = []
+    number = 0
+    for item in _read_index(text, base):
+        if not isinstance(item, int):
+            axes.append(None if item is None else (number, item))
+        number += item is not None
+    return axes
 
 
 def _items(text: str, shape: Shape) -> list[str]:

@@ -3,15 +3,21 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from service.calls.graphs import AppliedOp, GraphBuilder, Step
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
-from service.engine.loops.sources import Tensor, layout_of, marks_of, spec_of
+from service.core.labels import Labels
+from service.engine.loops.sources import Tensor, labels_of, layout_of, marks_of, spec_of
 from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, Bare, bare_number, given
+from service.labels.applying import apply
+from service.labels.labelled import Labelled
+from service.labels.meeting import arranged_like
 from service.ops.arguments import Arguments
-from service.ops.graphs import AppliedOp, GraphBuilder, Step
 from service.ops.op import Op
+
+COORDINATE_BYTES_PER_STEP = 2048
 
 Input: TypeAlias = Tensor | Bare
 
@@ -25,11 +31,13 @@ class Job(NamedTuple):
     steps: Mapping[Expr, tuple[int, str]] = {}  # in a graph, the position and name of the step that made each node
     stored: Mapping[str, Expr] = {}  # what is wanted in files, by name
     calls: Sequence[AppliedOp] = ()  # the ops that made its nodes, in order
+    labels: Sequence[Labels] = ()  # of each output
+    stored_labels: Mapping[str, Labels] = {}
 
     def storing(self, name: str) -> "Job":
         """With its only output sent to a file."""
         (node,) = self.outputs
-        return self._replace(outputs=(), stored={name: node})
+        return self._replace(outputs=(), stored={name: node}, labels=(), stored_labels={name: self.labels[0]})
 
     def too_large(self, node: Expr | None, refusal: Refusal, limit: int, *, is_written: bool = False) -> Refusal:
         """A refusal for size, as the fault of one step. Its value is named if that is much of the limit."""
@@ -52,69 +60,70 @@ Signature: TypeAlias = tuple[Hashable, ...]
 
 def signature_of(inputs: Iterable[Input]) -> Signature:
     """All that a job and its schedule know of each input."""
-    return tuple([x if isinstance(x, Bare) else (spec_of(x), marks_of(x), layout_of(x), *names_of(x)) for x in inputs])
+    return tuple([x if isinstance(x, Bare) else (spec_of(x), marks_of(x), layout_of(x), labels_of(x)) for x in inputs])
 
 
 def tensors_of(inputs: Iterable[Input]) -> list[Tensor]:
     return [x.array if isinstance(x, Bare) else x for x in inputs]
 
 
-def _leaves(inputs: Iterable[Input]) -> list[Expr]:
+def _leaves(inputs: Iterable[Input]) -> list[Labelled]:
     return [
-        bare_number(x, position) if isinstance(x, Bare) else given(position, spec_of(x), marks_of(x))
+        Labelled(bare_number(x, position))
+        if isinstance(x, Bare)
+        else Labelled(given(position, spec_of(x), marks_of(x)), labels_of(x))
         for position, x in enumerate(inputs)
     ]
 
 
+def inputs_size(inputs: Iterable[Input]) -> int:
+    """Roughly, the steps that planning takes for their sake."""
+    return sum([1 if isinstance(x, Bare) else 1 + labels_of(x).nbytes // COORDINATE_BYTES_PER_STEP for x in inputs])
+
+
 def call_size(arguments: Arguments, inputs: Sequence[Input]) -> int:
-    return len(inputs) + arguments.extra_steps
-
-
-def names_of(x: Input) -> Sequence[str | None]:
-    return getattr(x, "dimension_names", None) or ()
+    return inputs_size(inputs) + arguments.extra_steps
 
 
 def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
-    if inputs and (names := names_of(inputs[0])):
-        arguments = arguments.with_axes_numbered(names)
     leaves = _leaves(inputs)
-    result = op.apply(arguments, leaves)
-    calls = [AppliedOp(op, arguments, leaves, result)]
-    return Job((result,), tensors_of(inputs), call_size(arguments, inputs), calls=calls)
+    result = apply(op, arguments, leaves)
+    calls = [AppliedOp(op, arguments, [x.node for x in leaves], result.node)]
+    return Job((result.node,), tensors_of(inputs), call_size(arguments, inputs), calls=calls, labels=[result.labels])
 
 
 def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_gradient: Input | None) -> Job:
     every = [*inputs] if output_gradient is None else [*inputs, output_gradient]
     leaves = _leaves(every)
     g = None if output_gradient is None else leaves.pop()
-    return Job(
-        tuple(gradients(op.apply(arguments, leaves, names_of(inputs[0]) if inputs else ()), leaves, g)),
-        tensors_of(every),
-        call_size(arguments, every),
-    )
+    y = apply(op, arguments, leaves)
+    found = gradients(y.node, [x.node for x in leaves], g and arranged_like(y, g).node)
+    return Job(tuple(found), tensors_of(every), call_size(arguments, every), labels=[x.labels for x in leaves])
 
 
 def copy_job(tensor: Tensor) -> Job:
-    return Job((given(0, spec_of(tensor)),), [tensor])
+    return Job((given(0, spec_of(tensor)),), [tensor], labels=[labels_of(tensor)])
 
 
 def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    leaves = _leaves(inputs.values())
-    axis_names = dict(zip(leaves, map(names_of, inputs.values()), strict=True))
-    graph = GraphBuilder(dict(zip(inputs, leaves, strict=True)), axis_names)
+    graph = GraphBuilder(dict(zip(inputs, _leaves(inputs.values()), strict=True)))
     for index, step in enumerate(steps):
         graph.add(index, step)
     for index, name in enumerate(outputs):
         if name not in graph.named:
             raise Refusal("invalid_graph", f"The output {show(name)} is no step or input.", f"outputs[{index}]")
-    stored = {step.name: step.store for step in steps if step.store}
+    stores = {step.name: step.store for step in steps if step.store}
+    sent = [graph.named[name] for name in outputs if name not in stores]
+    stored = {store: graph.named[name] for name, store in stores.items()}
     return Job(
-        tuple(graph.named[name] for name in outputs if name not in stored),
-        tensors_of(inputs.values()),
-        len(graph.makers) + graph.extra_steps,
-        graph.makers,
-        {store: graph.named[name] for name, store in stored.items()},
-        graph.calls,
+        outputs=tuple(x.node for x in sent),
+        tensors=tensors_of(inputs.values()),
+        size=len(graph.makers) + graph.extra_steps,
+        steps=graph.makers,
+        stored={name: x.node for name, x in stored.items()},
+        calls=graph.calls,
+        labels=[x.labels for x in sent],
+        stored_labels={name: x.labels for name, x in stored.items()},
     )
 
 

@@ -12,6 +12,8 @@ from service.core.specs import Spec, broadcast_shape, check_extent
 from service.graph.forms import Form
 from service.graph.marks import UNMARKED, Marks, passed_on
 
+BYTES_PER_NODE = 4096  # with its part of the schedule. Sums, chains and gradients take 2,000 to 2,500.
+
 Bounds: TypeAlias = tuple[int, int]  # the least and the greatest value that there can be
 
 
@@ -49,8 +51,8 @@ class Meter:
     def check(self) -> None:
         """Called often, wherever planning may take long."""
 
-    def count_node(self) -> None:
-        """Called before a node is made."""
+    def count(self, nbytes: int) -> None:
+        """Called before this much memory is taken, as for a node."""
 
 
 _UNLIMITED = Meter()
@@ -101,7 +103,7 @@ class Primitive:
     rules_out_faults: bool = False  # whether it refuses every NaN that is not a gap
 
     def __call__(self, arguments: Hashable, *inputs: Expr) -> Expr:
-        METER.get().count_node()
+        METER.get().count(BYTES_PER_NODE)
         key = self, arguments, inputs
         if (node := _ALIVE.get(key)) is None:
             spec = self.infer(arguments, *inputs)

@@ -42,6 +42,19 @@ def positions(size: int) -> Expr:
     return _POSITIONS(size)
 
 
+def _lower_vector(node: Expr) -> Assembled:
+    values = np.frombuffer(node.arguments[0], node.dtype)
+    return Assembled(lambda ranges: values[ranges[0].start : ranges[0].stop : ranges[0].step])
+
+
+_VECTOR = Primitive("vector", itemgetter(1), _lower_vector)
+
+
+def vector(values: Array) -> Expr:
+    """Numbers that are known before anything is run, such as coordinates."""
+    return _VECTOR((values.tobytes(), Spec(values.dtype, values.shape)))
+
+
 class Bare(NamedTuple):
     """A number that stands for an input. Make one with `bare`."""
 

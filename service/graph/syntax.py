@@ -212,6 +212,10 @@ class _Source:
                 return _WORDS[word]
             case ast.List(items) | ast.Tuple(items):
                 return list(map(self._literal, items))
+            case ast.Call(ast.Name("slice"), [first, last], []):
+                return {"from": self._literal(first), "to": self._literal(last)}
+            case ast.Call(ast.Name("slice")):
+                raise self._spot(node).invalid("A range has two ends, as in slice(-5, 5). Write None for an open one.")
             case ast.Dict(keys, values) if None not in keys:
                 names = list(map(self._literal, keys))
                 if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):

@@ -1,13 +1,13 @@
 """The arguments that several families share."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainValidator
 
 from service.core.dtypes import Shape
 from service.core.errors import Refusal, show
-from service.core.fields import Flag, Model, integer, number
+from service.core.fields import Flag, Model, Text, integer, number
 from service.core.specs import MAX_EXTENT
 from service.ops.condition_forms import ConditionField
 
@@ -28,24 +28,10 @@ class Arguments(Model):
         """What long lists and texts add to the work of planning, and to the size of a plan that is kept."""
         return sum([len(value) for value in self.__dict__.values() if isinstance(value, str | tuple)]) // 16
 
-    def with_axes_numbered(self, names: Sequence[str | None]) -> Self:
-        """`names` are those of the first input's axes."""
-        axes = self.__dict__.get("dimensions", ())
-        if not any(isinstance(axis, str) for axis in axes):
-            return self
-        numbers = (_number_of(axis, names) if isinstance(axis, str) else axis for axis in axes)
-        return self.model_copy(update={"dimensions": tuple(dict.fromkeys(numbers))})
-
-
-def _number_of(name: str, names: Sequence[str | None]) -> int:
-    if not any(names):
-        detail = f"Expected an integer, but got {show(name)}. An axis has a name only if the first input is a file"
-        raise Refusal("invalid_field", f"{detail} that gives it one.", "dimensions")
-    if (count := names.count(name)) != 1:
-        known = ", ".join(show(each) for each in names if each)
-        fault = f"{count} axes are called {show(name)}. Give a number" if count else f"No axis is called {show(name)}"
-        raise Refusal("invalid_axis", f"{fault}. The names are {known}.", "dimensions")
-    return names.index(name) - len(names)  # from the end, where inputs of different ranks line up
+    @classmethod
+    def from_keywords(cls, keywords: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
+        """The fields that the keywords of a call in an expression stand for."""
+        return keywords
 
 
 def _dimensions(value: object) -> tuple[int | str, ...]:
@@ -96,7 +82,7 @@ def counted_from_start(axes: Sequence[int], rank: int, of: str, field: str = "di
 
 class AxisArguments(Arguments):
     dimensions: Axes = Field(
-        (), description="The axes to reduce: numbers, with -1 for the last, or a file's names. Absent or empty: all."
+        (), description="The axes to reduce: numbers, with -1 for the last, or names. Absent or empty: all."
     )
     keep_dims: Flag = Field(False, description="Keep the reduced axes, with size 1.")
 
@@ -134,7 +120,8 @@ class FilterArguments(AxisArguments):
 
 
 class GroupArguments(AxisArguments):
-    groups: Count = Field(0, description="Reduce each of this many groups by itself. The second input has the labels.")
+    groups: Count = Field(0, description="Reduce each of this many groups by itself. The last input has the group ids.")
+    by: Text | None = Field(None, description="In place of groups: a field of a time axis, such as time.month.")
 
 
 class ReductionArguments(FilterArguments, GroupArguments):

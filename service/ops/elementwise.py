@@ -11,6 +11,7 @@ from service.graph.reductions import Derivative
 from service.ops.arguments import Arguments
 from service.ops.op import Example, Identity, Op
 from service.ops.promotion import Typing
+from service.ops.units import UnitsRule, no_units
 
 ON_FLOATS = "Empty tensors give empty results. NaNs, infinities and division by zero follow IEEE 754."
 
@@ -29,6 +30,7 @@ def elementwise(
     temporaries: int | None = 0,
     for_integers: Primitive | None = None,
     is_arithmetic: bool = True,
+    units: UnitsRule = no_units,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
@@ -41,4 +43,16 @@ def elementwise(
         return (primitive if is_float(dtype) else integer_primitive)(dtype, *operands)
 
     about, counts = gradient.about if gradient else Op.gradient, (len(example.inputs),)
-    return Op(name, summary, family, typing.about, build, example, about, input_counts=counts, edges=edges, **identity)
+    return Op(
+        name,
+        summary,
+        family,
+        typing.about,
+        build,
+        example,
+        about,
+        input_counts=counts,
+        edges=edges,
+        units=units,
+        **identity,
+    )

@@ -15,14 +15,22 @@ from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr
 from service.graph.gaps import unless_faulty
 from service.ops.arguments import Arguments, SkipArguments
+from service.ops.axes import KEPT, AxisRule
+from service.ops.units import UnitsRule, no_units
 
 
 class Example:
-    """A call, by the wire's names, and its result. Inputs are float32 unless they are arrays."""
+    """A call, by the wire's names, and its result. Inputs are float32 unless they are arrays.
 
-    def __init__(self, *inputs: Any, gives: Any, **arguments: Any) -> None:
+    `coordinates` labels the first input, with a list for each of its axes.
+    """
+
+    def __init__(
+        self, *inputs: Any, gives: Any, coordinates: Mapping[str, Sequence[float]] = {}, **arguments: Any
+    ) -> None:
         self.inputs: list[Array] = [np.asarray(values, getattr(values, "dtype", np.float32)) for values in inputs]
         self.gives = gives
+        self.coordinates = coordinates
         self.arguments = arguments
 
 
@@ -51,6 +59,10 @@ class Op:
     input_dtypes: tuple[DType, ...] = DTYPES
     for_other_dtypes: str = "Convert it with the op cast."
     edges: str = "Empty tensors give empty results, and a NaN is a value like any other."
+    axes: AxisRule = KEPT
+    edges_from: str | None = None  # if it counts in bins: the op that gives their edges, for the same arguments
+    # From its arguments and its inputs, those whose units the result is in. They must agree, or it has none.
+    units: UnitsRule = no_units
     # For one input: the arguments with which a stack of such inputs gives a stack of the very same results, if any do.
     stacked: Callable[[Any, Spec], Arguments | None] = lambda *_: None
     op_num: int | None = None
@@ -94,7 +106,7 @@ class Op:
         """For one op to be written in others."""
         return self.build(self.arguments.read(arguments), *inputs)
 
-    def apply(self, given: Arguments, inputs: Sequence[Expr], axis_names: Sequence[str | None] = ()) -> Expr:
+    def check_inputs(self, inputs: Sequence[Expr]) -> None:
         if len(inputs) not in self.input_counts:
             expected = self.how_many + (" input" if self.input_counts == (1,) else " inputs")
             raise Refusal("wrong_input_count", f"{self.name} takes {expected}, but got {len(inputs)}.", "inputs")
@@ -102,7 +114,11 @@ class Op:
             if x.dtype not in self.input_dtypes:
                 detail = f"{self.name} takes {either(map(name_of, self.input_dtypes))}, but got {name_of(x.dtype)}."
                 raise Refusal("invalid_dtype", f"{detail} {self.for_other_dtypes}", f"inputs[{index}].dtype")
-        result = self.build(given.with_axes_numbered(axis_names), *inputs)
+
+    def apply(self, given: Arguments, inputs: Sequence[Expr]) -> Expr:
+        """By position. A request's calls go through `service.labels.applying`, which also takes axes by name."""
+        self.check_inputs(inputs)
+        result = self.build(given, *inputs)
         check_shape(result.shape)
         if result.marks.is_mixed and isinstance(given, SkipArguments) and given.skip_nan is None:
             result = _skipping_only_gaps(given, inputs, result)

@@ -21,8 +21,10 @@ from service.graph.slopes import Slope
 from service.kernels.accumulator import Accumulator, counter
 from service.kernels.extremes import Extreme
 from service.ops.arguments import AxisArguments, GroupArguments, SkipArguments
+from service.ops.axes import REDUCED
 from service.ops.op import Example, Identity, Op
 from service.ops.promotion import promote
+from service.ops.units import UnitsRule, no_units
 
 _IN_WORDS = {
     least: "its dtype's least value (-inf for floats)",
@@ -62,7 +64,7 @@ def scope_of(given: AxisArguments, inputs: Sequence[Expr], dtype: DType) -> Scop
 
 def _grouped(primitive: Primitive, scope: Scope, x: Expr, ids: GroupIds) -> Expr:
     if ids.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
-        detail = f"The labels have shape {list(ids.values.shape)}, but the reduced axes have {list(expected)}."
+        detail = f"The group ids have shape {list(ids.values.shape)}, but the reduced axes have {list(expected)}."
         raise Refusal("shape_mismatch", detail, "inputs[1].shape")
     slots = reshape(ids.slots_for(x), tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
     result = primitive(scope._replace(extent=ids.groups, is_grouped=True), x, slots)
@@ -86,6 +88,7 @@ def reduction(
     needs_elements: bool = False,
     is_extreme: bool = False,
     overflow: Overflow | None = None,
+    units: UnitsRule = no_units,
     **identity: Unpack[Identity],
 ) -> Op:
     """`empty` is the result where no element takes part, or a function of the result's dtype that gives it."""
@@ -99,7 +102,7 @@ def reduction(
     def build(given: AxisArguments, *tensors: Expr) -> Expr:
         groups = getattr(given, "groups", 0)
         if can_group and len(tensors) != 1 + bool(groups):
-            detail = f"{name} takes 1 input, or 2 with groups: then the second has the labels. It got {len(tensors)}"
+            detail = f"{name} takes 1 input, or 2 with groups: then the second has the group ids. It got {len(tensors)}"
             raise Refusal("wrong_input_count", f"{detail}, {'with' if groups else 'and no'} groups.", "inputs")
         operands = meeting(*tensors[:inputs])
         scope = scope_of(given, operands, returns.of(operands[0].dtype))
@@ -143,6 +146,8 @@ def reduction(
         arguments,
         input_counts=(1, 2) if can_group else (inputs,),
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
+        axes=REDUCED,
+        units=units,
         stacked=stacked,
         **identity,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from service.core.dtypes import FLOAT32, Array, DType, Shape, name_of
 from service.core.errors import Refusal
 from service.core.regions import Ranges
-from service.core.slices import names_after_slice, read_slice
+from service.core.slices import read_slice
 from service.core.specs import Spec
 from service.core.views import View
 from service.engine.loops.sources import Source
@@ -58,8 +58,8 @@ class StoredArray(Source):
             found["storedDtype"] = self.stored_dtype
         if self.has_missing_values:
             found["hasMissingValues"] = True
-        if any(self.dimension_names):
-            found["dimensionNames"] = list(self.dimension_names)
+        if self.labels.axes:
+            found["dimensionNames"] = list(self.labels.names)
         return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
 
 
@@ -73,7 +73,7 @@ class Converted(StoredArray):
 
     def __init__(self, base: StoredArray, dtype: DType, convert: Callable[[Array, Array], Any]) -> None:
         self._base, self._convert = base, convert
-        self.name, self.shared, self.dimension_names = base.name, base.shared, base.dimension_names
+        self.name, self.shared, self.labels = base.name, base.shared, base.labels
         self.spec, self.layout = Spec(dtype, base.spec.shape), base.layout._replace(contiguous=False)
         self.has_missing_values = base.has_missing_values
         self.is_from_search = base.is_from_search
@@ -129,6 +129,5 @@ class ViewedArray(StoredArray):
 def sliced(array: StoredArray, text: str | None) -> StoredArray:
     """The part that a reference asks for."""
     part = ViewedArray(array, read_slice(text or "...", array.spec.shape))
-    if array.dimension_names:
-        part.dimension_names = names_after_slice(text or "...", array.spec.shape, array.dimension_names)
+    part.labels = array.labels.sliced(text or "...", array.spec.shape)
     return part

@@ -5,18 +5,23 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import Field, SkipValidation, StrictStr
 
+from service.calls.registry import ARGUMENT_FIELDS
+from service.core.coordinates import Coordinates
 from service.core.dtypes import SPELLINGS, Array, raw_bytes, read_dtype
 from service.core.errors import Refusal, at_field, show
 from service.core.fields import Flag, Integer, Model, documented_as, flag, integer, is_unset
+from service.core.labels import Axis, labels_from
 from service.core.names import simplify
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, spec_of
 from service.graph.leaves import given
+from service.labels.applying import apply
+from service.labels.labelled import Labelled
 from service.ops.arguments import Arguments
 from service.ops.op import Op
-from service.ops.registry import ARGUMENT_FIELDS
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.queries import read_text_fields
@@ -173,8 +178,10 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
 
 def model_metadata(op: Op) -> dict[str, Any]:
     """The protocol has no way to say "any dtype and rank", so this describes a call with the example's dtypes."""
+    axes = (Axis(name, Coordinates(np.array(values))) for name, values in op.example.coordinates.items())
+    labels = labels_from(axes)
     inputs = [given(position, spec_of(x)) for position, x in enumerate(op.example.inputs)]
-    output = op.apply(op.arguments.read(op.example.arguments), inputs)
+    output = apply(op, op.arguments.read(op.example.arguments), [Labelled(x, labels) for x in inputs]).node
 
     def describe(name: str, spec: Spec) -> dict[str, Any]:
         return {"name": name, "datatype": SPELLINGS[spec.dtype].triton_name, "shape": [-1] * len(spec.shape)}

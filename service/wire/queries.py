@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl
 
+from service.calls.registry import ARGUMENT_FIELDS
 from service.core.errors import Refusal, at_field
 from service.core.fields import Fields, Model, flag
 from service.core.text import read_list, read_scalar
 from service.ops.arguments import Arguments
 from service.ops.op import Op
-from service.ops.registry import ARGUMENT_FIELDS
 from service.storage.flat import Header
 from service.wire.requests import read_arguments
 from service.wire.tensors import FileBody, TensorLayout

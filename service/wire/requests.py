@@ -5,6 +5,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
+from service.calls.graphs import ExpressionStep, OpStep, Step, find_step_op
+from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.core.errors import Refusal, at_field, shorten, show
 from service.core.fields import NON_FINITE, Fields, Model, Text, documented_as, is_unset, number
 from service.engine.loops.sources import read_all, spec_of
@@ -12,9 +14,7 @@ from service.graph.leaves import Bare, bare
 from service.graph.syntax import MAX_LENGTH
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
-from service.ops.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.ops.op import Op
-from service.ops.registry import ARGUMENT_FIELDS, find_op
 from service.storage.upload_format import check_upload_name
 from service.wire.formats import Format
 from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor

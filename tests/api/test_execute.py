@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from harness.calls import MSGPACK, array, execute, outputs, post, refusal, tensor
+from service.calls.registry import OPS
 from service.core.dtypes import DTYPES, SPELLINGS, finite_range, is_float
-from service.ops.registry import OPS
 
 JSON, NPY = "application/json", "application/x-npy"
 X = {"dtype": "float32", "shape": [2, 3], "data": [0, 1, 2, 3, 0, 5]}

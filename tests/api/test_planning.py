@@ -12,8 +12,8 @@ from service.api import planning
 from service.api.app import create_app
 from service.api.plans.questions import GraphQuestion
 from service.api.state import AppState
+from service.calls.graphs import ExpressionStep
 from service.core.errors import Refusal
-from service.ops.graphs import ExpressionStep
 from service.settings import Settings
 from service.wire.formats import Format
 from service.wire.replies import Encoding

@@ -14,8 +14,8 @@ from schemathesis.specs.openapi import checks
 
 from harness.calls import MSGPACK, npy
 from harness.servers import running_server
+from service.calls.registry import OPS
 from service.core.dtypes import SPELLINGS
-from service.ops.registry import OPS
 from tests.wire.targets import CUBE
 
 NPY, BINARY = "application/x-npy", "application/octet-stream"

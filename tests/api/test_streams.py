@@ -9,7 +9,7 @@ import pytest
 from harness.calls import MSGPACK, execute, npy, outputs, refusal
 from harness.servers import running_server
 from service.api.spec.catalogue import example_request
-from service.ops.registry import OPS
+from service.calls.registry import POSITIONAL_OPS
 
 RANDOM = np.random.default_rng(4)
 
@@ -23,7 +23,7 @@ def stream(client, op, body, **query):
     return output
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if len(op.example.inputs) == 1], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in POSITIONAL_OPS if len(op.example.inputs) == 1], ids=lambda op: op.name)
 def test_each_op_answers_as_execute_does(client, op):
     def text(value):
         return ",".join(map(str, value)) if isinstance(value, list) else str(value).replace("'", '"')

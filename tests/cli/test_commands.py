@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from harness.servers import free_port
+from service.calls.registry import OPS
 from service.cli import local
 from service.engine.engine import Engine
-from service.ops.registry import OPS
 from tests.cli.conftest import X
 
 

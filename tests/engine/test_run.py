@@ -4,12 +4,12 @@ import threading
 import numpy as np
 import pytest
 
+from service.calls.registry import find_op
 from service.core import costs
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.engine.jobs import op_job
 from service.kernels import folds
-from service.ops.registry import find_op
 from service.settings import Settings
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.calls.graphs import OpStep
+from service.calls.registry import OPS, find_op
 from service.core.errors import Refusal
 from service.core.regions import innermost_first, region_of
 from service.engine.jobs import graph_job
@@ -14,8 +16,6 @@ from service.engine.loops.layouts import ReadLayout
 from service.engine.loops.sources import Source, spec_of
 from service.graph.leaves import bare
 from service.ops.arguments import SearchArguments
-from service.ops.graphs import OpStep
-from service.ops.registry import OPS, find_op
 from service.storage.flat import FlatArray, Header
 from tests.ops.cases import REDUCTIONS, can_group
 from tests.ops.reference_numbers import FLOATS

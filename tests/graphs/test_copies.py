@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
+from service.calls.graphs import ExpressionStep
 from service.engine.jobs import graph_job
 from service.engine.loops.copying import Tiles
 from service.engine.loops.layouts import PAGE
 from service.engine.loops.tiling import Tiling
-from service.ops.graphs import ExpressionStep
 from service.runtime.scratch import NoScratchError, Scratch
 from tests.graphs.drawing import ACCUMULATING, Counted, Drawing
 from tests.graphs.test_graph_laws import SEEDS, examples, tiny_tuning

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
+from service.calls.graphs import ExpressionStep
 from service.engine.compile import reads
 from service.engine.execute.execution import Execution
 from service.engine.explain import forecast as forecasts
@@ -15,7 +16,6 @@ from service.engine.explain.document import explain
 from service.engine.explain.forecast import forecast
 from service.engine.explain.text import PlanText
 from service.engine.jobs import graph_job
-from service.ops.graphs import ExpressionStep
 from service.runtime.progress import Progress
 from service.runtime.scratch import Scratch
 from tests.graphs.drawing import Counted, Drawing

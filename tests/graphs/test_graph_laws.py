@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
+from service.calls.graphs import ExpressionStep
 from service.engine.jobs import op_job
 from service.graph.leaves import Bare
-from service.ops.graphs import ExpressionStep
 from tests.graphs.drawing import ACCUMULATING, EVERY_KIND, Drawing
 from tests.ops.cases import examples
 from tests.ops.reference import REFERENCE

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from service.calls.graphs import ExpressionStep
 from service.engine.explain.forecast import forecast
 from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import spec_of
@@ -12,7 +13,6 @@ from service.graph.control import materialise
 from service.graph.elementwise import ADD
 from service.graph.leaves import given
 from service.graph.rearranging import total
-from service.ops.graphs import ExpressionStep
 from tests.graphs.drawing import Counted
 from tests.ops.running import cut_into, engine_for, run_job
 

@@ -8,16 +8,16 @@ from typing import NamedTuple
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from service.calls.registry import POSITIONAL_OPS
 from service.ops.arguments import GroupArguments
 from service.ops.families.histogram import GroupCountArguments
-from service.ops.registry import OPS
 from tests.ops.reference import Tensor
 from tests.ops.reference_numbers import DTYPES, FLOATS, INF, MODES, NAN, convert, limits
 from tests.ops.reference_tensors import reduced_axes
 from tests.ops.running import STORAGES
 from tests.ops.shape_cases import FITS, indices, labels
 
-REDUCTIONS = [op for op in OPS if "keep_dims" in op.arguments.model_fields and op.name not in FITS]
+REDUCTIONS = [op for op in POSITIONAL_OPS if "keep_dims" in op.arguments.model_fields and op.name not in FITS]
 
 SMALL_SHAPES = st.lists(st.sampled_from([3, 2, 1, 2, 3, 4, 5, 1, 3, 2, 4, 0]), max_size=4).map(tuple)
 # Between them, these reach each arrangement of a block, rows past 255 and the fast widening of float16.
@@ -180,7 +180,7 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
     }
 
     def is_given(name, field):
-        if name in ("set", "groups"):
+        if name in ("set", "groups", "by"):
             return name == "set" and len(inputs) == 1
         return field.is_required() or name == "dimensions" or draw(st.booleans())
 

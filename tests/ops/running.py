@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import numpy as np
 from pydantic.alias_generators import to_camel
 
+from service.calls.graphs import ExpressionStep
+from service.calls.registry import find_op
 from service.engine.engine import Engine
 from service.engine.jobs import gradient_job, graph_job, op_job
 from service.engine.loops.sources import BigEndian
 from service.engine.loops.tuning import Tuning
 from service.graph.leaves import Bare, bare
-from service.ops.graphs import ExpressionStep
-from service.ops.registry import find_op
 from service.settings import Settings
 from tests.ops.reference import Tensor
 from tests.ops.reference_arithmetic import Near

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from service.calls.registry import OPS, find_op
 from service.core.errors import Refusal
 from service.core.text import read_json
 from service.ops.condition_forms import LONGEST_TEXT, read_condition
-from service.ops.registry import OPS, find_op
 from tests.ops.reference_numbers import MODES
 from tests.ops.running import execute
 

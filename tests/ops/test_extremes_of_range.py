@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from service.calls.registry import POSITIONAL_OPS
 from service.engine.jobs import op_job
-from service.ops.registry import OPS
 from tests.ops.cases import cases, examples
 from tests.ops.reference import REFERENCE
 from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, limits
@@ -38,7 +38,7 @@ def awkward_fillers(draw, dtype):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("op", [op for op in OPS if "float" in op.returns], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in POSITIONAL_OPS if "float" in op.returns], ids=lambda op: op.name)
 @examples(12)
 @given(
     data=st.data(), dtype=st.sampled_from(["float64", "float64", "int64", "float32"]), block=st.sampled_from([1, 3, 64])

@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from service.calls.registry import POSITIONAL_OPS, find_op
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
 from service.graph import percentiles
-from service.ops.registry import OPS, find_op
 from tests.ops.cases import LARGE_SHAPES, REDUCTIONS, STORAGE_LISTS, Case, cases, dtypes_of, edge_values, examples
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
 from tests.ops.reference_numbers import DTYPES, NAN
 from tests.ops.running import USUAL, assert_agrees, cut_into, execute, given_to, run_job, store, to_array, to_tensor
 
-every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+every_op = pytest.mark.parametrize("op", POSITIONAL_OPS, ids=lambda op: op.name)
 ADD_AN_AXIS = ("matrix_diag", "expand_dims", "stack", "percentile")  # and so refuse the greatest rank
 TINY_TUNINGS = st.builds(cut_into, st.sampled_from([1, 2, 4]), st.sampled_from([7, 3, 1, 20, 1000]), st.integers(1, 4))
 MIDDLING_TUNINGS = st.builds(
@@ -66,11 +66,11 @@ def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, 
 
 
 def test_the_registry_and_the_reference_have_the_same_ops():
-    assert sorted(op.name for op in OPS) == sorted(REFERENCE)
+    assert sorted(op.name for op in POSITIONAL_OPS) == sorted(REFERENCE)
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("name", "dtype"), [(op.name, dtype) for op in OPS for dtype in dtypes_of(op)])
+@pytest.mark.parametrize(("name", "dtype"), [(op.name, dtype) for op in POSITIONAL_OPS for dtype in dtypes_of(op)])
 @examples(3)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
 def test_small_tensors_give_the_reference(name, dtype, data, storages, tuning, tally):
@@ -88,7 +88,7 @@ def test_large_tensors_give_the_reference(op, data, storages, tuning, tally):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("op", [op for op in OPS if op.name not in ADD_AN_AXIS], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in POSITIONAL_OPS if op.name not in ADD_AN_AXIS], ids=lambda op: op.name)
 @examples(2)
 @given(data=st.data(), storages=STORAGE_LISTS)
 def test_the_greatest_rank_gives_the_reference(op, data, storages, tally):

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from service.calls.graphs import ExpressionStep
+from service.calls.registry import POSITIONAL_OPS
 from service.core.errors import Refusal
 from service.engine.jobs import graph_job
 from service.engine.loops.sources import WithMissingValues
 from service.graph.expr import walk
 from service.ops.arguments import SkipArguments
-from service.ops.graphs import ExpressionStep
-from service.ops.registry import OPS
 from tests.ops.running import evaluate
 
 NAN = np.nan
 X = np.float32([[0.5, NAN, 0.25], [0.125, 0.75, 0.5], [NAN, NAN, NAN]])
-GIVE_VALUES = [op for op in OPS if issubclass(op.arguments, SkipArguments)]
+GIVE_VALUES = [op for op in POSITIONAL_OPS if issubclass(op.arguments, SkipArguments)]
 IDS = np.int64([10, 20, 30])
 
 
@@ -25,7 +25,7 @@ def call_of(op, more=""):
 
 
 def test_every_reduction_that_gives_floats_follows_the_rule():
-    reductions = [op for op in OPS if "keep_dims" in op.arguments.model_fields]
+    reductions = [op for op in POSITIONAL_OPS if "keep_dims" in op.arguments.model_fields]
     others = {op.name for op in reductions if op not in GIVE_VALUES and op.returns not in ("int64", "bool")}
     assert others == {"top_k", "histogram_bin_edges"}
 

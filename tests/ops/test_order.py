@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
+from service.calls.graphs import ExpressionStep
+from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.engine.jobs import graph_job, op_job
 from service.engine.loops.passes import Pass
 from service.graph import sorting
 from service.graph.expr import walk
-from service.ops.graphs import ExpressionStep
-from service.ops.registry import find_op
 from service.settings import Settings
 from tests.graphs.drawing import Counted
 from tests.ops.running import USUAL, cut_into, execute, given_to, run_job

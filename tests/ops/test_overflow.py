@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
+from service.calls.registry import find_op
 from service.core.dtypes import finite_range
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
 from service.graph import overflow
-from service.ops.registry import find_op
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
 from tests.ops.running import USUAL, assert_agrees, cut_into, engine_for, evaluate, given_to, to_array
 

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
+from service.calls.registry import POSITIONAL_OPS
 from service.engine.jobs import gradient_job, op_job
 from service.ops.families.histogram import GroupCountArguments
-from service.ops.registry import OPS
 from tests.ops.cases import REDUCTIONS, can_group, dtypes_of
 from tests.ops.running import given_to, store
 from tests.ops.shape_cases import FITS
@@ -52,7 +52,7 @@ def call(op, dtype, shape, storage, **wanted):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", POSITIONAL_OPS, ids=lambda op: op.name)
 @pytest.mark.parametrize(
     ("dtype", "shape", "storage", "arguments"),
     [

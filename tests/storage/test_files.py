@@ -11,8 +11,8 @@ from safetensors.numpy import save, save_file
 
 from harness.calls import execute, npy, outputs, post, refusal, tensor
 from harness.servers import running_server
+from service.calls.registry import POSITIONAL_OPS
 from service.core.dtypes import DTYPES
-from service.ops.registry import OPS
 from tests.storage.samples import (
     assert_same,
     assert_unreadable,
@@ -299,7 +299,7 @@ def test_the_folder_is_only_read_and_running_out_of_descriptors_is_not_a_missing
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("op", [op for op in OPS if op.example.inputs], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", [op for op in POSITIONAL_OPS if op.example.inputs], ids=lambda op: op.name)
 def test_refs_and_files_work_wherever_a_tensor_does(watched, op):
     client = watched.client
 

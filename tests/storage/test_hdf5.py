@@ -93,7 +93,7 @@ def test_an_array_datatype_has_axes_of_its_own(path):
     assert_as_h5py(path)
     assert stored(path, "filled-chunks").tolist() == [[7, 8, 9]] * 5
     with opening(path, "flat") as array:
-        assert array.dimension_names == ("station", None, None)
+        assert array.labels.names == ("station", None, None)
 
 
 def test_bfloat16_from_keras(path):
@@ -191,6 +191,6 @@ def test_netcdf_3_names_that_are_padded_with_nuls(path):
         variable.setncattr("scale_factor@", 0.5)
     path.write_bytes(path.read_bytes().replace(b"@", b"\0"))
     with netCDF4.Dataset(path) as file, opening(path, "t") as array:
-        assert array.dimension_names == file["t"].dimensions == ("x",)
+        assert array.labels.names == file["t"].dimensions == ("x",)
         assert list(array.attributes) == file["t"].ncattrs() == ["scale_factor"]
         assert read_all(array).tolist() == [1, 2]

@@ -83,7 +83,7 @@ def test_nczarr_as_older_releases_wrote_it(tmp_path):
     save_zarr(tmp_path / "x", np.ones((2, 3), "f4"), zarr_format=2, fill_value=-1)
     edit_json(tmp_path / "x/.zarray", _NCZARR_ARRAY={"dimrefs": ["/time", "/g/lat"], "storage": "chunked"})
     with data_in(tmp_path).open("x") as x:
-        assert (x.dimension_names, x.implied_fill) == (("time", "lat"), -1)
+        assert (x.labels.names, x.implied_fill) == (("time", "lat"), -1)
 
 
 def replace_with_an_old_file(path):

@@ -5,9 +5,9 @@ import math
 
 import msgpack
 
+from service.calls.registry import OPS
 from service.core.dtypes import SPELLINGS
 from service.kernels.conditions import MODES
-from service.ops.registry import OPS
 from service.wire.queries import QUERY_FIELDS
 
 FIELDS = [*QUERY_FIELDS.names, "inputs", "data", "outputGradient", "ref", "nd", "mode", "value", "and", "not"]

@@ -24,14 +24,14 @@ from harness import calls
 from harness.calls import npy
 from service.api.problems import problem
 from service.api.spec.catalogue import example_request
+from service.calls.graphs import ExpressionStep
+from service.calls.registry import OPS, find_op
 from service.core.errors import Refusal
 from service.core.limits import check_body
 from service.core.specs import Spec
 from service.engine.engine import Engine
 from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
 from service.graph.leaves import bare
-from service.ops.graphs import ExpressionStep
-from service.ops.registry import OPS, find_op
 from service.settings import Settings
 from service.storage.arrays import sliced
 from service.storage.conventions import described, readable

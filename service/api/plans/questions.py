@@ -5,11 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from service.calls.graphs import ExpressionStep, OpStep, Step, fit_to_store
 from service.core.errors import Refusal, shorten
-from service.engine.jobs import Input, Job, call_size, copy_job, gradient_job, graph_job, op_job, tensors_of
+from service.engine.jobs import (
+    Input,
+    Job,
+    call_size,
+    copy_job,
+    gradient_job,
+    graph_job,
+    inputs_size,
+    op_job,
+    tensors_of,
+)
 from service.graph.leaves import Bare
 from service.ops.arguments import Arguments
-from service.ops.graphs import ExpressionStep, OpStep, Step, fit_to_store
 from service.ops.op import Op
 from service.wire.formats import Format, reply_format
 from service.wire.replies import Encoding
@@ -35,7 +45,7 @@ class Question(ABC):
 
     def size(self, inputs: Sequence[Input]) -> int:
         """Roughly, the steps that it takes to build its job."""
-        return len(inputs)
+        return inputs_size(inputs)
 
     def field(self, index: int) -> str:
         """Where an input is in the request."""
@@ -109,7 +119,7 @@ class GraphQuestion(Question):
         return "graph"
 
     def size(self, inputs: Sequence[Input]) -> int:
-        return len(inputs) + sum(map(_size_of, self.steps))
+        return inputs_size(inputs) + sum(map(_size_of, self.steps))
 
     def field(self, index: int) -> str:
         return f"inputs.{shorten(self.input_names[index])}"

@@ -11,8 +11,8 @@ from service.api.plans.questions import OpQuestion, gradient_question, graph_que
 from service.api.reply import Reply
 from service.api.routing import DirectRoute, operation_id
 from service.api.spec import openapi
+from service.calls.registry import find_op
 from service.engine.jobs import Input
-from service.ops.registry import find_op
 from service.wire.formats import Format
 from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding, write_document

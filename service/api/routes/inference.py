@@ -13,10 +13,10 @@ from service.api.plans.questions import OpQuestion
 from service.api.reply import Reply
 from service.api.routes import health
 from service.api.spec import openapi
+from service.calls.registry import OPS, find_op
 from service.core import costs
 from service.core.errors import Refusal, show
 from service.ops.op import Op
-from service.ops.registry import OPS, find_op
 from service.wire import inference
 from service.wire.compression import compress, reply_encoding
 from service.wire.formats import Format

@@ -10,7 +10,7 @@ from service.api.access import is_health, is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
 from service.api.spec.schemas import BYTES, TEXT, PageQuery, Schema, SliceQuery, ref
-from service.ops.registry import OPS
+from service.calls.registry import OPS
 from service.wire.formats import EVENTS, Format
 from service.wire.tensors import TensorLayout
 

@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
 from service.api.problems import CODES
+from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
-from service.ops.registry import ARGUMENT_FIELDS, OPS, describe_argument
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest
 from service.wire.tensors import FileReference, InlineTensor, Slice, TensorLayout, UploadReference

@@ -4,10 +4,10 @@ from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, OpQuestion, Question, gradient_question, graph_question, op_question
 from service.api.state import AppState
+from service.calls.registry import find_op
 from service.core import costs
 from service.engine.jobs import tensors_of
 from service.engine.loops.sources import Tensor
-from service.ops.registry import find_op
 from service.settings import Settings
 from service.storage.formats import npy
 from service.wire import documents

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from service.calls.graphs import AppliedOp
 from service.core.dtypes import Shape
 from service.core.sizes import short_size
 from service.engine.compile.copies import MOST_FETCHES
@@ -18,7 +19,6 @@ from service.engine.loops.sources import layout_of, spec_of
 from service.graph.expr import METER, Expr, in_order_of_need
 from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.graph.leaves import INPUT
-from service.ops.graphs import AppliedOp
 from service.runtime.scratch import Scratch
 
 DEEPEST_NAME = 2  # calls inside calls

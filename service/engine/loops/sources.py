@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from service.core.dtypes import Array, Shape
+from service.core.labels import UNLABELLED, Labels
 from service.core.regions import Ranges, cut, is_inside, place_in, region_of
 from service.core.specs import Spec
 from service.engine.loops.layouts import ReadLayout, in_memory
@@ -22,7 +23,7 @@ class Source(ABC):
     spec: Spec
     layout: ReadLayout
     shared = False  # whether other machines can read it too
-    dimension_names: tuple[str | None, ...] = ()  # for each axis, if it has any
+    labels: Labels = UNLABELLED
     has_missing_values = False  # whether a NaN in it stands for a value that is missing, and not for a fault
     is_from_search = False  # whether a negative index in it stands for a search that found nothing
 
@@ -44,6 +45,7 @@ class Stream(ABC):
 
     spec: Spec
     layout: ReadLayout
+    labels: Labels = UNLABELLED
     has_missing_values = is_from_search = False
 
     @abstractmethod
@@ -133,6 +135,10 @@ def spec_of(tensor: Tensor) -> Spec:
 
 def marks_of(tensor: Tensor) -> Marks:
     return UNMARKED if isinstance(tensor, np.ndarray) else Marks(tensor.has_missing_values, tensor.is_from_search)
+
+
+def labels_of(tensor: Tensor) -> Labels:
+    return UNLABELLED if isinstance(tensor, np.ndarray) else tensor.labels
 
 
 def layout_of(tensor: Tensor) -> ReadLayout:

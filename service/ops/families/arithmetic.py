@@ -19,6 +19,7 @@ from service.ops.families import transform
 from service.ops.op import Example, Op
 from service.ops.promotion import IN_FLOATS, PROMOTED, SIGNED, WIDENED, promote
 from service.ops.reduction import slope
+from service.ops.units import of_all
 
 arithmetic = partial(elementwise, family="arithmetic")
 
@@ -144,6 +145,7 @@ MAXIMUM = arithmetic(
     temporaries=2,
     edges=_NAN_WINS,
     is_arithmetic=False,
+    units=of_all,
     gradient=_extreme_slopes(GREATEST),
     example=Example([1, 5], 3, gives=[3, 5]),
 )
@@ -157,6 +159,7 @@ MINIMUM = arithmetic(
     temporaries=2,
     edges=_NAN_WINS,
     is_arithmetic=False,
+    units=of_all,
     gradient=_extreme_slopes(LEAST),
     example=Example([1, 5], 3, gives=[1, 3]),
 )
@@ -188,6 +191,7 @@ CLIP = Op(
     input_counts=(3,),
     returns=PROMOTED.about,
     build=_clip,
+    units=of_all,
     gradient="1 for the input that is picked, and a half each on a tie.",
     edges=_NAN_WINS,
     example=Example([-5, 1, 9], 0, 2, gives=[0, 1, 2]),

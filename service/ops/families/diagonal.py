@@ -1,5 +1,6 @@
 """Read, write and build the diagonals of matrices, which are the last two axes of a tensor."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,11 +16,13 @@ from service.graph.expr import Expr
 from service.graph.leaves import constant, positions
 from service.graph.rearranging import place, rearrange, reshape
 from service.ops.arguments import Arguments
+from service.ops.axes import KEPT, UNRELATED, AxisRule, Key, Meeting, keys_of
 from service.ops.families import same
 from service.ops.op import Example, Op
 from service.ops.promotion import PROMOTED, promote
+from service.ops.units import no_units, of_all
 
-rearranging = partial(Op, family="diagonal", returns="the input's dtype")
+rearranging = partial(Op, family="diagonal", returns="the input's dtype", units=of_all)
 
 
 class OffsetArguments(Arguments):
@@ -86,6 +89,16 @@ def _diag_part(_: Arguments, x: Expr) -> Expr:
     return rearrange(x, _diagonal_of_twice(side))
 
 
+def _batch_and(own: int) -> AxisRule:
+    """The result has the axes before the matrices, and this many more."""
+    return AxisRule(lambda _given, _shapes, shape: [*range(len(shape) - own), *[None] * own])
+
+
+def _keys_with_diagonals(_: Arguments, shapes: Sequence[Shape]) -> list[Sequence[Key]]:
+    x, values = shapes
+    return [range(len(x)), [*range(len(values) - 1), *keys_of(1, values[-1:])]]
+
+
 _ON_THE_DIAGONAL = "The output's gradient on the diagonal, and 0 elsewhere."
 _THE_DIAGONAL = "The diagonal of the output's gradient."
 
@@ -96,6 +109,7 @@ MATRIX_DIAG_PART = rearranging(
     input_dtypes=FLOATS,
     for_other_dtypes="The op diagonal does the same for any dtype.",
     build=lambda _, x: rearrange(x, _diagonals(x)),
+    axes=_batch_and(1),
     gradient=_ON_THE_DIAGONAL,
     example=Example([[1, 2, 3], [4, 5, 6]], gives=[1, 5]),
 )
@@ -104,6 +118,7 @@ DIAGONAL = rearranging(
     "Any one diagonal of each matrix, for any dtype. ND4J has no such op.",
     arguments=OffsetArguments,
     build=lambda given, x: rearrange(x, _diagonals(x, given.offset)),
+    axes=_batch_and(1),
     gradient=_ON_THE_DIAGONAL,
     example=Example([[1, 2, 3], [4, 5, 6]], offset=1, gives=[2, 6]),
 )
@@ -112,6 +127,7 @@ MATRIX_DIAG = rearranging(
     "Diagonal matrices: [..., N] gives [..., N, N].",
     tensorflow_names=("MatrixDiag",),
     build=_matrix_diag,
+    axes=_batch_and(2),
     gradient=_THE_DIAGONAL,
     example=Example([1, 2], gives=[[1, 0], [0, 2]]),
 )
@@ -122,6 +138,7 @@ MATRIX_SET_DIAG = rearranging(
     input_counts=(2,),
     returns=PROMOTED.about,
     build=_set_diagonal,
+    axes=AxisRule(KEPT.result, _keys_with_diagonals, Meeting.AS_GIVEN),
     gradient="The output's gradient goes to the second input on the diagonal, and to the first elsewhere.",
     example=Example([[1, 2], [3, 4]], [8, 9], gives=[[8, 2], [3, 9]]),
 )
@@ -139,6 +156,7 @@ DIAG = rearranging(
     "A diagonal tensor: shape S gives S followed by S. A scalar, [1, N] and [N, 1] count as vectors.",
     tensorflow_names=("Diag",),
     build=_diag,
+    axes=UNRELATED,
     gradient=_THE_DIAGONAL,
     example=Example([1, 2], gives=[[1, 0], [0, 2]]),
 )
@@ -147,6 +165,7 @@ DIAG_PART = rearranging(
     "The inverse of diag: shape S followed by S gives S.",
     tensorflow_names=("DiagPart",),
     build=_diag_part,
+    axes=UNRELATED,
     gradient=_ON_THE_DIAGONAL,
     example=Example([[1, 2], [3, 4]], gives=[1, 4]),
 )
@@ -155,6 +174,8 @@ TRACE = rearranging(
     "The sum of each matrix's main diagonal.",
     returns=AS_SUM.about,
     build=lambda _, x: same.SUM(DIAGONAL(x), dimensions=-1, skipNan=False),
+    axes=_batch_and(0),
+    units=no_units,
     gradient=_ON_THE_DIAGONAL,
     edges="An empty diagonal gives 0, and a NaN on it gives NaN.",
     example=Example([[1, 2], [3, 4]], gives=5),

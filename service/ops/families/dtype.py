@@ -15,6 +15,7 @@ from service.graph.leaves import constant
 from service.kernels.conditions import MODE_NAMED, Comparison
 from service.ops.arguments import Arguments
 from service.ops.op import Example, Op
+from service.ops.units import of_the_first
 
 
 def _end(value: object) -> int:
@@ -65,6 +66,7 @@ CAST = Op(
     arguments=DatatypeArguments,
     returns="datatype",
     build=_cast,
+    units=of_the_first,
     gradient="The output's gradient between floats, else zero.",
     edges=(
         "NaN becomes 0 as an integer, but a missing value is refused. As a bool, both are true. "

@@ -16,6 +16,7 @@ from service.kernels.scaled_sums import as_mean, in_range
 from service.ops.arguments import FilterArguments, SkipArguments, ValueArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction, shared_among_ties, slope
+from service.ops.units import of_the_first
 
 floating = partial(reduction, family="float", arguments=ValueArguments, returns=AS_FLOAT)
 
@@ -37,6 +38,7 @@ MEAN = floating(
     tensorflow_names=("Mean",),
     accumulator=in_range(_AVERAGING, as_mean, total=lambda block: [block.x]),
     empty=np.nan,
+    units=of_the_first,
     gradient=slope("1 / n.", lambda n: 1 / n),
     example=Example([2, -9999, 4], condition="not_equals:-9999", gives=3),
 )
@@ -53,6 +55,7 @@ WEIGHTED_MEAN = floating(
     meeting=lambda x, weights: (x, weights),
     arguments=WeightArguments,
     accumulator=WEIGHTED_AVERAGE,
+    units=of_the_first,
     empty=np.nan,
     gradient=slope(
         "w / sum(w) for x, and (x - mean) / sum(w) for w.",

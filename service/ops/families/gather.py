@@ -20,8 +20,10 @@ from service.graph.leaves import constant
 from service.graph.rearranging import place, reshape
 from service.graph.searches import found_nothing
 from service.ops.arguments import FirstAxisArguments, OneAxisArguments
+from service.ops.axes import AxisRule, Joined, Key, Meeting, ResultAxis, apart, keys_of
 from service.ops.op import Example, Op
 from service.ops.promotion import PROMOTED, held_number, promote
+from service.ops.units import of_all, of_the_first
 
 MOST_PARTS = 256
 
@@ -42,6 +44,7 @@ joining = partial(
     input_counts=range(1, MOST_PARTS + 1),
     arguments=FirstAxisArguments,
     returns=PROMOTED.about,
+    units=of_all,
     gradient="Each input gets its own part of the output's gradient.",
 )
 picking = partial(
@@ -49,6 +52,7 @@ picking = partial(
     family="gather",
     input_counts=(2,),
     returns="the first input's dtype",
+    units=of_the_first,
     gradient="Each element gets the sum of the output's gradient wherever it was picked.",
     edges="The indices are integers, and one that is out of range is refused. Negative ones count from the end, unless "
     "they come from a search or fill is given. They then give fill, or NaN for floats, and are otherwise refused.",
@@ -116,6 +120,36 @@ def _take_along_axis(given: FillArguments, x: Expr, indices: Expr) -> Expr:
     return _picked(given, x, indices, axis)
 
 
+def _keys_but_along(given: OneAxisArguments, shapes: Sequence[Shape]) -> list[Sequence[Key]]:
+    """The inputs meet on every axis but the one that the op works along."""
+    along = given.axis(len(shapes[0]))
+    return [
+        [f"along {position}" if axis == along else axis for axis in range(len(shape))]
+        for position, shape in enumerate(shapes)
+    ]
+
+
+def _axes_of_concat(given: FirstAxisArguments, shapes: Sequence[Shape], shape: Shape) -> list[ResultAxis]:
+    joined = Joined([f"along {position}" for position in range(len(shapes))])
+    return [joined if axis == given.axis(len(shape)) else axis for axis in range(len(shape))]
+
+
+def _axes_of_stack(given: FirstAxisArguments, _: Sequence[Shape], shape: Shape) -> list[ResultAxis]:
+    axes: list[ResultAxis] = [*range(len(shape) - 1)]
+    axes.insert(given.axis(len(shape)), None)
+    return axes
+
+
+def _axes_of_gather(given: GatherArguments, shapes: Sequence[Shape], _: Shape) -> list[ResultAxis]:
+    x, indices = shapes
+    along = given.axis(len(x))
+    return [*range(along), *keys_of(1, indices), *range(along + 1, len(x))]
+
+
+def _axes_along(given: FillArguments, shapes: Sequence[Shape], _: Shape) -> Sequence[ResultAxis]:
+    return _keys_but_along(given, shapes)[1]
+
+
 CONCAT = joining(
     "concat",
     "Join tensors along one of their axes.",
@@ -123,6 +157,7 @@ CONCAT = joining(
     onnx_name="Concat",
     tensorflow_names=("ConcatV2",),
     build=_concat,
+    axes=AxisRule(_axes_of_concat, _keys_but_along, Meeting.ALIGN),
     example=Example([1, 2], [3], gives=[1, 2, 3]),
 )
 STACK = joining(
@@ -130,6 +165,7 @@ STACK = joining(
     "Join tensors of one shape along a new axis.",
     tensorflow_names=("Pack",),
     build=_stack,
+    axes=AxisRule(_axes_of_stack, meeting=Meeting.ALIGN),
     example=Example([1, 2], [3, 4], gives=[[1, 2], [3, 4]]),
 )
 GATHER = picking(
@@ -140,6 +176,7 @@ GATHER = picking(
     tensorflow_names=("GatherV2",),
     arguments=GatherArguments,
     build=_gather,
+    axes=AxisRule(_axes_of_gather, apart, Meeting.AS_GIVEN),
     example=Example([[1, 2], [3, 4], [5, 6]], np.array([2, 0]), gives=[[5, 6], [1, 2]]),
 )
 TAKE_ALONG_AXIS = picking(
@@ -148,5 +185,6 @@ TAKE_ALONG_AXIS = picking(
     onnx_name="GatherElements",
     arguments=FillArguments,
     build=_take_along_axis,
+    axes=AxisRule(_axes_along, _keys_but_along, Meeting.ALIGN),
     example=Example([[1, 2], [3, 4]], np.array([[1], [0]]), dimensions=[1], gives=[[2], [3]]),
 )

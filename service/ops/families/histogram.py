@@ -19,12 +19,15 @@ from service.graph.histograms import EVEN_EDGES, EVEN_SLOTS, LISTED_EDGES, SEARC
 from service.graph.leaves import constant
 from service.graph.rearranging import reshape
 from service.graph.reductions import taking_part
+from service.kernels.binning import even_edges
 from service.kernels.conditions import Junction
 from service.ops.arguments import Arguments, Count, FilterArguments, ValueArguments, at_least_one
+from service.ops.axes import GROUPS, UNRELATED, AxisRule, Own, reducing
 from service.ops.condition_forms import read_condition
 from service.ops.families import same
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
+from service.ops.units import of_the_first
 
 MOST_EDGES = 2**16
 
@@ -124,6 +127,14 @@ def _confusion_matrix(given: GroupCountArguments, x: Expr, y: Expr) -> Expr:
     return predicted.checked(actual.checked(reshape(counts, (groups, groups))))
 
 
+def _axis_of_bins(given: HistogramArguments) -> list[Own]:
+    """Its coordinates are the lower edges, where those do not depend on the values."""
+    lower = given.edges[:-1]
+    if given.range and given.range[0] < given.range[1] and given.bins <= MOST_EDGES:
+        lower = tuple(even_edges(given.range[0], given.range[1], given.bins)[:-1])
+    return [Own("bin", lower)]
+
+
 _ON_BAD_IDS = (
     "A negative or NaN label leaves its element out. Any other that is not a whole number below groups is refused."
 )
@@ -133,6 +144,8 @@ HISTOGRAM = tallying(
     "How many elements lie in each bin. Each is compared exactly with the float64 edges.",
     arguments=HistogramArguments,
     build=_histogram,
+    axes=reducing(_axis_of_bins),
+    edges_from="histogram_bin_edges",
     edges="A bin includes its lower edge, and the last its upper one too. NaNs and values outside are not counted.",
     example=Example([0, 1, 1.5, 4], bins=2, range=[0, 4], gives=[3, 1]),
 )
@@ -142,6 +155,8 @@ HISTOGRAM_BIN_EDGES = tallying(
     arguments=HistogramArguments,
     returns="float64",
     build=_bin_edges,
+    axes=UNRELATED,
+    units=of_the_first,
     gradient="With no range, the edges move with the least and the greatest element.",
     edges="Equal ends are moved half a unit apart each way. With no finite element, the edges run from 0 to 1.",
     example=Example([1, 2, 5], bins=2, gives=[1, 3, 5]),
@@ -152,6 +167,7 @@ BINCOUNT = tallying(
     tensorflow_names=("Bincount",),
     arguments=GroupCountArguments,
     build=_bincount,
+    axes=AxisRule(lambda *_: [GROUPS]),
     edges=_ON_BAD_IDS,
     example=Example([0, 2, 2], groups=4, gives=[1, 0, 2, 0]),
 )
@@ -161,6 +177,7 @@ CONFUSION_MATRIX = tallying(
     input_counts=(2,),
     arguments=GroupCountArguments,
     build=_confusion_matrix,
+    axes=AxisRule(lambda *_: [Own("actual"), Own("predicted")]),
     edges=_ON_BAD_IDS,
     example=Example([0, 1, 1], [0, 0, 1], groups=2, gives=[[1, 0], [1, 1]]),
 )

@@ -1,11 +1,12 @@
 """Mark, replace or pick out the elements that meet a condition."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from pydantic import Field
 
-from service.core.dtypes import BOOL
+from service.core.dtypes import BOOL, Shape
 from service.core.errors import Refusal
 from service.core.fields import Number
 from service.graph.elementwise import cast, meets, select
@@ -13,9 +14,11 @@ from service.graph.expr import Expr
 from service.graph.selections import choose, coordinates
 from service.kernels.conditions import Comparison
 from service.ops.arguments import Arguments
+from service.ops.axes import KEPT, UNRELATED, AxisRule, ResultAxis
 from service.ops.condition_forms import ConditionField
 from service.ops.op import Example, Op
 from service.ops.promotion import PROMOTED, comparable, held_number, promote
+from service.ops.units import of_all, of_the_first
 
 
 class MaskArguments(Arguments):
@@ -61,6 +64,10 @@ def _where(_: Arguments, test: Expr, *choices: Expr) -> Expr:
     return select(cast(test, BOOL), *promote(*choices))
 
 
+def _axes_of_where(given: Arguments, shapes: Sequence[Shape], shape: Shape) -> Sequence[ResultAxis]:
+    return (KEPT if len(shapes) > 1 else UNRELATED).result(given, shapes, shape)
+
+
 _PASSES_THROUGH = "The output's gradient goes to the input that each element came from."
 
 MATCH_CONDITION_TRANSFORM = masking(
@@ -78,6 +85,7 @@ CAS = masking(
     arguments=SetArguments,
     returns=PROMOTED.about,
     build=_compare_and_set,
+    units=of_all,
     gradient=_PASSES_THROUGH,
     example=Example([1, np.nan, 3], condition="is_nan", set=0, gives=[1, 0, 3]),
 )
@@ -87,6 +95,7 @@ CAR = masking(
     input_counts=(2,),
     returns=PROMOTED.about,
     build=_compare_and_replace,
+    units=of_all,
     gradient=_PASSES_THROUGH,
     example=Example([1, -2, 3], [10, 20, 30], condition="less_than:0", gives=[1, 20, 3]),
 )
@@ -96,6 +105,8 @@ CHOOSE = masking(
     input_counts=(1, 2),
     returns=PROMOTED.about,
     build=lambda given, *inputs: choose(_mask(given, *inputs), promote(*inputs)[0]),
+    axes=UNRELATED,
+    units=of_the_first,
     gradient=_PASSES_THROUGH,
     example=Example([[1, 5], [7, 2]], condition="greater_than:4", gives=[5, 7]),
 )
@@ -108,6 +119,8 @@ WHERE = masking(
     arguments=Arguments,
     returns="int64 for one input, else the promoted dtype of the last two",
     build=_where,
+    axes=AxisRule(_axes_of_where),
+    units=lambda _, inputs: inputs[1:],
     gradient=_PASSES_THROUGH,
     edges="An empty tensor has no coordinates. NaN is non-zero.",
     example=Example([[0, 4], [5, 0]], gives=[[0, 1], [1, 0]]),

@@ -19,8 +19,10 @@ from service.graph.reductions import reduced_spec, with_own_axis_in_place
 from service.graph.sorting import argsort, sort
 from service.kernels.quantiles import METHODS, Quantiles
 from service.ops.arguments import Count, FilterArguments, OneAxisArguments, SkipArguments, at_least_one
+from service.ops.axes import REORDERED, Own, reducing
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
+from service.ops.units import of_the_first
 
 MOST_PERCENTILES = 1024
 
@@ -92,10 +94,18 @@ def _sorting(function: Callable[[Expr, int, bool], Expr]) -> Callable[[SortArgum
     return lambda given, x: function(x, given.axis(len(x.shape)), given.descending)
 
 
+def _axis_of_percentiles(given: MedianArguments) -> list[Own]:
+    q = getattr(given, "q", None)
+    return [Own("percentile", q)] if isinstance(q, tuple) else []
+
+
+_RANKED = reducing(lambda _: [Own("rank")])
 _FEWER = "The earlier wins a tie. Where fewer than k take part, the rest are"
 percentile_of = partial(
     ordering,
     build=_percentile,
+    axes=reducing(_axis_of_percentiles),
+    units=of_the_first,
     returns=AS_FLOAT.about,
     gradient="Each of the two neighbours gets its weight, which the elements that tie for it share.",
     edges="Where no element takes part, or a NaN does, the result is NaN. A weight of 0 ignores an infinite neighbour.",
@@ -103,6 +113,7 @@ percentile_of = partial(
 sorting = partial(
     ordering,
     arguments=SortArguments,
+    axes=REORDERED,
     edges="It is stable, and NaNs come last in either direction. A line must fit in memory.",
 )
 
@@ -114,6 +125,8 @@ TOP_K = ordering(
     arguments=RankArguments,
     returns=AS_INPUT.about,
     build=_best(BEST_VALUES, AS_INPUT),
+    axes=_RANKED,
+    units=of_the_first,
     gradient="The output's gradient goes to the elements that were picked.",
     edges=f"{_FEWER} NaN, or an integer dtype's worst value.",
     example=Example([3, 9, 1, 7], k=2, gives=[9, 7]),
@@ -124,6 +137,7 @@ ARG_TOP_K = ordering(
     arguments=RankArguments,
     returns=AS_COUNT.about,
     build=_best(BEST_POSITIONS, AS_COUNT),
+    axes=_RANKED,
     edges=f"{_FEWER} -1.",
     example=Example([3, 9, 1, 7], k=2, gives=[1, 3]),
 )
@@ -141,6 +155,7 @@ SORT = sorting(
     "Each line along one axis, in order.",
     returns=AS_INPUT.about,
     build=_sorting(sort),
+    units=of_the_first,
     gradient="The output's gradient, put back in place.",
     example=Example([3, 1, 2], gives=[1, 2, 3]),
 )

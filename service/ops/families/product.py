@@ -1,12 +1,12 @@
 """Products of matrices. Any part of one is made by itself, so a reduction of it never holds it whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
-from service.core.dtypes import AS_SUM, Array, DType
+from service.core.dtypes import AS_SUM, Array, DType, Shape
 from service.core.errors import Refusal
 from service.core.fields import one_of
 from service.graph.expr import Expr
@@ -14,6 +14,7 @@ from service.graph.products import Pairing, pair_rows, spread_out, transposed
 from service.graph.rearranging import reshape
 from service.kernels.matrices import Slabs, cosines, dots, euclidean_distances
 from service.ops.arguments import Arguments
+from service.ops.axes import AxisRule, Key, Meeting, apart, from_the_end
 from service.ops.families import pair
 from service.ops.op import Example, Op
 from service.ops.promotion import promote
@@ -67,6 +68,22 @@ def _all_distances(given: DistanceArguments, x: Expr, y: Expr) -> Expr:
     return _all_pairs(*_METRICS[given.metric], x, y)
 
 
+def _keys_of_product(_: Arguments, shapes: Sequence[Shape]) -> list[Sequence[Key]]:
+    x, y = shapes
+    x_batch, y_batch = from_the_end(None, [x[:-2], y[:-2]])
+    return [[*x_batch, *("rows", "inner")[2 - len(x[-2:]) :]], [*y_batch, *("inner", "columns")[: len(y)]]]
+
+
+def _axes_of_product(_: Arguments, shapes: Sequence[Shape], shape: Shape) -> list[Key]:
+    own = [key for key, each in zip(("rows", "columns"), shapes, strict=True) if len(each) > 1]
+    return [*range(len(shape) - len(own)), *own]
+
+
+def _keys_of_pairs(given: Arguments, shapes: Sequence[Shape]) -> list[Sequence[Key]]:
+    are_matrices = all(len(shape) == 2 for shape in shapes)
+    return [("rows", "inner"), ("columns", "inner")] if are_matrices else apart(given, shapes)
+
+
 MATMUL = Op(
     "mmul",
     "The matrix product, as np.matmul gives it. Axes before the last two broadcast.",
@@ -77,6 +94,7 @@ MATMUL = Op(
     input_counts=(2,),
     returns=AS_SUM.about,
     build=_matmul,
+    axes=AxisRule(_axes_of_product, _keys_of_product, Meeting.AS_GIVEN),
     gradient="The output's gradient times the other input, transposed.",
     edges="A sum of no terms is 0.",
     example=Example([[1, 2], [3, 4]], [1, 1], gives=[3, 7]),
@@ -90,6 +108,7 @@ ALL_DISTANCES = Op(
     arguments=DistanceArguments,
     returns="that of the pair op, for floats float32 or float64",
     build=_all_distances,
+    axes=AxisRule(lambda *_: ("rows", "columns"), _keys_of_pairs, Meeting.AS_GIVEN),
     gradient="That of the pair op.",
     edges="Each cell is the pair op's result to rounding, also for near-equal rows far from zero.",
     example=Example([[0, 0], [3, 0]], [[3, 4]], metric="euclidean", gives=[[5], [4]]),

@@ -14,9 +14,10 @@ from service.kernels.scaled_sums import SUMMING
 from service.ops.arguments import ValueArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction, shared_among_ties, slope
+from service.ops.units import of_the_first
 
 accumulating = partial(reduction, family="same", arguments=ValueArguments, returns=AS_SUM)
-extreme = partial(reduction, family="same", arguments=ValueArguments, is_extreme=True)
+extreme = partial(reduction, family="same", arguments=ValueArguments, is_extreme=True, units=of_the_first)
 
 
 SUM = accumulating(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from service.core.dtypes import DType, Shape
+from service.core.labels import Axis, labels_from
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.conventions import netcdf_fill
@@ -136,7 +137,8 @@ def _array(file: Blob, header: _Header, member: str) -> FlatArray:
     spec = Spec(np.dtype(variable.dtype.name), shape)
     row_bytes = header.record_bytes if variable.has_records else None
     array = FlatArray(name, file, variable.offset, Header(spec, big_endian=True), row_bytes)
-    array.attributes, array.dimension_names = variable.attributes, variable.dimensions
+    array.attributes = variable.attributes
+    array.labels = labels_from(map(Axis, variable.dimensions))
     array.implied_fill = netcdf_fill(spec.dtype, variable.attributes)
     return array
 

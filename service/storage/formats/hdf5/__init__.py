@@ -7,6 +7,7 @@ import numpy as np
 
 from service.core.errors import show
 from service.core.extras import require
+from service.core.labels import Axis, labels_from
 from service.core.specs import Spec, check_shape
 from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
@@ -73,7 +74,8 @@ def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> Sto
 
         array = Hdf5Array(name, file, spec, about, is_netcdf)
     array.attributes = attributes
-    array.dimension_names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
+    names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
+    array.labels = labels_from(map(Axis, names))
     array.implied_fill = netcdf_fill(spec.dtype, attributes) if is_netcdf else None
     return array
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.core.errors import show
+from service.core.labels import Axis, labels_from
 from service.runtime.requester import requester
 from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
@@ -52,7 +53,8 @@ class ZarrArray(ChunkedArray):
         fill = spec.dtype.type(unfilled) if metadata.fill is None else metadata.fill
         copies = copies_in(encoding.codecs) if isinstance(encoding, ChunkEncoding) else 4
         super().__init__(folder.name, spec, metadata.chunk, fill, remote=folder.is_remote, copies=copies)
-        self.attributes, self.dimension_names = metadata.attributes, metadata.dimension_names
+        self.attributes = metadata.attributes
+        self.labels = labels_from(map(Axis, metadata.dimension_names))
         self.stored_dtype = metadata.stored_dtype
         self.implied_fill = metadata.fill if metadata.marks_missing_by_fill else None
         self.held_bytes = 2 * metadata.shards.index_bytes + KEPT_INDEX_BYTES if metadata.shards else 0

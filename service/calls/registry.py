@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from service.core.errors import Refusal, show
 from service.core.fields import Fields
 from service.core.names import Names, simplify
+from service.labels import ops as labels
+from service.labels.applying import LabelOp
 from service.ops.families import (
     arithmetic,
     boolean,
@@ -31,9 +33,10 @@ from service.ops.op import Op
 
 FAMILIES = (
     *(count, index, boolean, same, floating, stats, pair, mask, diagonal, dtype),
-    *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, product),
+    *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, product, labels),
 )
 OPS = tuple(op for family in FAMILIES for name, op in vars(family).items() if isinstance(op, Op) and name[0] != "_")
+POSITIONAL_OPS = tuple(op for op in OPS if not isinstance(op, LabelOp))
 
 NAMES = Names((name, op) for op in OPS for name in (op.name, *op.aliases, op.onnx_name, *op.tensorflow_names) if name)
 

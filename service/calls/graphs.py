@@ -2,8 +2,9 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.core.dtypes import BOOL, DTYPES, name_of
 from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
 from service.core.fields import NON_FINITE
@@ -16,9 +17,11 @@ from service.graph.gradients import gradients
 from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
 from service.graph.searches import with_nothing_negative
 from service.graph.syntax import Applied, Named, Numeral, Term, parse
+from service.labels.applying import apply
+from service.labels.labelled import Labelled
 from service.ops.arguments import Arguments, GroupArguments
+from service.ops.axes import AxisRule, Meeting, apart, keys_of
 from service.ops.op import Example, Op
-from service.ops.registry import ARGUMENT_FIELDS, find_op
 
 MAX_OPS = 4096
 MAX_NODES = 2**16  # primitives. A gradient counts all that it goes back through.
@@ -33,7 +36,16 @@ def _grad(_: Arguments, y: Expr, x: Expr) -> Expr:
 
 
 # It needs a whole graph, so it is not among the ops that can be called by themselves.
-GRAD = Op("grad", "The gradient of sum(y) by x.", "graph", "x's dtype", _grad, Example(gives=None), input_counts=(2,))
+GRAD = Op(
+    "grad",
+    "The gradient of sum(y) by x.",
+    "graph",
+    "x's dtype",
+    _grad,
+    Example(gives=None),
+    input_counts=(2,),
+    axes=AxisRule(lambda _given, shapes, _shape: keys_of(1, shapes[1]), apart, Meeting.AS_GIVEN),
+)
 
 
 def find_step_op(name: object) -> Op:
@@ -78,8 +90,8 @@ class AppliedOp(NamedTuple):
 class GraphBuilder:
     """The named values of a graph so far."""
 
-    def __init__(self, inputs: Mapping[str, Expr], axis_names: Mapping[Expr, Sequence[str | None]]) -> None:
-        self.named, self._axis_names = dict(inputs), axis_names
+    def __init__(self, inputs: Mapping[str, Labelled]) -> None:
+        self.named = dict(inputs)
         self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
         self.calls: list[AppliedOp] = []
         self.extra_steps = self._walked = 0
@@ -89,45 +101,47 @@ class GraphBuilder:
             if step.name in self.named:
                 raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
             if isinstance(step, ExpressionStep):
-                result = with_own_dtype(self._translate(parse(step.text)))
+                result = self._translate(parse(step.text))
+                result = result._replace(node=with_own_dtype(result.node))
             else:
                 inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
                 result = self._apply(step.op, step.arguments, inputs)
             if step.store:
-                result = fit_to_store(result)
+                result = result._replace(node=fit_to_store(result.node))
         except Refusal as refusal:
             raise refusal.within(f"steps[{index}]", f"Step {show(step.name)}: ") from None
         self.named[step.name] = result
-        for node in in_order_of_need([result], lambda node: () if node in self.makers else node.inputs):
+        for node in in_order_of_need([result.node], lambda node: () if node in self.makers else node.inputs):
             self.makers.setdefault(node, (index, step.name))
 
-    def _input(self, given: str | Bare, position: int) -> Expr:
+    def _input(self, given: str | Bare, position: int) -> Labelled:
         if isinstance(given, Bare):
-            return bare_number(given)
+            return Labelled(bare_number(given))
         if given in self.named:
             return self.named[given]
         if given in NON_FINITE:
-            return bare_number(bare(NON_FINITE[given]))
+            return Labelled(bare_number(bare(NON_FINITE[given])))
         raise Refusal("invalid_graph", f"{show(given)} is not an input or an earlier step.", f"inputs[{position}]")
 
-    def _apply(self, op: Op, arguments: Arguments, inputs: Sequence[Expr]) -> Expr:
-        for position, x in enumerate(inputs):
+    def _apply(self, op: Op, arguments: Arguments, inputs: Sequence[Labelled]) -> Labelled:
+        nodes = [x.node for x in inputs]
+        for position, x in enumerate(nodes):
             if x.op.is_selection:
                 detail = "This input's shape depends on the data, so it can be an output but not the input of an op."
                 raise Refusal("invalid_graph", detail, f"inputs[{position}]")
         self.extra_steps += arguments.extra_steps
-        self._walked += len(walk(inputs)) if op is GRAD else len(inputs)
+        self._walked += len(walk(nodes)) if op is GRAD else len(inputs)
         if len(self.calls) >= MAX_OPS:
             raise Refusal("invalid_expression", f"A graph has at most {MAX_OPS} ops. Send it in parts.")
         if self._walked + len(self.makers) > MAX_NODES:
             raise Refusal(
                 "invalid_graph", f"With its gradients, this graph has over {MAX_NODES} parts. Send it in parts."
             )
-        result = op.apply(arguments, inputs, self._axis_names.get(inputs[0], ()) if inputs else ())
-        self.calls.append(AppliedOp(op, arguments, inputs, result))
+        result = apply(op, arguments, inputs)
+        self.calls.append(AppliedOp(op, arguments, nodes, result.node))
         return result
 
-    def _translate(self, term: Term) -> Expr:
+    def _translate(self, term: Term) -> Labelled:
         if isinstance(term, Applied):
             return self._call(term)
         if isinstance(term, Named) and term.spot.text in self.named:
@@ -138,9 +152,9 @@ class GraphBuilder:
             )
             hint = f"Did you mean {nearest[0]}?" if nearest else "Give it as an input."
             raise term.spot.invalid(f"This is not an input or an earlier step. {hint}")
-        return bare_number(term.value)
+        return Labelled(bare_number(term.value))
 
-    def _call(self, call: Applied) -> Expr:
+    def _call(self, call: Applied) -> Labelled:
         try:
             op = find_step_op(call.op)
         except Refusal as refusal:
@@ -148,21 +162,26 @@ class GraphBuilder:
             raise call.spot.invalid(f"Use cast(x, datatype='{call.op}')." if is_dtype else refusal.detail) from None
         _check_form(call, op)
         inputs = [self._translate(term) for term in call.inputs]
-        if call.takes_only_bools and any(x.dtype != BOOL for x in inputs):
+        if call.takes_only_bools and any(x.node.dtype != BOOL for x in inputs):
             mend = "&, | and ~ take only bools, and bind tighter than comparisons do. Write (a > 0) & (b > 0)"
             raise call.spot.invalid(f"{mend}, or {op.name}(...) to take non-zero as true.")
         try:
-            present = ARGUMENT_FIELDS.read(unique_keys((name, value) for _, name, value in call.arguments))
+            present = ARGUMENT_FIELDS.read(unique_keys(_fields_of(call, op)))
             op.check_takes(present)
             return self._apply(op, op.read_arguments(present), inputs)
         except Refusal as refusal:
             raise Refusal(refusal.code, f"{call.spot}{refusal.detail}", "expression") from None
 
 
+def _fields_of(call: Applied, op: Op) -> Sequence[tuple[str, Any]]:
+    return op.arguments.from_keywords([(name, value) for _, name, value in call.arguments])
+
+
 def _check_form(call: Applied, op: Op) -> None:
     """For the habits that people bring from NumPy and from Python."""
+    fields = dict(_fields_of(call, op))
     for spot, name, _ in call.arguments:
-        if not ARGUMENT_FIELDS.meaning(name):
+        if name in fields and not ARGUMENT_FIELDS.meaning(name):
             nearest = op.arguments.fields.nearest(name)
             raise spot.invalid(
                 f"{op.name} has no argument {show(name)}. "

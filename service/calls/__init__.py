@@ -1,0 +1,1 @@
+"""What a request can call: any op, by any of its names, or a graph of steps."""

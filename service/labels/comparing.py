@@ -1,0 +1,64 @@
+"""Whether the coordinates of two axes are the same."""
+
+import numpy as np
+
+from service.core.calendars import DAY
+from service.core.coordinates import Coordinates
+from service.core.dtypes import Array, DType
+from service.core.labels import Axis
+
+FULL_CIRCLE = 360
+
+_EASTWARD = ("degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee")  # as CF spells it
+
+
+def is_longitude(axis: Axis) -> bool:
+    if axis.coordinates is None or axis.coordinates.kind != "numbers":
+        return False
+    units = (axis.coordinates.units or "degrees").lower()
+    return units in _EASTWARD or (str(axis.name).lower() in ("lon", "longitude") and units.startswith("deg"))
+
+
+def least_step(values: Array) -> float:
+    steps = np.diff(np.unique(values[np.isfinite(values)]))
+    return float(steps.min()) if len(steps) else np.inf
+
+
+def rounding_error(values: Array, dtype: DType) -> float:
+    """How far these float64 may be from what was meant, if they were ever held in this dtype."""
+    if dtype.kind != "f":
+        return 0
+    largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
+    return min(2 * float(np.finfo(dtype).eps) * largest, least_step(values) / 4)
+
+
+def agreeing(first: Axis, second: Axis) -> Array:
+    """For each position that both have, whether their coordinates are the same there."""
+    assert first.coordinates is not None
+    assert second.coordinates is not None
+    shared = range(min(len(first.coordinates), len(second.coordinates)))
+    a = first.coordinates.at(shared)
+    b = second.coordinates.at(shared)
+    if a.kind != b.kind:
+        return np.zeros(len(shared), bool)
+    if a.calendar != b.calendar:
+        return _same_dates(a, b)
+    if "f" not in (a.values.dtype.kind, b.values.dtype.kind):
+        return np.asarray(a.values == b.values)
+    return _same_numbers(a.values, b.values, wraps=is_longitude(first) and is_longitude(second))
+
+
+def _same_dates(a: Coordinates, b: Coordinates) -> Array:
+    same_day = (a.dates.year == b.dates.year) & (a.dates.month == b.dates.month) & (a.dates.day == b.dates.day)
+    return np.asarray(same_day & (a.values % DAY == b.values % DAY))
+
+
+def _same_numbers(a: Array, b: Array, *, wraps: bool) -> Array:
+    x = a.astype(np.float64)
+    y = b.astype(np.float64)
+    error = max(rounding_error(x, a.dtype), rounding_error(y, b.dtype))
+    with np.errstate(invalid="ignore"):
+        apart = (x - y + FULL_CIRCLE / 2) % FULL_CIRCLE - FULL_CIRCLE / 2 if wraps else x - y
+    if wraps:
+        error += FULL_CIRCLE * np.finfo(np.float64).eps  # of the turn itself
+    return np.asarray((np.abs(apart) <= error) | (x == y) | (np.isnan(x) & np.isnan(y)))
