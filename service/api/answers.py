@@ -17,7 +17,7 @@ from service.engine.compile.schedule import Schedule
 from service.engine.jobs import Input, Job, tensors_of
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format
-from service.wire.replies import JSON_BYTES_PER_VALUE, check_json_size
+from service.wire.replies import JSON_BYTES_PER_VALUE, Listed, check_json_size
 
 MSGPACK_ADVICE = f"Send Accept: {Format.MSGPACK.value}."
 
@@ -47,13 +47,23 @@ async def write(
     arrays: list[Array],
     writer: Callable[[Sequence[Array]], list[Buffer]],
     json_advice: str | None,
+    listed_values: int = 0,
 ) -> list[Buffer]:
+    run = context.run
+    cost = listed_values * costs.PER_LISTED_VALUE
     if not json_advice:
-        return writer(arrays)
-    run, values = context.run, sum([array.size for array in arrays])
+        return await run.threads.do(partial(writer, arrays), cost) if cost else writer(arrays)
+    values = sum([array.size for array in arrays])
     check_json_size(values, context.settings.max_values, json_advice)  # a selection's size is known only now
     await run.memory.reserve(values * JSON_BYTES_PER_VALUE)
-    return await run.threads.do(partial(writer, arrays), values * costs.PER_WRITTEN_VALUE)
+    return await run.threads.do(partial(writer, arrays), cost + values * costs.PER_WRITTEN_VALUE)
+
+
+async def make_room_to_list(context: RequestContext, listed: Listed, json_advice: str | None) -> None:
+    if json_advice:
+        check_json_size(listed.values, context.settings.max_values, json_advice)
+    if listed.nbytes:
+        await context.run.memory.reserve(listed.nbytes)
 
 
 async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> Response:
@@ -63,11 +73,13 @@ async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -
     if plan.is_light:
         return Reply([await _light_reply(context, plan, inputs)], encoding.format.value)
     job = plan.job_for(inputs)
-    encoding.check(job.outputs)
+    encoding.check(job)
     storing = Storing(context, job)
     advice = MSGPACK_ADVICE if encoding.format is Format.JSON else None
+    await make_room_to_list(context, plan.listed, advice)
     arrays = await compute(context, job, plan.schedule, advice, storing)
-    pieces = await write(context, arrays, lambda _: encoding.write(storing.among(arrays, encoding.stored)), advice)
+    outputs = storing.among(arrays, encoding.stored)
+    pieces = await write(context, arrays, lambda _: encoding.write(outputs, job.labels), advice, plan.listed.values)
     await storing.commit()
     return Reply(pieces, encoding.format.value)
 
@@ -82,6 +94,9 @@ async def _light_reply(context: RequestContext, plan: Plan, inputs: Sequence[Inp
 async def _for_an_event(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> Iterator[Buffer]:
     job, encoding = plan.job_for(inputs), plan.question.encoding
     storing = Storing(context, job)
+    await make_room_to_list(context, plan.listed, None)
     arrays = await compute(context, job, plan.schedule, None, storing)
+    begin = partial(encoding.in_base64, storing.among(arrays, encoding.stored), job.labels)
+    pieces = await context.run.threads.do(begin, plan.listed.values * costs.PER_LISTED_VALUE)
     await storing.commit()
-    return encoding.in_base64(storing.among(arrays, encoding.stored))
+    return pieces

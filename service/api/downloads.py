@@ -23,14 +23,14 @@ from service.wire.replies import Encoding
 PIECE_BYTES = 2**20
 
 
-async def download(context: RequestContext, tensor: Source, seconds: float) -> Response:
+async def download(context: RequestContext, tensor: Source, seconds: float, wants_labels: bool) -> Response:
     """A .npy file goes at the client's pace. It is in F order only if it was stored so and is too large to turn."""
-    encoding = Encoding(accepted(context, Format.JSON), bare=True)
+    encoding = Encoding(accepted(context, Format.JSON), bare=True, with_labels=wants_labels)
     spec, fortran = tensor.spec, tensor.layout.fortran
     if encoding.format is not Format.NPY or (fortran and spec.nbytes <= context.settings.max_output):
         context.run.clock.allow(seconds)
         return await answer(context, await planned(context, CopyQuestion(encoding), [tensor]), [tensor])
-    encoding.check(copy_job(tensor).outputs)
+    encoding.check(copy_job(tensor))
     await context.run.memory.reserve(3 * min(spec.nbytes, PIECE_BYTES), is_body=True)
     header = npy.write_header(spec, fortran)
 

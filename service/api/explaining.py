@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from service.api.answers import make_room_to_list
 from service.api.context import RequestContext
 from service.api.planning import planning
 from service.api.plans.plan import Plan
 from service.api.plans.questions import GraphQuestion
+from service.core import costs
 from service.engine.explain.document import explain
 from service.engine.explain.forecast import MOST_FOLLOWED
 from service.engine.jobs import Input
@@ -23,7 +25,16 @@ async def explanation(context: RequestContext, plan: Plan, inputs: Sequence[Inpu
         nodes = [job.stored[name] if name else next(held) for name in question.encoding.stored]
         outputs = dict(zip(question.outputs, nodes, strict=True))
         engine = context.state.engine
-        return explain(job, plan.schedule, list(question.input_names), outputs, engine.resources.memory, engine.scratch)
+        names = list(question.input_names)
+        found = explain(job, plan.schedule, names, outputs, engine.resources.memory, engine.scratch)
+        sent = iter(job.labels)
+        for (name, node), store in zip(outputs.items(), question.encoding.stored, strict=True):
+            described = question.encoding.describe(node.spec, job.stored_labels[store] if store else next(sent))
+            found["outputs"][name] = described | {"shape": found["outputs"][name]["shape"]}
+        return found
 
+    if plan.question.encoding.with_labels:
+        await make_room_to_list(context, plan.listed, "Leave out labels.")
     steps = plan.job.size + plan.schedule.on_disk * MOST_FOLLOWED // READS_IN_A_STEP
+    steps += plan.listed.values * costs.PER_LISTED_VALUE // costs.PER_PLANNED_STEP
     return await planning(context, steps, document)

@@ -5,7 +5,7 @@ from functools import partial
 
 from service.api.commits import commit
 from service.api.context import RequestContext
-from service.core.dtypes import Array, name_of
+from service.core.dtypes import Array
 from service.core.specs import Spec
 from service.engine.jobs import Job
 from service.engine.loops.writing import WriteAt
@@ -44,8 +44,7 @@ class Storing:
         return [self._kept(name) if name else next(rest) for name in names] or arrays
 
     def _kept(self, name: str) -> StoredOutput:
-        dtype, shape = self._uploads[name].spec
-        return StoredOutput(name, name_of(dtype), shape)
+        return StoredOutput(name, self._uploads[name].spec, self._job.stored_labels[name])
 
     async def commit(self) -> None:
         if uploads := list(self._uploads.values()):

@@ -28,7 +28,7 @@ _FURTHEST = 2**62  # about 146,000 years, so that the difference of two instants
 _ISO_8601 = re.compile(
     r"""(?P<year>-?\d{4,5}) (?:-(?P<month>\d\d?) (?:-(?P<day>\d\d?)
     (?:[T\ ](?P<hour>\d\d?) (?::(?P<minute>\d\d) (?::(?P<second>\d\d) (?:\.(?P<fraction>\d{1,9}))? )? )?
-    (?:Z|(?P<zone>[+-]\d\d:\d\d))? )? )? )?""",
+    (?:Z|(?P<zone>[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))? )? )? )?""",
     re.VERBOSE | re.ASCII,
 )
 _LENGTHS = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
@@ -161,6 +161,6 @@ def _period(fields: dict[str, str | None], calendar: str) -> Period:
         length = 10 ** (6 - len(digits))
         start += int(digits) * length
     if zone := fields["zone"]:
-        ahead = int(zone[1:3]) * HOUR + int(zone[4:]) * MINUTE
+        ahead = int(zone[1:3]) * HOUR + int(zone[3:].lstrip(":") or 0) * MINUTE
         start -= ahead if zone[0] == "+" else -ahead
     return Period(start, start + length)

@@ -16,5 +16,6 @@ PER_JSON_BYTE = 16
 PER_SURVEYED_BYTE = 4
 PER_COPIED_BYTE = 2
 PER_WRITTEN_VALUE = 2000  # in JSON
+PER_LISTED_VALUE = 20_000  # a coordinate or a text in a reply. Times cost most.
 PER_COMPRESSED_BYTE = 100
 PER_DEFLATED_BYTE = 16 * 1032  # one byte of deflate can stand for 1,032

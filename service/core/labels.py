@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from service.core.coordinates import Coordinates, Positions
-from service.core.dtypes import Shape
+from service.core.dtypes import DType, Shape, name_of
 from service.core.errors import Refusal, show
 from service.core.slices import axes_of_slice
 from service.core.specs import MAX_RANK
 
 LONGEST_NAME = 256
+TEXT = "text"  # the dtype that users see for a tensor with a codebook
 
 
 class Axis(NamedTuple):
@@ -58,6 +59,9 @@ class Labels(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.every_coordinates)
+
+    def dtype_name(self, dtype: DType) -> str:
+        return name_of(dtype) if self.codebook is None else TEXT
 
     def with_axes(self, axes: Iterable[Axis]) -> "Labels":
         return labels_from(axes, self.units, self.calendar, self.codebook)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from service.calls.graphs import AppliedOp, GraphBuilder, Step
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
-from service.core.labels import Labels
+from service.core.labels import Labels, labels_from
 from service.engine.loops.sources import Tensor, labels_of, layout_of, marks_of, spec_of
 from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
@@ -98,7 +98,8 @@ def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_g
     g = None if output_gradient is None else leaves.pop()
     y = apply(op, arguments, leaves)
     found = gradients(y.node, [x.node for x in leaves], g and arranged_like(y, g).node)
-    return Job(tuple(found), tensors_of(every), call_size(arguments, every), labels=[x.labels for x in leaves])
+    labels = [labels_from(x.axes) for x in leaves]  # a gradient is not in its input's units
+    return Job(tuple(found), tensors_of(every), call_size(arguments, every), labels=labels)
 
 
 def copy_job(tensor: Tensor) -> Job:

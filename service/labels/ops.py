@@ -10,7 +10,7 @@ from service.core.calendars import DAY
 from service.core.dtypes import FLOAT64, is_float
 from service.core.errors import Refusal
 from service.core.fields import one_of
-from service.core.labels import UNLABELLED, Axis, labels_from, read_names
+from service.core.labels import Axis, Labels, labels_from, read_names
 from service.graph.leaves import positions, vector
 from service.labels.applying import LabelOp, apply
 from service.labels.bounds import Points, Selection
@@ -97,7 +97,7 @@ def _label(given: LabelArguments, x: Labelled) -> Labelled:
 
 def _unlabel(given: UnlabelArguments, x: Labelled) -> Labelled:
     if not given.dimensions:
-        return Labelled(x.node, UNLABELLED)
+        return Labelled(x.node, Labels(codebook=x.labels.codebook))  # times and text stay what they are
     numbers = with_axes_numbered(given, [x]).dimensions
     for number in counted_from_start(numbers, len(x.shape), f"shape {list(x.shape)}"):
         x = x.with_axis(number, x.axes[number].without_coordinates)

@@ -11,12 +11,17 @@ from service.core.text import read_list, read_scalar
 from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.storage.flat import Header
-from service.wire.requests import read_arguments
+from service.wire.requests import WantsLabels, read_arguments
 from service.wire.tensors import FileBody, TensorLayout
 
 MAX_ITEMS = 1024
 
-QUERY_FIELDS = Fields((*ARGUMENT_FIELDS.names, *TensorLayout.fields.names))
+
+class ReplyQuery(Model):
+    labels: WantsLabels = False
+
+
+QUERY_FIELDS = Fields((*ARGUMENT_FIELDS.names, *TensorLayout.fields.names, *ReplyQuery.fields.names))
 
 
 def query_pairs(query: bytes) -> list[tuple[str, str]]:
@@ -64,8 +69,9 @@ def take_raw_header(present: dict[str, Any]) -> Header | FileBody:
         return FileBody(flag(layout.get("hasMissingValues", False)))
 
 
-def read_stream_query(op: Op, pairs: Iterable[tuple[str, str]]) -> tuple[Arguments, Header | FileBody]:
-    """The op's arguments, and what the body holds if it is raw bytes."""
-    query = read_text_fields(pairs, QUERY_FIELDS, op.arguments, TensorLayout)
+def read_stream_query(op: Op, pairs: Iterable[tuple[str, str]]) -> tuple[Arguments, Header | FileBody, bool]:
+    """The op's arguments, what the body holds if it is raw bytes, and whether the reply is to have labels."""
+    query = read_text_fields(pairs, QUERY_FIELDS, op.arguments, TensorLayout, ReplyQuery)
     raw = take_raw_header(query)
-    return read_arguments(op, query), raw
+    wants_labels = "labels" in query and ReplyQuery.check({"labels": query.pop("labels")}).labels
+    return read_arguments(op, query), raw, wants_labels

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 from service.calls.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.core.errors import Refusal, at_field, shorten, show
-from service.core.fields import NON_FINITE, Fields, Model, Text, documented_as, is_unset, number
+from service.core.fields import NON_FINITE, Fields, Flag, Model, Text, documented_as, is_unset, number
 from service.engine.loops.sources import read_all, spec_of
 from service.graph.leaves import Bare, bare
 from service.graph.syntax import MAX_LENGTH
@@ -79,6 +79,9 @@ _Store = Annotated[
     PlainValidator(_upload_name, json_schema_input_type=str),
     Field(description="Keep the result as the upload of this name, in place of sending it."),
 ]
+WantsLabels = Annotated[
+    Flag, Field(description="Give each output its dimensionNames, coordinates, units and calendar.")
+]
 
 
 # The fields of each body, from which the OpenAPI document is made too. A call or a step also has its op's arguments.
@@ -88,6 +91,7 @@ class ExecuteRequest(Model):
     )
     inputs: Annotated[list[_RawTensor], _NOT_TOO_MANY, _listing("tensors")] = Field(default_factory=list)
     store: _Store = None
+    labels: WantsLabels = False
 
 
 class GradientRequest(ExecuteRequest):
@@ -116,6 +120,7 @@ class GraphRequest(Model):
     outputs: Annotated[list[_Name], _NOT_TOO_MANY, _listing("names")] = Field(
         default_factory=list, description="Absent: every step."
     )
+    labels: WantsLabels = False
 
 
 _CALL = Fields((*GradientRequest.fields.names, *ARGUMENT_FIELDS.names))
@@ -131,6 +136,7 @@ class Call(NamedTuple):
     output_gradient: Operand | Bare | None = None
     numpy_layout: bool = False
     store: str | None = None
+    wants_labels: bool = False
 
 
 class Graph(NamedTuple):
@@ -140,6 +146,7 @@ class Graph(NamedTuple):
     steps: list[Step]
     outputs: list[str]
     numpy_layout: bool
+    wants_labels: bool
 
     @property
     def stored(self) -> list[str | None]:
@@ -170,6 +177,7 @@ def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Cal
         None if gradient is None else _tensor(gradient, format, "outputGradient"),
         any(map(is_numpy_layout, request.inputs)) or is_numpy_layout(gradient),
         request.store,
+        request.labels,
     )
 
 
@@ -225,7 +233,8 @@ def read_graph(raw: object, format: Format) -> Graph:
             detail = f"An earlier step is stored as {show(step.store)} too. Choose another name."
             raise Refusal("invalid_graph", detail, f"steps[{index}].store")
     outputs = request.outputs or [step.name for step in steps]
-    return Graph(inputs, steps, list(dict.fromkeys(outputs)), any(map(is_numpy_layout, request.inputs.values())))
+    numpy_layout = any(map(is_numpy_layout, request.inputs.values()))
+    return Graph(inputs, steps, list(dict.fromkeys(outputs)), numpy_layout, request.labels)
 
 
 def _called(step: object) -> str | None:

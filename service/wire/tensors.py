@@ -3,18 +3,21 @@
 import base64
 import math
 from itertools import chain
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 from pydantic import Field, PlainValidator, SkipValidation
 
-from service.core.dtypes import Array, DType, Shape, name_of, native, read_dtype
-from service.core.errors import Refusal, show
+from service.core.dtypes import INT64, Array, DType, Shape, name_of, native, read_dtype
+from service.core.errors import Refusal, at_field, show
 from service.core.fields import NON_FINITE, Fields, Flag, Model, Text, documented_as, integer, one_of
+from service.core.labels import TEXT, UNLABELLED
 from service.core.specs import MAX_RANK, Spec, check_shape
-from service.engine.loops.sources import Source
+from service.engine.loops.sources import Source, WithLabels, spec_of
 from service.kernels.listed import from_numbers
 from service.storage.flat import Header
 from service.wire.formats import Format
+from service.wire.labels import LabelFields, read_texts
 
 
 class Reference(NamedTuple):
@@ -79,6 +82,10 @@ class InlineTensor(TensorLayout):
     data: Annotated[Any, documented_as("Data")] = None
 
 
+class LabelledTensor(LabelFields, InlineTensor):
+    pass
+
+
 class UploadReference(Model):
     ref: Text
     slice: Slice = None
@@ -94,8 +101,9 @@ class FileReference(Model):
 
 _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
-_FIELDS = Fields((*InlineTensor.fields.names, *UploadReference.fields.names, *FileReference.fields.names))
-_UNSET: tuple[object, ...] = (0, [], b"")  # what `is_unset` knows, and empty data
+_FIELDS = Fields((*LabelledTensor.fields.names, *UploadReference.fields.names, *FileReference.fields.names))
+_UNSET: tuple[object, ...] = (0, [], b"", {})  # what `is_unset` knows, and empty data and coordinates
+_LABEL_FIELDS = frozenset(LabelFields.fields.names)
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -113,7 +121,29 @@ def read_tensor(raw: object, format: Format) -> Operand:
         return _reference(present)
     if present.pop("decode", None):  # a typed client may send its unset false
         raise Refusal("invalid_field", "Only a file takes decode.", "decode")
-    return read_data(InlineTensor.check(present), format)
+    if present.get("dtype") == TEXT:
+        return _of_text(LabelledTensor.check(present))
+    if _LABEL_FIELDS.isdisjoint(present):
+        return read_data(InlineTensor.check(present), format)
+    tensor = LabelledTensor.check(present)
+    values = read_data(tensor, format)
+    labels = tensor.labels(spec_of(values).shape)
+    return values if labels == UNLABELLED else WithLabels(values, labels)
+
+
+def _of_text(tensor: LabelledTensor) -> Source:
+    """Times or text, such as an earlier reply had. It is held as positions in a codebook."""
+    calendar = tensor.times_calendar()
+    with at_field("data"):
+        listed, shape, order = _unnested([] if tensor.data is None else tensor.data, tensor.shape, tensor.order == "F")
+        _check_count(listed, shape)
+        if not all(each is None or type(each) is str for each in listed):
+            raise Refusal("invalid_data", "The data of a tensor of text is a list of text, with null for none.")
+        distinct = [each for each in dict.fromkeys(listed) if each is not None]
+        codebook = read_texts(distinct, calendar)
+    places = {None: -1} | {text: place for place, text in enumerate(distinct)}
+    positions = np.array([places[each] for each in listed], INT64).reshape(shape, order=order)
+    return WithLabels(positions, tensor.labels(shape)._replace(codebook=codebook))
 
 
 def _kind(value: object) -> str:
@@ -183,16 +213,25 @@ def _from_list(data: object, dtype: DType, shape: Shape | None, fortran: bool) -
             "invalid_data",
             "data is a map. In JavaScript, send Array.from(typedArray), or a Uint8Array view of its bytes.",
         )
+    values, shape, order = _unnested(data, shape, fortran)
+    are_bytes = len(values) == math.prod(shape) * dtype.itemsize
+    hint = f" If these are {name_of(dtype)} bytes, write them as bin: in Rust, with serde_bytes." if are_bytes else ""
+    _check_count(values, shape, hint)
+    return from_numbers(values, dtype).reshape(shape, order=order)
+
+
+def _unnested(data: object, shape: Shape | None, fortran: bool) -> tuple[list[Any], Shape, Literal["C", "F"]]:
     values, nesting = _flatten(data)
     if shape is None:
         shape = check_shape(nesting)
     elif len(nesting) > 1 and nesting != (shape if values else shape[: len(nesting)]):
         raise Refusal("invalid_data", f"data is nested as {list(nesting)}, but shape is {list(shape)}.")
+    return values, shape, "F" if fortran and len(nesting) == 1 else "C"
+
+
+def _check_count(values: list[Any], shape: Shape, hint: str = "") -> None:
     if len(values) != (size := math.prod(shape)):
-        are_bytes = len(values) == size * dtype.itemsize
-        hint = f" If these are {name_of(dtype)} bytes, write them as bin: in Rust, with serde_bytes." * are_bytes
         raise Refusal("invalid_data", f"Shape {list(shape)} has {size} elements, but data has {len(values)}.{hint}")
-    return from_numbers(values, dtype).reshape(shape, order="F" if fortran and len(nesting) == 1 else "C")
 
 
 def _flatten(data: object) -> tuple[list[Any], Shape]:

@@ -36,6 +36,8 @@ class Plan:
 
         self._is_json = question.encoding.format is Format.JSON
         reply_bytes = schedule.output_values * JSON_BYTES_PER_VALUE if self._is_json else schedule.output_bytes
+        self.listed = question.encoding.listed(job)
+        reply_bytes += self.listed.nbytes
         self.nbytes = schedule.peak_bytes + reply_bytes
         self.is_light = self._runs_at_once(schedule) and reply_bytes <= LONGEST_LIGHT_REPLY and self._is_allowed()
 
@@ -44,13 +46,14 @@ class Plan:
 
     def _is_allowed(self) -> bool:
         try:
-            self.question.encoding.check(self.job.outputs)
+            self.question.encoding.check(self.job)
             self._engine.check_output(self.job, self.schedule)
         except Refusal:
             return False
         if self.nbytes > self._engine.memory.capacity // 2:  # the engine says which step is too large
             return False
-        return not self._is_json or self.schedule.output_values <= self._engine.settings.max_values
+        values = self.schedule.output_values + self.listed.values
+        return not self._is_json or values <= self._engine.settings.max_values
 
     def job_for(self, inputs: Sequence[Input]) -> Job:
         return self.job._replace(tensors=tensors_of(inputs))
@@ -85,7 +88,7 @@ class Plan:
         """In a binary format a lone output's values come last, and what comes before them is always the same."""
         if self._reply_start is not None:
             return self._reply_start + outputs[0].tobytes()
-        whole = b"".join(self.question.encoding.write(outputs))
-        if len(outputs) == 1 and not self._is_json:
+        whole = b"".join(self.question.encoding.write(outputs, self.job.labels))
+        if len(outputs) == 1 and not self._is_json and self.job.labels[0].codebook is None:
             self._reply_start = whole[: len(whole) - outputs[0].nbytes]
         return whole

@@ -137,8 +137,8 @@ Reader: TypeAlias = Callable[[Any, Format, str], tuple[Question, Operands]]
 
 def _encoding_of(call: Call, format: Format, accept: str) -> Encoding:
     if call.store:
-        return Encoding(reply_format(accept, format), stored=(call.store,))
-    return Encoding(reply_format(accept, format), call.numpy_layout)
+        return Encoding(reply_format(accept, format), stored=(call.store,), with_labels=call.wants_labels)
+    return Encoding(reply_format(accept, format), call.numpy_layout, with_labels=call.wants_labels)
 
 
 def op_question(raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
@@ -155,6 +155,12 @@ def gradient_question(raw: Any, format: Format, accept: str) -> tuple[Question, 
 def graph_question(raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
     graph = read_graph(raw, format)
     outputs = tuple(graph.outputs)
-    encoding = Encoding(reply_format(accept, format), graph.numpy_layout, outputs, stored=tuple(graph.stored))
+    encoding = Encoding(
+        reply_format(accept, format),
+        graph.numpy_layout,
+        outputs,
+        stored=tuple(graph.stored),
+        with_labels=graph.wants_labels,
+    )
     steps = [step._replace(inputs=tuple(step.inputs)) if isinstance(step, OpStep) else step for step in graph.steps]
     return GraphQuestion(encoding, tuple(graph.inputs), tuple(steps), outputs), list(graph.inputs.values())

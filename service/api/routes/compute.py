@@ -59,8 +59,8 @@ async def stream(op: str, context: CurrentContext) -> Response:
     """
     found = find_op(op, in_path=True)
     context.op = found.name
-    arguments, raw = read_stream_query(found, context.query_pairs())
-    question = OpQuestion(Encoding(accepted(context, Format.JSON)), found, arguments)
+    arguments, raw, wants_labels = read_stream_query(found, context.query_pairs())
+    question = OpQuestion(Encoding(accepted(context, Format.JSON), with_labels=wants_labels), found, arguments)
     inputs: list[Input] = []
     if found.input_counts == (0,) and not context.has_body:
         context.run.clock.allow(context.allowed_seconds())

@@ -86,6 +86,7 @@ async def infer(request: Request, context: CurrentContext) -> Reply:
         run.clock.allow(asked.timeout)
     advice = None if asked.binary else "Ask for a binary output."
     plan = await planned(context, OpQuestion(Encoding(Format.JSON), op, asked.arguments), asked.inputs)
+    assert plan.job.labels[0].codebook is None, "this protocol has no labels, from which times or text could come"
     arrays = await compute(context, plan.job_for(asked.inputs), plan.schedule, advice)
     pieces = await write(context, arrays, asked.write, advice)
 

@@ -12,7 +12,7 @@ from service.api.context import CurrentContext, RequestContext
 from service.api.downloads import download
 from service.api.reply import Reply
 from service.api.spec import openapi
-from service.api.spec.schemas import NoQuery, PageQuery, SliceQuery
+from service.api.spec.schemas import DownloadQuery, NoQuery, PageQuery
 from service.api.uploading import incoming_tensor
 from service.core.dtypes import name_of
 from service.storage import listing
@@ -22,6 +22,7 @@ from service.storage.data import Data
 from service.storage.upload_format import check_upload_name
 from service.storage.uploads import Uploads
 from service.wire.formats import Format
+from service.wire.queries import read_text_fields
 from service.wire.replies import write_document
 
 router = APIRouter(prefix="/v1", tags=["uploads and files"])
@@ -92,9 +93,10 @@ async def download_tensor(name: str, context: CurrentContext) -> Response:
     # Routing decodes slashes, so it takes the name "a%2Fdata" for the data of "a". No upload has such a name.
     if b"%2f" in context.scope["raw_path"].lower():
         name += "/data"
-    slicing, seconds = context.query(SliceQuery).slice, context.allowed_seconds()
+    query = DownloadQuery.check(read_text_fields(context.query_pairs(), DownloadQuery.fields, DownloadQuery))
+    seconds = context.allowed_seconds()
     whole = await context.run.hold(context.state.store.open(name))
-    return await _tagged(context, whole, partial(download, context, sliced(whole, slicing), seconds))
+    return await _tagged(context, whole, partial(download, context, sliced(whole, query.slice), seconds, query.labels))
 
 
 @router.delete("/tensors/{name}", status_code=204, **openapi.DELETION)

@@ -48,7 +48,9 @@ def _tensor(array: Array) -> dict[str, Any]:
 
 
 def example_request(op: Op) -> dict[str, Any]:
-    return {"op": op.name, "inputs": list(map(_tensor, op.example.inputs)), **op.example.arguments}
+    coordinates = {name: list(values) for name, values in op.example.coordinates.items()}
+    labels = {"dimensionNames": list(coordinates), "coordinates": coordinates} if coordinates else {}
+    return {"op": op.name, "inputs": [_tensor(x) | labels for x in op.example.inputs], **op.example.arguments}
 
 
 @cache

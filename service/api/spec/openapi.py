@@ -9,9 +9,10 @@ from service.api import problems
 from service.api.access import is_health, is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
-from service.api.spec.schemas import BYTES, TEXT, PageQuery, Schema, SliceQuery, ref
+from service.api.spec.schemas import BYTES, TEXT, DownloadQuery, PageQuery, Schema, ref
 from service.calls.registry import OPS
 from service.wire.formats import EVENTS, Format
+from service.wire.queries import ReplyQuery
 from service.wire.tensors import TensorLayout
 
 Route = dict[str, Any]  # keyword arguments for a route's decorator
@@ -158,7 +159,11 @@ EXPLAIN = _route(
     {200: _json("Explanation", also={MSGPACK: {"schema": ref("Explanation")}}), **errors(*_WITH_BODY, 406)},
     _documents("GraphRequest", _GRAPHS),
 )
-STREAM = _computing("Outputs", _BINARY, schemas.argument_properties() | schemas.properties(TensorLayout))
+STREAM = _computing(
+    "Outputs",
+    _BINARY,
+    schemas.argument_properties() | schemas.properties(TensorLayout) | schemas.properties(ReplyQuery),
+)
 UPLOAD = _route(
     {
         200: _json("Description", "Replaced") | _E_TAG,
@@ -174,7 +179,7 @@ UPLOAD_DESCRIPTION = _route(
 )
 DOWNLOAD = _route(
     {200: _tensors("OutputTensor") | _E_TAG, 304: _NOT_MODIFIED, **errors(400, 404, 406, 412, 413, 422, 503, 504)},
-    parameters=[*_query(schemas.properties(SliceQuery)), *_CONDITIONS],
+    parameters=[*_query(schemas.properties(DownloadQuery)), *_CONDITIONS],
 )
 DELETION = _route(errors(400, 404, 412, 422, 503, 504), parameters=_CONDITIONS)
 INFER = _route(

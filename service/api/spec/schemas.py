@@ -8,12 +8,14 @@ from pydantic.json_schema import models_json_schema
 
 from service.api.problems import CODES
 from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument
+from service.core.calendars import CALENDARS
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
-from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest
-from service.wire.tensors import FileReference, InlineTensor, Slice, TensorLayout, UploadReference
+from service.wire.queries import ReplyQuery
+from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest, WantsLabels
+from service.wire.tensors import FileReference, LabelledTensor, Slice, TensorLayout, UploadReference
 
 Schema = dict[str, Any]
 
@@ -22,6 +24,8 @@ SHAPE: Schema = {"type": "array", "items": {"type": "integer", "format": "int64"
 BYTES: Schema = {"type": "string", "format": "binary"}
 _COUNT: Schema = {"type": "integer", "format": "int64"}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
+_NAMES: Schema = {"type": "array", "items": {"anyOf": [TEXT, {"type": "null"}]}}
+_CALENDAR: Schema = TEXT | {"description": "The CF calendar of its times.", "examples": list(CALENDARS)}
 
 
 class NoQuery(Model):
@@ -36,8 +40,9 @@ class PageQuery(Model):
     limit: int = Field(1000, ge=1, le=10_000, description="The most entries in a page.")
 
 
-class SliceQuery(Model):
+class DownloadQuery(Model):
     slice: Slice = None
+    labels: WantsLabels = False
 
 
 def ref(name: str) -> Schema:
@@ -72,8 +77,15 @@ def _plain(schema: Any) -> Any:
 
 @cache
 def _model_schemas() -> dict[str, Schema]:
-    models: list[type[BaseModel]] = [TensorLayout, PageQuery, SliceQuery, *{op.arguments: 0 for op in OPS}]
-    models += InlineTensor, UploadReference, FileReference, ExecuteRequest, GradientRequest, GraphRequest, StepRequest
+    models: list[type[BaseModel]] = [
+        TensorLayout,
+        PageQuery,
+        DownloadQuery,
+        ReplyQuery,
+        *{op.arguments: 0 for op in OPS},
+    ]
+    models += LabelledTensor, UploadReference, FileReference
+    models += ExecuteRequest, GradientRequest, GraphRequest, StepRequest
     models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
     definitions: dict[str, Schema] = _plain(schema["$defs"])
@@ -119,15 +131,24 @@ def argument_properties() -> dict[str, Schema]:
     return merged
 
 
+def _label_properties() -> dict[str, Schema]:
+    """Of an output, if the request asks for them."""
+    return {"dimensionNames": _NAMES, "coordinates": ref("Coordinates"), "units": TEXT, "calendar": _CALENDAR}
+
+
 def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]:
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
     operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference"), ref("Element")]}
     output = ref(f"OutputTensor{suffix}")
     schemas = {
-        "Tensor": _request(InlineTensor, Data=data_in),
+        "Tensor": _request(LabelledTensor, Data=data_in),
         "OutputTensor": record(
             {"dtype": ref("DType"), "shape": SHAPE},
-            {"data": data_out, "ref": TEXT | {"description": "In place of data, the upload that it was stored as."}},
+            {
+                "data": data_out,
+                "ref": TEXT | {"description": "In place of data, the upload that it was stored as."},
+                **_label_properties(),
+            },
             additionalProperties=False,
         ),
         "ExecuteRequest": _with_arguments(_request(ExecuteRequest, Operand=operand)),
@@ -172,6 +193,8 @@ def components() -> dict[str, Schema]:
         | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
         "DType": {"type": "string", "enum": list(map(name_of, DTYPES))},
         "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
+        "Coordinates": named(array({"anyOf": [{"type": "number"}, TEXT]}))
+        | {"description": "For an axis's name, a number or text for each position. Times are ISO 8601 text."},
         "ConditionMap": _model_schemas()["ConditionMap"],
         "UploadReference": _request(UploadReference),
         "FileReference": _request(FileReference),

@@ -69,12 +69,12 @@ def _in_a_query(head: Head, body: Buffer) -> tuple[Question, Operands]:
     if not name.replace(b"_", b"").isalnum() or b"#" in query:  # the router has more to do for any other
         raise ForTheApp
     op = find_op(name.decode(), in_path=True)
-    arguments, header = read_stream_query(op, query_pairs(query))
+    arguments, header, wants_labels = read_stream_query(op, query_pairs(query))
     start = 0
     if isinstance(header, FileBody):
         start = npy.header_bytes(bytes(body[: npy.PREFIX_BYTES]))
         header = npy.read_header(bytes(body[:start]))._replace(has_missing_values=header.has_missing_values)
     if len(body) != start + header.spec.nbytes:
         raise ForTheApp
-    encoding = Encoding(reply_format(head.accept.decode("latin-1"), Format.JSON))
+    encoding = Encoding(reply_format(head.accept.decode("latin-1"), Format.JSON), with_labels=wants_labels)
     return OpQuestion(encoding, op, arguments), [header.view(memoryview(body)[start:], header.spec.shape)]

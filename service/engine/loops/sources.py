@@ -99,6 +99,24 @@ class WithMissingValues(Source):
         return self.values.reshape(shape)
 
 
+class WithLabels(Source):
+    """An inline tensor whose sender says what its axes and values are called."""
+
+    def __init__(self, values: Array | Source, labels: Labels) -> None:
+        self.values = values
+        self.labels = labels
+        self.spec = spec_of(values)
+        self.layout = layout_of(values)._replace(loaded=False)
+        self.has_missing_values = marks_of(values).has_missing_values
+        self.is_from_search = labels.codebook is not None
+
+    def read(self, ranges: Ranges) -> Array:
+        return read_part(self.values, ranges)
+
+    def reshape(self, shape: Shape) -> Array | Source:
+        return self.values.reshape(shape)
+
+
 @dataclass
 class Window(Source):
     """A tensor of which one part has been read already, for all the loops that want some of it."""
