@@ -31,6 +31,14 @@ _ISO_8601 = re.compile(
     (?:Z|(?P<zone>[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?))? )? )? )?""",
     re.VERBOSE | re.ASCII,
 )
+# cftime passes over what it does not understand in an epoch, such as an hour by itself or the zone -6:00.
+_CF_UNITS = re.compile(
+    r"""(?P<step>\w+) \s+ since \s+ (?P<date>[+-]?\d{1,6}-\d\d?-\d\d?)
+    (?:(?:T|\s+) (?P<hour>\d\d?) (?::(?P<minute>\d\d?) (?::(?P<second>\d\d?(?:\.\d*)?))? )? )?
+    \s* (?:Z|UTC|GMT)? (?:(?P<sign>[+-]|(?<=\s)) (?P<zone_hour>\d\d?) (?::?(?P<zone_minute>\d\d))? )?""",
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
+)
+_NANOSECONDS = ("nanoseconds", "nanosecond", "ns")
 _LENGTHS = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
 
 
@@ -72,15 +80,33 @@ def _midnight(year: int, month: int, day: int, calendar: str) -> int:
     return _instant_of(cftime.datetime(year, month, day, calendar=calendar))
 
 
-def instants_of(numbers: Array, units: str, calendar: str) -> Array:
-    """From CF's way to write times, such as "days since 1850-01-01"."""
+def is_time_units(units: str) -> bool:
+    """Whether they are written as such. They may still name no dates."""
+    return units.lower().split()[1:2] == ["since"]
+
+
+def _epoch_and_step(units: str, calendar: str) -> tuple[int, int]:
     import cftime  # noqa: PLC0415
 
+    if not (found := _CF_UNITS.fullmatch(units.strip())):
+        raise ValueError("they must be written as 'days since 1850-01-01 00:00' is")
+    midnight, one_later = map(_instant_of, cftime.num2date([0, 1], f"{found['step']} since {found['date']}", calendar))
+    fields = found.groupdict("0")
+    clock = int(fields["hour"]) * HOUR + int(fields["minute"]) * MINUTE + round(float(fields["second"]) * SECOND)
+    ahead = int(fields["zone_hour"]) * HOUR + int(fields["zone_minute"]) * MINUTE
+    return midnight + clock + (ahead if fields["sign"] == "-" else -ahead), one_later - midnight
+
+
+def instants_of(numbers: Array, units: str, calendar: str) -> Array:
+    """From CF's way to write times, such as "days since 1850-01-01"."""
+    word, _, rest = units.strip().partition(" ")
+    if word.lower() in _NANOSECONDS:  # which xarray writes, and cftime does not know
+        numbers = numbers / 1000 if numbers.dtype.kind == "f" else numbers.astype(INT64) // 1000
+        units = f"microseconds {rest}"
     try:
-        epoch, one_later = map(_instant_of, cftime.num2date([0, 1], units, calendar))
+        epoch, step = _epoch_and_step(units, calendar)
     except (ValueError, TypeError, OverflowError) as error:
         raise Refusal("invalid_data", f"{show(units)} are no times in the {calendar} calendar: {error}.") from None
-    step = one_later - epoch
     exact = numbers.astype(np.float64)
     if not (np.abs(exact) * step + abs(epoch) < _FURTHEST).all():
         raise Refusal("invalid_data", f"One of the times in {show(units)} is missing, or is over 100,000 years away.")
@@ -88,7 +114,8 @@ def instants_of(numbers: Array, units: str, calendar: str) -> Array:
         return np.asarray(epoch + numbers.astype(INT64) * step)
     whole = np.floor(exact)
     instants = epoch + whole.astype(INT64) * step + np.rint((exact - whole) * step).astype(INT64)
-    return _as_meant(instants, error=np.spacing(np.abs(numbers)).astype(np.float64) * step)
+    roundings = 8 if numbers.itemsize == 8 else 1  # a float64 was often worked out in a few steps, and can spare them
+    return _as_meant(instants, error=roundings * np.spacing(np.abs(numbers)).astype(np.float64) * step)
 
 
 def _as_meant(instants: Array, error: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from service.core.calendars import DAY
+from service.core.calendars import DAY, is_time_units
 from service.core.coordinates import Coordinates
 from service.core.dtypes import Array, DType
 from service.core.labels import Axis
@@ -39,13 +39,18 @@ def agreeing(first: Axis, second: Axis) -> Array:
     shared = range(min(len(first.coordinates), len(second.coordinates)))
     a = first.coordinates.at(shared)
     b = second.coordinates.at(shared)
-    if a.kind != b.kind:
+    if a.kind != b.kind or count_from_different_times(a, b):
         return np.zeros(len(shared), bool)
     if a.calendar != b.calendar:
         return _same_dates(a, b)
     if "f" not in (a.values.dtype.kind, b.values.dtype.kind):
         return np.asarray(a.values == b.values)
     return _same_numbers(a.values, b.values, wraps=is_longitude(first) and is_longitude(second))
+
+
+def count_from_different_times(a: Coordinates, b: Coordinates) -> bool:
+    """Times that name no dates stay numbers, such as "months since 1960-01-01". Equal ones may then differ."""
+    return bool(a.units and b.units and a.units != b.units and is_time_units(a.units) and is_time_units(b.units))
 
 
 def _same_dates(a: Coordinates, b: Coordinates) -> Array:

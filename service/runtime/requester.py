@@ -1,6 +1,7 @@
 """The request that a thread is working for, as code that reads files sees it."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ LOOP_SECONDS = 30  # a loop that is silent for this long has stopped
 
 class Requester:
     """Nobody in particular, as on the command line and on a cluster's worker: there is no deadline and no budget."""
+
+    budget: float = math.inf  # all of --memory
 
     def __init__(self, clock: Clock, cache: Cache) -> None:
         self.clock, self.check, self._cache = clock, clock.check, cache
@@ -48,6 +51,7 @@ class BudgetedRequester(Requester):
     def __init__(self, clock: Clock, memory: Reservation) -> None:
         super().__init__(clock, memory.cache)
         self._memory, self._loop = memory, asyncio.get_running_loop()
+        self.budget = memory.capacity
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > UNCOUNTED:

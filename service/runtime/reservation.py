@@ -24,6 +24,10 @@ class Reservation:
     def cache(self) -> Cache:
         return self._memory.cache
 
+    @property
+    def capacity(self) -> int:
+        return self._memory.capacity
+
     async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
         if not self._memory.take_now(self._account, nbytes, is_body):
             await self._clock.queue(self._memory.take(self._account, nbytes, is_body))

@@ -10,6 +10,7 @@ import numpy as np
 
 from service.core.dtypes import FLOAT32, Array, DType, Shape, name_of
 from service.core.errors import Refusal
+from service.core.labels import Labels
 from service.core.regions import Ranges
 from service.core.slices import read_slice
 from service.core.specs import Spec
@@ -41,6 +42,11 @@ class StoredArray(Source):
     implied_fill: Any = None  # the format's own `_FillValue` or `DefaultFill`, for when no attribute names one
     quantization: Quantization | Refusal | None = None  # or why its scale cannot be applied
     applied_unasked: tuple[str, ...] = ()  # the keys of a quantization that is applied although nobody set `decode`
+    find_labels: Callable[[], Labels] | None = None  # with their coordinates, which `labels` lacks until they are read
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's workers go by position, so a copy has no labels."""
+        return {key: value for key, value in vars(self).items() if key not in ("labels", "find_labels")}
 
     @abstractmethod
     def begin(self, ranges: Ranges) -> Callable[[], Array]: ...
@@ -52,15 +58,31 @@ class StoredArray(Source):
         """Do what reads need and a description does not."""
         requester().reserve(self.held_bytes)
 
+    def read_coordinates(self) -> None:
+        """Into `labels`. It may read files, so it is for a thread."""
+        if self.find_labels:
+            self.labels, self.find_labels = self.find_labels(), None
+
     def describe(self) -> dict[str, Any]:
         found: dict[str, Any] = {"name": self.name, "dtype": name_of(self.spec.dtype), "shape": list(self.spec.shape)}
         if self.stored_dtype:
             found["storedDtype"] = self.stored_dtype
         if self.has_missing_values:
             found["hasMissingValues"] = True
-        if self.labels.axes:
-            found["dimensionNames"] = list(self.labels.names)
+        found |= _described(self.labels)
         return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
+
+
+def _described(labels: Labels) -> dict[str, Any]:
+    read = {name: each for name, each, _ in labels.axes if each is not None and each.is_read}
+    calendars = [labels.calendar, *(each.calendar for each in read.values())]
+    found = {
+        "dimensionNames": list(labels.names),
+        "units": labels.units,
+        "calendar": next(filter(None, calendars), None),
+        "extents": {name: as_json(each.at(np.array([0, -1])).as_list()) for name, each in read.items() if len(each)},
+    }
+    return {key: value for key, value in found.items() if value}
 
 
 def as_json(value: Any) -> Any:

@@ -27,6 +27,7 @@ from service.core.dtypes import (
     unsigned,
 )
 from service.core.errors import Refusal, show
+from service.runtime.requester import requester
 from service.storage.arrays import Converted, Quantization, StoredArray
 from service.storage.decoding import HOW_TO_READ_AS_STORED, Decoding, Doubt, Missing
 from service.storage.quantized import Dequantized
@@ -201,12 +202,27 @@ def decoding_of(array: StoredArray, *, is_asked_for: bool) -> Decoding | None:
 
 
 @contextmanager
-def readable(opening: AbstractContextManager[StoredArray], decode: bool | None) -> Iterator[StoredArray]:
+def readable(
+    opening: AbstractContextManager[StoredArray], decode: bool | None, *, with_coordinates: bool = True
+) -> Iterator[StoredArray]:
     """An array that is ready to give its values, decoded or not."""
     with opening as stored:
-        array = stored if decode is False else _decoded(stored, is_asked_for=bool(decode))
+        if with_coordinates:
+            stored.read_coordinates()
+        requester().reserve(stored.labels.nbytes)
+        array = _as_it_is(stored) if decode is False else _decoded(stored, is_asked_for=bool(decode))
         array.prepare()
         yield array
+
+
+def _as_it_is(array: StoredArray) -> StoredArray:
+    """Its units are those of the decoded values, which packed ones are not in."""
+    with suppress(Refusal):
+        decoding = decoding_of(array, is_asked_for=False)
+        if not (array.quantization or (decoding and (decoding.is_packed or decoding.stored != array.spec.dtype))):
+            return array
+    array.labels = array.labels._replace(units=None, calendar=None)
+    return array
 
 
 def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
@@ -221,8 +237,10 @@ def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
     return decoded
 
 
-def described(array: StoredArray) -> dict[str, Any]:
+def described(array: StoredArray, *, with_extents: bool = True) -> dict[str, Any]:
     """As it is read by default. One that cannot be decoded can still be read as it is stored, and is described so."""
+    if with_extents:
+        array.read_coordinates()
     found = array.describe()
     if isinstance(array.quantization, Quantization):
         return _read_as(FLOAT32, found) | {"decodedDtype": name_of(FLOAT32)}

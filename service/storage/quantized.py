@@ -19,7 +19,7 @@ class Dequantized(StoredArray):
     def __init__(self, base: StoredArray, quantization: Quantization, *, is_asked_for: bool) -> None:
         self._base = base
         self._quantization = quantization
-        self.name, self.shared = base.name, base.shared
+        self.name, self.shared, self.labels = base.name, base.shared, base.labels
         self.spec = Spec(FLOAT32, base.spec.shape)
         self.layout = base.layout._replace(contiguous=False)
         self.applied_unasked = () if is_asked_for else quantization.keys

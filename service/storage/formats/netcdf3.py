@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from service.core.dtypes import DType, Shape
-from service.core.labels import Axis, labels_from
+from service.core.dtypes import Array, DType, Shape
 from service.core.specs import MAX_RANK, Spec, check_shape
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.conventions import netcdf_fill
+from service.storage.coordinates import label
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, parsing
 from service.storage.stores.blocks import Blocks
-from service.storage.stores.store import Blob, check_header_size, cut_short, damaged
+from service.storage.stores.store import Blob, check_header_size, cut_short, damaged, unreadable
+from service.storage.variables import Scope, Text, Variable
 
 T = TypeVar("T")
 
@@ -128,19 +130,45 @@ class _Header:
         return name, _Variable(dtype, names, shape, attributes, self._number(self._offset_bytes))
 
 
-def _array(file: Blob, header: _Header, member: str) -> FlatArray:
+def _shape(header: _Header, variable: _Variable) -> Shape:
+    return (header.records, *variable.shape[1:]) if variable.has_records else variable.shape
+
+
+def _flat(file: Blob, header: _Header, member: str, dtype: DType) -> FlatArray:
     name, variable = f"{file.name}/{member}", header.variables[member]
-    if variable.dtype.kind == "S":
-        raise foreign_dtype(name, "text")
     with parsing(name):
-        shape = check_shape((header.records, *variable.shape[1:]) if variable.has_records else variable.shape)
-    spec = Spec(np.dtype(variable.dtype.name), shape)
+        spec = Spec(dtype, check_shape(_shape(header, variable)))
     row_bytes = header.record_bytes if variable.has_records else None
-    array = FlatArray(name, file, variable.offset, Header(spec, big_endian=True), row_bytes)
+    return FlatArray(name, file, variable.offset, Header(spec, big_endian=True), row_bytes)
+
+
+def _array(file: Blob, header: _Header, member: str) -> FlatArray:
+    variable = header.variables[member]
+    if variable.dtype.kind == "S":
+        raise foreign_dtype(f"{file.name}/{member}", "text")
+    array = _flat(file, header, member, np.dtype(variable.dtype.name))
     array.attributes = variable.attributes
-    array.labels = labels_from(map(Axis, variable.dimensions))
-    array.implied_fill = netcdf_fill(spec.dtype, variable.attributes)
+    array.implied_fill = netcdf_fill(array.spec.dtype, variable.attributes)
+    label(array, variable.dimensions, Scope(partial(_named, file, header)))
     return array
+
+
+def _characters(file: Blob, header: _Header, member: str, most_bytes: int) -> Array:
+    array = _flat(file, header, member, np.dtype(np.uint8))
+    if array.spec.nbytes > most_bytes:
+        raise unreadable(array.name, f"Its text needs {array.spec.nbytes} bytes, and the limit is {most_bytes}.")
+    shape = array.spec.shape
+    return array.read(tuple(map(range, shape))).view("S1") if array.spec.size else np.empty(shape, "S1")
+
+
+def _named(file: Blob, header: _Header, member: str) -> Variable | None:
+    if not (found := header.variables.get(member)):
+        return None
+    name, shape = f"{file.name}/{member}", _shape(header, found)
+    text = Text(partial(_characters, file, header, member), is_characters=len(shape) > 1)
+    values = text if found.dtype.kind == "S" else partial(_array, file, header, member)
+    origin = name, file.version
+    return Variable(name, found.dimensions, shape, found.attributes, values, origin, lambda: (file.identity, member))
 
 
 def _open(found: Found) -> Contents:

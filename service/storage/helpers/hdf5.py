@@ -8,15 +8,18 @@ import numpy as np
 
 from service.core.dtypes import DTYPES, name_of
 from service.storage.helpers.child import ParentsFile, TaskError
-from service.storage.helpers.hdf5_walk import address_of, datasets, opened
+from service.storage.helpers.hdf5_walk import address_of, datasets, opened, resolve
+from service.storage.helpers.text import check_fits, packed_text
 
 MOST_VALUES = 4096  # of one attribute, that a description shows
 MOST_TEXT = 2**16
+SHORT_SCALE, FEW_CHUNKS = 2**12, 16  # of a dimension scale whose values come with the survey
 
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _NAMED_AS_A_DIMENSION = "_nc4_non_coord_"
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 _BOOKKEEPING = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", *_NETCDF_MARKS)
+_BUILT_IN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 _NETCDF_FLOAT_FILL = 15 * 2.0**119
 
 _NUMBERS = {name_of(dtype) for dtype in DTYPES}
@@ -82,7 +85,8 @@ def _storage(dataset: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         raise TaskError("It has no shape and no values.")
     found = {"dtype": _kind_of_values(dataset, attributes), "shape": dataset.shape, "element_shape": ()}
     if found["dtype"] not in _NUMBERS:
-        return found
+        is_text = found["dtype"].startswith("text") and h5py.check_string_dtype(dataset.dtype)
+        return found | ({"text_width": dataset.dtype.itemsize} if is_text else {})
     settings, elements = dataset.id.get_create_plist(), np.empty(0, dataset.dtype)
     filters = [settings.get_filter(index) for index in range(settings.get_nfilters())]
     fill = _fill(dataset, elements.dtype)
@@ -119,6 +123,17 @@ def _scales(dataset: Any, is_scale: bool) -> list[int | None]:
     return found
 
 
+def _short_values(dataset: Any, about: dict[str, Any]) -> dict[str, bytes]:
+    """Those of a small vector in chunks, in our byte order. Any fault is left for a later read to find."""
+    chunks = about.get("chunks") or ()
+    if len(chunks) == 1 and about["is_standard"] and all(each[0] in _BUILT_IN_FILTERS for each in about["filters"]):
+        (size,), (side,) = about["shape"], chunks
+        if max(size, side) <= SHORT_SCALE and size <= FEW_CHUNKS * side:
+            with suppress(OSError, RuntimeError, ValueError, TypeError):
+                return {"values": dataset[()].astype(dataset.dtype.newbyteorder("=")).tobytes()}
+    return {}
+
+
 def _about(dataset: Any) -> dict[str, Any]:
     attributes = {_text(name): _attribute(dataset, name) for name in dataset.attrs if name not in _BOOKKEEPING}
     about = _storage(dataset, attributes)
@@ -126,6 +141,9 @@ def _about(dataset: Any) -> dict[str, Any]:
         about["matlab_empty"] = _matlab_empty(dataset, attributes.get("MATLAB_class", "double"))
     is_scale = attributes.get("CLASS") == "DIMENSION_SCALE"
     marks = [attributes.pop(name, "") for name in ("CLASS", "NAME")] if is_scale else []
+    is_hidden = any(str(mark).startswith(_ONLY_A_DIMENSION) for mark in marks)
+    if is_scale and not is_hidden:
+        about |= _short_values(dataset, about)
     own = {name: np.ravel(dataset.attrs[name]).tolist() for name in _NETCDF_MARKS if name in dataset.attrs}
     return about | {
         "attributes": attributes,
@@ -133,7 +151,7 @@ def _about(dataset: Any) -> dict[str, Any]:
         "scales": _scales(dataset, is_scale),
         "labels": list(map(_text, np.ravel(dataset.attrs.get("DIMENSION_LABELS", ())))),
         "unlimited": [size is None for size in dataset.maxshape],
-        "is_hidden": any(str(mark).startswith(_ONLY_A_DIMENSION) for mark in marks),
+        "is_hidden": is_hidden,
         "netcdf": own,
         "is_scale": is_scale,
     }
@@ -166,6 +184,7 @@ def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
     """Names each axis. In NetCDF a variable is as long as its unlimited dimensions, however little was written."""
     sound = {name: each for name, each in found.items() if "fault" not in each}
     names = {each["address"]: name.rpartition("/")[2] for name, each in reversed(sound.items())}
+    paths = {each["address"]: name for name, each in reversed(sound.items()) if not each["is_hidden"]}
     scales = [each for each in sound.values() if each["is_scale"] and "_Netcdf4Dimid" in each["netcdf"]]
     by_number = {each["netcdf"]["_Netcdf4Dimid"][0]: each["address"] for each in scales}
     longest: dict[int | None, int] = {}
@@ -178,6 +197,7 @@ def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
         axes = list(zip(each["scales"], each["shape"], each["unlimited"], strict=True))
         labels = each["labels"] if len(each["labels"]) == len(axes) else [""] * len(axes)
         each["dimensions"] = [label or names.get(scale) for label, scale in zip(labels, each["scales"], strict=True)]
+        each["scale_paths"] = [paths.get(scale) for scale in each["scales"]]
         each["full_shape"] = [longest[scale] if is_netcdf and scale and grows else size for scale, size, grows in axes]
 
 
@@ -198,3 +218,10 @@ def survey(file: ParentsFile) -> dict[str, Any]:
     _join_dimensions(found, is_netcdf)
     shown = {name.replace(_NAMED_AS_A_DIMENSION, ""): each for name, each in found.items() if not each.get("is_hidden")}
     return {"is_netcdf": is_netcdf, "datasets": shown}
+
+
+def text(file: ParentsFile, path: bytes, most: int) -> dict[str, Any]:
+    with opened(file) as root:
+        dataset = resolve(root, path)
+        check_fits(dataset.size * dataset.dtype.itemsize, most)
+        return packed_text(dataset[()], most)

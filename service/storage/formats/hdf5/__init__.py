@@ -1,5 +1,6 @@
 """HDF5, and NetCDF-4, which is built on it."""
 
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -7,13 +8,14 @@ import numpy as np
 
 from service.core.errors import show
 from service.core.extras import require
-from service.core.labels import Axis, labels_from
 from service.core.specs import Spec, check_shape
 from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.conventions import netcdf_fill
+from service.storage.coordinates import label
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found, foreign_dtype, named_with, parsing
+from service.storage.formats.hdf5.scope import Datasets
 from service.storage.helpers.pool import HelperError, ask
 from service.storage.stores.store import Blob, Extent, unreadable
 
@@ -54,7 +56,8 @@ def _attribute(value: Any) -> Any:
     return numbers.reshape(()) if len(numbers) == 1 else numbers
 
 
-def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> StoredArray:
+def _array(file: Blob, survey: dict[str, Any], member: str) -> StoredArray:
+    name, about, is_netcdf = f"{file.name}/{member}", survey["datasets"][member], survey["is_netcdf"]
     if "fault" in about:
         raise unreadable(name, about["fault"])
     if "filters" not in about:
@@ -74,8 +77,8 @@ def _array(file: Blob, name: str, about: dict[str, Any], is_netcdf: bool) -> Sto
 
         array = Hdf5Array(name, file, spec, about, is_netcdf)
     array.attributes = attributes
-    names = (*about["dimensions"], *[None] * (len(shape) - len(about["dimensions"])))
-    array.labels = labels_from(map(Axis, names))
+    names = () if empty else (*about["dimensions"], *[None] * len(about["element_shape"]))
+    label(array, names, Datasets(file, survey["datasets"], partial(_array, file, survey)).scope_of(member))
     array.implied_fill = netcdf_fill(spec.dtype, attributes) if is_netcdf else None
     return array
 
@@ -88,8 +91,7 @@ def _open(found: Found) -> Contents:
     members, survey = requester().remembered(("hdf5", file.identity), lambda: _survey(file))
     if "fault" in survey:
         raise unreadable(file.name, survey["fault"])
-    datasets, is_netcdf = survey["datasets"], survey["is_netcdf"]
-    return Contents(members, lambda member: _array(file, f"{file.name}/{member}", datasets[member], is_netcdf))
+    return Contents(members, partial(_array, file, survey))
 
 
 _has_suffix = named_with(".nc", ".nc4", ".h5", ".hdf5", ".he5")
