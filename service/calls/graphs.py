@@ -191,7 +191,7 @@ def _check_form(call: Applied, op: Op) -> None:
     lacks_groups = issubclass(op.arguments, GroupArguments) and all(
         simplify(name) != "groups" for _, name, _ in call.arguments
     )
-    extra = call.inputs[1 if lacks_groups else max(op.input_counts) :]
+    extra = call.inputs[min(op.input_counts) if lacks_groups else max(op.input_counts) :]
     mends = []
     if extra and op.name in _ELEMENTWISE_TWINS:
         mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")

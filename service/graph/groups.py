@@ -53,7 +53,7 @@ class GroupIds(NamedTuple):
 
     def checked(self, result: Expr) -> Expr:
         """The result, but only if no id is bad."""
-        fault = f"The label at flat position {{}} is not a whole number below {self.groups}, the number of groups."
+        fault = f"The group id at flat position {{}} is not a whole number below {self.groups}, the number of groups."
         return unless(_IS_BAD(BOOL, self.slots, self._count), fault, self.field, result)
 
 

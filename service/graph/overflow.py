@@ -55,7 +55,7 @@ class Overflow(NamedTuple):
         if not node.bounds:
             return None
         scope, domain = node.arguments, joint_shape(node.inputs)
-        operands = node.inputs[:1] if scope.is_grouped else node.inputs
+        operands = node.inputs[:-1] if scope.is_grouped else node.inputs
         length = math.prod(domain[axis] for axis in scope.axes)
         if fits(self.reach(length, *(x.bounds for x in operands)), node.dtype):
             return None

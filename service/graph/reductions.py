@@ -116,12 +116,12 @@ def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, pos
     values = state_of(rule, scope, inputs)
     g = reshape(g, collapsed(domain, scope.axes) + g.shape[len(g.shape) - scope.is_grouped :])
     if scope.is_grouped:
-        g, values = of_own_group(g, inputs[1]), {name: of_own_group(each, inputs[1]) for name, each in values.items()}
+        g, values = of_own_group(g, inputs[-1]), {name: of_own_group(each, inputs[-1]) for name, each in values.items()}
     if derivative.negated:
         g = times_slope(g, _minus_one, {})
     values |= zip("xy", inputs, strict=False)
     product = taking_part(inputs[0], scope, times_slope(g, derivative.slopes[position], values, given=scope.given))
-    if len(inputs) == 2 and not scope.is_grouped:
+    if len(inputs) - scope.is_grouped == 2:
         product = taking_part(inputs[1], scope._replace(condition=None), product)
     return unbroadcast(broadcast(product, domain), inputs[position].shape)
 

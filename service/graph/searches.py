@@ -33,7 +33,7 @@ def _followed(node: Expr) -> Sequence[Expr]:
     if node.op.counts or not (node.op.vjp or node.op.is_arithmetic):
         return ()
     is_indexed = node.op is TAKE or (isinstance(node.arguments, Scope) and node.arguments.is_grouped)
-    return [x for x in (node.operands[:1] if is_indexed else node.operands) if x.marks.is_from_search]
+    return [x for x in (node.operands[:-1] if is_indexed else node.operands) if x.marks.is_from_search]
 
 
 def _mask(node: Expr, masks: Masks) -> Expr | None:

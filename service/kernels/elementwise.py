@@ -13,6 +13,11 @@ def on_runs(function: np.ufunc) -> Callable[[Array], Array]:
     return lambda x: function(x if x.flags.forc else x.copy(order="K"))
 
 
+def atan2(y: Array, x: Array) -> Array:
+    """Always by NumPy's vector code, as in `on_runs`."""
+    return np.asarray(np.arctan2(*(np.asarray(each, order="C") for each in np.broadcast_arrays(y, x))))
+
+
 def sigmoid(x: Array) -> Array:
     x = np.array(x, FLOAT64)
     small = np.exp(-np.abs(x))

@@ -45,8 +45,6 @@ class Reducing:
         x = layout.arrange(first)
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
         block = self.tested(Block(x, y, self.skip_nan, place))
-        if self.skip_nan and y is not x and y.dtype.kind == "f":  # a pair is left out if either is NaN
-            block.chosen = block.among_chosen(y == y)
         return layout.restore(accumulator.part(block), accumulator.merge)
 
     def _placed(self, shape: Shape, fortran: bool, origin: Shape) -> tuple[Layout, BlockPlace]:
@@ -61,6 +59,9 @@ class Reducing:
     def tested(self, block: Block) -> Block:
         if self._test:
             block.chosen = self._test(block)
+        y = block.y
+        if self.skip_nan and y is not block.stored and y.dtype.kind == "f":  # a pair is left out if either is NaN
+            block.chosen = block.among_chosen(y == y)
         return block
 
     @property

@@ -17,7 +17,7 @@ from service.core.specs import Spec, collapsed
 from service.kernels.accumulator import SPARE_SHARE, Accumulator, Merge, State, fieldwise
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.folds import Reducing, Unreduced
-from service.kernels.numeric import canonical
+from service.kernels.numeric import canonical, working
 
 FEW_LINES = 8  # with fewer in a block, sorting its group ids would take longer than reducing it
 LARGE_GROUP = 2**15  # elements, beside which a few calls for each group cost little
@@ -80,7 +80,7 @@ def counting_slots(groups: int) -> Accumulator:
 
 @dataclass(frozen=True)
 class Grouping:
-    """A fold whose second input is slots, which are the same for every line. Its states have an axis of groups."""
+    """A fold whose last input is slots, which are the same for every line. Its states have an axis of groups."""
 
     each: Reducing  # what is done to one group
     extent: int
@@ -89,28 +89,33 @@ class Grouping:
     in_order: ClassVar = False
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
-        (values, slots), axes = blocks, self.axes
-        kept = [axis for axis in range(values.ndim) if axis not in axes]
+        *values, slots = blocks
+        axes = self.axes
+        shape = values[0].shape
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
         before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
-        sizes = [math.prod(values.shape[axis] for axis in group) for group in (before, axes, after)]
-        x = values.transpose(*before, *axes, *after).reshape(sizes)
-        line, place = _line_of(slots, axes), BlockPlace(self.each.spec.shape, axes, values.shape, origin)
-        state = self._scattered(x, line, place) or self._sorted(x, line, place)
-        return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
+        sizes = [math.prod(shape[axis] for axis in group) for group in (before, axes, after)]
+        arranged = [each.transpose(*before, *axes, *after).reshape(sizes) for each in values]
+        line, place = _line_of(slots, axes), BlockPlace(self.each.spec.shape, axes, shape, origin)
+        state = self._scattered(arranged, line, place) or self._sorted(arranged, line, place)
+        return tuple([each.reshape(*collapsed(shape, axes), self.extent) for each in state])
 
-    def _scattered(self, x: Array, line: Array, place: BlockPlace) -> State | None:
+    def _scattered(self, values: Sequence[Array], line: Array, place: BlockPlace) -> State | None:
+        x = values[0]
         if not (by_group := self.each.accumulator.by_group) or x.shape[0] * x.shape[2] >= FEW_LINES:
             return None
         cells = cells_of(line[None, :, None], x.shape, self.extent)
-        block = GroupedBlock(x, x, self.each.skip_nan, place, cells=cells, groups=self.extent)
+        y = working(values[1]) if len(values) > 1 else x
+        block = GroupedBlock(x, y, self.each.skip_nan, place, cells=cells, groups=self.extent)
         return by_group(self.each.tested(block))
 
-    def _sorted(self, x: Array, line: Array, place: BlockPlace) -> State:
+    def _sorted(self, values: Sequence[Array], line: Array, place: BlockPlace) -> State:
         """Groups of one size make a dense block together, so even a million groups take few calls."""
+        x = values[0]
         outer, _, inner = x.shape
         state = [np.full((outer, self.extent, inner), blank.reshape(())) for blank in self._blank(x, place)]
         for groups, members in _of_equal_size(line, self.extent):
-            found = self._on_runs.part([x.take(members, axis=1)], (0, 0, 0, 0))
+            found = self._on_runs.part([each.take(members, axis=1) for each in values], (0, 0, 0, 0))
             for name, whole, own in zip(self.each.accumulator.state, state, found, strict=True):
                 own = own[:, :, 0]
                 if name == self.each.accumulator.positions:  # among the group's members, so far
@@ -129,7 +134,7 @@ class Grouping:
 
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
         """A few large groups of whole rows are reduced one by one, with no block to sort."""
-        (values, slots), axes = arrays, self.axes
+        values, slots, axes = arrays[0], arrays[-1], self.axes
         if len(axes) != 1 or self.each.accumulator.ordered or values.size < self.extent * LARGE_GROUP:
             return None
         rows = values.shape[axes[0]]
@@ -140,19 +145,24 @@ class Grouping:
         state = [np.full((self.extent, *shape), blank.reshape(())) for blank in blanks]
         for groups, members in _of_equal_size(line, self.extent):
             for group, own in zip(groups, members, strict=True):
-                for whole, found in zip(state, self._of_rows(values, own, origin), strict=True):
+                for whole, found in zip(state, self._of_rows(arrays[:-1], own, origin), strict=True):
                     whole[group] = found
         return tuple([np.moveaxis(each, 0, -1) for each in state])
 
-    def _of_rows(self, values: Array, rows: Array, origin: Shape) -> State:
+    def _of_rows(self, arrays: Sequence[Array], rows: Array, origin: Shape) -> State:
         (axis,), each = self.axes, self.each
+        values = arrays[0]
         is_one_run = rows[-1] - rows[0] + 1 == len(rows)
         if is_one_run and (state := each.in_place([values[along(axis, slice(rows[0], rows[-1] + 1))]], origin)):
             return state
         step = values.shape[axis] // SPARE_SHARE
-        by_row = values.swapaxes(0, axis)  # `take` would copy all of it, unless it is contiguous
-        slabs = (by_row[rows[start : start + step]].swapaxes(0, axis) for start in range(0, len(rows), step))
-        return reduce(each.merge, (each.part([canonical(slab)], origin) for slab in slabs))
+
+        def slabs(start: int) -> list[Array]:
+            """`take` would copy all of an array, unless it is contiguous."""
+            some = rows[start : start + step]
+            return [canonical(array.swapaxes(0, axis)[some].swapaxes(0, axis)) for array in arrays]
+
+        return reduce(each.merge, (each.part(slabs(start), origin) for start in range(0, len(rows), step)))
 
     @property
     def axes(self) -> Shape:

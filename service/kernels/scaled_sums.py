@@ -14,6 +14,7 @@ from service.kernels.blocks import Block
 from service.kernels.numeric import as_float64
 
 NO_EXPONENT = -(2**13)  # that of zero, which any other outweighs
+_TINY = 2.0**-900  # a smaller sum of products may have lost digits
 _HEADROOM = 64  # bits, which is more than a tensor has elements
 
 Factors: TypeAlias = Callable[[Block], Sequence[Array]]
@@ -39,7 +40,7 @@ def _sum_of_products(block: Block, factors: Sequence[Array], *, keeps_tiny: bool
     total = block.float_sum(reduce(partial(np.multiply, dtype=FLOAT64), factors))
     is_lost = ~np.isfinite(total)
     if keeps_tiny:
-        is_lost |= np.abs(total) < 2.0**-900
+        is_lost |= np.abs(total) < _TINY
     if not is_lost.any():
         return total, no_exponents(total.shape)
     if len(factors) == 1 and not keeps_tiny:
@@ -80,12 +81,21 @@ def in_range(
         return *itertools.chain(*found), *([block.count()] if count else [])
 
     def as_usual(usual_part: Callable[[Block], State | None]) -> Callable[[Block], State | None]:
-        """The plain accumulator's quick ways serve, for as long as its first field stays finite."""
+        """The plain accumulator's quick ways serve, for as long as its sums stay in range."""
 
         def attempt(block: Block) -> State | None:
-            if (state := usual_part(block)) is None or not np.isfinite(state[0]).all():
+            if (state := usual_part(block)) is None:
                 return None
-            return state[0], no_exponents(state[0].shape), *state[1:]
+            totals = state[: len(terms)]
+            if not all(np.isfinite(total).all() for total in totals):
+                return None
+            exponent = no_exponents(state[0].shape)
+            if keeps_tiny:
+                is_empty = block.count() == 0
+                if not all(((np.abs(total) >= _TINY) | is_empty).all() for total in totals):
+                    return None
+                exponent[is_empty] = NO_EXPONENT
+            return *(each for total in totals for each in (total, exponent.copy())), *state[len(terms) :]
 
         return attempt
 

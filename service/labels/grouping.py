@@ -25,7 +25,7 @@ SPREAD_FIELDS = ("month", "year", "season", "dayofyear", "hour")
 def grouped_by(given: G, inputs: Sequence[Labelled]) -> tuple[G, Labelled, Axis]:
     """`by` as `groups`: the arguments, the group ids, and the labels of the new axis. The inputs broadcast."""
     assert given.by
-    x = max(inputs, key=lambda each: len(each.shape))
+    x = max(inputs, key=lambda each: (len(each.shape), each.node.spec.size))
     found = find(x, given.by, "by")
     reduced = given.axes(x.shape) if given.dimensions else (found.number,)
     if found.number not in reduced:
@@ -39,7 +39,9 @@ def grouped_by(given: G, inputs: Sequence[Labelled]) -> tuple[G, Labelled, Axis]
     ids = broadcast(ids, tuple(x.shape[number] for number in reduced))
     name = found.name if groups.values.calendar else found.field or found.name
     arguments = given.model_copy(update={"dimensions": reduced, "groups": len(groups.values), "by": None})
-    return arguments, Labelled(ids), Axis(name, groups.values)
+    # With the times as their coordinates, the ids are turned round if their input is.
+    timed = Labelled(ids).with_axis(reduced.index(found.number), x.axes[found.number])
+    return arguments, timed, Axis(name, groups.values)
 
 
 def with_ids_by_name(given: G, x: Labelled, ids: Labelled) -> tuple[G, Labelled]:

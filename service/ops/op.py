@@ -127,7 +127,7 @@ class Op:
 
 def _skipping_only_gaps(given: SkipArguments, inputs: Sequence[Expr], result: Expr) -> Expr:
     """One input's missing values must not hide the NaNs of another."""
-    values = inputs[:1] if getattr(given, "groups", 0) else inputs
+    values = inputs[:-1] if getattr(given, "groups", 0) else inputs
     if not any(x.marks.has_missing_values for x in values):
         return result
     mend = "Give skipNan: true to leave out every NaN, or false to let every NaN spread."

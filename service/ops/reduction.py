@@ -62,12 +62,15 @@ def scope_of(given: AxisArguments, inputs: Sequence[Expr], dtype: DType) -> Scop
     )
 
 
-def _grouped(primitive: Primitive, scope: Scope, x: Expr, ids: GroupIds) -> Expr:
-    if ids.values.shape != (expected := tuple(x.shape[axis] for axis in scope.axes)):
+def _grouped(primitive: Primitive, scope: Scope, operands: Sequence[Expr], ids: GroupIds) -> Expr:
+    domain = joint_shape(operands)
+    if ids.values.shape != (expected := tuple(domain[axis] for axis in scope.axes)):
         detail = f"The group ids have shape {list(ids.values.shape)}, but the reduced axes have {list(expected)}."
-        raise Refusal("shape_mismatch", detail, "inputs[1].shape")
-    slots = reshape(ids.slots_for(x), tuple(size if axis in scope.axes else 1 for axis, size in enumerate(x.shape)))
-    result = primitive(scope._replace(extent=ids.groups, is_grouped=True), x, slots)
+        raise Refusal("shape_mismatch", detail, f"{ids.field}.shape")
+    largest = max(operands, key=lambda x: x.spec.size)
+    in_line = tuple(size if axis in scope.axes else 1 for axis, size in enumerate(domain))
+    slots = reshape(ids.slots_for(largest), in_line)
+    result = primitive(scope._replace(extent=ids.groups, is_grouped=True), *operands, slots)
     return ids.checked(with_own_axis_in_place(result, scope.axes, scope.keep_dims))
 
 
@@ -101,8 +104,9 @@ def reduction(
 
     def build(given: AxisArguments, *tensors: Expr) -> Expr:
         groups = getattr(given, "groups", 0)
-        if can_group and len(tensors) != 1 + bool(groups):
-            detail = f"{name} takes 1 input, or 2 with groups: then the second has the group ids. It got {len(tensors)}"
+        if can_group and len(tensors) != inputs + bool(groups):
+            takes = f"{name} takes {inputs} input{'s' * (inputs > 1)}, or {inputs + 1} with groups"
+            detail = f"{takes}: then the last has the group ids. It got {len(tensors)}"
             raise Refusal("wrong_input_count", f"{detail}, {'with' if groups else 'and no'} groups.", "inputs")
         operands = meeting(*tensors[:inputs])
         scope = scope_of(given, operands, returns.of(operands[0].dtype))
@@ -114,7 +118,7 @@ def reduction(
 
         def reduce(primitive: Primitive, scope: Scope, *operands: Expr) -> Expr:
             if groups:
-                return _grouped(primitive, scope, operands[0], GroupIds(tensors[1], groups, "inputs[1]"))
+                return _grouped(primitive, scope, operands, GroupIds(tensors[-1], groups, f"inputs[{inputs}]"))
             return primitive(scope, *operands)
 
         result = reduce(primitive, scope, *operands)
@@ -144,7 +148,7 @@ def reduction(
         example,
         gradient.about if gradient else Op.gradient,
         arguments,
-        input_counts=(1, 2) if can_group else (inputs,),
+        input_counts=(inputs, inputs + 1) if can_group else (inputs,),
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
         axes=REDUCED,
         units=units,

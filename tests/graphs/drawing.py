@@ -113,10 +113,11 @@ class Drawing:
             **{name: rng.randint(-1, 1) for name in ("offset", "min_lower", "max_upper")},
         }
         arguments = {name: choices[name] for name in op.arguments.model_fields if name in choices}
+        others = [operand() for _ in range(op.input_counts[0 if can_group(op) else -1] - 1)]
         if can_group(op) and rng.random() < 0.3:
             reduced = [shape[axis] for axis in reduced_axes(shape, arguments["dimensions"])]
-            return [self._new_input(None, self._noise.integers(-1, 3, reduced))], arguments | {"groups": 3}
-        return [operand() for _ in range(0 if can_group(op) else op.input_counts[-1] - 1)], arguments
+            return [*others, self._new_input(None, self._noise.integers(-1, 3, reduced))], arguments | {"groups": 3}
+        return others, arguments
 
     def _try(self, name):
         op, before = find_op(name), dict(self.inputs)

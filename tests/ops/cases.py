@@ -5,6 +5,7 @@ import random
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
@@ -106,7 +107,7 @@ def _labels(draw, shape, groups):
 
 def _input_shapes(draw, op, shape):
     if op.family != "diagonal":
-        count = 1 if can_group(op) else draw(st.sampled_from(op.input_counts))
+        count = op.input_counts[0] if can_group(op) else draw(st.sampled_from(op.input_counts))
         return [draw(_broadcasting(shape)) if count > 1 else shape for _ in range(count)]
     if op.name in ("diag", "diag_part"):
         side = tuple(min(size, 6) for size in shape[:2])
@@ -188,7 +189,8 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
     arguments = {name: draw(strategies[name]()) for name, field in fields if is_given(name, field)}
     if can_group(op) and draw(st.booleans()):
         arguments["groups"] = draw(st.integers(1, 4))
-        reduced = tuple(shape[axis] for axis in reduced_axes(shape, arguments["dimensions"]))
+        joint = np.broadcast_shapes(*input_shapes)
+        reduced = tuple(joint[axis] for axis in reduced_axes(joint, arguments["dimensions"]))
         inputs.append(_labels(draw, reduced, arguments["groups"]))
     return Case(inputs, arguments)
 

@@ -224,6 +224,7 @@ def all_distances(x, y, metric):
 POSITIONS = ("imin", "imax", "iamin", "iamax", "first_index", "last_index")
 OF_ONE_INPUT = {
     "countNonZero": reduction("int64", lambda xs, _: sum(x != 0 for x in xs)),
+    "count": reduction("int64", lambda xs, _: sum(not is_nan(x) for x in xs)),
     "countZero": reduction("int64", lambda xs, _: sum(x == 0 for x in xs)),
     "match_condition": question("int64", sum),
     "imin": position(min),

@@ -65,6 +65,30 @@ def grouped(run, gives_positions):
     return by_group
 
 
+def grouped_pairs(run):
+    """As `grouped`, for two inputs that broadcast."""
+
+    def by_group(x, y, ids=None, groups=0, dimensions=(), keep_dims=False, **arguments):
+        if not groups:
+            return run(x, y, dimensions=dimensions, keep_dims=keep_dims, **arguments)
+        owners = [group_of(each, groups) for each in ids.values]
+        wide_x, wide_y = broadcast(x, y)
+
+        def of_pairs(pairs):
+            xs = x._replace(shape=(len(pairs),), values=[a for a, _ in pairs])
+            ys = y._replace(shape=(len(pairs),), values=[b for _, b in pairs])
+            return run(xs, ys, **arguments)
+
+        def of(line):
+            members = ([pair for pair, owner in zip(line, owners, strict=True) if owner == g] for g in range(groups))
+            return [of_pairs(each).values[0] for each in members]
+
+        both = wide_x._replace(values=list(zip(wide_x.values, wide_y.values, strict=True)))
+        return over_axes_with_new(both, of_pairs([]).dtype, of, groups, dimensions, keep_dims)
+
+    return by_group
+
+
 def best(gives_positions):
     def run(x, k, smallest=False, skip_nan=True, condition=None, dimensions=(), keep_dims=False):
         if k > math.prod(x.shape[axis] for axis in reduced_axes(x.shape, dimensions)):
@@ -204,5 +228,5 @@ ORDER = {
     "confusion_matrix": count_labels,
     "cumsum": running(add_up),
     "cumprod": running(multiply_up),
-    "weighted_mean": weighted_mean,
+    "weighted_mean": grouped_pairs(weighted_mean),
 }

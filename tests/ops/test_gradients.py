@@ -58,7 +58,7 @@ def test_the_gradient_is_the_central_difference_of_the_reference(op, data, stora
     output = REFERENCE[op.name](*inputs, **arguments)
     weights = [math.cos(i) + 0.3 if weighted else 1 for i in range(len(output.values))]
     # A negative element has no logarithm, square root or power.
-    is_defined = not (op.name in ("sqrt", "log", "pow") or "entropy" in op.name) or not any(
+    is_defined = not (op.name in ("sqrt", "log", "log2", "log10", "pow") or "entropy" in op.name) or not any(
         map(math.isnan, numbers(output))
     )
     tally.note(checked=is_defined)
@@ -69,8 +69,11 @@ def test_the_gradient_is_the_central_difference_of_the_reference(op, data, stora
         moved = x._replace(values=[value + step * (i == position) for i, value in enumerate(x.values)])
         return numbers(REFERENCE[op.name](*inputs[:which], moved, *inputs[which + 1 :], **arguments))
 
+    def is_ids(which):
+        return which == len(inputs) - 1 or op.name == "confusion_matrix"
+
     def slope(which, position):
-        if inputs[which].dtype not in FLOATS or ("groups" in arguments and (which or op.family == "histogram")):
+        if inputs[which].dtype not in FLOATS or ("groups" in arguments and is_ids(which)):
             return 0
         pairs = zip(weights, nudged(which, position, STEP), nudged(which, position, -STEP), strict=True)
         # An output that is not finite comes from no elements, or has no derivative.

@@ -20,7 +20,7 @@ IDS = np.int64([10, 20, 30])
 
 
 def call_of(op, more=""):
-    inputs = "x, y" if op.input_counts == (2,) else "x"
+    inputs = "x, y" if op.input_counts[0] == 2 else "x"
     return f"{op.name}({inputs}, dimensions=-1{', q=30' * (op.name == 'percentile')}{more})"
 
 

@@ -13,6 +13,7 @@ from service.graph.leaves import NUMBER, value_of
 from service.graph.reductions import Derivative
 from service.kernels import elementwise as kernels
 from service.kernels.extremes import GREATEST, LEAST, Extreme
+from service.kernels.norms import over
 from service.ops.arguments import Arguments
 from service.ops.elementwise import elementwise
 from service.ops.families import transform
@@ -135,6 +136,36 @@ def _power(given: Arguments, x: Expr, y: Expr) -> Expr:
 
 
 POWER = replace(_POWER, build=_power)
+ATAN2 = arithmetic(
+    "atan2",
+    "atan2(y, x) is the angle of the point (x, y), in radians from -pi to pi.",
+    kernels.atan2,
+    aliases=("arctan2",),
+    tensorflow_names=("Atan2",),
+    typing=IN_FLOATS,
+    cost=32,
+    temporaries=None,
+    gradient=slope(
+        "x / (x^2 + y^2) for y, -y / (x^2 + y^2) for x, and 0 at the origin.",
+        lambda x, y: over(over(y, np.hypot(x, y)), np.hypot(x, y)),
+        lambda x, y: over(over(-x, np.hypot(x, y)), np.hypot(x, y)),
+    ),
+    example=Example([1, 0], [1, -1], gives=[0.7853982, 3.1415927]),
+)
+HYPOT = arithmetic(
+    "hypot",
+    "sqrt(x^2 + y^2), without overflow.",
+    np.hypot,
+    typing=IN_FLOATS,
+    cost=24,
+    units=of_all,
+    gradient=slope(
+        "Each input over the result, and 0 at the origin.",
+        lambda x, y: over(x, np.hypot(x, y)),
+        lambda x, y: over(y, np.hypot(x, y)),
+    ),
+    example=Example([3, 5], [4, 12], gives=[5, 13]),
+)
 MAXIMUM = arithmetic(
     "maximum",
     "The greater of x and y.",

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from service.core.dtypes import AS_COUNT
 from service.kernels.accumulator import counter
 from service.kernels.searches import COUNTING_NON_ZEROS
@@ -39,4 +41,11 @@ MATCH_CONDITION = counting(
     example=Example(
         [[0, 1, 2], [3, 0, 5]], dimensions=[1], condition={"mode": "greater_than", "value": 1.5}, gives=[1, 2]
     ),
+)
+COUNT = counting(
+    "count",
+    "Count the elements that are not NaN.",
+    accumulator=counter(lambda block: block.count(block.x == block.x)),
+    on_nan="An infinity counts.",
+    example=Example([[1, np.nan], [0, 3]], dimensions=[1], gives=[1, 2]),
 )

@@ -13,7 +13,7 @@ from service.kernels.norms import euclidean_norm, over
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import WEIGHTED_AVERAGE
 from service.kernels.scaled_sums import as_mean, in_range
-from service.ops.arguments import FilterArguments, SkipArguments, ValueArguments
+from service.ops.arguments import ValueArguments
 from service.ops.op import Example
 from service.ops.reduction import reduction, shared_among_ties, slope
 from service.ops.units import of_the_first
@@ -44,16 +44,11 @@ MEAN = floating(
 )
 
 
-class WeightArguments(SkipArguments, FilterArguments):
-    pass
-
-
 WEIGHTED_MEAN = floating(
     "weighted_mean",
     "sum(x w) / sum(w), for weights that broadcast. An element that is left out takes its weight with it.",
     inputs=2,
     meeting=lambda x, weights: (x, weights),
-    arguments=WeightArguments,
     accumulator=WEIGHTED_AVERAGE,
     units=of_the_first,
     empty=np.nan,

@@ -73,6 +73,20 @@ LOG1P = smooth(
     gradient=slope("1 / (1 + x).", lambda x: 1 / (1 + x)),
     example=Example([0, 1e-10], gives=[0, 1e-10]),
 )
+LOG2 = smooth(
+    "log2",
+    "The logarithm to base 2.",
+    on_runs(np.log2),
+    gradient=slope("1 / (x ln 2).", lambda x: 1 / ((x + 0) * np.log(2))),
+    example=Example([1, 8], gives=[0, 3]),
+)
+LOG10 = smooth(
+    "log10",
+    "The logarithm to base 10.",
+    on_runs(np.log10),
+    gradient=slope("1 / (x ln 10).", lambda x: 1 / ((x + 0) * np.log(10))),
+    example=Example([1, 100], gives=[0, 2]),
+)
 SIN = smooth(
     "sin",
     "The sine, of radians.",
@@ -92,6 +106,35 @@ COS = smooth(
     tensorflow_names=("Cos",),
     gradient=slope("-sin(x).", lambda x: -np.sin(x)),
     example=Example([0, 1], gives=[1, 0.5403023]),
+)
+TAN = smooth(
+    "tan",
+    "The tangent, of radians.",
+    on_runs(np.tan),
+    onnx_name="Tan",
+    tensorflow_names=("Tan",),
+    gradient=slope("1 / cos(x)^2.", lambda x: 1 / np.square(np.cos(x))),
+    example=Example([0, 1], gives=[0, 1.5574077]),
+)
+RADIANS = smooth(
+    "radians",
+    "Degrees as radians.",
+    lambda x: x * (np.pi / 180),
+    aliases=("deg2rad",),
+    cost=1,
+    temporaries=0,
+    gradient=slope("pi / 180.", lambda: np.pi / 180),
+    example=Example([0, 180], gives=[0, 3.1415927]),
+)
+DEGREES = smooth(
+    "degrees",
+    "Radians as degrees.",
+    lambda x: x * (180 / np.pi),
+    aliases=("rad2deg",),
+    cost=1,
+    temporaries=0,
+    gradient=slope("180 / pi.", lambda: 180 / np.pi),
+    example=Example([0, 1], gives=[0, 57.29578]),
 )
 TANH = smooth(
     "tanh",
