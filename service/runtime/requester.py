@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Coroutine, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -29,6 +29,20 @@ class Requester:
     def remembered(self, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
         """`make` gives a value and the bytes that it takes. It is not called again while there is room to keep that."""
         return self._cache.get(key, make, self.check)
+
+    def revised(self, key: Hashable, revise: Callable[[T | None], tuple[T, int]]) -> T:
+        """For what may have changed in part. `revise` is given its last value, if that has been kept."""
+        return self._cache.revise(key, revise, self.check)
+
+    @contextmanager
+    def on_one_of_many(self) -> Iterator[None]:
+        """Around the work on one file of a series."""
+        with ExitStack() as held:
+            token = _CURRENT.set(_OnOneOfMany(self, held))
+            try:
+                yield
+            finally:
+                _CURRENT.reset(token)
 
     def reserve(self, nbytes: int) -> None:
         """Until the request ends."""
@@ -71,6 +85,27 @@ class BudgetedRequester(Requester):
 
     def _on_the_loop(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result(LOOP_SECONDS)
+
+
+class _OnOneOfMany(Requester):
+    """What it reserves goes back when the file is closed, and what it remembers is the first to be forgotten."""
+
+    def __init__(self, whole: Requester, held: ExitStack) -> None:
+        super().__init__(whole.clock, whole._cache)
+        self._whole, self._held = whole, held
+        self.budget = whole.budget
+
+    def remembered(self, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
+        return self._cache.get(key, make, self.check, minor=True)
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > UNCOUNTED:
+            self._held.enter_context(self._whole.holding(nbytes))
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        with self._whole.holding(nbytes):
+            yield
 
 
 _NOBODY = Requester(Clock(), Cache(lambda: 128 * MIB))

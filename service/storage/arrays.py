@@ -85,6 +85,13 @@ def _described(labels: Labels) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value}
 
 
+class Composite(StoredArray):
+    """An array in several files, each of which says for itself how it is decoded."""
+
+    @abstractmethod
+    def decoded(self, decode: bool | None) -> StoredArray: ...
+
+
 def as_json(value: Any) -> Any:
     """With arrays as lists, and non-finite numbers as text."""
     return json.loads(json.dumps(value, default=lambda array: array.tolist()), parse_constant=str)

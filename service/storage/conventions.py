@@ -28,7 +28,7 @@ from service.core.dtypes import (
 )
 from service.core.errors import Refusal, show
 from service.runtime.requester import requester
-from service.storage.arrays import Converted, Quantization, StoredArray
+from service.storage.arrays import Composite, Converted, Quantization, StoredArray
 from service.storage.decoding import HOW_TO_READ_AS_STORED, Decoding, Doubt, Missing
 from service.storage.quantized import Dequantized
 from service.storage.stores.store import unreadable
@@ -210,9 +210,15 @@ def readable(
         if with_coordinates:
             stored.read_coordinates()
         requester().reserve(stored.labels.nbytes)
-        array = _as_it_is(stored) if decode is False else _decoded(stored, is_asked_for=bool(decode))
+        array = decoded(stored, decode)
         array.prepare()
         yield array
+
+
+def decoded(array: StoredArray, decode: bool | None) -> StoredArray:
+    if isinstance(array, Composite):
+        return array.decoded(decode)
+    return _as_it_is(array) if decode is False else _decoded(array, is_asked_for=bool(decode))
 
 
 def _as_it_is(array: StoredArray) -> StoredArray:
@@ -232,9 +238,9 @@ def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
         return Dequantized(array, array.quantization, is_asked_for=is_asked_for)
     if not (decoding := decoding_of(array, is_asked_for=is_asked_for)):
         return array
-    decoded = array if decoding.leaves_alone(array.spec.dtype) else Converted(array, decoding.dtype, decoding)
-    decoded.has_missing_values |= decoding.has_missing_values
-    return decoded
+    result = array if decoding.leaves_alone(array.spec.dtype) else Converted(array, decoding.dtype, decoding)
+    result.has_missing_values |= decoding.has_missing_values
+    return result
 
 
 def described(array: StoredArray, *, with_extents: bool = True) -> dict[str, Any]:

@@ -216,6 +216,7 @@ def components() -> dict[str, Schema]:
                     "properties": {"values": array(_COUNT), "below": _COUNT, "above": _COUNT},
                 },
                 "dimensionNames": array({"anyOf": [TEXT, {"type": "null"}]}),
+                "files": _COUNT | {"description": "How many files a pattern joins, if it is more than one."},
                 "chunks": SHAPE,
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
                 "attributes": {"type": "object"},

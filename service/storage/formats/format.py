@@ -1,6 +1,6 @@
 """What a file format has to say for itself."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Contents(NamedTuple):
 
     members: Sequence[str]  # in order. A file that is a single array has the one member "".
     open: Callable[[str], StoredArray]
+    version: Hashable = None  # of the file, which `contents_of` fills in
 
 
 def lone(array: Callable[[], StoredArray]) -> Contents:

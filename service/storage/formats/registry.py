@@ -30,7 +30,8 @@ def contents_of(entry: Entry, folder: Entry, files: ExitStack) -> Contents | Non
     if not claimant and (known := foreign.by_content(found.head)):
         raise known.refusal(entry.name)
     if claimant := claimant or next((each for each in FORMATS if each.suspects(found)), None):
-        return claimant.open(found)
+        contents = claimant.open(found)
+        return contents and contents._replace(version=file.version)
     if known := foreign.by_name(entry.name):
         raise known.refusal(entry.name, "Its name is that of")
     return None

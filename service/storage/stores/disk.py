@@ -176,8 +176,15 @@ class DiskEntry(Entry):
 
     place: str
 
-    def __init__(self, path: str, name: str, bound: Path | None, is_folder: bool = True) -> None:
-        self.place, self.name, self.is_folder, self._bound = path, name, is_folder, bound
+    def __init__(self, path: str, name: str, bound: Path | None, status: os.stat_result | None = None) -> None:
+        """Without a `status`, it is a folder."""
+        self.place, self.name, self._bound = path, name, bound
+        self.is_folder = status is None or stat.S_ISDIR(status.st_mode)
+        self._identity = _identity(status) if status and not self.is_folder else None
+
+    @property
+    def identity(self) -> Hashable:
+        return self._identity
 
     def open(self) -> File:
         with opening(self.name):
@@ -187,15 +194,15 @@ class DiskEntry(Entry):
         name = self.name_of(part)
         if self._bound and is_hidden(part):
             return None
-        hint = ", or to a name that starts with a dot" if self._bound else ""
-        nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere{hint}.")
         try:
-            with opening(name, nowhere):
-                if path := self._follow(self.place, part, name):
-                    is_folder = os.path.isdir(path)
-                    if self._bound and is_folder and os.path.basename(path) in ZARR_METADATA:
-                        return None
-                    return DiskEntry(path, name, self._bound, is_folder)
+            if found := self._follow(self.place, part, name):
+                entry = DiskEntry(found[0], name, self._bound, found[1])
+                is_disguised = self._bound and entry.is_folder and os.path.basename(entry.place) in ZARR_METADATA
+                return None if is_disguised else entry
+        except OSError as error:
+            hint = ", or to a name that starts with a dot" if self._bound else ""
+            nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere{hint}.")
+            raise nowhere if error.errno in _ABSENT else refusal_for(name, error) from None
         except Refusal:
             raise
         except ValueError:  # a character that no path can have
@@ -204,25 +211,25 @@ class DiskEntry(Entry):
             raise unreadable(name, "Its name is not UTF-8. Rename it.")
         return None
 
-    def _follow(self, folder: str, part: str, name: str) -> str | None:
-        """The real path of an entry, or None if there is none."""
+    def _follow(self, folder: str, part: str, name: str) -> tuple[str, os.stat_result] | None:
+        """The real path of an entry and its status, or None if there is none."""
         path = f"{folder.removesuffix('/')}/{part}"
         try:
-            if part not in (".", "..") and not stat.S_ISLNK(os.lstat(path).st_mode):
-                return path
+            if part not in (".", "..") and not stat.S_ISLNK((status := os.lstat(path)).st_mode):
+                return path, status
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
                 return None
             raise
         real = os.path.realpath(path, strict=True)  # otherwise it stops resolving at a loop of links
         if not self._bound:
-            return real
+            return real, os.stat(real)
         if not Path(real).is_relative_to(self._bound):
             detail = f"{show(name)} is a link, and links are not followed out of --data."
             raise Refusal("file_not_found", detail + hub_cache.advice(self._bound, Path(real)))
         if is_hidden(str(Path(real).relative_to(self._bound))):
             raise FileNotFoundError(errno.ENOENT, name)  # just as if its target were not there
-        return real
+        return real, os.stat(real)
 
     def parent(self) -> "DiskEntry | None":
         if Path(self.place) == (self._bound or Path("/")):
@@ -263,11 +270,11 @@ class DiskEntry(Entry):
             yield each, found
 
     def _fetch(self, wanted: Wanted, name: str) -> Fetched | None:
-        path: str | None = self.place
+        path = self.place
         for part in wanted.key.split("/"):
-            path = path and self._follow(path, part, name)
-        if not path:
-            return None
+            if not (found := self._follow(path, part, name)):
+                return None
+            path = found[0]
         with File(path, name) as file:
             ((_, data),) = file.fetch([Extent(*wanted.bounds(name, file.size))])
             return Fetched(data, file.version, file.status.st_ctime)

@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -105,6 +105,10 @@ class S3Entry(Entry):
 
     def _key_of(self, part: str) -> str:
         return f"{self.key}/{part}" if self.key else part
+
+    @property
+    def identity(self) -> Hashable:
+        return self.open().identity if self.meta else None
 
     def open(self) -> S3Object:
         assert self.meta

@@ -118,6 +118,11 @@ class Entry(ABC):
     is_folder: bool
     is_remote = False
 
+    @property
+    def identity(self) -> Hashable:
+        """Of a file as it was when it was found, if that is known without opening it. See `Blob.identity`."""
+        return None
+
     @abstractmethod
     def open(self) -> AbstractContextManager[Blob]:
         """Of a file. The rest are of a folder."""

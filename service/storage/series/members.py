@@ -1,0 +1,127 @@
+"""What a series has to know of each of its files, which is little enough to keep for very many."""
+
+import json
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from service.core.dtypes import DType, Shape
+from service.core.errors import Refusal
+from service.core.labels import Axis, Labels
+from service.engine.loops.layouts import ReadLayout
+from service.runtime.pool import blocked
+from service.runtime.requester import UNCOUNTED, requester
+from service.storage.arrays import StoredArray
+from service.storage.conventions import decoded, described
+from service.storage.names import Location, array_at
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+BYTES_PER_MEMBER = 1536  # of Python objects, beside its coordinates
+LOCAL_THREADS = 3  # which mostly wait for helper processes
+REMOTE_THREADS = 16
+_BATCH = 1024  # files, whose memory is reserved at once
+
+_FACTS = ("storedDtype", "decodedDtype", "missingIntegers")
+
+
+class Values(NamedTuple):
+    """What an array gives for one setting of `decode`."""
+
+    dtype: DType
+    has_missing_values: bool
+    applied_unasked: tuple[str, ...]
+    are_in_units: bool  # which packed ones are not
+
+
+class Member(NamedTuple):
+    """One file's array. Equal fields of several members are one object."""
+
+    name: str
+    identity: Hashable  # None for a folder, which has to be looked into to see a change
+    version: Hashable
+    shape: Shape
+    layout: ReadLayout
+    labels: Labels
+    values: tuple[Values | Refusal, ...]  # as stored, by default, and with `decode`
+    facts: str  # those of its description that are about decoding, as JSON
+
+    def values_for(self, decode: bool | None) -> Values | Refusal:
+        return self.values[(False, None, True).index(decode)]
+
+
+def in_threads(work: Callable[[Item], T], items: Sequence[Item], threads: int) -> list[T]:
+    """For work that mostly waits. The first fault in the items' order ends it."""
+    if min(threads, len(items)) <= 1:
+        return list(map(work, items))
+    serve = requester().serve
+    with ThreadPoolExecutor(threads, "opserve-series") as pool, blocked():
+        return list(pool.map(lambda item: serve(partial(work, item)), items))
+
+
+def _values(array: StoredArray, decode: bool | None) -> Values | Refusal:
+    try:
+        array = decoded(array, decode)
+    except Refusal as refusal:
+        return Refusal(refusal.code, refusal.detail)  # without the traceback, which holds the array
+    are_in_units = decode is not False or array.labels.units is not None
+    return Values(array.spec.dtype, array.has_missing_values, array.applied_unasked, are_in_units)
+
+
+class Survey:
+    """Opens files, a few at a time. Those that are as they were last time are not opened again."""
+
+    def __init__(self, known: Sequence[Member]) -> None:
+        self._known = {member.name: member for member in known if member.identity is not None}
+        self._shared: dict[Hashable, Any] = {}
+        self._asking = requester()
+        self._unreserved = 0
+
+    def of_all(self, locations: Sequence[Location]) -> list[Member]:
+        threads = REMOTE_THREADS if locations[0].entry.is_remote else LOCAL_THREADS
+        members, new = [], []
+        for location in locations:
+            known = self._known.get(location.name)
+            if known and known.identity == location.entry.identity:
+                members.append(known)
+            else:
+                new.append(location)
+        for start in range(0, len(new), _BATCH):
+            requester().reserve(len(new[start : start + _BATCH]) * BYTES_PER_MEMBER)
+            members += in_threads(self._of_one, new[start : start + _BATCH], threads)
+        return members
+
+    def _of_one(self, location: Location) -> Member:
+        asking = requester()
+        asking.check()
+        with asking.on_one_of_many(), ExitStack() as files:
+            array, version = array_at(location, files)
+            description = described(array, with_extents=False)
+            array.read_coordinates()
+            labels = array.labels.with_axes(map(self._axis, array.labels.axes))
+            values = tuple(_values(array, decode) for decode in (False, None, True))
+        facts = json.dumps({key: description[key] for key in _FACTS if key in description})
+        shape, layout, values, facts = map(self._once, (array.spec.shape, array.layout, values, facts))
+        return Member(location.name, location.entry.identity, version, shape, layout, labels, values, facts)
+
+    def _axis(self, axis: Axis) -> Any:
+        """Without its origin, which is all that tells one file's latitudes from the next one's."""
+        if axis.coordinates is None or not axis.coordinates.is_read:
+            return self._once(axis)
+        own = axis._replace(coordinates=axis.coordinates.with_values(axis.coordinates.values))
+        if (shared := self._once(own)) is own:
+            self._weigh(axis.coordinates.nbytes)
+        return shared
+
+    def _weigh(self, nbytes: int) -> None:
+        """Many small coordinates add up, though each is too small to reserve."""
+        self._unreserved += nbytes
+        if self._unreserved > UNCOUNTED:
+            nbytes, self._unreserved = self._unreserved, 0
+            self._asking.reserve(nbytes)
+
+    def _once(self, value: Hashable) -> Any:
+        return self._shared.setdefault(value, value)
