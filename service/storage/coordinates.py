@@ -29,7 +29,7 @@ MOST_AUXILIARY = 16
 _LASTING = ("unreadable_file", "file_not_found", "invalid_data", "invalid_field")  # as long as the file stays so
 
 
-def label(array: StoredArray, names: Iterable[str | None], scope: Scope) -> None:
+def label(array: StoredArray, names: Iterable[str | None], scope: Scope | None = None) -> None:
     """For a format to call, once the array has its attributes."""
     attributes = array.attributes or {}
     units, calendar = _text(attributes, "units"), None
@@ -38,7 +38,7 @@ def label(array: StoredArray, names: Iterable[str | None], scope: Scope) -> None
         with suppress(Refusal):
             calendar = read_calendar(calendar)
     array.labels = labels_from((Axis(name or None) for name in names), units, calendar)
-    if array.labels.axes:
+    if scope and array.labels.axes:
         array.find_labels = partial(_with_coordinates, array.labels, array.spec.shape, attributes, scope)
 
 
@@ -78,6 +78,7 @@ def _along(scope: Scope, number: int, name: str, size: int) -> Coordinates | Non
         origin = variable.origin
         if variable.shape[0] != size:
             raise Refusal("invalid_data", f"{show(variable.name)} has {variable.shape[0]} values for {size} places.")
+        _check_size(variable, INT64.itemsize * size)
         return requester().remembered(("coordinates", variable.identity()), partial(_weighed, variable, name))
     except Refusal as refusal:
         if refusal.code not in (*_LASTING, "exceeds_memory"):
@@ -114,12 +115,12 @@ def _check_size(variable: Variable, nbytes: int) -> None:
 
 
 def _read(variable: Variable) -> Coordinates:
-    _check_size(variable, nbytes := INT64.itemsize * variable.shape[0])
     if isinstance(variable.values, Text):
         with requester().holding(3 * _most_bytes()):
             return Coordinates(_texts(variable, variable.values), origin=variable.origin)
     array = variable.values()
-    with requester().holding(4 * nbytes + array.layout.chunk_bytes * array.layout.chunk_copies):
+    working = 4 * INT64.itemsize * variable.shape[0]
+    with requester().holding(working + array.layout.chunk_bytes * array.layout.chunk_copies):
         values, units = _numbers(array), array.labels.units
         if array.stored_dtype and array.stored_dtype.startswith("datetime64"):
             values, units = _in_cf_terms(values, array.stored_dtype)
@@ -188,4 +189,5 @@ def _instants(values: Array, units: str, calendar: str) -> Array | None:
             instants[part] = instants_of(values[part], units, calendar)
     except Refusal:
         return None
-    return instants
+    is_too_fine = ((instants[1:] == instants[:-1]) & (values[1:] != values[:-1])).any()  # for microseconds
+    return None if is_too_fine else instants

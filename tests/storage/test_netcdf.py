@@ -192,7 +192,7 @@ def test_dimensions_by_name(watched):
     dropped = post(client, {"op": "sum", "inputs": [t | {"slice": "0"}], "dimensions": ["time"]})
     assert "The names are 'x'" in refusal(dropped, 422, "invalid_axis")["detail"]
     computed = {"inputs": {"t": t}, "steps": [{"name": "a", "expression": "max(t + 1, dimensions='x')"}]}
-    assert "first input is a file" in refusal(post(client, computed, "/v1/graph"), 422, "invalid_field")["detail"]
+    assert_same(outputs(post(client, computed, "/v1/graph"))["a"], (x + 1).max(1))
 
 
 STORAGES = {

@@ -59,10 +59,14 @@ def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def may_change_unseen(touched: float) -> bool:
+    """Whether a file that last changed then is still within that tick of its clock."""
+    return abs(time.time() - touched) < (0.02 if touched % 1 else 2)
+
+
 def _identity(status: os.stat_result) -> Hashable:
-    """One that changed within the last tick of its clock could change again unseen, so it equals no other."""
-    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
-    if abs(time.time() - status.st_ctime) < tick:
+    """One that could change again unseen equals no other."""
+    if may_change_unseen(status.st_ctime):
         return secrets.token_bytes()
     return status.st_dev, status.st_ino, status.st_ctime_ns, _version(status)
 

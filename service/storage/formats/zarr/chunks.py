@@ -11,7 +11,6 @@ import numpy as np
 
 from service.core.dtypes import Array
 from service.core.errors import show
-from service.core.labels import Axis, labels_from
 from service.runtime.requester import requester
 from service.storage.chunked import Buffers, ChunkedArray, ChunkPart
 from service.storage.codecs import DamagedChunkError, copies_in, decoded
@@ -54,7 +53,6 @@ class ZarrArray(ChunkedArray):
         copies = copies_in(encoding.codecs) if isinstance(encoding, ChunkEncoding) else 4
         super().__init__(folder.name, spec, metadata.chunk, fill, remote=folder.is_remote, copies=copies)
         self.attributes = metadata.attributes
-        self.labels = labels_from(map(Axis, metadata.dimension_names))
         self.stored_dtype = metadata.stored_dtype
         self.implied_fill = metadata.fill if metadata.marks_missing_by_fill else None
         self.held_bytes = 2 * metadata.shards.index_bytes + KEPT_INDEX_BYTES if metadata.shards else 0
@@ -68,15 +66,11 @@ class ZarrArray(ChunkedArray):
         is_rare = isinstance(self._metadata.encoding, Rare)  # a filter may widen the elements
         return super().most_stored_bytes * (8 // self.spec.dtype.itemsize + 1 if is_rare else 1)
 
-    def _key(self, place: Iterable[int]) -> str:
-        prefix = self._metadata.key_prefix
-        return self._metadata.separator.join([*filter(None, [prefix]), *map(str, place)]) or "0"
-
     def fetch(self, parts: Iterable[ChunkPart]) -> Iterator[tuple[ChunkPart, Any]]:
         if shards := self._metadata.shards:
             wanted = (self._in_its_shard(shards, part) for part in parts)
         else:
-            wanted = (Wanted(self._key(part.chunk), self.most_stored_bytes, None, part) for part in parts)
+            wanted = (Wanted(self._metadata.key_of(part.chunk), self.most_stored_bytes, None, part) for part in parts)
         return self._checked(self._folder.fetch(chain(wanted, [self._own])))
 
     def _checked(self, arriving: Iterable[tuple[Wanted, Fetched | None]]) -> Iterator[tuple[ChunkPart, Any]]:
@@ -103,17 +97,17 @@ class ZarrArray(ChunkedArray):
         """Whether chunks only seem absent, because they are named in another way than the metadata says."""
         if self._has_sound_keys:
             return
-        first = self._key([0] * len(self.chunk)).partition("/")[0]
+        first = self._metadata.key_of([0] * len(self.chunk)).partition("/")[0]
         for name in self._folder.some_names():
             if re.fullmatch(r"(c|\d+)(\.\d+)*", name) and re.sub(r"\d+", "0", name) != first:
-                expected = show(self._key([0] * len(self.chunk)))
+                expected = show(self._metadata.key_of([0] * len(self.chunk)))
                 fault = f"By its metadata the first chunk is {expected}, but its folder has {show(name)}."
                 raise unreadable(self.name, f"{fault} Mend its dimension_separator or chunk_key_encoding.")
         self._has_sound_keys = True
 
     def _in_its_shard(self, shards: Shards, part: ChunkPart) -> Wanted:
         """It is empty for a chunk that was never written."""
-        key = self._key(place // count for place, count in zip(part.chunk, shards.grid, strict=True))
+        key = self._metadata.key_of(place // count for place, count in zip(part.chunk, shards.grid, strict=True))
         within = tuple(place % count for place, count in zip(part.chunk, shards.grid, strict=True))
         offset, size = (_ABSENT, _ABSENT) if (index := self._index(shards, key)) is None else index[within].tolist()
         if offset == size == _ABSENT:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -67,6 +67,10 @@ class Metadata(NamedTuple):
     attributes: dict[str, Any]
     dimension_names: tuple[str | None, ...]
     marks_missing_by_fill: bool = False
+
+    def key_of(self, place: Iterable[int]) -> str:
+        """The name of the chunk or shard at this place in the grid."""
+        return self.separator.join([*filter(None, [self.key_prefix]), *map(str, place)]) or "0"
 
 
 class _Named(BaseModel):
