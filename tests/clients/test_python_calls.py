@@ -238,7 +238,14 @@ def test_both_clients_have_the_same_documented_methods():
         return {name: (inspect.signature(method), method.__doc__.strip()) for name, method in found.items()}
 
     assert methods(Client) == methods(AsyncClient)
-    assert list(inspect.signature(Client.execute).parameters) == ["self", "op", "inputs", "progress", "arguments"]
+    assert list(inspect.signature(Client.execute).parameters) == [
+        "self",
+        "op",
+        "inputs",
+        "labels",
+        "progress",
+        "arguments",
+    ]
     assert inspect.iscoroutinefunction(AsyncClient.execute)
 
 

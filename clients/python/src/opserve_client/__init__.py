@@ -1,9 +1,9 @@
-"""A client for opserve: NumPy arrays in and out, sync and async."""
+"""A client for opserve: NumPy arrays and DataArrays in and out, sync and async."""
 
 # Imports are relative throughout, because the `opserve` command has this package under another name.
 from ._clients import AsyncClient, Client
 from ._errors import OpserveError, OpserveWarning
-from ._values import Blocks, Description, Explanation, Expression, File, Ref, Step, Unreadable
+from ._values import Blocks, Description, Explanation, Expression, File, Labelled, Labels, Ref, Step, Unreadable
 
 __all__ = [
     "AsyncClient",
@@ -13,6 +13,8 @@ __all__ = [
     "Explanation",
     "Expression",
     "File",
+    "Labelled",
+    "Labels",
     "OpserveError",
     "OpserveWarning",
     "Ref",

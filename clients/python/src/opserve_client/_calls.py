@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import httpx
 import msgpack
@@ -11,15 +12,17 @@ import msgpack
 from ._errors import error_in, error_of, warn
 from ._files import replacing
 from ._progress import EVENTS, Events, Progress, reporting
-from ._values import Array, Description, Explanation, Expression, Operand, Slice, Step, Unreadable
+from ._values import Answer, Array, Description, Explanation, Expression, Operand, Slice, Step, Unreadable, WantsLabels
 from ._wire import (
     MSGPACK,
     Body,
     Source,
+    answer_of,
     array_of,
     bare,
     document,
     given,
+    is_labelled,
     plain,
     query,
     segment,
@@ -31,6 +34,8 @@ T = TypeVar("T")
 
 JSON, NPY = "application/json", "application/x-npy"
 _ONLY_STEP = "the expression"
+_FORMATS = {"csv": "text/csv", "netcdf": "application/x-netcdf"}
+_SUFFIXES = {".csv": "csv", ".nc": "netcdf"}
 
 
 class Request(NamedTuple):
@@ -73,11 +78,19 @@ def _op_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return given(arguments)
 
 
+def _asking_for(labels: WantsLabels) -> dict[str, bool]:
+    return {"labels": True} if labels else {}
+
+
+def _post(path: str, request: Mapping[str, Any], accept: str, conditions: Mapping[str, str] = {}) -> Request:
+    writes = any("store" in step for step in request.get("steps", ()))
+    return Request("POST", path, accept, document(request), {}, conditions, writes=writes)
+
+
 def _outputs(
     path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}
 ) -> Call[Any]:
-    writes = any("store" in step for step in request.get("steps", ()))
-    post = Request("POST", path, MSGPACK, document(request), {}, conditions, writes=writes)
+    post = _post(path, request, MSGPACK, conditions)
     if not progress:
         reply = yield post
         return _decoded(reply, msgpack.unpackb)["outputs"]
@@ -129,31 +142,42 @@ def _graph(
     return {"inputs": tensors, "steps": list(map(_step, steps)), "outputs": outputs}
 
 
-def execute(op: str, /, *inputs: Operand, progress: Progress = False, **arguments: Any) -> Call[Array]:
+def execute(
+    op: str, /, *inputs: Operand, labels: WantsLabels = False, progress: Progress = False, **arguments: Any
+) -> Call[Answer]:
     """Run an op. An argument that is None is left out, so the op's default applies.
 
+    `labels` is True for an `xarray.DataArray` in place of an array, or `Labelled` for one of those.
     `progress` is True for a bar, or a function that is told the share done. Either allows the server's --long-timeout.
     """
-    (output,) = yield from _outputs(
-        "execute", dict(op=op, inputs=list(map(tensor, inputs)), **_op_arguments(arguments)), progress
-    )
-    return array_of(output)
+    request = dict(op=op, inputs=list(map(tensor, inputs)), **_op_arguments(arguments))
+    (output,) = yield from _outputs("execute", request | _asking_for(labels), progress)
+    return answer_of(output, labels, inputs)
 
 
 def gradient(
-    op: str, /, *inputs: Operand, output_gradient: Operand | None = None, progress: Progress = False, **arguments: Any
-) -> Call[list[Array]]:
+    op: str,
+    /,
+    *inputs: Operand,
+    output_gradient: Operand | None = None,
+    labels: WantsLabels = False,
+    progress: Progress = False,
+    **arguments: Any,
+) -> Call[list[Answer]]:
     """The gradient for each input. `output_gradient` has the output's shape, and is ones by default."""
     upstream = None if output_gradient is None else tensor(output_gradient)
     request = dict(op=op, inputs=list(map(tensor, inputs)), outputGradient=upstream, **_op_arguments(arguments))
-    return list(map(array_of, (yield from _outputs("gradient", request, progress))))
+    outputs = yield from _outputs("gradient", request | _asking_for(labels), progress)
+    return [answer_of(output, labels, inputs) for output in outputs]
 
 
 def stream(op: str, source: Source, /, **arguments: Any) -> Call[Array]:
     """Run an op on an array, a memmap, `Blocks` or the path of a .npy or ND4J file, sent a block at a time.
 
-    For a file of raw bytes, give `dtype` and `shape` too.
+    For a file of raw bytes, give `dtype` and `shape` too. Only values are sent, and no labels.
     """
+    if arguments.get("labels"):
+        raise TypeError("A stream has no labels. Use execute.")
     body, layout = bare(source)
     reply = yield from _msgpack("POST", f"ops/{segment(op)}", body, **layout, **_op_arguments(arguments))
     return array_of(reply["outputs"][0])
@@ -164,19 +188,60 @@ def graph(
     steps: Sequence[Step | Expression],
     outputs: Sequence[str] | None = None,
     *,
+    labels: WantsLabels = False,
     progress: Progress = False,
-) -> Call[dict[str, Array]]:
+) -> Call[dict[str, Answer]]:
     """Run several steps in one request. Returns those named in `outputs`, or else all, unless they are stored."""
-    found = yield from _outputs("graph", _graph(inputs, steps, outputs), progress)
-    return {name: array_of(output) for name, output in found.items() if "ref" not in output}
+    found = yield from _outputs("graph", _graph(inputs, steps, outputs) | _asking_for(labels), progress)
+    return {name: answer_of(each, labels, inputs.values(), name) for name, each in found.items() if "ref" not in each}
 
 
 def evaluate(
-    expression: str, inputs: Mapping[str, Operand] | None = None, *, progress: Progress = False
-) -> Call[Array]:
+    expression: str,
+    inputs: Mapping[str, Operand] | None = None,
+    *,
+    labels: WantsLabels = False,
+    progress: Progress = False,
+) -> Call[Answer]:
     """Work out an expression such as "max(abs(a - b))". Its names are the keys of `inputs`."""
-    outputs = yield from graph(inputs or {}, [Expression(_ONLY_STEP, expression)], progress=progress)
-    return outputs[_ONLY_STEP]
+    request = _graph(inputs, [Expression(_ONLY_STEP, expression)]) | _asking_for(labels)
+    outputs = yield from _outputs("graph", request, progress)
+    return answer_of(outputs[_ONLY_STEP], labels, (inputs or {}).values())
+
+
+def _exported(post: Request) -> Call[httpx.Response]:
+    reply = yield post
+    if not (found := reply.headers.get("content-type", "")).startswith(post.accept):
+        detail = f"The server answered with {found}, and not {post.accept}. It may be too old for that."
+        raise httpx.DecodingError(detail, request=reply.request)
+    return reply
+
+
+def export(
+    inputs: Mapping[str, Operand],
+    steps: Sequence[Step | Expression],
+    outputs: Sequence[str] | None = None,
+    *,
+    format: Literal["csv", "netcdf"],
+) -> Call[bytes]:
+    """A graph's outputs as the bytes of a file, with their labels. CSV is in UTF-8."""
+    if format not in _FORMATS:
+        raise ValueError(f"The format is {format!r}, but must be 'csv' or 'netcdf'.")
+    return (yield from _exported(_post("graph", _graph(inputs, steps, outputs), _FORMATS[format]))).content
+
+
+def export_file(
+    path: str | os.PathLike[str],
+    inputs: Mapping[str, Operand],
+    steps: Sequence[Step | Expression],
+    outputs: Sequence[str] | None = None,
+) -> Call[None]:
+    """Write a graph's outputs to a .csv or .nc file. That is replaced only once all has arrived."""
+    if not (format := _SUFFIXES.get(Path(path).suffix.lower())):
+        raise ValueError(f"The name of {os.fspath(path)!r} must end in .csv or .nc, which gives its format.")
+    post = _post("graph", _graph(inputs, steps, outputs), _FORMATS[format])
+    with replacing(path) as file:
+        yield from _exported(post._replace(take=file.write))
 
 
 def store(
@@ -222,9 +287,10 @@ def upload(
 ) -> Call[Description]:
     """Keep a tensor on the server, for use as `Ref(name)`. `source` and `layout` are as for `stream`.
 
+    A DataArray or a `Labelled` keeps its labels, and has to fit in the server's --max-body.
     With `if_match`, it replaces only the version with that `etag`. With `if_none_match="*"`, it replaces nothing.
     """
-    body, own_layout = bare(source)
+    body, own_layout = (document(tensor(cast(Operand, source))), {}) if is_labelled(source) else bare(source)
     fields, conditions = query(dict(**own_layout, **layout)), _conditions(if_match, if_none_match)
     reply = yield Request("PUT", f"tensors/{segment(name)}", JSON, body, fields, conditions, writes=True)
     description: Description = _decoded(reply, json.loads)
@@ -237,13 +303,14 @@ def etag(name: str) -> Call[str]:
 
 
 def describe(name: str) -> Call[Description]:
-    """An upload's dtype and shape."""
+    """An upload's dtype and shape, and whatever it has of labels."""
     return _json("GET", f"tensors/{segment(name)}")
 
 
-def download(name: str, slice: Slice = None) -> Call[Array]:
+def download(name: str, slice: Slice = None, *, labels: WantsLabels = False) -> Call[Answer]:
     """An upload's values, or a slice of them."""
-    return array_of((yield from _msgpack("GET", f"tensors/{segment(name)}/data", slice=slice_text(slice))))
+    output = yield from _msgpack("GET", f"tensors/{segment(name)}/data", slice=slice_text(slice), **_asking_for(labels))
+    return answer_of(output, labels, name=name)
 
 
 def download_file(name: str, path: str | os.PathLike[str], slice: Slice = None) -> Call[None]:
@@ -281,5 +348,5 @@ def unreadable_files(prefix: str = "", *, page_size: int | None = None) -> Call[
 
 
 def describe_file(name: str) -> Call[Description]:
-    """A file's dtype and shape, and whatever it has of dimension names, chunks and attributes."""
+    """A file's dtype and shape, and whatever it has of labels, chunks and attributes."""
     return _json("GET", "files/" + "/".join(map(segment, name.split("/"))))

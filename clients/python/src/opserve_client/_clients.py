@@ -16,6 +16,7 @@ from . import _calls as calls
 from ._address import base_url, is_loopback, without_proxies
 from ._calls import Call, Request
 from ._errors import error_of
+from ._progress import EVENTS
 from ._wire import BLOCK_BYTES, Body
 
 P = ParamSpec("P")
@@ -138,6 +139,8 @@ class Client(_Base[httpx.Client]):
     stream = _blocking(calls.stream)
     graph = _blocking(calls.graph)
     evaluate = _blocking(calls.evaluate)
+    export = _blocking(calls.export)
+    export_file = _blocking(calls.export_file)
     store = _blocking(calls.store)
     explain = _blocking(calls.explain)
     ops = _blocking(calls.ops)
@@ -189,6 +192,8 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     stream = _awaitable(calls.stream)
     graph = _awaitable(calls.graph)
     evaluate = _awaitable(calls.evaluate)
+    export = _awaitable(calls.export)
+    export_file = _awaitable(calls.export_file)
     store = _awaitable(calls.store)
     explain = _awaitable(calls.explain)
     ops = _awaitable(calls.ops)
@@ -215,7 +220,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         async with aclosing(await self._http.send(self._build(request, _off_the_loop), stream=True)) as reply:
             if not (request.take and reply.is_success):
                 await reply.aread()
-            elif request.accept == calls.NPY:
+            elif request.accept != EVENTS:  # a file is being written
                 async for piece in reply.aiter_bytes(BLOCK_BYTES):
                     await asyncio.to_thread(request.take, piece)
             else:

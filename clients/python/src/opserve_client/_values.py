@@ -49,7 +49,26 @@ class Blocks:
     has_missing_values: bool = False
 
 
-Operand: TypeAlias = ArrayLike | Blocks | Ref | File
+class Labels(TypedDict, total=False):
+    """What a tensor's axes and values are called, as the HTTP API writes it."""
+
+    dimensionNames: list[str | None]
+    coordinates: dict[str, list[Any]]  # numbers or text, by the axis's name. Times are ISO 8601 text.
+    units: str
+    calendar: str
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A tensor and its labels, for those who do without xarray. In an answer, `values` is an array."""
+
+    values: ArrayLike | Blocks
+    labels: Labels
+
+
+Operand: TypeAlias = ArrayLike | Blocks | Labelled | Ref | File
+WantsLabels: TypeAlias = bool | type[Labelled]
+Answer: TypeAlias = Array | Any  # an array, unless `labels` asks for a DataArray or a Labelled
 
 
 @dataclass(init=False)
@@ -84,6 +103,9 @@ class Description(TypedDict):
     fillValue: NotRequired[Any]
     attributes: NotRequired[dict[str, Any]]
     dimensionNames: NotRequired[list[str | None]]
+    units: NotRequired[str]
+    calendar: NotRequired[str]
+    extents: NotRequired[dict[str, list[Any]]]  # each axis's first and last coordinate
     storedDtype: NotRequired[str]
     decodedDtype: NotRequired[str]
     hasMissingValues: NotRequired[bool]

@@ -7,7 +7,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from urllib.parse import quote
 
 import msgpack
@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import as_array, unmasked
-from ._values import Array, Blocks, File, Operand, Ref, Slice
+from ._values import Answer, Array, Blocks, File, Labelled, Labels, Operand, Ref, Slice, WantsLabels
+from ._xarray import data_array, is_data_array, labels_of
 
 MSGPACK = "application/vnd.msgpack"
 BLOCK_BYTES = 2**20
 
-Source: TypeAlias = ArrayLike | Blocks | os.PathLike[str]
+Source: TypeAlias = ArrayLike | Blocks | Labelled | os.PathLike[str]
 _Part: TypeAlias = bytes | Array | Blocks | Path
 
 
@@ -88,17 +89,29 @@ def _layout(values: Array | Blocks) -> dict[str, Any]:
     return {**layout, "shape": values.shape, "order": order}
 
 
-def tensor(value: Operand) -> object:
+def _described(value: ArrayLike | Blocks) -> tuple[Array | Blocks, dict[str, Any]]:
+    values = value if isinstance(value, Blocks) else as_array(value)
+    has_gaps = is_data_array(value) and np.dtype(values.dtype).kind not in "biu"  # xarray's reductions skip NaNs
+    return values, _layout(values) | ({"hasMissingValues": True} if has_gaps else {})
+
+
+def is_labelled(value: object) -> bool:
+    return isinstance(value, Labelled) or is_data_array(value)
+
+
+def tensor(value: Operand) -> Any:
     if type(value) in (bool, float) or (type(value) is int and -(2**63) <= value < 2**64):
         return value  # a bare number, which follows the dtype of the tensors beside it
     if isinstance(value, Ref):
         return {"ref": value.name, "slice": slice_text(value.slice)}
     if isinstance(value, File):
         return given({"file": value.name, "slice": slice_text(value.slice), "decode": value.decode})
-    values = value if isinstance(value, Blocks) else as_array(value)
+    labels = value.labels if isinstance(value, Labelled) else labels_of(value) if is_data_array(value) else {}
+    values, layout = _described(value.values if isinstance(value, Labelled) else value)
     if _size(values) >= 2**32:
-        raise ValueError(f"msgpack holds under 4 GiB, but this array has {_size(values)} bytes. Use stream or upload.")
-    return _layout(values) | {"data": values}
+        mend = "Use stream or upload, with no labels." if labels else "Use stream or upload."
+        raise ValueError(f"msgpack holds under 4 GiB, but this array has {_size(values)} bytes. {mend}")
+    return layout | given(labels) | {"data": values}
 
 
 def slice_text(index: Slice) -> str | None:
@@ -126,9 +139,23 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return list(map(plain, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return unmasked(value).tolist()
-    return np.dtype(value).name if isinstance(value, np.dtype | type) else value
+    if isinstance(value, np.dtype | type):
+        return np.dtype(value).name
+    if isinstance(value, slice):
+        if value.step is not None:
+            raise TypeError("A range of coordinates has no step. Select the range, and then slice by position.")
+        return given({"from": value.start, "to": value.stop})
+    if hasattr(value, "isoformat"):  # a date of Python's, pandas's or cftime's
+        return value.isoformat()
+    return _plain_array(unmasked(value)) if hasattr(value, "__array__") else value
+
+
+def _plain_array(array: Array) -> Any:
+    """`tolist` would turn times and durations into counts of nanoseconds."""
+    if array.dtype.kind == "m":
+        raise TypeError("An argument cannot be a timedelta. Give a number, or a date.")
+    items = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
+    return plain(items) if array.dtype == object else items
 
 
 def document(value: Mapping[str, Any]) -> Body:
@@ -156,11 +183,11 @@ def document(value: Mapping[str, Any]) -> Body:
 
 
 def bare(source: Source) -> tuple[Body, dict[str, Any]]:
-    """One tensor as a whole body, and the query that describes it."""
+    """One tensor's values as a whole body, and the query that describes them."""
     if isinstance(source, str | os.PathLike):
         return Body([Path(source)]), {}
-    values = source if isinstance(source, Blocks) else as_array(source)
-    return Body([values]), _layout(values)
+    values, layout = _described(source.values if isinstance(source, Labelled) else source)
+    return Body([values]), layout
 
 
 def query(fields: Mapping[str, Any]) -> dict[str, str]:
@@ -173,7 +200,19 @@ def segment(name: str) -> str:
     return quote(name)
 
 
+def answer_of(
+    output: Mapping[str, Any], labels: WantsLabels, inputs: Iterable[object] = (), name: str | None = None
+) -> Answer:
+    if not labels:
+        return array_of(output)
+    own = {key: output[key] for key in Labels.__annotations__ if output.get(key) is not None}
+    found = Labelled(array_of(output), cast(Labels, own))
+    return found if labels is Labelled else data_array(found, inputs, name)
+
+
 def array_of(output: Mapping[str, Any]) -> Array:
+    if output["dtype"] == "text":
+        return np.array(output["data"], object).reshape(output["shape"])
     if output["dtype"] == "bfloat16":
         try:
             import ml_dtypes  # noqa: F401, PLC0415 - optional; it teaches NumPy the name
