@@ -34,7 +34,9 @@ class Storing:
         if name not in self._uploads:
             context, marks = self._context, self._job.stored[name].marks
             self._uploads[name] = await context.run.hold(
-                context.state.store.begin(name, spec, False, context.preconditions, marks)
+                context.state.store.begin(
+                    name, spec, False, context.preconditions, marks, self._job.stored_labels[name]
+                )
             )
         return self._uploads[name].write_at
 

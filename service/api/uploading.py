@@ -9,9 +9,10 @@ from service.api.context import RequestContext
 from service.api.spec.schemas import NoQuery
 from service.core.dtypes import Array
 from service.core.errors import Refusal
+from service.core.labels import UNLABELLED, Labels
 from service.core.regions import ranges_of
 from service.core.specs import Spec
-from service.engine.loops.sources import Source, layout_of, marks_of, read_part, spec_of
+from service.engine.loops.sources import Source, labels_of, layout_of, marks_of, read_part, spec_of
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.marks import Marks
 from service.wire.formats import document_format
@@ -27,6 +28,7 @@ class IncomingTensor(NamedTuple):
     fortran: bool
     pieces: AsyncIterator[Array | Source]  # its elements, in F order if `fortran`
     marks: Marks
+    labels: Labels = UNLABELLED
 
 
 async def _stream_pieces(stream: TensorStream) -> AsyncIterator[Array | Source]:
@@ -49,7 +51,8 @@ def _buffer_bytes(spec: Spec) -> int:
 
 async def _from_memory(context: RequestContext, tensor: Array | Source) -> IncomingTensor:
     await context.run.memory.reserve(_buffer_bytes(spec_of(tensor)))
-    return IncomingTensor(spec_of(tensor), layout_of(tensor).fortran, _held_pieces(tensor), marks_of(tensor))
+    fortran = layout_of(tensor).fortran
+    return IncomingTensor(spec_of(tensor), fortran, _held_pieces(tensor), marks_of(tensor), labels_of(tensor))
 
 
 async def incoming_tensor(context: RequestContext) -> IncomingTensor:

@@ -23,7 +23,7 @@ CALENDARS = (STANDARD, "proleptic_gregorian", "julian", "noleap", "all_leap", "3
 _OTHER_NAMES = {"gregorian": STANDARD, "365_day": "noleap", "366_day": "all_leap"}
 _DAYS = "days since 1970-01-01"
 _MICROSECOND = timedelta(microseconds=1)
-_FURTHEST = 2**62  # about 146,000 years, so that the difference of two instants fits too
+FURTHEST = 2**62  # about 146,000 years, so that the difference of two instants fits too
 
 _ISO_8601 = re.compile(
     r"""(?P<year>-?\d{4,5}) (?:-(?P<month>\d\d?) (?:-(?P<day>\d\d?)
@@ -108,7 +108,7 @@ def instants_of(numbers: Array, units: str, calendar: str) -> Array:
     except (ValueError, TypeError, OverflowError) as error:
         raise Refusal("invalid_data", f"{show(units)} are no times in the {calendar} calendar: {error}.") from None
     exact = numbers.astype(np.float64)
-    if not (np.abs(exact) * step + abs(epoch) < _FURTHEST).all():
+    if not (np.abs(exact) * step + abs(epoch) < FURTHEST).all():
         raise Refusal("invalid_data", f"One of the times in {show(units)} is missing, or is over 100,000 years away.")
     if numbers.dtype.kind != "f":
         return np.asarray(epoch + numbers.astype(INT64) * step)

@@ -57,6 +57,11 @@ class Labels(NamedTuple):
         return [each for each in every if each is not None and each.is_read]
 
     @property
+    def any_calendar(self) -> str | None:
+        """That of its values if they are times, or else of its first axis that is."""
+        return next(filter(None, [self.calendar, *(each.calendar for each in self.every_coordinates)]), None)
+
+    @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in self.every_coordinates)
 

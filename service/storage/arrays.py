@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import FLOAT32, Array, DType, Shape, name_of
+from service.core.dtypes import FLOAT32, Array, DType, Shape
 from service.core.errors import Refusal
 from service.core.labels import Labels
 from service.core.regions import Ranges
@@ -43,10 +43,11 @@ class StoredArray(Source):
     quantization: Quantization | Refusal | None = None  # or why its scale cannot be applied
     applied_unasked: tuple[str, ...] = ()  # the keys of a quantization that is applied although nobody set `decode`
     find_labels: Callable[[], Labels] | None = None  # with their coordinates, which `labels` lacks until they are read
+    find_extents: Callable[[], Labels] | None = None  # the same with only the first and last, if those are quicker
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's workers go by position, so a copy has no labels."""
-        return {key: value for key, value in vars(self).items() if key not in ("labels", "find_labels")}
+        return {key: value for key, value in vars(self).items() if key not in ("labels", "find_labels", "find_extents")}
 
     @abstractmethod
     def begin(self, ranges: Ranges) -> Callable[[], Array]: ...
@@ -64,22 +65,23 @@ class StoredArray(Source):
             self.labels, self.find_labels = self.find_labels(), None
 
     def describe(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"name": self.name, "dtype": name_of(self.spec.dtype), "shape": list(self.spec.shape)}
+        labels = self.find_extents() if self.find_extents else self.labels
+        dtype = labels.dtype_name(self.spec.dtype)
+        found: dict[str, Any] = {"name": self.name, "dtype": dtype, "shape": list(self.spec.shape)}
         if self.stored_dtype:
             found["storedDtype"] = self.stored_dtype
         if self.has_missing_values:
             found["hasMissingValues"] = True
-        found |= _described(self.labels)
+        found |= _described(labels)
         return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
 
 
 def _described(labels: Labels) -> dict[str, Any]:
     read = {name: each for name, each, _ in labels.axes if each is not None and each.is_read}
-    calendars = [labels.calendar, *(each.calendar for each in read.values())]
     found = {
         "dimensionNames": list(labels.names),
         "units": labels.units,
-        "calendar": next(filter(None, calendars), None),
+        "calendar": labels.any_calendar,
         "extents": {name: as_json(each.at(np.array([0, -1])).as_list()) for name, each in read.items() if len(each)},
     }
     return {key: value for key, value in found.items() if value}

@@ -245,7 +245,7 @@ def _decoded(array: StoredArray, *, is_asked_for: bool) -> StoredArray:
 
 def described(array: StoredArray, *, with_extents: bool = True) -> dict[str, Any]:
     """As it is read by default. One that cannot be decoded can still be read as it is stored, and is described so."""
-    if with_extents:
+    if with_extents and not array.find_extents:
         array.read_coordinates()
     found = array.describe()
     if isinstance(array.quantization, Quantization):

@@ -83,10 +83,10 @@ def _along(scope: Scope, number: int, name: str, size: int) -> Coordinates | Non
     except Refusal as refusal:
         if refusal.code not in (*_LASTING, "exceeds_memory"):
             raise
-        return _unread(name, size, refusal, origin or refusal.detail)
+        return unread(name, size, refusal, origin or refusal.detail)
 
 
-def _unread(name: str, size: int, cause: Refusal, origin: Hashable) -> Unread:
+def unread(name: str, size: int, cause: Refusal, origin: Hashable) -> Unread:
     mend = f"To go by position, use unlabel(x, dimensions={show(name)})."
     detail = f"The coordinates of {show(name)} are needed, and cannot be used. {cause.detail} {mend}"
     return Unread(size, Refusal(cause.code if cause.code == "exceeds_memory" else "unreadable_file", detail), origin)
@@ -99,24 +99,24 @@ def _weighed(variable: Variable, name: str) -> tuple[Coordinates, int]:
     except Refusal as refusal:
         if refusal.code not in _LASTING:
             raise
-        found = _unread(name, variable.shape[0], refusal, variable.origin)
+        found = unread(name, variable.shape[0], refusal, variable.origin)
     hash(found)  # which is kept, so that the event loop does not have to work it out
     return found, found.nbytes
 
 
-def _most_bytes() -> int:
+def most_bytes() -> int:
     return int(min(MOST_BYTES, requester().budget / SHARE_OF_MEMORY))
 
 
 def _check_size(variable: Variable, nbytes: int) -> None:
-    if nbytes > (most := _most_bytes()):
+    if nbytes > (most := most_bytes()):
         limit = show_size(most) if most == MOST_BYTES else f"{show_size(most)}, or 1/{SHARE_OF_MEMORY} of --memory"
         raise Refusal("exceeds_memory", f"{show(variable.name)} needs {show_size(nbytes)}, and the limit is {limit}.")
 
 
 def _read(variable: Variable) -> Coordinates:
     if isinstance(variable.values, Text):
-        with requester().holding(3 * _most_bytes()):
+        with requester().holding(3 * most_bytes()):
             return Coordinates(_texts(variable, variable.values), origin=variable.origin)
     array = variable.values()
     working = 4 * INT64.itemsize * variable.shape[0]
@@ -133,7 +133,7 @@ def _read(variable: Variable) -> Coordinates:
 
 
 def _texts(variable: Variable, text: Text) -> Array:
-    values = text.read(_most_bytes())
+    values = text.read(most_bytes())
     if text.is_characters:
         values = joined(values)
     if values.dtype.kind == "U":

@@ -8,15 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from service.core.errors import Refusal, show
+from service.core.errors import Refusal, either, show
+from service.core.labels import UNLABELLED, Labels
 from service.core.specs import Spec
 from service.graph.marks import Marks
 from service.storage.arrays import StoredArray
+from service.storage.formats.kept_labels import PREFIX
 from service.storage.formats.safetensors import METADATA, Safetensors, write_header
 from service.storage.stores.store import MAX_HEADER_BYTES, Blob, unreadable
 
 SUFFIX = ".safetensors"
-FORMAT_VERSION = "1"
+PLAIN_VERSION = "1"
+LABELLED_VERSION = "2"  # so that a server which knows no labels refuses the file, and does not drop them
+VERSIONS = (PLAIN_VERSION, LABELLED_VERSION)
 UPLOAD_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 
 _KEY = "tensor"
@@ -32,17 +36,21 @@ def check_upload_name(name: str) -> None:
         raise Refusal("invalid_name", detail)
 
 
-def upload_header(spec: Spec, fortran: bool, marks: Marks) -> bytes:
+def upload_header(spec: Spec, fortran: bool, marks: Marks, labels: Labels) -> bytes:
     stored = Spec(spec.dtype, spec.shape[::-1]) if fortran else spec
-    metadata = {"opserve": FORMAT_VERSION, "order": "F" if fortran else "C"}
-    return write_header(_KEY, stored, metadata, marks.in_a_file())
+    labels = labels.with_axes(labels.axes[::-1]) if fortran else labels
+    metadata = {
+        "opserve": PLAIN_VERSION if labels == UNLABELLED else LABELLED_VERSION,
+        "order": "F" if fortran else "C",
+    }
+    return write_header(_KEY, stored, metadata, marks.in_a_file(), labels)
 
 
 def read_upload(file: Blob) -> StoredArray:
     stored = Safetensors(file)
     version, order = map(stored.metadata.get, ("opserve", "order"))
-    if version != FORMAT_VERSION or order not in ("C", "F") or _KEY not in stored.entries:
-        raise unreadable(file.name, f"It is not an upload in format {FORMAT_VERSION}.")
+    if version not in VERSIONS or order not in ("C", "F") or _KEY not in stored.entries:
+        raise unreadable(file.name, f"It is not an upload in format {either(VERSIONS)}.")
     return stored.open(_KEY, file.name, transposed=order == "F")
 
 
@@ -73,5 +81,6 @@ def _describes_an_upload(header: Any) -> bool:
     match header:
         case {"__metadata__": {"opserve": str(version)}} if version.isdecimal():
             # A file with more tensors is someone's own, even if it kept the metadata of an upload.
-            return version != FORMAT_VERSION or len(header) <= len((METADATA, _KEY))
+            keys = [key for key in header if version == PLAIN_VERSION or not key.startswith(PREFIX)]
+            return version not in VERSIONS or len(keys) <= len((METADATA, _KEY))
     return False

@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 from service.core.dtypes import Array, raw_bytes
 from service.core.errors import Refusal, show
 from service.core.files import write_all
+from service.core.labels import UNLABELLED, Labels
 from service.core.limits import check_size
 from service.core.specs import Spec
 from service.engine.loops.sources import Source, read_all
@@ -135,10 +136,16 @@ class Uploads:
 
     @contextmanager
     def begin(
-        self, name: str, spec: Spec, fortran: bool, conditions: Preconditions = ANYHOW, marks: Marks = UNMARKED
+        self,
+        name: str,
+        spec: Spec,
+        fortran: bool,
+        conditions: Preconditions = ANYHOW,
+        marks: Marks = UNMARKED,
+        labels: Labels = UNLABELLED,
     ) -> Iterator["Upload"]:
         """Claim room for an upload. Unless it is committed, nothing of it remains."""
-        header = upload_header(spec, fortran, marks)
+        header = upload_header(spec, fortran, marks, labels)
         incoming, size = new_incoming(self._folder), len(header) + spec.nbytes
         conditions = self._with_what_was_read(name, conditions)
         with ExitStack() as cleanup:

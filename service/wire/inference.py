@@ -181,7 +181,8 @@ def model_metadata(op: Op) -> dict[str, Any]:
     axes = (Axis(name, Coordinates(np.array(values))) for name, values in op.example.coordinates.items())
     labels = labels_from(axes)
     inputs = [given(position, spec_of(x)) for position, x in enumerate(op.example.inputs)]
-    output = apply(op, op.arguments.read(op.example.arguments), [Labelled(x, labels) for x in inputs]).node
+    labelled = [Labelled(x) if position else Labelled(x, labels) for position, x in enumerate(inputs)]
+    output = apply(op, op.arguments.read(op.example.arguments), labelled).node
 
     def describe(name: str, spec: Spec) -> dict[str, Any]:
         return {"name": name, "datatype": SPELLINGS[spec.dtype].triton_name, "shape": [-1] * len(spec.shape)}

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from service.core.calendars import STANDARD, period_of, read_calendar
+from service.core.calendars import STANDARD, is_time_units, period_of, read_calendar
 from service.core.coordinates import Coordinates
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.errors import Refusal, at_field, either, shorten, show
@@ -66,7 +66,7 @@ class LabelFields(Model):
             with at_field(f"coordinates.{shorten(name)}"):
                 number = _number_of(name, names)
                 axes[number] = Axis(name, _coordinates(listed, name, shape[number], calendar))
-        values_are_times = self.units and " since " in self.units
+        values_are_times = self.units and is_time_units(self.units)
         return labels_from(axes, self.units, calendar if values_are_times else None)
 
     def _names(self, shape: Shape) -> tuple[str | None, ...]:
@@ -134,7 +134,7 @@ def label_fields(labels: Labels, rank: int) -> dict[str, Any]:
     fields: dict[str, Any] = {"dimensionNames": names, "coordinates": coordinates}
     if labels.units:
         fields["units"] = labels.units
-    if calendar := labels.calendar or next((each.calendar for each in labels.every_coordinates if each.calendar), None):
+    if calendar := labels.any_calendar:
         fields["calendar"] = calendar
     return fields
 

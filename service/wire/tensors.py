@@ -136,9 +136,11 @@ def _of_text(tensor: LabelledTensor) -> Source:
     calendar = tensor.times_calendar()
     with at_field("data"):
         listed, shape, order = _unnested([] if tensor.data is None else tensor.data, tensor.shape, tensor.order == "F")
+    if not all(each is None or type(each) is str for each in listed):
+        detail = "The dtype text takes a list of text, with null for none. For numbers, use a dtype such as float32."
+        raise Refusal("invalid_dtype", detail, "dtype")
+    with at_field("data"):
         _check_count(listed, shape)
-        if not all(each is None or type(each) is str for each in listed):
-            raise Refusal("invalid_data", "The data of a tensor of text is a list of text, with null for none.")
         distinct = [each for each in dict.fromkeys(listed) if each is not None]
         codebook = read_texts(distinct, calendar)
     places = {None: -1} | {text: place for place, text in enumerate(distinct)}

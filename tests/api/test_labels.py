@@ -109,7 +109,7 @@ def test_at_is_read_from_a_query(client):
     query = {"dtype": "int8", "shape": "2", "at": '{"lat": {"from": 1, "to": 2}}'}
     refusal = client.post("/v1/ops/sel", params=query, content=b"\1\2").json()
     assert refusal["field"] == "at"
-    assert "There is no axis" in refusal["detail"], refusal
+    assert "'lat' stands for no axis" in refusal["detail"]
 
 
 def test_two_axes_of_one_name_keep_their_own_coordinates(client):
@@ -150,7 +150,7 @@ def test_how_coordinates_are_read(client, sent, kept):
         (vector(["\ud800"]), "coordinates.x", "Unicode"),
         (vector(["2020-01-01T00:00 CET"]), "coordinates.x", "is no date"),
         (vector(["2020-01-01T00:00+25:00"]), "coordinates.x", "is no date"),
-        ({"dtype": "text", "data": [1]}, "data", "list of text"),
+        ({"dtype": "text", "data": [1]}, "dtype", "list of text"),
     ],
 )
 def test_bad_labels_are_refused_with_the_cause(client, x, field, cause):

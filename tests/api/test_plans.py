@@ -171,3 +171,18 @@ def test_the_same_body_follows_an_upload_that_changes(server):
         found = execute(server.client, "max", {"ref": "changing"}, dimensions=[0])
         assert (found.dtype, found.tolist()) == (x.dtype, x.max(0).tolist())
     server.client.delete("/v1/tensors/changing")
+
+
+def test_a_frame_is_recognised_only_with_the_same_labels(state):
+    def selecting(values, latitudes):
+        x = tensor(values) | {"dimensionNames": ["lat", None], "coordinates": {"lat": latitudes}}
+        return call("sel", x, at={"lat": 10}, labels=True)
+
+    frame = frame_of(selecting(X, [10, 20]), state)
+    again, turned = selecting(X + 1, [10, 20]), selecting(X, [20, 10])
+    assert frame.plan.is_light
+    assert state.plans.recognise(head_of(again), again) is frame
+    assert state.plans.recognise(head_of(turned), turned) is None
+    replies = [*frame.replies([again, again]), *frame_of(turned, state).replies([turned])]
+    rows = [msgpack.unpackb(reply)["outputs"][0]["data"] for reply in replies]
+    assert rows == [(X[0] + 1).tobytes(), (X[0] + 1).tobytes(), X[1].tobytes()]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from service.api.plans.frames import MOST_FRAME_BYTES, Frame, Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, Question
-from service.engine.jobs import Input, Signature, signature_of
+from service.engine.jobs import COORDINATE_BYTES_PER_STEP, Input, Signature, signature_of
 from service.wire.documents import Buffer
 
-CAPACITY = 2048  # steps, in all the plans. A frame counts as one.
+CAPACITY = 2048  # steps, in all the plans. A frame counts as one, and more if it has long coordinates.
 LARGEST_KEPT = 256  # steps
 MOST_OF_ONE_HEAD = 32  # frames, which are compared one by one
 
@@ -54,7 +54,7 @@ class PlanCache:
         if plan in self._kept and (frame := Frame.of(body, operands, plan)):
             older = self._frames.get(head, [])
             self._frames[head] = [frame, *older[: MOST_OF_ONE_HEAD - 1]]
-            self._make_room(1)
+            self._make_room(1 + frame.label_bytes // COORDINATE_BYTES_PER_STEP)
 
     def _make_room(self, steps: int) -> None:
         if self._steps + steps > CAPACITY:

@@ -10,14 +10,16 @@ A body of the same length and with the same texts would decode to the same reque
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands
 from service.core.dtypes import Array, DType, Shape
+from service.core.labels import Labels
 from service.engine.jobs import Input, tensors_of
+from service.engine.loops.sources import WithLabels
 from service.graph.leaves import Bare
 from service.wire.documents import Buffer
 from service.wire.tensors import Reference
@@ -44,33 +46,53 @@ class View(NamedTuple):
     strides: Shape
 
 
+class LabelledView(NamedTuple):
+    """Its labels were read from the frame's texts, so a body with others has another frame."""
+
+    view: View
+    labels: Labels
+
+
+Slot: TypeAlias = View | LabelledView | Reference | Bare
+
+
 def _filled(slots: Sequence[Any], body: Buffer) -> list[Any]:
-    return [np.ndarray(x.shape, x.dtype, body, x.offset, x.strides) if isinstance(x, View) else x for x in slots]
+    return [
+        np.ndarray(x.shape, x.dtype, body, x.offset, x.strides) if isinstance(x, View) else _other(x, body)
+        for x in slots
+    ]
+
+
+def _other(slot: Any, body: Buffer) -> Any:
+    return WithLabels(_filled([slot.view], body)[0], slot.labels) if isinstance(slot, LabelledView) else slot
 
 
 class Frame:
     """The texts of a body that was validated, and the plan that it led to."""
 
-    def __init__(self, texts: list[tuple[slice, bytes]], slots: list[View | Reference | Bare], plan: Plan) -> None:
+    def __init__(self, texts: list[tuple[slice, bytes]], slots: list[Slot], plan: Plan) -> None:
         self.texts = texts
         self.slots = slots
         self.plan = plan
         self.has_references = any(isinstance(slot, Reference) for slot in slots)
+        self.label_bytes = sum([slot.labels.nbytes for slot in slots if isinstance(slot, LabelledView)])
 
     @classmethod
     def of(cls, body: Buffer, operands: Operands, plan: Plan) -> "Frame | None":
         """None unless the inline tensors are all plain views of the body, and little else is in it."""
-        if len(body) - sum([x.nbytes for x in operands if isinstance(x, np.ndarray)]) > MOST_FRAME_BYTES:
+        values = [x.values if isinstance(x, WithLabels) else x for x in operands]
+        if len(body) - sum([x.nbytes for x in values if isinstance(x, np.ndarray)]) > MOST_FRAME_BYTES:
             return None
         address = np.frombuffer(body, np.uint8).ctypes.data
         gaps: list[slice] = []
-        slots: list[View | Reference | Bare] = []
+        slots: list[Slot] = []
         end = 0  # of the last tensor
-        for x in operands:
+        for x, operand in zip(values, operands, strict=True):
             if isinstance(x, Reference | Bare):
                 slots.append(x)
             elif isinstance(x, np.ndarray) and end <= (offset := x.ctypes.data - address) < len(body):
-                slots.append(View(x.shape, x.dtype, offset, x.strides))
+                view = View(x.shape, x.dtype, offset, x.strides)
+                slots.append(LabelledView(view, operand.labels) if isinstance(operand, WithLabels) else view)
                 gaps.append(slice(end, offset))
                 end = offset + x.nbytes
             else:

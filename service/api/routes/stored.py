@@ -14,10 +14,9 @@ from service.api.reply import Reply
 from service.api.spec import openapi
 from service.api.spec.schemas import DownloadQuery, NoQuery, PageQuery
 from service.api.uploading import incoming_tensor
-from service.core.dtypes import name_of
 from service.storage import listing
 from service.storage.arrays import StoredArray, sliced
-from service.storage.conventions import described
+from service.storage.conventions import described, readable
 from service.storage.data import Data
 from service.storage.upload_format import check_upload_name
 from service.storage.uploads import Uploads
@@ -65,12 +64,13 @@ async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
     store, run = context.state.store, context.run
     check_upload_name(name)
-    spec, fortran, pieces, marks = await incoming_tensor(context)
-    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, marks))
+    spec, fortran, pieces, marks, labels = await incoming_tensor(context)
+    upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, marks, labels))
     async for piece in pieces:
         await run.threads.on_disk(partial(upload.write, piece))
     (done,) = await commit(context, partial(store.commit, [upload]))
-    reply = _json({"name": name, "dtype": name_of(spec.dtype), "shape": spec.shape}, 200 if done.has_replaced else 201)
+    description = {"name": name, "dtype": labels.dtype_name(spec.dtype), "shape": spec.shape}
+    reply = _json(description, 200 if done.has_replaced else 201)
     reply.headers["etag"] = done.e_tag
     return reply
 
@@ -83,7 +83,7 @@ async def list_tensors(context: CurrentContext) -> Reply:
 
 @router.get("/tensors/{name}", **openapi.UPLOAD_DESCRIPTION)
 async def describe_tensor(name: str, context: CurrentContext) -> Response:
-    """An upload's dtype and shape."""
+    """An upload's dtype and shape, and its names, units and extents if it has any."""
     return await _description(context, context.state.store, name)
 
 
@@ -95,7 +95,7 @@ async def download_tensor(name: str, context: CurrentContext) -> Response:
         name += "/data"
     query = DownloadQuery.check(read_text_fields(context.query_pairs(), DownloadQuery.fields, DownloadQuery))
     seconds = context.allowed_seconds()
-    whole = await context.run.hold(context.state.store.open(name))
+    whole = await context.run.hold(readable(context.state.store.open(name), None))
     return await _tagged(context, whole, partial(download, context, sliced(whole, query.slice), seconds, query.labels))
 
 

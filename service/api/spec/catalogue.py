@@ -48,9 +48,10 @@ def _tensor(array: Array) -> dict[str, Any]:
 
 
 def example_request(op: Op) -> dict[str, Any]:
-    coordinates = {name: list(values) for name, values in op.example.coordinates.items()}
-    labels = {"dimensionNames": list(coordinates), "coordinates": coordinates} if coordinates else {}
-    return {"op": op.name, "inputs": [_tensor(x) | labels for x in op.example.inputs], **op.example.arguments}
+    inputs = list(map(_tensor, op.example.inputs))
+    if coordinates := {name: list(values) for name, values in op.example.coordinates.items()}:
+        inputs[0] |= {"dimensionNames": list(coordinates), "coordinates": coordinates}
+    return {"op": op.name, "inputs": inputs, **op.example.arguments}
 
 
 @cache

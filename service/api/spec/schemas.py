@@ -8,6 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from service.api.problems import CODES
 from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument
+from service.core import labels
 from service.core.calendars import CALENDARS
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
@@ -25,6 +26,7 @@ BYTES: Schema = {"type": "string", "format": "binary"}
 _COUNT: Schema = {"type": "integer", "format": "int64"}
 _SCALARS = [{"type": "number"}, {"type": "boolean"}]
 _NAMES: Schema = {"type": "array", "items": {"anyOf": [TEXT, {"type": "null"}]}}
+_COORDINATE: Schema = {"anyOf": [{"type": "number"}, TEXT]}
 _CALENDAR: Schema = TEXT | {"description": "The CF calendar of its times.", "examples": list(CALENDARS)}
 
 
@@ -183,6 +185,10 @@ def _inference(listed: Schema) -> dict[str, Schema]:
 def components() -> dict[str, Schema]:
     nested = array({"anyOf": [ref("Element"), {"type": "null", "description": "NaN, among floats."}, array({})]})
     listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
+    listed.append(array({"anyOf": [TEXT, {"type": "null"}]}, description="For the dtype text."))
+    text = [TEXT, {"type": "null"}]
+    flat = "Flat, in C order. For the dtype text, each is text or null."
+    raw = BYTES | {"description": "Little-endian, in C order."}
     base64 = {"type": "string", "contentEncoding": "base64"}
     more = {
         "next": TEXT | {"description": "`after` for the next page, if there is one."},
@@ -191,16 +197,16 @@ def components() -> dict[str, Schema]:
     return {
         "OpName": TEXT
         | {"description": "An op's name or alias, as GET /v1/ops lists them.", "examples": [OPS[0].name]},
-        "DType": {"type": "string", "enum": list(map(name_of, DTYPES))},
+        "DType": {"type": "string", "enum": [*map(name_of, DTYPES), labels.TEXT]},
         "Element": {"anyOf": [*_SCALARS, {"type": "string", "enum": list(NON_FINITE)}]},
-        "Coordinates": named(array({"anyOf": [{"type": "number"}, TEXT]}))
+        "Coordinates": named(array(_COORDINATE))
         | {"description": "For an axis's name, a number or text for each position. Times are ISO 8601 text."},
         "ConditionMap": _model_schemas()["ConditionMap"],
         "UploadReference": _request(UploadReference),
         "FileReference": _request(FileReference),
         "Step": _with_arguments(_request(StepRequest)),
-        **_bodies("", {"anyOf": [*listed, base64]}, array(ref("Element"), description="Flat, in C order.")),
-        **_bodies("Msgpack", {"anyOf": [BYTES, *listed]}, BYTES | {"description": "Little-endian, in C order."}),
+        **_bodies("", {"anyOf": [*listed, base64]}, array({"anyOf": [ref("Element"), *text]}, description=flat)),
+        **_bodies("Msgpack", {"anyOf": [BYTES, *listed]}, {"anyOf": [raw, array({"anyOf": text}, description=flat)]}),
         "Description": record(
             {"name": TEXT, "dtype": ref("DType"), "shape": SHAPE},
             {
@@ -215,8 +221,11 @@ def components() -> dict[str, Schema]:
                     "description": "Which stored values are missing, for integers that are not packed.",
                     "properties": {"values": array(_COUNT), "below": _COUNT, "above": _COUNT},
                 },
-                "dimensionNames": array({"anyOf": [TEXT, {"type": "null"}]}),
                 "files": _COUNT | {"description": "How many files a pattern joins, if it is more than one."},
+                "dimensionNames": _NAMES,
+                "units": TEXT,
+                "calendar": _CALENDAR,
+                "extents": named(array(_COORDINATE)) | {"description": "Each axis's first and last coordinate."},
                 "chunks": SHAPE,
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
                 "attributes": {"type": "object"},
@@ -225,7 +234,10 @@ def components() -> dict[str, Schema]:
         "Explanation": record(
             {
                 "outputs": named(
-                    record({"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")})
+                    record(
+                        {"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")},
+                        _label_properties(),
+                    )
                 ),
                 "passes": named(_COUNT) | {"description": "The most times that any part of each input is read."},
                 "memory": _COUNT | {"description": "The most bytes that the work would hold."},

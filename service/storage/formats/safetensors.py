@@ -2,20 +2,24 @@
 
 import json
 from collections import ChainMap
+from functools import partial
 from typing import Annotated, Any
 
 import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from service.core.dtypes import SPELLINGS, is_float
+from service.core.dtypes import SPELLINGS, Array, is_float, raw_bytes
 from service.core.errors import Refusal, show
+from service.core.labels import UNLABELLED, Labels
 from service.core.specs import Spec, check_shape
+from service.engine.loops.sources import spec_of
 from service.graph.marks import UNMARKED, Marks
 from service.storage.arrays import Quantization, StoredArray, widened
 from service.storage.documents import json_map
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, named_with, parsing
+from service.storage.formats.kept_labels import LABELS, PREFIX, KeptLabels, to_keep
 from service.storage.formats.scales import cannot_scale, quantization_of, scale_keys
 from service.storage.formats.shard_index import Index, beside, index_of_shard, is_one_of_several
 from service.storage.stores.store import Blob, damaged, unreadable
@@ -57,10 +61,20 @@ class Safetensors:
         self._data_start = 8 + length
         metadata, self.keys, self.entries = json_map(file, _sorted, 8, length)
         self.metadata = metadata if isinstance(metadata, dict) else {}
+        if LABELS in self.metadata:
+            self.keys = [key for key in self.keys if not key.startswith(PREFIX)]
 
     def open(self, key: str, name: str, *, transposed: bool = False) -> StoredArray:
+        array = self._unlabelled(key, name, transposed=transposed)
+        if LABELS in self.metadata:
+            kept = KeptLabels(self.metadata[LABELS], name, partial(self._unlabelled, name=name), self._file.identity)
+            if kept.key == key:
+                kept.give_to(array, transposed=transposed)
+        return array
+
+    def _unlabelled(self, key: str, name: str, *, transposed: bool = False) -> StoredArray:
         try:
-            entry = _Entry.model_validate(self.entries[key])
+            entry = _Entry.model_validate(self.entries.get(key))
         except ValidationError:
             raise damaged(name, "its entry in the header has no sound dtype, shape and data_offsets") from None
         if entry.dtype not in _DTYPES:
@@ -78,15 +92,28 @@ class Safetensors:
         return array
 
 
-def write_header(key: str, spec: Spec, metadata: dict[str, str], marks: Marks = UNMARKED) -> bytes:
+def write_header(
+    key: str, spec: Spec, metadata: dict[str, str], marks: Marks = UNMARKED, labels: Labels = UNLABELLED
+) -> bytes:
+    """All that comes before the values, which includes any coordinates."""
     if marks.has_missing_values:
         metadata = metadata | {"missing": "NaN"}
     if marks.is_from_search and not is_float(spec.dtype):
         metadata = metadata | {"notFound": "-1"}
-    entry = {"dtype": SPELLINGS[spec.dtype].safetensors_name, "shape": spec.shape, "data_offsets": (0, spec.nbytes)}
-    text = json.dumps({METADATA: metadata, key: entry}, separators=(",", ":")).encode()
+    vectors: dict[str, Array] = {}
+    if labels != UNLABELLED:
+        document, vectors = to_keep(key, labels)
+        metadata = metadata | {LABELS: document}
+
+    header: dict[str, Any] = {METADATA: metadata}
+    start = 0
+    for name, each in [*((name, spec_of(vector)) for name, vector in vectors.items()), (key, spec)]:
+        offsets = start, start + each.nbytes
+        header[name] = {"dtype": SPELLINGS[each.dtype].safetensors_name, "shape": each.shape, "data_offsets": offsets}
+        start += each.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # so that the data is aligned
-    return len(text).to_bytes(8, "little") + text
+    return b"".join([len(text).to_bytes(8, "little"), text, *map(raw_bytes, vectors.values())])
 
 
 class Checkpoint:
