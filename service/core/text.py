@@ -71,4 +71,10 @@ def read_list(text: str) -> list[bool | int | float | str]:
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "()"):
         text = text[1:-1].strip().removesuffix(",")
-    return [read_scalar(item) for item in text.split(",")] if text else []
+    return [_read_item(item.strip()) for item in text.split(",")] if text else []
+
+
+def _read_item(text: str) -> bool | int | float | str:
+    """A name may be in the quotes that JSON or Python puts around it."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else read_scalar(text)

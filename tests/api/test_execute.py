@@ -42,7 +42,7 @@ def test_a_json_reply_has_exactly_the_documented_fields(client):
 def test_the_catalogues_example_gives_its_declared_result(client, op):
     example = client.get(f"/v1/ops/{op.name}").json()["example"]
     (from_json,) = outputs(client.post("/v1/execute", json=example))
-    raw = example | {"inputs": [tensor(array(x)) for x in example["inputs"]]}
+    raw = example | {"inputs": [x | tensor(array(x)) for x in example["inputs"]]}
     for body in (example, raw):
         assert_same(outputs(post(client, body))[0], from_json)
     np.testing.assert_allclose(from_json.astype(float), np.array(op.example.gives, float), rtol=1e-4, strict=True)

@@ -100,6 +100,10 @@ def test_the_index_lists_every_op(call):
 def test_each_op_answers_as_under_v1_and_as_its_metadata_says(call, client, op):
     inputs, arguments = op.example.inputs, op.example.arguments
     parameters = {name: json.dumps(x) if isinstance(x, dict | list) else x for name, x in arguments.items()}
+    if op.example.coordinates and op.name != "unlabel":  # the protocol has no place for them
+        with pytest.raises(InferenceServerException, match=r"\[422\] .*(no names|no coordinates)"):
+            infer(call, op.name, *inputs, parameters=parameters)
+        return
     y = infer(call, op.name, *inputs, parameters=parameters)
     assert_array_equal(y, execute(client, op.name, *inputs, **arguments), strict=True)
     metadata = call("get_model_metadata", op.name)

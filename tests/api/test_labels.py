@@ -99,8 +99,9 @@ def test_an_explanation_says_what_the_reply_would(client):
     assert read(post(client, "/v1/explain", body))["outputs"]["y"] == output
 
 
-def test_labels_can_be_asked_for_in_a_query(client):
-    query = "dtype=int8&shape=2&names=lat&labels=true"
+@pytest.mark.parametrize("names", ["lat", '["lat"]', "('lat',)"])
+def test_labels_can_be_asked_for_in_a_query(client, names):
+    query = f"dtype=int8&shape=2&names={names}&labels=true"
     reply = client.post(f"/v1/ops/label?{query}", content=b"\1\2", headers={"accept": JSON})
     assert read(reply)["outputs"][0]["dimensionNames"] == ["lat"]
 

@@ -109,7 +109,7 @@ def test_format_version_1_which_every_release_must_open(watched, order, data):
     assert (watched.store / "new.safetensors").read_bytes() == stored
 
 
-@pytest.mark.parametrize(("old", "new"), [(b'"opserve":"1"', b'"opserve":"2"'), (b'"order":"C"', b'"order":"Z"')])
+@pytest.mark.parametrize(("old", "new"), [(b'"opserve":"1"', b'"opserve":"3"'), (b'"order":"C"', b'"order":"Z"')])
 def test_an_unknown_format_is_not_guessed_at(watched, old, new):
     (watched.store / "later.safetensors").write_bytes(VERSION_1["C"].replace(old, new) + bytes(12))
     assert "'later'" in refusal(watched.client.get("/v1/tensors/later"), 422, "unreadable_file")["detail"]
