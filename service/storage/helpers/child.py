@@ -8,6 +8,7 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
+from functools import lru_cache, partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,6 +17,10 @@ import msgpack
 IDLE_SECONDS = 20
 BASE_BYTES = 2**28  # for Python, the libraries, and a file's metadata
 SPIN_SECONDS = 2  # of CPU, with no new part of the file read
+BLOCK, KEPT_BLOCKS = (
+    2**15,
+    32,
+)  # A library reads its metadata in crumbs, and to ask for each would take most of its time.
 SLOWEST_CODEC = 2**21  # bytes a second
 
 
@@ -27,6 +32,11 @@ def allowance(nbytes: int) -> int:
     return BASE_BYTES + 8 * nbytes
 
 
+def _fetch(parent: Connection, offset: int, size: int) -> bytes:
+    parent.send_bytes(msgpack.packb(["read", [offset, size]]))
+    return parent.recv_bytes()
+
+
 class ParentsFile(io.RawIOBase):
     """The file that a task is about."""
 
@@ -36,6 +46,7 @@ class ParentsFile(io.RawIOBase):
         self._seconds = seconds
         self._position = 0
         self._seen: set[int] = set()
+        self._block = lru_cache(KEPT_BLOCKS)(partial(_fetch, parent, size=BLOCK))
 
     def readinto(self, target: Any) -> int:
         if self._position not in self._seen:
@@ -43,8 +54,11 @@ class ParentsFile(io.RawIOBase):
             signal.setitimer(signal.ITIMER_PROF, self._seconds)
         count = 0
         while size := min(len(target) - count, 2**20, max(self.size - self._position, 0)):
-            self._parent.send_bytes(msgpack.packb(["read", [self._position, size]]))
-            target[count : count + size] = self._parent.recv_bytes()
+            within = self._position % BLOCK
+            if within + size <= BLOCK:
+                target[count : count + size] = self._block(self._position - within)[within : within + size]
+            else:
+                target[count : count + size] = _fetch(self._parent, self._position, size)
             count, self._position = count + size, self._position + size
         return count
 

@@ -1,5 +1,6 @@
 """What only libhdf5 can tell of a file: its datasets, how they are stored, and which axes they share."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -31,19 +32,22 @@ def _text(value: bytes | str) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:MOST_TEXT]
 
 
-def _attribute(dataset: Any, name: str) -> Any:
+def _attribute(attributes: Any, name: str) -> Any:
     """Text, a list of texts, or numbers as a map with their dtype."""
-    about = dataset.attrs.get_id(name)
-    if about.shape is None:
+    attribute = attributes.get_id(name)
+    if (shape := attribute.shape) is None:
         return ""
-    if (count := int(np.prod(about.shape))) > MOST_VALUES:
+    if (count := math.prod(shape)) > MOST_VALUES:
         return f"({count} values)"
     with suppress(TypeError):  # a type that NumPy does not have
-        if about.dtype.kind in "biuf" and about.dtype.itemsize <= 8:
-            values = np.asarray(dataset.attrs[name]).reshape(-1)
-            return {"dtype": values.dtype.str, "data": values.tobytes()}
-        if h5py.check_string_dtype(about.dtype):
-            texts = list(map(_text, np.asarray(dataset.attrs[name], object).reshape(-1)))
+        dtype = attribute.dtype
+        is_text = h5py.check_string_dtype(dtype)
+        if is_text or (dtype.kind in "biuf" and dtype.itemsize <= 8):
+            values = np.zeros(shape, dtype)
+            attribute.read(values)  # `attributes[name]` would open it again
+            if not is_text:
+                return {"dtype": dtype.str, "data": values.tobytes()}
+            texts = list(map(_text, values.reshape(-1)))
             return texts[0] if count == 1 else texts
     return "(neither numbers nor text)"
 
@@ -135,7 +139,9 @@ def _short_values(dataset: Any, about: dict[str, Any]) -> dict[str, bytes]:
 
 
 def _about(dataset: Any) -> dict[str, Any]:
-    attributes = {_text(name): _attribute(dataset, name) for name in dataset.attrs if name not in _BOOKKEEPING}
+    stored = dataset.attrs
+    names = list(stored)
+    attributes = {_text(name): _attribute(stored, name) for name in names if name not in _BOOKKEEPING}
     about = _storage(dataset, attributes)
     if "MATLAB_empty" in attributes and about["dtype"] in _NUMBERS and np.any(dataset.attrs["MATLAB_empty"]):
         about["matlab_empty"] = _matlab_empty(dataset, attributes.get("MATLAB_class", "double"))
@@ -144,12 +150,12 @@ def _about(dataset: Any) -> dict[str, Any]:
     is_hidden = any(str(mark).startswith(_ONLY_A_DIMENSION) for mark in marks)
     if is_scale and not is_hidden:
         about |= _short_values(dataset, about)
-    own = {name: np.ravel(dataset.attrs[name]).tolist() for name in _NETCDF_MARKS if name in dataset.attrs}
+    own = {name: np.ravel(stored[name]).tolist() for name in _NETCDF_MARKS if name in names}
     return about | {
         "attributes": attributes,
         "address": address_of(dataset),
         "scales": _scales(dataset, is_scale),
-        "labels": list(map(_text, np.ravel(dataset.attrs.get("DIMENSION_LABELS", ())))),
+        "labels": list(map(_text, np.ravel(stored["DIMENSION_LABELS"]))) if "DIMENSION_LABELS" in names else [],
         "unlimited": [size is None for size in dataset.maxshape],
         "is_hidden": is_hidden,
         "netcdf": own,
