@@ -28,12 +28,13 @@ from service.ops.families import (
     shape,
     stats,
     transform,
+    window,
 )
 from service.ops.op import Op
 
 FAMILIES = (
     *(count, index, boolean, same, floating, stats, pair, mask, diagonal, dtype),
-    *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, product, labels),
+    *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, window, product, labels),
 )
 OPS = tuple(op for family in FAMILIES for name, op in vars(family).items() if isinstance(op, Op) and name[0] != "_")
 POSITIONAL_OPS = tuple(op for op in OPS if not isinstance(op, LabelOp))

@@ -12,6 +12,7 @@ from service.core.views import View
 from service.kernels.folds import Reducing
 from service.kernels.grouping import Grouping
 from service.kernels.scans import Scanner
+from service.kernels.windows import Window
 
 
 class Given(NamedTuple):
@@ -68,6 +69,13 @@ class Assembled(NamedTuple):
     temporaries: int = 0  # bytes, to make one of those parts
 
 
+class Windowed(NamedTuple):
+    """Any part of the result can be assembled from that part of the only input, with a halo along one axis."""
+
+    window: Window
+    axis: int
+
+
 class Reduction(NamedTuple):
     """A fold over the inputs' broadcast shape, and the function of its state that is wanted."""
 
@@ -97,7 +105,9 @@ class Whole(NamedTuple):
 
 
 Form: TypeAlias = (
-    Given | Constant | Elementwise | Rearranged | Placed | Assembled | Reduction | Scan | Selection | Whole
+    Given | Constant | Elementwise | Rearranged | Placed | Assembled | Windowed | Reduction | Scan | Selection | Whole
 )
+# These read their inputs through a reader of their own, so no view or reshape passes through them.
+Indirect: TypeAlias = Placed | Assembled | Windowed
 # These are made whole, by a task of their own, and are then read from memory.
 Held: TypeAlias = Reduction | Scan | Selection | Whole

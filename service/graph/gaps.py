@@ -1,6 +1,7 @@
 """Tell gaps from faults, where inputs that declare missing values meet floats that declare none.
 
-A gap is a NaN that is made from a missing value, or from a `nan` in the expression. Any other NaN is a fault.
+A gap is a NaN that is made from a missing value, from a `nan` in the expression, or by a window that reaches past the
+end of its axis. Any other NaN is a fault.
 
     a      1    NaN  NaN  4      declares missing values
     b      1    2    NaN  NaN    declares none
@@ -20,6 +21,7 @@ from service.graph.expr import Expr, Primitive, in_order_of_need
 from service.graph.forms import Constant
 from service.graph.masks import Masks, both, carried, union, without
 from service.graph.rearranging import reshape, total
+from service.graph.windows import OVER_FULL_WINDOWS, past_the_ends
 from service.kernels.conditions import MODE_NAMED, Comparison, Condition
 
 _is_nan = partial(meets, Comparison(MODE_NAMED["is_nan"]))
@@ -50,7 +52,7 @@ def _gaps(node: Expr, gaps: Masks) -> Expr | None:
         form = node.op.lower(node)
         return None if isinstance(form, Constant) and not np.isnan(form.value) else _is_nan(node)
     if not any(gaps[x] for x in node.operands):
-        return None
+        return past_the_ends(node) if node.op is OVER_FULL_WINDOWS else None
     if mask := carried(node, gaps):
         return mask
     # A sort or a product does not say where a NaN came from. So its NaNs are gaps only if it read no fault.

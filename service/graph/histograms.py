@@ -70,6 +70,9 @@ _COUNT_SLOTS = reducer("count slots", counting_slots, 0)
 
 
 def count_slots(slots: Expr, axes: Shape, keep_dims: bool, groups: int) -> Expr:
-    return with_own_axis_in_place(
-        _COUNT_SLOTS(Scope(axes, INT64, keep_dims, given=groups, extent=groups), slots), axes, keep_dims
-    )
+    return with_own_axis_in_place(count_along_last(slots, axes, keep_dims, groups), axes, keep_dims)
+
+
+def count_along_last(slots: Expr, axes: Shape, keep_dims: bool, groups: int) -> Expr:
+    """How often each slot occurs, along a new last axis."""
+    return _COUNT_SLOTS(Scope(axes, INT64, keep_dims, given=groups, extent=groups), slots)

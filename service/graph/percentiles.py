@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, UINT64, Array, is_float
+from service.core.dtypes import BOOL, FLOAT64, INT64, UINT64, Array, Shape, is_float
 from service.core.regions import Ranges
 from service.core.specs import Spec, collapsed
 from service.core.views import everything, following, part_of
-from service.graph.elementwise import ADD
+from service.graph.elementwise import ADD, cast, select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Assembled, Elementwise, Readable, Reduction
+from service.graph.group_ranks import GroupSearch
+from service.graph.groups import of_own_group
+from service.graph.histograms import count_along_last
 from service.graph.leaves import constant
 from service.graph.rearranging import place, rearrange, reshape, total
 from service.graph.reductions import Scope, fold_for, reduced_spec, taking_part
@@ -144,15 +148,24 @@ def _between_vjp(node: Expr, g: Expr, position: int) -> Expr | None:
     if position:
         return None
     scope = node.arguments
-    x, *found = node.inputs
+    x, *slots = node.inputs[: node.op.unread]
+    found = node.operands
     one = constant(1, Spec(FLOAT64, ()))
     shares = []
     for index in range(node.shape[-1]):
         own, low, high, weight = (reshape(_entries(each, index, 1), node.shape[:-1]) for each in (g, *found))
+        if slots:
+            own, low, high, weight = (of_own_group(each, *slots) for each in (own, low, high, weight))
         for neighbour, slope in (low, _lower_share), (high, _upper_share):
             ties = taking_part(x, scope, times_slope(one, _is_tied, {"x": x, "y": neighbour}))
-            shares.append(times_slope(own, slope, {"ties": ties, "count": total(ties, scope.axes), "weight": weight}))
+            count = _in_own_group(ties, *slots, scope.axes, node.shape[-2]) if slots else total(ties, scope.axes)
+            shares.append(times_slope(own, slope, {"ties": ties, "count": count, "weight": weight}))
     return reduce(partial(ADD, FLOAT64), shares)
+
+
+def _in_own_group(ties: Expr, slots: Expr, axes: Shape, groups: int) -> Expr:
+    tied = select(cast(ties, BOOL), slots, constant(0, Spec(INT64, ())))
+    return of_own_group(count_along_last(tied, axes, True, groups), slots)
 
 
 def _is_tied(x: Array, y: Array) -> Array:
@@ -176,6 +189,10 @@ def _lower_between(node: Expr) -> Elementwise:
 _BETWEEN = Primitive(
     "between", lambda scope, _x, *found: Spec(scope.dtype, joint_shape(found)), _lower_between, _between_vjp, unread=1
 )
+# Its second input is the slots.
+_BETWEEN_IN_GROUPS = replace(
+    _BETWEEN, infer=lambda scope, _x, _slots, *found: Spec(scope.dtype, joint_shape(found)), unread=2
+)
 
 
 def percentiles(x: Expr, scope: Scope, quantiles: Quantiles) -> Expr:
@@ -192,3 +209,19 @@ def percentiles(x: Expr, scope: Scope, quantiles: Quantiles) -> Expr:
     singles = (quantiles._replace(fractions=(each,)) for each in quantiles.fractions)
     found = [_BETWEEN(scope, x, *_by_counting(x, exact, single, math.prod(shape))) for single in singles]
     return place(found, [part_of(shape, each.shape, len(x.shape), index) for index, each in enumerate(found)])
+
+
+def percentiles_of_groups(x: Expr, slots: Expr, groups: int, scope: Scope, quantiles: Quantiles) -> Expr:
+    """It keeps the reduced axes, and has two more, for the groups and the percentiles."""
+    count = len(quantiles.fractions)
+    shape = (*collapsed(x.shape, scope.axes), groups, count)
+    if not x.spec.size:
+        return constant(np.nan, Spec(scope.dtype, shape))
+    if math.prod(x.shape[axis] for axis in scope.axes) <= LONGEST_SORTED:
+        exact = scope._replace(dtype=FLOAT64, keep_dims=True, extent=groups * count, is_grouped=True)
+        found = (_FIND(Finding(sorting_lines(quantiles), exact, _field, index), x, slots) for index in range(3))
+        return _BETWEEN_IN_GROUPS(scope, x, slots, *(reshape(each, shape) for each in found))
+    search = GroupSearch(x, slots, groups, scope, searches=2 * math.prod(shape))
+    singles = (quantiles._replace(fractions=(each,)) for each in quantiles.fractions)
+    parts = [_BETWEEN_IN_GROUPS(scope, x, slots, *search.neighbours(single)) for single in singles]
+    return place(parts, [part_of(shape, each.shape, len(shape) - 1, index) for index, each in enumerate(parts)])

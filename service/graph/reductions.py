@@ -20,7 +20,7 @@ from service.graph.slopes import Slope, times_slope
 from service.kernels.accumulator import Accumulator
 from service.kernels.conditions import MODE_NAMED, Comparison, Condition, Negation
 from service.kernels.folds import Reducing
-from service.kernels.grouping import Grouping
+from service.kernels.grouping import GroupedLines, Grouping
 
 # An accumulator, or a function that gives one for an op's own arguments.
 AccumulatorRule: TypeAlias = Accumulator | Callable[[Any], Accumulator]
@@ -87,7 +87,9 @@ def fold_for(accumulator: Accumulator, scope: Scope, inputs: Sequence[Expr]) -> 
     fold = Reducing(
         accumulator, Spec(inputs[0].dtype, joint_shape(inputs)), scope.axes, scope.condition, scope.skip_nan
     )
-    return Grouping(fold, scope.extent) if scope.is_grouped else fold
+    if not scope.is_grouped:
+        return fold
+    return GroupedLines(fold, scope.extent) if accumulator.whole_lines else Grouping(fold, scope.extent)
 
 
 def _lower_state(node: Expr) -> Reduction:

@@ -55,6 +55,7 @@ class Accumulator:
     is_memory_bound: bool = False  # whether that time goes with the element's width. It is then given for float32.
     temporaries: int | None = None  # how many arrays like its input `part` holds at once. None: it makes wider ones.
     whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
+    consecutive: bool = False  # whether `merge` takes only neighbours along the one reduced axis, the earlier first
     idle_answer: bool = False  # what `block.chosen` is for an element that has no effect
 
     # Other ways to the same result. The first two give None for a block that they cannot take.

@@ -28,7 +28,6 @@ class Reducing:
     axes: Shape
     condition: Condition | None = None
     skip_nan: bool = False
-    in_order: ClassVar = False
     _test: Callable[[Block], Array] | None = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -37,6 +36,10 @@ class Reducing:
     @property
     def merge(self) -> Merge:
         return self.accumulator.merge
+
+    @property
+    def in_order(self) -> bool:
+        return self.accumulator.consecutive
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         accumulator, first = self.accumulator, blocks[0]
@@ -48,7 +51,7 @@ class Reducing:
         return layout.restore(accumulator.part(block), accumulator.merge)
 
     def _placed(self, shape: Shape, fortran: bool, origin: Shape) -> tuple[Layout, BlockPlace]:
-        layout = choose_layout(shape, self.axes, fortran, self.accumulator.ordered, self.extent > 0)
+        layout = choose_layout(shape, self.axes, fortran, self.accumulator.ordered, self.extent > 0, self.in_order)
         return layout, BlockPlace(self.spec.shape, self.axes, shape, origin, layout.rows_joined)
 
     @cached_property

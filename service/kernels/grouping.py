@@ -189,6 +189,44 @@ class Grouping:
         return 2 * self.extent
 
 
+@dataclass(frozen=True)
+class GroupedLines(Grouping):
+    """For an accumulator that needs whole lines, and has an axis of its own. A state has that once for each group."""
+
+    @property
+    def whole_axes(self) -> Shape:  # type: ignore[override]
+        return self.axes
+
+    def part(self, blocks: Sequence[Array], origin: Shape) -> State:
+        (values, slots), axes = blocks, self.axes
+        lines = np.moveaxis(values, axes, range(len(axes))).reshape(1, math.prod(values.shape[a] for a in axes), -1)
+        shape = (lines.shape[2], self.extent // self.each.extent, self.each.extent)
+        blanks = self._blank(lines, BlockPlace(self.each.spec.shape, axes, values.shape, origin))
+        state = [np.full(shape, blank.reshape(-1)) for blank in blanks]
+        for groups, members in _of_equal_size(_line_of(slots, axes), shape[1]):
+            found = self._on_runs.part([lines[:, members]], (0, 0, 0, 0))
+            for whole, own in zip(state, found, strict=True):
+                whole[:, groups] = own[0, :, 0].swapaxes(0, 1)
+        return tuple([each.reshape(*collapsed(values.shape, axes), self.extent) for each in state])
+
+    def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
+        return None
+
+    @property
+    def temporaries(self) -> int:
+        """A few copies of the values. With few lines, the order of the slots counts too."""
+        has_few_lines = self.each.spec.size < FEW_LINES * self.each.least_block
+        return 6 * max(self.each.spec.dtype.itemsize, 4) + 4 + 64 * has_few_lines
+
+    @property
+    def state_bytes(self) -> int:
+        return self.each.state_bytes * (self.extent // self.each.extent)
+
+    @property
+    def least_block(self) -> int:
+        return max(self.each.least_block, 2 * self.extent)
+
+
 def _line_of(slots: Array, axes: Shape) -> Array:
     return slots[tuple(slice(None) if axis in axes else 0 for axis in range(slots.ndim))].reshape(-1)
 

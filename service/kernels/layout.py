@@ -67,8 +67,13 @@ class Layout:
 
 
 @lru_cache(maxsize=1024)
-def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_rows: bool = False) -> Layout:
-    """With `ordered`, the reduced elements stay in C order. With `in_rows`, they make a row for each result."""
+def choose_layout(
+    shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_rows: bool = False, unjoined: bool = False
+) -> Layout:
+    """With `ordered`, the reduced elements stay in C order. With `in_rows`, they make a row for each result.
+
+    Joining short rows deals a line's elements out among several states. With `unjoined`, that is not done.
+    """
 
     def size(group: list[int]) -> int:
         return math.prod(shape[axis] for axis in group)
@@ -86,7 +91,7 @@ def choose_layout(shape: Shape, axes: Shape, fortran: bool, ordered: bool, in_ro
     inner_loop = size(inner) if size(inner) > 1 else size(reduced)
     transposes = not in_rows and inner_loop < LONG and math.prod(shape) > TOO_SMALL_TO_MATTER
     joined = math.gcd(size(reduced), 1 << (WIDE_ROW // size(inner)).bit_length()) if transposes else 1
-    if size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
+    if unjoined or size(inner) == 1 or joined * size(inner) < 2 * LONG or size(reduced) < 8 * joined:
         joined = 1
     if joined > 1:
         transposes = False

@@ -33,15 +33,18 @@ ACCUMULATING = {op.name for op in REDUCTIONS} | {
     "cumsum",
     "cumprod",
     "percentile",
+    "rolling",
+    "coarsen",
 }
 _MOVES = ["reshape", "permute", "strided_slice"] * 3 + ["concat", "stack", "broadcast_to", "gather", "take_along_axis"]
 _MOVES += ["expand_dims", "squeeze", "diagonal", "matrix_set_diag", "matrix_diag", "matrix_band_part"]
 _ELEMENTWISE = [op.name for op in OPS if op.family in ("arithmetic", "transform", "comparison")] + ["cast", "where"] * 2
 _REDUCTIONS = [op.name for op in REDUCTIONS if op.arguments is not SearchArguments] + ["trace", "mmul"]
 _REDUCTIONS += ["top_k", "arg_top_k", "percentile", "histogram", "sort", "cumsum", "cumprod", "all_distances"]
+_REDUCTIONS += ["rolling", "rolling", "coarsen", "longest_run"]
 # Of integers, which can overflow or be divided by 0.
 _MAY_REFUSE_VALUES = {"add", "subtract", "multiply", "neg", "square", "floordiv", "floormod", "dot", "mmul", "trace"}
-_MAY_REFUSE_VALUES |= {"reduce_sum", "asum", "reduce_prod", "cumsum", "cumprod", "all_distances"}
+_MAY_REFUSE_VALUES |= {"reduce_sum", "asum", "reduce_prod", "cumsum", "cumprod", "all_distances", "coarsen"}
 EVERY_KIND = _MOVES, _ELEMENTWISE + ["add", "subtract", "multiply"] * 4, _REDUCTIONS
 
 

@@ -25,6 +25,7 @@ from tests.ops.reference_tensors import (
     sum_of,
     tabulate,
 )
+from tests.ops.reference_windows import coarsening, longest_run, rolling
 
 
 def size_of(dtype):
@@ -287,4 +288,7 @@ REFERENCE = {
     **SHAPES,
     **ORDER,
     "all_distances": all_distances,
+    "rolling": rolling,
+    "coarsen": coarsening(OF_ONE_INPUT | ORDER),
+    "longest_run": longest_run,
 }

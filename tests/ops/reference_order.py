@@ -164,6 +164,31 @@ def histogram(x, condition=None, dimensions=(), keep_dims=False, **binning):
     return over_axes_with_new(x, "int64", of, len(edges) - 1, dimensions, keep_dims)
 
 
+def by_groups(run):
+    """For an op that may have an axis of its own, which then comes after the groups."""
+
+    def by_group(x, labels=None, groups=0, dimensions=(), keep_dims=False, **arguments):
+        if not groups:
+            return run(x, dimensions=dimensions, keep_dims=keep_dims, **arguments)
+        if run is histogram:  # the edges are those of the whole tensor
+            arguments = {"condition": arguments.get("condition"), "edges": bin_edges(x, **arguments).values}
+        plain = run(Tensor(x.dtype, (1,), [0]), **arguments)
+        owners = [group_of(label, groups) for label in labels.values]
+
+        def of(line, group):
+            own = [value for value, owner in zip(line, owners, strict=True) if owner == group]
+            return run(Tensor(x.dtype, (len(own),), own), **arguments).values
+
+        def of_all(line):
+            return [value for group in range(groups) for value in of(line, group)]
+
+        found = over_axes_with_new(x, plain.dtype, of_all, groups * len(plain.values), dimensions, keep_dims)
+        at = min(reduced_axes(x.shape, dimensions), default=0)
+        return found._replace(shape=(*found.shape[:at], groups, *plain.shape, *found.shape[at + 1 :]))
+
+    return by_group
+
+
 def count_labels(*tensors, groups):
     counts = Counter(zip(*([group_of(label, groups) for label in x.values] for x in tensors), strict=True))
     return tabulate("int64", [groups] * len(tensors), lambda *place: counts[place])
@@ -218,11 +243,11 @@ def weighted_mean(x, weights, condition=None, skip_nan=False, **axes):
 ORDER = {
     "top_k": best(False),
     "arg_top_k": best(True),
-    "percentile": percentile,
-    "median": percentile,
+    "percentile": by_groups(percentile),
+    "median": by_groups(percentile),
     "sort": sorting(False),
     "argsort": sorting(True),
-    "histogram": histogram,
+    "histogram": by_groups(histogram),
     "histogram_bin_edges": bin_edges,
     "bincount": count_labels,
     "confusion_matrix": count_labels,

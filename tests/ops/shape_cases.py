@@ -144,6 +144,24 @@ def _along_one_axis(*flags):
     return lambda rng, shape: Fit(_one_axis(rng, len(shape))[1] | _flags(rng, *flags))
 
 
+def _rolling(rng, shape):
+    window = rng.choice([1, 2, 3, 3, 4, 7, 12])
+    arguments = {"window": window, "reduce": rng.choice(["sum", "mean", "min", "max", "std"])}
+    if rng.random() < 0.6:
+        arguments["min_count"] = rng.randint(1, window)
+    return Fit(_one_axis(rng, len(shape))[1] | arguments | _flags(rng, "center"))
+
+
+def _coarsen(rng, shape):
+    axes = rng.sample(range(len(shape)), rng.randint(1, min(len(shape), 3)))
+    window = rng.choices([1, 2, 2, 3, 5], k=len(axes))
+    is_exact = not any(shape[axis] % side for axis, side in zip(axes, window, strict=True))
+    reduce = rng.choice(["reduce_mean", "reduce_sum", "reduce_max", "std", "median", "countZero"])
+    arguments = {"dimensions": [_either_way(rng, axis, len(shape)) for axis in axes], "window": window}
+    arguments |= {"reduce": reduce, "boundary": rng.choice(["pad", "exact" if is_exact else "pad", "trim"])}
+    return Fit(arguments | ({} if reduce == "countZero" else _flags(rng, "skip_nan")))
+
+
 def _all_distances(rng, shape):
     metric = rng.choice(["euclidean", "manhattan", "dot", "cosinesimilarity", "cosinedistance"])
     return Fit({"metric": metric}, ((rng.choice([1, 3]), *shape[-1:]),))
@@ -163,6 +181,9 @@ FITS = {
     **dict.fromkeys(("sort", "argsort"), _along_one_axis("descending")),
     **dict.fromkeys(("cumsum", "cumprod"), _along_one_axis("exclusive", "reverse", "skip_nan")),
     **dict.fromkeys(("softmax", "log_softmax"), _along_one_axis()),
+    "rolling": _rolling,
+    "coarsen": _coarsen,
+    "longest_run": _along_one_axis(),
     "median": _median,
     "percentile": _percentile,
     "all_distances": _all_distances,

@@ -19,9 +19,10 @@ from service.engine.loops.placing import Placing
 from service.engine.loops.program import Computed
 from service.engine.loops.readers import NO_SLOT, Access, Reader, Stored
 from service.engine.loops.reshaping import rerouted
+from service.engine.loops.sliding import Sliding
 from service.engine.loops.tuning import Tuning
 from service.graph.expr import METER, Expr
-from service.graph.forms import Assembled, Constant, Elementwise, Form, Given, Held, Placed, Rearranged, Whole
+from service.graph.forms import Assembled, Constant, Elementwise, Form, Given, Held, Placed, Rearranged, Whole, Windowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +109,8 @@ class Fusion:
         inputs = list(map(self._as_reader, node.operands))
         if isinstance(form, Placed):
             return Placing(inputs, form.views)
+        if isinstance(form, Windowed):
+            return Sliding(form, node.spec, inputs[0], self._tuning)
         assert isinstance(form, Assembled)
         return Assembling(form, node.spec, inputs, self._tuning.gap)
 

@@ -26,7 +26,18 @@ from service.core.reshapes import Reshape, Route, extended, repeats
 from service.core.views import View, broadcasting
 from service.engine.loops.layouts import ReadLayout
 from service.graph.expr import METER, Expr, in_order_of_need, joint_shape
-from service.graph.forms import Assembled, Constant, Form, Given, Held, Placed, Rearranged, Reduction, Selection, Whole
+from service.graph.forms import (
+    Assembled,
+    Constant,
+    Form,
+    Given,
+    Held,
+    Indirect,
+    Rearranged,
+    Reduction,
+    Selection,
+    Whole,
+)
 
 MOST_RECOMPUTED = 32  # times over, for one value
 MOST_NESTED = 12  # readers inside readers
@@ -61,7 +72,7 @@ def route_to(x: Expr, node: Expr, form: Form, route: Route) -> Route:
     """From whatever reads a node by this route, on to one of its inputs."""
     if isinstance(form, Rearranged):
         return extended(route, form.step)
-    if isinstance(form, Placed | Assembled):
+    if isinstance(form, Indirect):
         return ()
     domain = domain_of(node, form)
     return route if x.shape == domain else extended(route, broadcasting(x.shape, domain))
@@ -178,7 +189,7 @@ class Holding:
         for use in self.computed_for(node):
             for position, x in enumerate(node.operands):
                 inner = use._replace(route=route_to(x, node, form, use.route))
-                if isinstance(form, Placed | Assembled):
+                if isinstance(form, Indirect):
                     is_scattered = isinstance(form, Assembled) and _reads_again(node, form, position)
                     inner = Use(use.round, (*use.inside, *use.route, (node, position)), (), is_scattered)
                 self.uses[x][inner] = None

@@ -24,6 +24,7 @@ from service.engine.loops.placing import Placing
 from service.engine.loops.program import Computed
 from service.engine.loops.readers import Access, Diagonal, Reader, Stored, Viewed
 from service.engine.loops.reshaping import Regrouped, Reshaped
+from service.engine.loops.sliding import Sliding
 from service.engine.loops.tiling import Tiling, parts_of, tiles_touched
 from service.graph.expr import METER
 from service.graph.forms import Whole
@@ -190,6 +191,9 @@ def _follow(reader: Reader, ranges: Ranges, trail: _Trail) -> Iterator[Fetch]:
         case Regrouped():
             for run, each in _first(reader.parts(ranges), ranges, trail):
                 yield from _of_a_run(reader, run, each)
+        case Sliding():
+            for column, each in _first(reader.parts(ranges), ranges, trail):
+                yield from _follow(reader.base, reader.with_halo(column), each)
         case Assembling() if reader.form.grain:
             for block, each in _first(in_parts(ranges, reader.form.grain), ranges, trail):
                 yield from _of_a_block(reader, block, each)

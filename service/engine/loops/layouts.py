@@ -39,6 +39,7 @@ class ReadLayout(NamedTuple):
     page: int = PAGE  # bytes that cost about as much to read as one element does, where there are no chunks
     repeated: Shape = ()  # axes along which every tile reads the same values again
     rereads: int = 1  # how often a value may be read even by one tile
+    halos: tuple[tuple[int, int], ...] = ()  # axes along which a tile reads past its edges, and how far in all
     leads: bool = False  # whether tiles should follow it although it has repeated axes, as those of indices are
 
     @property
@@ -65,7 +66,7 @@ class ReadLayout(NamedTuple):
     @property
     def reads_once(self) -> bool:
         """Whether no value is fetched twice, however it is cut up."""
-        return not self.is_dear or not (self.chunk or self.repeated or self.rereads > 1)
+        return not self.is_dear or not (self.chunk or self.repeated or self.halos or self.rereads > 1)
 
     def touched_bytes(self, shape: Shape) -> int:
         return math.prod(-(-size // side) for size, side in zip(shape, self.unit, strict=True)) * self.chunk_bytes
@@ -79,10 +80,11 @@ class ReadLayout(NamedTuple):
         times = self.rereads
         for axis in tiles.cut_axes:
             side, tile, count = self.unit[axis], tiles.tile[axis], tiles.count_along(axis)
+            halo = sum(reach for own, reach in self.halos if own == axis)
             if axis in self.repeated:
                 times *= count
-            elif tile % side or ((tiles.phase[axis] if tiles.phase else 0) - self.offsets[axis]) % side:
-                times *= min(-(-(side - 1) // tile) + 1, count)
+            elif halo or tile % side or ((tiles.phase[axis] if tiles.phase else 0) - self.offsets[axis]) % side:
+                times *= min(-(-(side - 1 + halo) // tile) + 1, count)
         return times if self.is_dear else 1
 
     def times_paged(self, tile: Shape, domain: Shape) -> float:
@@ -95,6 +97,9 @@ class ReadLayout(NamedTuple):
     def read_in(self, tiles: Tiling) -> "ReadLayout":
         """For a reader that cuts whatever it is asked for along these tiles."""
         return self._replace(rereads=self.times_read(tiles))
+
+    def with_halo(self, axis: int, reach: int) -> "ReadLayout":
+        return self._replace(halos=(*self.halos, (axis, reach))) if reach else self
 
     def through(self, view: View) -> "ReadLayout":
         if view == everything(view.base):
@@ -155,8 +160,9 @@ class ReadLayout(NamedTuple):
             return tuple(dict.fromkeys(itertools.chain(*groups)))
 
         repeated = tuple(sorted({*new[1:], *moved(self.repeated)}))
+        halos = tuple((min(moved((axis,))), reach) for axis, reach in self.halos)
         seen = self._replace(
-            order=moved(self.order), contiguous=False, repeated=repeated, rereads=self.times_read(lines)
+            order=moved(self.order), contiguous=False, repeated=repeated, halos=halos, rereads=self.times_read(lines)
         )
         if not self.chunk:
             return seen
@@ -177,7 +183,8 @@ class ReadLayout(NamedTuple):
         kept = [axis for old in self.order if (axis := axes[old]) is not None]
         repeated = tuple(axis for old in self.repeated if (axis := axes[old]) is not None)
         order = tuple(dict.fromkeys((*kept, *innermost_first(rank))))
-        return self._replace(order=order, contiguous=False, chunk=None, phase=None, repeated=repeated)
+        halos = tuple((axis, reach) for old, reach in self.halos if (axis := axes[old]) is not None)
+        return self._replace(order=order, contiguous=False, chunk=None, phase=None, repeated=repeated, halos=halos)
 
     def _chunks_through(self, view: View, seen: "ReadLayout") -> "ReadLayout":
         chunk, phase, chunk_bytes, rereads = list(seen.unit), list(seen.offsets), self.chunk_bytes, self.rereads

@@ -21,10 +21,11 @@ from service.graph.rearranging import reshape
 from service.graph.reductions import taking_part
 from service.kernels.binning import even_edges
 from service.kernels.conditions import Junction
-from service.ops.arguments import Arguments, Count, FilterArguments, ValueArguments, at_least_one
-from service.ops.axes import GROUPS, UNRELATED, AxisRule, Own, reducing
+from service.ops.arguments import Arguments, Count, ReductionArguments, ValueArguments, at_least_one
+from service.ops.axes import GROUPS, REDUCED, UNRELATED, AxisRule, Own, reducing
 from service.ops.condition_forms import read_condition
 from service.ops.families import same
+from service.ops.grouped import group_ids, slots_along, with_groups_apart
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
 from service.ops.units import of_the_first
@@ -53,7 +54,7 @@ def _range(value: object) -> tuple[float, ...]:
     return ends
 
 
-class HistogramArguments(FilterArguments):
+class HistogramArguments(ReductionArguments):
     bins: Count = Field(10, description="How many bins of equal width.")
     range: Annotated[tuple[float, ...], PlainValidator(_range, json_schema_input_type=list[float])] = Field(
         (),
@@ -90,16 +91,21 @@ def _ends(given: HistogramArguments, x: Expr) -> list[Expr]:
     return [op.apply(arguments, [x]) for op in (same.MIN, same.MAX)]
 
 
-def _histogram(given: HistogramArguments, x: Expr) -> Expr:
+def _histogram(given: HistogramArguments, x: Expr, *others: Expr) -> Expr:
     scope, edges = scope_of(given, [x], INT64), _listed(given)
-    slots = SEARCHED_SLOTS(edges, x) if edges else EVEN_SLOTS(given.bins, x, *_ends(given, x))
-    return count_slots(
-        taking_part(x, scope, slots), scope.axes, scope.keep_dims, len(given.edges) - 1 if edges else given.bins
-    )
+    bins = len(given.edges) - 1 if edges else given.bins
+    slots = taking_part(x, scope, SEARCHED_SLOTS(edges, x) if edges else EVEN_SLOTS(bins, x, *_ends(given, x)))
+    if not (ids := group_ids(given, x, *others)):
+        return count_slots(slots, scope.axes, scope.keep_dims, bins)
+    pairs = _pairs(slots_along(ids, x, scope.axes), slots, ids.groups, bins)
+    counts = count_slots(pairs, scope.axes, scope.keep_dims, ids.groups * bins)
+    return ids.checked(with_groups_apart(counts, scope.axes, ids.groups))
 
 
-def _bin_edges(given: HistogramArguments, x: Expr) -> Expr:
+def _bin_edges(given: HistogramArguments, x: Expr, *others: Expr) -> Expr:
+    """All groups have the same."""
     given.axes(x.shape)
+    group_ids(given, x, *others)
     return LISTED_EDGES(edges) if (edges := _listed(given)) else EVEN_EDGES(given.bins, *_ends(given, x))
 
 
@@ -108,11 +114,16 @@ def _bincount(given: GroupCountArguments, x: Expr) -> Expr:
     return ids.checked(count_slots(ids.slots, tuple(range(len(x.shape))), False, ids.groups))
 
 
-def _pair_slots(x: Array, y: Array, groups: Array) -> Array:
-    return np.asarray(((x - 1) * groups + y) * ((np.minimum(x, y) > 0) & (np.maximum(x, y) <= groups)))
+def _pair_slots(x: Array, y: Array, rows: Array, columns: Array) -> Array:
+    return np.asarray(((x - 1) * columns + y) * ((x > 0) & (x <= rows) & (y > 0) & (y <= columns)))
 
 
 _PAIR_SLOTS = formula("pair slots", _pair_slots, cost=8, temporaries=None)
+
+
+def _pairs(x: Expr, y: Expr, rows: int, columns: int) -> Expr:
+    """From the slots of a table's rows and of its columns, those of its cells."""
+    return _PAIR_SLOTS(INT64, x, y, *(constant(count, Spec(INT64, ())) for count in (rows, columns)))
 
 
 def _confusion_matrix(given: GroupCountArguments, x: Expr, y: Expr) -> Expr:
@@ -122,7 +133,7 @@ def _confusion_matrix(given: GroupCountArguments, x: Expr, y: Expr) -> Expr:
     groups = at_least_one(given.groups, "groups")
     actual = GroupIds(x, groups, "inputs[0]")
     predicted = GroupIds(y, groups, "inputs[1]")
-    slots = _PAIR_SLOTS(INT64, actual.slots, predicted.slots, constant(groups, Spec(INT64, ())))
+    slots = _pairs(actual.slots, predicted.slots, groups, groups)
     counts = count_slots(slots, tuple(range(len(x.shape))), False, groups**2)
     return predicted.checked(actual.checked(reshape(counts, (groups, groups))))
 
@@ -144,6 +155,7 @@ HISTOGRAM = tallying(
     "How many elements lie in each bin. Each is compared exactly with the float64 edges.",
     arguments=HistogramArguments,
     build=_histogram,
+    input_counts=(1, 2),
     axes=reducing(_axis_of_bins),
     edges_from="histogram_bin_edges",
     edges="A bin includes its lower edge, and the last its upper one too. NaNs and values outside are not counted.",
@@ -155,7 +167,8 @@ HISTOGRAM_BIN_EDGES = tallying(
     arguments=HistogramArguments,
     returns="float64",
     build=_bin_edges,
-    axes=UNRELATED,
+    input_counts=(1, 2),
+    axes=AxisRule(UNRELATED.result, REDUCED.inputs),
     units=of_the_first,
     gradient="With no range, the edges move with the least and the greatest element.",
     edges="Equal ends are moved half a unit apart each way. With no finite element, the edges run from 0 to 1.",

@@ -12,14 +12,15 @@ from service.core.dtypes import AS_COUNT, AS_FLOAT, AS_INPUT, Returns
 from service.core.errors import Refusal, show
 from service.core.fields import Flag, number, one_of
 from service.graph.expr import Expr, Primitive
-from service.graph.percentiles import percentiles
+from service.graph.percentiles import percentiles, percentiles_of_groups
 from service.graph.ranking import BEST_POSITIONS, BEST_VALUES
 from service.graph.rearranging import reshape
 from service.graph.reductions import reduced_spec, with_own_axis_in_place
 from service.graph.sorting import argsort, sort
 from service.kernels.quantiles import METHODS, Quantiles
-from service.ops.arguments import Count, FilterArguments, OneAxisArguments, SkipArguments, at_least_one
+from service.ops.arguments import Count, FilterArguments, OneAxisArguments, ValueArguments, at_least_one
 from service.ops.axes import REORDERED, Own, reducing
+from service.ops.grouped import group_ids, slots_along, with_groups_apart
 from service.ops.op import Example, Op
 from service.ops.reduction import scope_of
 from service.ops.units import of_the_first
@@ -35,7 +36,7 @@ class RankArguments(FilterArguments):
     skip_nan: Flag = Field(True, description="Leave NaNs out. If false, they come first.")
 
 
-class MedianArguments(SkipArguments, FilterArguments):
+class MedianArguments(ValueArguments):
     method: Annotated[str, one_of(*METHODS)] = Field("linear", description="What to give between two elements.")
 
 
@@ -78,13 +79,19 @@ def _best(primitive: Primitive, returns: Returns) -> Callable[[RankArguments, Ex
     return build
 
 
-def _percentile(given: MedianArguments, x: Expr) -> Expr:
+def _percentile(given: MedianArguments, x: Expr, *others: Expr) -> Expr:
     scope = scope_of(given, [x], AS_FLOAT.of(x.dtype))._replace(given=None)
     q = getattr(given, "q", 50)
     # Through text, so that 99.9 is that very number, and not the float nearest to it.
     fractions = tuple((Fraction(str(each)) / 100).as_integer_ratio() for each in (q if isinstance(q, tuple) else [q]))
-    found = percentiles(x, scope, Quantiles(fractions, given.method))
+    quantiles = Quantiles(fractions, given.method)
     shape = reduced_spec(scope, x).shape
+    if ids := group_ids(given, x, *others):
+        found = percentiles_of_groups(x, slots_along(ids, x, scope.axes), ids.groups, scope, quantiles)
+        found = reshape(found, (*shape, ids.groups * len(fractions)))
+        found = with_own_axis_in_place(found, scope.axes, scope.keep_dims)
+        return ids.checked(with_groups_apart(found, scope.axes, ids.groups) if isinstance(q, tuple) else found)
+    found = percentiles(x, scope, quantiles)
     if not isinstance(q, tuple):
         return reshape(found, shape)
     return with_own_axis_in_place(reshape(found, (*shape, len(q))), scope.axes, scope.keep_dims)
@@ -104,6 +111,7 @@ _FEWER = "The earlier wins a tie. Where fewer than k take part, the rest are"
 percentile_of = partial(
     ordering,
     build=_percentile,
+    input_counts=(1, 2),
     axes=reducing(_axis_of_percentiles),
     units=of_the_first,
     returns=AS_FLOAT.about,
