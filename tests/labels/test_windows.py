@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 from service.graph import percentiles
-from service.graph.marks import Marks
 from tests.labels.asking import as_xarray, ask, every, job_for, labelled, refusal
 from tests.ops.running import cut_into, evaluate, run_job
 
@@ -43,9 +42,9 @@ def test_a_huge_value_spoils_only_its_own_windows(shape):
 
 def test_later_reductions_skip_the_ends_of_a_rolling_mean_but_no_fault():
     question = "max(rolling(t, window=30, center=True, dimensions='time'), dimensions='time')"
-    for special, marks in ((), Marks()), ([np.nan], Marks(has_missing_values=True)):
+    for special in [], [np.nan]:
         t, theirs = maps(special=special)
-        t.marks = marks
+        t.has_missing_values = bool(special)
         np.testing.assert_allclose(ask(question, t=t), theirs.rolling(time=30, center=True).mean().max("time"))
     assert "skipNan" in refusal(question, t=maps(special=[np.nan])[0])
 
@@ -86,7 +85,9 @@ def test_a_histogram_by_month_counts_each_month():
     t, theirs = maps()
     answer = ask("histogram(t, bins=4, range=[270, 290], by='time.month', dimensions=['time', 'lat', 'lon'])", t=t)
     assert answer.dims == ("month", "bin")
-    assert answer.values.tolist() == [np.histogram(x, 4, (270, 290))[0].tolist() for _, x in theirs.groupby("time.month")]
+    assert answer.values.tolist() == [
+        np.histogram(x, 4, (270, 290))[0].tolist() for _, x in theirs.groupby("time.month")
+    ]
 
 
 @pytest.mark.parametrize(

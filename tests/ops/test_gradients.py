@@ -8,10 +8,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from service.calls.registry import POSITIONAL_OPS
 from service.core.errors import Refusal
 from service.engine.jobs import gradient_job
-from tests.ops.cases import STORAGE_LISTS, cases, dtypes_of, examples
+from tests.ops.cases import STORAGE_LISTS, WITH_GRADIENTS, cases, dtypes_of, examples
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
 from tests.ops.reference_numbers import FLOATS, INF, NAN, nearest
 from tests.ops.running import USUAL, cut_into, given_to, gradients, run_job, store, to_array, to_tensor
@@ -19,7 +18,7 @@ from tests.ops.running import USUAL, cut_into, given_to, gradients, run_job, sto
 STEP = 2.0**-20
 SHAPES = st.lists(st.sampled_from([3, 2, 1]), max_size=3).map(tuple)
 TUNINGS = st.builds(cut_into, st.sampled_from([1, 2]), st.sampled_from([3, 1, 100]))
-every_op = pytest.mark.parametrize("op", POSITIONAL_OPS, ids=lambda op: op.name)
+every_op = pytest.mark.parametrize("op", WITH_GRADIENTS, ids=lambda op: op.name)
 
 
 @st.composite

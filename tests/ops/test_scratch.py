@@ -9,7 +9,7 @@ import pytest
 from service.calls.registry import POSITIONAL_OPS
 from service.engine.jobs import gradient_job, op_job
 from service.ops.families.histogram import GroupCountArguments
-from tests.ops.cases import REDUCTIONS, can_group, dtypes_of
+from tests.ops.cases import REDUCTIONS, WITH_GRADIENTS, can_group, dtypes_of
 from tests.ops.running import given_to, store
 from tests.ops.shape_cases import FITS
 from tests.ops.tracing import SLACK, allocated_and_promised
@@ -68,7 +68,8 @@ def call(op, dtype, shape, storage, **wanted):
 )
 def test_a_job_allocates_no_more_than_its_schedule_says(op, dtype, shape, storage, arguments):
     given, inputs = call(op, dtype if dtype in dtypes_of(op) else "bfloat16", shape, storage, **arguments)
-    for job in op_job(op, given, inputs), gradient_job(op, given, inputs, None):
+    backward = [gradient_job(op, given, inputs, None)] if op in WITH_GRADIENTS else []
+    for job in op_job(op, given, inputs), *backward:
         allocated, promised = allocated_and_promised(job)
         assert allocated <= promised + SLACK
 
