@@ -75,7 +75,7 @@ class Window(NamedTuple):
 
     def temporaries(self, dtype: DType) -> int:
         """Bytes for each element of the padded lines."""
-        return 24 + 48 * len(self.accumulator(dtype).state)
+        return 16 + 24 * self.skip_nan + 44 * len(self.accumulator(dtype).state)
 
     def over(self, lines: Array, start: int, count: int) -> Array:
         """The results at `count` places from `start`, along the first axis. Past its ends there are no elements."""

@@ -140,7 +140,7 @@ def _outward(value, toward):
     return math.nextafter(near, toward) if near != value and (near > value) == (toward < 0) else near
 
 
-def bin_edges(x, bins=10, range=(), edges=(), condition=None, **_):
+def bin_edges(x, _labels=None, bins=10, range=(), edges=(), condition=None, **_):
     if edges:
         return Tensor("float64", (len(edges),), list(map(float, edges)))
     meets = predicate(condition, x.dtype)

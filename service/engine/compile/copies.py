@@ -239,4 +239,5 @@ def _with_largest_spans(resources: Resources) -> Resources:
     most = resources.memory // 8
     sizes = ("span", "span_state", "disk_span", "disk_piece")
     larger = {name: max(getattr(resources.tuning, name), most) for name in sizes}
-    return resources._replace(tuning=replace(resources.tuning, span_visits=2**62, span_chunks=2**62, **larger))
+    tuning = replace(resources.tuning, span_visits=2**62, span_chunks=2**62, halo_spans=1, **larger)
+    return resources._replace(tuning=tuning)

@@ -23,7 +23,6 @@ from service.graph.forms import Windowed
 from service.kernels.numeric import as_result, canonical
 
 HALOS_IN_A_GRAIN = (6, 4, 2)  # the first for which there is room
-SPANS_IN_A_GRAIN = 3  # its bytes at most, as so many usual spans of a file
 
 
 class Sliding(Reader):
@@ -49,7 +48,7 @@ class Sliding(Reader):
 
     def _grain_for(self, layout: ReadLayout, tuning: Tuning) -> Shape:
         shape, axis, side = self.spec.shape, self._axis, layout.unit[self._axis]
-        room = SPANS_IN_A_GRAIN * tuning.disk_span // max(self.spec.dtype.itemsize, self.base.spec.dtype.itemsize)
+        room = tuning.halo_spans * tuning.disk_span // max(self.spec.dtype.itemsize, self.base.spec.dtype.itemsize)
         unit = tuple(map(min, layout.unit, shape))
         for halos in HALOS_IN_A_GRAIN:
             length = min(max(-(-halos * self._halo // side), 1) * side, shape[axis])

@@ -20,6 +20,7 @@ class Tuning:
     span_state: int = 2**21  # bytes
     stream_span: int = 2**21  # bytes
     disk_span: int = 2**24  # bytes
+    halo_spans: int = 3  # how many times as large one with a halo may be, so that less of it is read twice
     span_chunks: int = 256  # each takes some time, however small it is
     disk_piece: int = 2**21  # bytes
     memory_run: int = 2**12  # elements
@@ -36,4 +37,5 @@ def tuning_within(memory: int) -> Tuning:
     shrink = min(1 << ((ROOMY - 1) // memory).bit_length(), 256)
     of_blocks = ("block_temporaries", "block_results")
     of_reads = ("gap", "span", "span_state", "stream_span", "disk_span", "disk_piece")
+    usual = replace(usual, halo_spans=min(max(memory // (4 * ROOMY), 1), usual.halo_spans))
     return replace(usual, **{name: getattr(usual, name) // shrink for name in of_blocks + of_reads})
