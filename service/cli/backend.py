@@ -26,7 +26,7 @@ class Backend(Protocol):
 
     concurrency: int  # how many arrays are best worked on at once
 
-    async def under(self, path: str) -> dict[str, Listed]:
+    async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         """The arrays in a folder or a file, by their names from there on. A file that is one array has it as ""."""
 
     async def evaluate(

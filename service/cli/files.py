@@ -28,14 +28,16 @@ class LocalFiles:
     def close(self) -> None:
         self._cleanup.close()
 
-    def under(self, path: str) -> dict[str, Listed]:
+    def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         data, inner = self._locate(path)
         with _interruptible():
-            return dict(data.under(inner))
+            return dict(data.under(inner, with_extents))
 
-    def reading(self, name: str, decode: bool | None) -> AbstractContextManager[StoredArray]:
+    def reading(
+        self, name: str, decode: bool | None, with_coordinates: bool = True
+    ) -> AbstractContextManager[StoredArray]:
         data, inner = self._locate(name)
-        return readable(data.open(inner), decode)
+        return readable(data.open(inner), decode, with_coordinates=with_coordinates)
 
     def open(self, name: str, slicing: str | None) -> StoredArray:
         """An input of the command's one question, which stays open until `close`."""

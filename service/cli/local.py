@@ -58,15 +58,19 @@ class Local:
     async def aclose(self) -> None:
         await self._engine.close()
 
-    async def under(self, path: str) -> dict[str, Listed]:
-        return self._files.under(path)
+    async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
+        return self._files.under(path, with_extents)
 
     async def evaluate(
         self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
     ) -> dict[str, Array]:
         wanted = [name for name in steps if not name.startswith("_")]
+        has_meeting = len(arrays) > 1  # without which a survey needs no coordinates
         with ExitStack() as opened:
-            inputs = {name: opened.enter_context(self._files.reading(x.name, x.decode)) for name, x in arrays.items()}
+            inputs = {
+                name: opened.enter_context(self._files.reading(x.name, x.decode, has_meeting))
+                for name, x in arrays.items()
+            }
             key = (
                 *steps.items(),
                 *((name, x.spec, x.labels, x.has_missing_values) for name, x in inputs.items()),

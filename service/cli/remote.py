@@ -42,7 +42,7 @@ class Remote:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def under(self, path: str) -> dict[str, Listed]:
+    async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         reference = _reference(path)
         if not path.startswith((REF, FILE)) and local_path(path):
             raise CommandError(

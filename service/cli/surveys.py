@@ -30,9 +30,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-async def arrays_under(backend: Backend, path: str) -> dict[str, Listed]:
+async def arrays_under(backend: Backend, path: str, with_extents: bool = True) -> dict[str, Listed]:
     """Finding none is trouble, so that a check of the wrong folder does not pass."""
-    if found := await backend.under(path):
+    if found := await backend.under(path, with_extents):
         return found
     raise CommandError(f"There are no arrays in {show(path)}.")
 

@@ -40,7 +40,7 @@ class Data:
         else:
             yield from Walk(page).folder(self._root)
 
-    def under(self, name: str) -> Iterator[tuple[str, Listed]]:
+    def under(self, name: str, with_extents: bool = True) -> Iterator[tuple[str, Listed]]:
         """The arrays that a name stands for or holds, each with its name from there on."""
         location = self._follow(name)
         own = location.name.removesuffix("/")
@@ -53,14 +53,16 @@ class Data:
             elif contents := contents_of(entry, folder, files):
                 members = [each for each in contents.members if not member or f"{each}/".startswith(f"{member}/")]
                 found = [
-                    listed(entry.name_of(each).removesuffix("/"), partial(contents.open, each)) for each in members
+                    listed(entry.name_of(each).removesuffix("/"), partial(contents.open, each), with_extents)
+                    for each in members
                 ]
             elif entry.is_folder and (not entry.is_remote or entry.some_names()):
-                yield from ((each.name[len(own) :].strip("/"), each) for each in Walk(Page()).folder(entry))
+                inside = Walk(Page(with_extents=with_extents)).folder(entry)
+                yield from ((each.name[len(own) :].strip("/"), each) for each in inside)
                 return
         if not found:
             with self.open(name) as array:
-                found = [listed(own, lambda: array)]
+                found = [listed(own, lambda: array, with_extents)]
         yield from ((each.name[len(own) :].strip("/"), each) for each in found)
 
     def _follow(self, name: str) -> Location:

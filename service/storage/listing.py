@@ -28,6 +28,7 @@ class Page(NamedTuple):
 
     after: str = ""
     prefix: str = ""
+    with_extents: bool = True  # for which coordinates have to be read
 
     def has(self, name: str) -> bool:
         return name > self.after and name.startswith(self.prefix)
@@ -64,10 +65,10 @@ def failure(name: str, refusal: Refusal) -> Listed:
     return Listed(name, {"name": name, "detail": refusal.detail}, False)
 
 
-def listed(name: str, open_array: Callable[[], StoredArray]) -> Listed:
+def listed(name: str, open_array: Callable[[], StoredArray], with_extents: bool = True) -> Listed:
     requester().check()
     try:
-        return Listed(name, described(open_array()), True)
+        return Listed(name, described(open_array(), with_extents=with_extents), True)
     except Refusal as refusal:
         return failure(name, refusal)
 
@@ -128,7 +129,8 @@ class Walk(NamedTuple):
                         self._check_listable(entry)
                     return [], entry.is_folder
                 is_wanted = contents.members[:1] == [""] and self.page.has(name)
-                return [listed(name, partial(contents.open, ""))] if is_wanted else [], any(contents.members)
+                own = [listed(name, partial(contents.open, ""), self.page.with_extents)] if is_wanted else []
+                return own, any(contents.members)
         except Refusal as refusal:
             fault = failure(name, refusal)
             return [fault] if self.page.has(name) else [], False
@@ -150,7 +152,7 @@ class Walk(NamedTuple):
                     return
                 for member in self.page.among(contents.members, base):
                     if member and self.page.has(base + member):
-                        yield listed(base + member, partial(contents.open, member))
+                        yield listed(base + member, partial(contents.open, member), self.page.with_extents)
         except Refusal as refusal:
             fault = failure(base, refusal)
             yield from [fault] if self.page.has(base) else ()
