@@ -30,7 +30,7 @@ class Points(NamedTuple):
 Wanted: TypeAlias = Value | Range | Points
 
 _ENDS = Fields(("from", "to"))
-_RangeMap = TypedDict("_RangeMap", {"from": float | str, "to": float | str}, total=False)
+RangeMap = TypedDict("RangeMap", {"from": float | str, "to": float | str}, total=False)
 _EXAMPLE = '{"lat": {"from": -5, "to": 5}, "time": "2020-03"}'
 
 
@@ -73,5 +73,5 @@ def _selection(raw: object) -> tuple[tuple[str, Wanted], ...]:
 
 Selection = Annotated[
     tuple[tuple[str, Wanted], ...],
-    PlainValidator(_selection, json_schema_input_type=dict[str, float | str | list[float | str] | _RangeMap]),
+    PlainValidator(_selection, json_schema_input_type=dict[str, float | str | list[float | str] | RangeMap]),
 ]

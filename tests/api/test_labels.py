@@ -6,6 +6,9 @@ import msgpack
 import numpy as np
 import pytest
 
+from harness.calls import refusal
+from harness.servers import running_server
+
 JSON, MSGPACK, NPY = "application/json", "application/vnd.msgpack", "application/x-npy"
 TIMES = ["2020-02-29T00:00:00", "2020-02-30T00:00:00", "2020-03-01T06:00:00"]
 T = {
@@ -38,7 +41,7 @@ def evaluate(client, text, media_type=JSON, **inputs):
 
 
 def vector(coordinates, **more):
-    data = list(range(len(coordinates)))
+    data = [position % 100 for position in range(len(coordinates))]
     return {"dtype": "int8", "data": data, "dimensionNames": ["x"], "coordinates": {"x": coordinates}, **more}
 
 
@@ -108,9 +111,9 @@ def test_labels_can_be_asked_for_in_a_query(client, names):
 
 def test_at_is_read_from_a_query(client):
     query = {"dtype": "int8", "shape": "2", "at": '{"lat": {"from": 1, "to": 2}}'}
-    refusal = client.post("/v1/ops/sel", params=query, content=b"\1\2").json()
-    assert refusal["field"] == "at"
-    assert "'lat' stands for no axis" in refusal["detail"]
+    problem = client.post("/v1/ops/sel", params=query, content=b"\1\2").json()
+    assert problem["field"] == "at"
+    assert "'lat' stands for no axis" in problem["detail"]
 
 
 def test_two_axes_of_one_name_keep_their_own_coordinates(client):
@@ -164,3 +167,11 @@ def test_labels_go_with_any_layout(client):
     values = np.array(T["data"], ">f4").reshape(3, 2)
     x = T | {"data": values.tobytes("F"), "order": "F", "byteOrder": "big"}
     assert evaluate(client, "sel(x, station='Oslo')", MSGPACK, x=x)["data"] == np.float32([1, 5, 3]).tobytes()
+
+
+def test_coordinates_count_toward_memory():
+    padded = vector(["x" * 1024, *map(str, range(30_000))])  # each is held as wide as the longest
+    with running_server("--memory", "64MiB") as server:
+        refusal(post(server.client, "/v1/execute", {"op": "sum", "inputs": [padded]}), 413, "exceeds_memory")
+        padded["coordinates"]["x"][0] = "x"
+        assert post(server.client, "/v1/execute", {"op": "max", "inputs": [padded]}).status_code == 200

@@ -42,10 +42,10 @@ from service.storage.stores.roots import local_root
 from service.wire import documents, inference, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
-from service.wire.queries import QUERY_FIELDS, read_text_fields, take_raw_header
+from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
-from service.wire.tensors import FileBody, Reference, TensorLayout
+from service.wire.tensors import FileBody, Reference
 from tests.storage import samples
 
 MAX_VISITS = 4 * 10**6
@@ -74,6 +74,8 @@ def _strict_json(pieces):
 async def _answer(job):
     """Run the job, and check that the two formats say the same."""
     arrays = await _results(job)
+    described = Encoding(Format.JSON, with_labels=True).write(arrays, job.labels)
+    assert len(_strict_json(described)["outputs"]) == len(arrays)
     listed = _strict_json(Encoding(Format.JSON).write(arrays))["outputs"]
     packed = msgpack.unpackb(b"".join(Encoding(Format.MSGPACK).write(arrays)))["outputs"]
     for one, other in zip(map(calls.array, listed), map(calls.array, packed), strict=True):
@@ -127,9 +129,7 @@ async def _npy(data):
 async def _query(data):
     name, _, text = data.decode("latin-1").partition("?")
     op = find_op(name, in_path=True)
-    query = read_text_fields(parse_qsl(text, keep_blank_values=True), QUERY_FIELDS, op.arguments, TensorLayout)
-    header = take_raw_header(query)
-    arguments = requests.read_arguments(op, query)
+    arguments, header, _ = read_stream_query(op, parse_qsl(text, keep_blank_values=True))
     stream = await TensorStream.open(ChunkReader(_in_chunks(CUBE.tobytes())), header, CUBE.nbytes)
     stream.check_declared_length()
     await _answer(await _streamed_if_possible(op_job(op, arguments, [stream])))
@@ -212,6 +212,20 @@ _LISTED = {"dtype": "float32", "shape": [2, 2], "data": [[1, "NaN"], [0, -2.5]]}
 _NESTED = {"and": [{"mode": 0, "value": 1, "eps": 2}, {"not": "is_nan"}, {"or": ["less_than:3", "is_finite"]}]}
 _BODIES = [
     *map(example_request, OPS),
+    {
+        "op": "idxmax",
+        "dimensions": "time",
+        "inputs": [
+            {
+                "dtype": "int8",
+                "data": [[1, 6], [5, 4]],
+                "dimensionNames": ["time", "station"],
+                "coordinates": {"time": ["2020-02-30", "2020-03-01T06:00+01:00"], "station": ["Oslo", "Bern"]},
+                "units": "K",
+                "calendar": "360_day",
+            }
+        ],
+    },
     {"op": "multiply", "inputs": [_LISTED, 0.5]},
     {"op": "max", "inputs": [_LISTED], "condition": _NESTED, "dimensions": {"dtype": "int32", "data": [0]}},
     {"op": "sum", "inputs": [{"ref": "x", "slice": ":"}], "outputGradient": {"dtype": "float64", "data": 2}},
@@ -227,7 +241,10 @@ _BODIES = [
     },
 ]
 _RAW_BODIES = [
-    *({**example_request(op), "inputs": [calls.tensor(x, "F") for x in op.example.inputs]} for op in OPS),
+    *(
+        body | {"inputs": [x | calls.tensor(calls.array(x), "F") for x in body["inputs"]]}
+        for body in map(example_request, OPS)
+    ),
     {"op": "imax", "inputs": [calls.tensor(np.ones(1024, "f4")) | {"byteOrder": "big"}]},
     {"op": "min", "inputs": [{b"nd": True, b"type": ">i2", b"kind": b"", b"shape": [2], b"data": b"abcd"}]},
 ]

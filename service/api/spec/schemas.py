@@ -202,6 +202,7 @@ def components() -> dict[str, Schema]:
         "Coordinates": named(array(_COORDINATE))
         | {"description": "For an axis's name, a number or text for each position. Times are ISO 8601 text."},
         "ConditionMap": _model_schemas()["ConditionMap"],
+        "RangeMap": _model_schemas()["RangeMap"],
         "UploadReference": _request(UploadReference),
         "FileReference": _request(FileReference),
         "Step": _with_arguments(_request(StepRequest)),
