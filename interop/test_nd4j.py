@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from interop.nd4j import page
-from interop.nd4j.classes import CLASSES, METHODS, NOT_IN_ND4J, SUBJECTS
+from interop.nd4j.classes import CLASSES, METHODS, NOT_COMPARED, NOT_IN_ND4J, SUBJECTS
 from interop.nd4j.comparison import MEMORY_ORDER, explain, same
 from interop.nd4j.draws import UNARY, random_cases
 from interop.nd4j.oracle import CRASH, Case, ask_nd4j, ask_opserve, describe_classes, evaluate_java
@@ -133,8 +133,8 @@ def classes():
 
 
 def test_every_op_is_compared_and_on_the_page(catalogue):
-    assert catalogue.keys() == {*CLASSES, *METHODS, *NOT_IN_ND4J}
-    assert catalogue.keys() == {page.evaluate(call).op for _, _, call in page.CALLS}
+    assert catalogue.keys() == {*CLASSES, *METHODS, *NOT_IN_ND4J, *NOT_COMPARED}
+    assert catalogue.keys() - NOT_COMPARED == {page.evaluate(call).op for _, _, call in page.CALLS}
 
 
 def test_every_name_of_nd4j_finds_the_op(client, classes):

@@ -126,6 +126,13 @@ _PACKAGES = {
 CLASSES = {op: f"{package}.{name}" for package, names in _PACKAGES.items() for op, name in names.items()}
 METHODS = ["arg_top_k", "percentile", "median", "sort", "argsort", "all_distances"]  # no class is theirs alone
 NOT_IN_ND4J = {"diagonal", "take_along_axis", "histogram_bin_edges", "weighted_mean"}
+# These follow NumPy or xarray, and are compared with those under tests/. ND4J has some of them.
+NOT_COMPARED = {
+    *("sel", "coord", "label", "unlabel", "idxmax", "idxmin", "rolling", "coarsen", "longest_run"),
+    *("count", "cov", "corr", "slope", "cummax", "cummin", "isin", "searchsorted", "triu", "tril"),
+    *("atan2", "hypot", "log2", "log10", "tan", "radians", "degrees", "repeat", "arange", "size"),
+    *("bitwise_and", "bitwise_or", "left_shift", "right_shift"),
+}
 
 # The reductions that ND4J has a segment op for. With `groups`, each is a subject apart from the plain op.
 GROUPED = {f"grouped {op}": op for op in ("reduce_sum", "reduce_prod", "reduce_mean", "reduce_max", "reduce_min")}

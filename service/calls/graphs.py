@@ -4,19 +4,22 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from service.calls.registry import ARGUMENT_FIELDS, find_op
-from service.core.dtypes import BOOL, DTYPES, name_of
+from service.core.dtypes import BOOL, DTYPES, FLOAT64, is_float, name_of
 from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
 from service.core.fields import NON_FINITE
 from service.core.names import simplify
 from service.core.text import unique_keys
 from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr, in_order_of_need, walk
+from service.graph.forms import Constant
 from service.graph.gaps import with_only_gaps
 from service.graph.gradients import gradients
-from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number
+from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number, vector
 from service.graph.searches import with_nothing_negative
-from service.graph.syntax import Applied, Named, Numeral, Term, parse
+from service.graph.syntax import Applied, Listed, Named, Numeral, Term, parse
 from service.labels.applying import apply
 from service.labels.labelled import Labelled
 from service.ops.arguments import Arguments, GroupArguments
@@ -27,6 +30,7 @@ MAX_OPS = 4096
 MAX_NODES = 2**16  # primitives. A gradient counts all that it goes back through.
 
 _ELEMENTWISE_TWINS = {"reduce_max": "maximum", "reduce_min": "minimum"}
+_FOR_INTEGERS = {"boolean_and": "bitwise_and", "boolean_or": "bitwise_or"}
 
 
 def _grad(_: Arguments, y: Expr, x: Expr) -> Expr:
@@ -144,6 +148,8 @@ class GraphBuilder:
     def _translate(self, term: Term) -> Labelled:
         if isinstance(term, Applied):
             return self._call(term)
+        if isinstance(term, Listed):
+            return Labelled(_vector_of(term))
         if isinstance(term, Named) and term.spot.text in self.named:
             return self.named[term.spot.text]
         if term.value is None:
@@ -160,17 +166,56 @@ class GraphBuilder:
         except Refusal as refusal:
             is_dtype = call.op in map(name_of, DTYPES)
             raise call.spot.invalid(f"Use cast(x, datatype='{call.op}')." if is_dtype else refusal.detail) from None
+        call = self._with_arguments_named(call, op)
         _check_form(call, op)
         inputs = [self._translate(term) for term in call.inputs]
-        if call.takes_only_bools and any(x.node.dtype != BOOL for x in inputs):
-            mend = "&, | and ~ take only bools, and bind tighter than comparisons do. Write (a > 0) & (b > 0)"
-            raise call.spot.invalid(f"{mend}, or {op.name}(...) to take non-zero as true.")
+        if call.is_on_bits:
+            op = _on_bits(call, op, [x.node for x in inputs])
         try:
             present = ARGUMENT_FIELDS.read(unique_keys(_fields_of(call, op)))
             op.check_takes(present)
             return self._apply(op, op.read_arguments(present), inputs)
         except Refusal as refusal:
             raise Refusal(refusal.code, f"{call.spot}{refusal.detail}", "expression") from None
+
+    def _with_arguments_named(self, call: Applied, op: Op) -> Applied:
+        """As in repeat(x, 3) and arange(size(x))."""
+        count = op.input_counts[-1]
+        extra = call.inputs[count:]
+        names = op.arguments.names_by_place(len(extra), [name for _, name, _ in call.arguments])
+        if not 0 < len(extra) <= len(names):
+            return call
+        named = [(term.spot, name, self._known_value(term)) for name, term in zip(names, extra, strict=False)]
+        return call._replace(inputs=call.inputs[:count], arguments=(*named, *call.arguments))
+
+    def _known_value(self, term: Term) -> Any:
+        if isinstance(term, Listed):
+            return list(term.values)
+        node = self._translate(term).node
+        form = node.op.lower(node)
+        if node.shape or not isinstance(form, Constant):
+            raise term.spot.invalid("An argument is a number, a list of numbers or a size(x). It is not computed.")
+        return form.value.item()
+
+
+def _vector_of(term: Listed) -> Expr:
+    """In the dtype that its numbers have together."""
+    values = np.array(term.values)
+    if is_float(values.dtype) or values.dtype == object:
+        if any(type(value) is int and float(value) != value for value in term.values):
+            raise term.spot.invalid("No one dtype holds all of these numbers exactly. Give them as a tensor.")
+        values = values.astype(FLOAT64)
+    return vector(values)
+
+
+def _on_bits(call: Applied, op: Op, inputs: Sequence[Expr]) -> Op:
+    """What &, | or ~ stands for. A bool beside an integer is most likely a comparison that lacks its brackets."""
+    if all(x.dtype == BOOL for x in inputs):
+        return op
+    if op.name in _FOR_INTEGERS and all(x.dtype.kind in "iu" for x in inputs):
+        return find_op(_FOR_INTEGERS[op.name])
+    fault = "& and | take two bools or two integers, and ~ a bool. They bind tighter than comparisons do."
+    raise call.spot.invalid(f"{fault} Write (a > 0) & (b > 0), or {op.name}(...) to take non-zero as true.")
 
 
 def _fields_of(call: Applied, op: Op) -> Sequence[tuple[str, Any]]:
@@ -195,7 +240,7 @@ def _check_form(call: Applied, op: Op) -> None:
     mends = []
     if extra and op.name in _ELEMENTWISE_TWINS:
         mends.append(f"To compare two tensors element by element, use {_ELEMENTWISE_TWINS[op.name]}(a, b).")
-    if extra and isinstance(extra[0], Numeral) and (names := op.arguments.fields.names):
+    if extra and isinstance(extra[0], Numeral | Listed) and (names := op.arguments.fields.names):
         required = [each.alias or name for name, each in op.arguments.model_fields.items() if each.is_required()]
         likeliest = (required or names)[0]
         mends.append(f"Arguments are named, as in {call.op}(x, {likeliest}={shorten(extra[0].spot.text)}).")

@@ -10,21 +10,25 @@ from service.labels import ops as labels
 from service.labels.applying import LabelOp
 from service.ops.families import (
     arithmetic,
+    bitwise,
     boolean,
     comparison,
     count,
+    covariance,
     diagonal,
     dtype,
     floating,
     gather,
     histogram,
     index,
+    lookup,
     mask,
     order,
     pair,
     product,
     same,
     scan,
+    sequence,
     shape,
     stats,
     transform,
@@ -33,7 +37,7 @@ from service.ops.families import (
 from service.ops.op import Op
 
 FAMILIES = (
-    *(count, index, boolean, same, floating, stats, pair, mask, diagonal, dtype),
+    *(count, index, boolean, same, floating, stats, pair, covariance, mask, diagonal, dtype, bitwise, lookup, sequence),
     *(arithmetic, transform, comparison, shape, gather, order, histogram, scan, window, product, labels),
 )
 OPS = tuple(op for family in FAMILIES for name, op in vars(family).items() if isinstance(op, Op) and name[0] != "_")

@@ -84,7 +84,7 @@ class Reduction(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The only input's running sums or products along an axis."""
+    """The only input's running sums, products or extremes along an axis."""
 
     scanner: Scanner
     axis: int

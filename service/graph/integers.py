@@ -17,9 +17,9 @@ from service.graph.elementwise import formula
 from service.graph.expr import BadValues, Bounds, Expr, Primitive, joint_shape
 from service.graph.forms import Elementwise
 from service.graph.overflow import fits, fitting, hull
-from service.kernels.elementwise import floor_divide, floor_mod
+from service.kernels.elementwise import floor_divide, floor_mod, shift_count
 from service.kernels.folds import WIDE_TEMPORARIES
-from service.kernels.numeric import as_result, magnitude
+from service.kernels.numeric import as_result, magnitude, working
 from service.kernels.overflow import bounds_of
 
 
@@ -81,6 +81,29 @@ def _quotient_reach(x: Bounds, y: Bounds) -> Bounds:
     return hull(*x) if y[0] >= 0 else hull(*x, *map(operator.neg, x))
 
 
+def _shift(name: str, ufunc: np.ufunc, exact: Callable[[int, int], int]) -> Primitive:
+    """Its inputs may be of any width. NumPy shifts every bit out for a count that is past the last."""
+
+    def reach(x: Bounds, y: Bounds) -> Bounds:
+        return _at_corners(lambda value, count: exact(value, min(max(count, 0), 64)), x, y)
+
+    def lower(node: Expr) -> Elementwise:
+        node_id, dtype, fit = id(node), node.dtype, fitting(node, name)
+        always_fits = fits(reach(*(x.bounds for x in node.inputs)), dtype)
+
+        def shift(x: Array, y: Array) -> Array:
+            if y.min(initial=0) < 0:
+                raise BadValues(node_id, f"A {name} has a negative count. Shift the other way for that.", "inputs[1]")
+            values = working(x.astype(dtype, copy=False))
+            count = shift_count(y)
+            result = as_result(ufunc(values, count.astype(values.dtype)), dtype)
+            return result if always_fits else fit(result, np.ldexp(values.astype(FLOAT64), count))
+
+        return Elementwise(shift, 4, WIDE_TEMPORARIES)
+
+    return _primitive(name, lower, reach)
+
+
 ADD = _arithmetic("sum", np.add, operator.add)
 SUBTRACT = _arithmetic("difference", np.subtract, operator.sub)
 MULTIPLY = _arithmetic("product", np.multiply, operator.mul)
@@ -91,3 +114,8 @@ FLOOR_DIVIDE = _division("quotient", floor_divide, lambda x, y, _: x / y, _quoti
 FLOOR_MOD = _division("remainder", floor_mod, lambda _, y, r: r.astype(y.dtype).astype(FLOAT64), lambda _, y: hull(*y))
 # Its input may be of any width, and its result is unsigned.
 ABS = replace(formula("abs", magnitude), bounds=lambda _, x: _at_corners(abs, x), is_arithmetic=True)
+LEFT_SHIFT = _shift("left shift", np.left_shift, operator.lshift)
+RIGHT_SHIFT = _shift("right shift", np.right_shift, operator.rshift)
+# Their inputs have the result's dtype, which may be of any width.
+BITWISE_AND = replace(formula("bitwise and", np.bitwise_and), is_arithmetic=True)
+BITWISE_OR = replace(formula("bitwise or", np.bitwise_or), is_arithmetic=True)

@@ -1,4 +1,4 @@
-"""Running sums and products. Each is made in one pass, and held."""
+"""Running sums, products and extremes. Each is made in one pass, and held."""
 
 from collections.abc import Callable
 
@@ -10,11 +10,12 @@ from service.core.views import Pick, part_of, view_of
 from service.graph.elementwise import formula, select
 from service.graph.expr import Expr, Primitive
 from service.graph.forms import Scan
-from service.graph.leaves import constant
+from service.graph.gathering import add_at
+from service.graph.leaves import constant, positions
 from service.graph.overflow import OF_A_PRODUCT, OF_A_SUM, Overflow, fits, fitting
-from service.graph.rearranging import place, rearrange
+from service.graph.rearranging import place, rearrange, reshape
 from service.graph.slopes import times_slope
-from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner, checked
+from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner, checked, running_extreme
 
 _IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2, temporaries=2)
 _IS_FIRST = formula("is the first", lambda is_special, count: is_special & (count == 1))
@@ -73,3 +74,26 @@ def _scan(scanner: Scanner, overflow: Overflow, vjp: Callable[[Expr, Expr, int],
 
 RUNNING_SUMS = _scan(RUNNING_SUM, OF_A_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))
 RUNNING_PRODUCTS = _scan(RUNNING_PRODUCT, OF_A_PRODUCT, _products_vjp)
+
+_SETS_THE_RECORD = formula("sets the record", lambda x, best: (x == best) | ((x != x) & (best != best)), temporaries=3)
+_IS_NUMBER = formula("is a number", lambda x: x == x)
+
+
+def _extremes_vjp(node: Expr, g: Expr, _: int) -> Expr:
+    """Each result's gradient goes to the last element so far that has its value."""
+    (axis, pick), (x,) = node.arguments, node.inputs
+    in_line = reshape(positions(x.shape[axis]), tuple(size if each == axis else 1 for each, size in enumerate(x.shape)))
+    records = select(_SETS_THE_RECORD(BOOL, x, node), in_line, constant(0, Spec(INT64, ())))
+    if pick in (np.fmax, np.fmin):  # a NaN that is left out gets nothing
+        g = select(_IS_NUMBER(BOOL, node), g, constant(0, Spec(FLOAT64, ())))
+    return add_at(g, RUNNING_EXTREMES((axis, np.maximum), records), axis, x.shape)
+
+
+# Its arguments are the axis, and the ufunc that picks one of two values.
+RUNNING_EXTREMES = Primitive(
+    "running extreme",
+    lambda _, x: x.spec,
+    lambda node: Scan(running_extreme(node.arguments[1]), node.arguments[0]),
+    _extremes_vjp,
+    bounds=lambda _, own: own,
+)

@@ -1,7 +1,7 @@
 """Derivatives written as NumPy on float64 blocks.
 
 A slope asks for what it needs by the names of its parameters, as in `lambda x, n: np.sign(x) / n`. Only that is read,
-so the gradient of a sum does not touch the tensor.
+so the gradient of a sum does not touch the tensor. One with `**` gets all that there is.
 """
 
 import inspect
@@ -39,6 +39,7 @@ _CHAIN = Primitive("chain rule", lambda _, *inputs: Spec(FLOAT64, joint_shape(in
 def times_slope(g: Expr, slope: Slope, values: Mapping[str, Expr], **settings: Hashable) -> Expr:
     """`values` and `settings` are what the slope may ask for: tensors, and anything else."""
     wanted = inspect.signature(slope).parameters
-    names = tuple(name for name in wanted if name not in settings)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
+    names = tuple(values) if takes_all else tuple(name for name in wanted if name not in settings)
     used = tuple((name, value) for name, value in settings.items() if name in wanted)
     return _CHAIN((slope, names, used), g, *(values[name] for name in names))

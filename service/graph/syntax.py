@@ -34,9 +34,11 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.GtE: "greater_equal",
     ast.BitAnd: "boolean_and",
     ast.BitOr: "boolean_or",
+    ast.LShift: "left_shift",
+    ast.RShift: "right_shift",
     ast.Invert: "boolean_not",
 }
-_FOR_BOOLS = (ast.BitAnd, ast.BitOr, ast.Invert)
+_ON_BITS = (ast.BitAnd, ast.BitOr, ast.Invert)
 _FORMS = "An expression has names, numbers, calls such as sum(x, dimensions=[0]), operators and slices."
 _MENDS: dict[type[ast.AST], str] = {
     ast.And: "Use & for and, with each comparison in brackets: (a > 0) & (b > 0).",
@@ -48,8 +50,8 @@ _MENDS: dict[type[ast.AST], str] = {
     ast.Compare: "Compare one pair at a time, each in brackets: (a < b) & (b < c).",
     **dict.fromkeys(
         (ast.List, ast.Tuple, ast.Dict),
-        "An input is a name or a number. Give several one by one, as in concat(a, b), and name an argument, as in "
-        "sum(x, dimensions=[0]) and reshape(x, newShape=[2, 3]).",
+        "An input is a name, a number or a list of numbers. Give several one by one, as in concat(a, b), and name an "
+        "argument, as in sum(x, dimensions=[0]) and reshape(x, newShape=[2, 3]).",
     ),
 }
 
@@ -84,6 +86,13 @@ class Numeral(NamedTuple):
     value: Bare
 
 
+class Listed(NamedTuple):
+    """A list of numbers."""
+
+    spot: Spot
+    values: tuple[bool | int | float, ...]
+
+
 class Applied(NamedTuple):
     """A call, an operator or a slice."""
 
@@ -91,10 +100,10 @@ class Applied(NamedTuple):
     op: str
     inputs: tuple["Term", ...]
     arguments: tuple[tuple[Spot, str, Any], ...] = ()
-    takes_only_bools: bool = False
+    is_on_bits: bool = False  # whether it is written as &, | or ~
 
 
-Term: TypeAlias = Named | Numeral | Applied
+Term: TypeAlias = Named | Numeral | Listed | Applied
 
 
 def parse(text: str) -> Term:
@@ -155,14 +164,16 @@ class _Source:
             return tuple(self.term(each, depth + 1) for each in nodes)
 
         match node:
+            case ast.List(items) | ast.Tuple(items) if items and all(self._number(x) is not None for x in items):
+                return Listed(spot, tuple(self._literal(node)))
             case ast.Call(ast.Name() as name, inputs, keywords):
                 return Applied(spot, self._spot(name).text, terms(*inputs), tuple(map(self._argument, keywords)))
             case ast.Subscript(x, index):
                 return Applied(spot, "strided_slice", terms(x), ((spot, "index", self._index(index)),))
             case ast.BinOp(x, op, y) | ast.Compare(x, [op], [y]) if type(op) in _OPERATORS:
-                return Applied(spot, _OPERATORS[type(op)], terms(x, y), (), isinstance(op, _FOR_BOOLS))
+                return Applied(spot, _OPERATORS[type(op)], terms(x, y), (), isinstance(op, _ON_BITS))
             case ast.UnaryOp(sign, x) if type(sign) in _OPERATORS:
-                return Applied(spot, _OPERATORS[type(sign)], terms(x), (), isinstance(sign, _FOR_BOOLS))
+                return Applied(spot, _OPERATORS[type(sign)], terms(x), (), isinstance(sign, _ON_BITS))
         raise spot.invalid(self._mend(node))
 
     def _mend(self, node: ast.expr) -> str:
@@ -175,7 +186,9 @@ class _Source:
                 return "Text is no input. Name the argument that it is for, as in cast(x, datatype='float32')."
             case ast.Call(ast.Attribute(_, "astype")):
                 return "There are no methods. Use cast(x, datatype='float32')."
-            case ast.Attribute(_, "shape" | "size" | "ndim" | "dtype"):
+            case ast.Attribute(_, "shape" | "size"):
+                return "There are no attributes. Use size(x), or size(x, dimensions=0) for one axis."
+            case ast.Attribute(_, "ndim" | "dtype"):
                 return "There are no attributes. Write the number itself."
             case ast.Call(ast.Attribute(x, name)) | ast.Attribute(x, name):
                 call = f"{'transpose' if name == 'T' else name}({self._spot(x).text})"

@@ -62,3 +62,8 @@ def floor_mod(x: Array, y: Array) -> Array:
     if x.dtype == y.dtype:
         return np.asarray(np.mod(x, y))
     return np.asarray(x.astype(INT64) - floor_divide(x, y) * y.astype(INT64))
+
+
+def shift_count(y: Array) -> Array:
+    """After 64 places no bit is left, so every dtype can hold the count."""
+    return np.asarray(np.minimum(y, 64)).astype(np.int8)

@@ -13,7 +13,7 @@ from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.scaled_sums import NO_EXPONENT, no_exponents, scaled
 
-_LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
+LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 
 
 def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
@@ -35,7 +35,7 @@ def _moments(block: Block) -> State:
     state = _around_the_mean(block, x)
     if x.itemsize < 8 or x.dtype.kind == "f" or _reach(state) <= 2.0**52:
         return state
-    low_bits = x & _LOW_BITS
+    low_bits = x & LOW_BITS
     return _around_the_mean(block, x - low_bits, low_bits)
 
 
@@ -58,7 +58,7 @@ def _reach(state: State) -> float:
     return float(max(centre.max(), -centre.min()) + np.sqrt(squares.max()))
 
 
-def _rescaled(state: State, exponent: Array) -> State:
+def rescaled(state: State, exponent: Array) -> State:
     n, centre, rest, squares, own = state
     if (own == exponent).all():
         return state[:4]
@@ -76,7 +76,7 @@ def _pooled(earlier: State, later: State) -> State:
 
 def _pooled_in_one_scale(earlier: State, later: State) -> State:
     exponent = np.maximum(earlier[4], later[4])
-    return *_pooled(_rescaled(earlier, exponent), _rescaled(later, exponent)), exponent
+    return *_pooled(rescaled(earlier, exponent), rescaled(later, exponent)), exponent
 
 
 def freedom(n: Array, bias_corrected: bool) -> Array:

@@ -1,4 +1,4 @@
-"""Running sums and products along the last axis. Each takes what the block before it left, and leaves its own."""
+"""Scans along the last axis. Each takes what the block before it left, and leaves its own."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -14,7 +14,7 @@ Carry: TypeAlias = tuple[Array, Array]  # for each line, a value and a power of 
 
 
 class Scanner(NamedTuple):
-    """A running sum or product, as a step from one block and what was carried into it."""
+    """A running sum, product or extreme, as a step from one block and what was carried into it."""
 
     join: np.ufunc
     advance: Callable[[Array, Carry], tuple[Array, Carry]]
@@ -54,6 +54,18 @@ def _running_product(x: Array, carry: Carry) -> tuple[Array, Carry]:
         start, power = np.frexp(_last(run))
         run[...], exponent = scaled(run, exponents), _last(exponents) + power
     return products, (start, exponent)
+
+
+def running_extreme(pick: np.ufunc) -> Scanner:
+    """It has no value to start from, so in place of a power of two it carries whether a line has begun."""
+
+    def advance(x: Array, carry: Carry) -> tuple[Array, Carry]:
+        start, has_begun = carry
+        values = x + 0  # a copy, in which each zero is positive and no NaN signals
+        found = _running(pick, values, np.where(has_begun, start.astype(x.dtype), values[..., :1]))
+        return found, (_last(found), np.ones_like(has_begun))
+
+    return Scanner(pick, advance)
 
 
 def checked(scanner: Scanner, dtype: DType, fitting: Fitting) -> Scanner:

@@ -17,6 +17,8 @@ WHOLE_TENSOR = 2**31 - 1  # ND4J's mark, Java's Integer.MAX_VALUE
 class Arguments(Model):
     """An op's arguments. Plans are cached by them, so equality goes by spelling: 0.0 is not -0.0."""
 
+    by_place: ClassVar[tuple[str, ...]] = ()  # those that may follow the inputs with no name, as in repeat(x, 3)
+
     def __hash__(self) -> int:
         return hash(tuple(self.__dict__.values()))
 
@@ -27,6 +29,11 @@ class Arguments(Model):
     def extra_steps(self) -> int:
         """What long lists and texts add to the work of planning, and to the size of a plan that is kept."""
         return sum([len(value) for value in self.__dict__.values() if isinstance(value, str | tuple)]) // 16
+
+    @classmethod
+    def names_by_place(cls, count: int, named: Sequence[str]) -> Sequence[str]:
+        """For a call with this many values after its inputs, and with these keywords."""
+        return cls.by_place
 
     @classmethod
     def from_keywords(cls, keywords: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
@@ -54,7 +61,7 @@ def _tolerance(value: object) -> float:
 Tolerance = Annotated[float, PlainValidator(_tolerance, json_schema_input_type=Annotated[float, Field(ge=0)])]
 
 
-def _count(value: object) -> int:
+def read_count(value: object) -> int:
     if not 0 <= (count := integer(value)) <= MAX_EXTENT:
         raise Refusal("invalid_field", f"Expected a count from 0 to 2^57, but got {show(count)}.")
     return count
@@ -66,7 +73,7 @@ def at_least_one(count: int, field: str) -> int:
     return count
 
 
-Count = Annotated[int, PlainValidator(_count, json_schema_input_type=Annotated[int, Field(ge=0)])]
+Count = Annotated[int, PlainValidator(read_count, json_schema_input_type=Annotated[int, Field(ge=0)])]
 Axes = Annotated[Shape, PlainValidator(_dimensions, json_schema_input_type=list[int | str] | int | str)]
 NewAxes = Annotated[Shape, PlainValidator(_new_axes, json_schema_input_type=list[int] | int)]
 

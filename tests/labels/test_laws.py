@@ -14,7 +14,7 @@ from service.core.labels import UNLABELLED, Axis, labels_from
 from service.engine.jobs import op_job
 from service.ops.axes import Meeting
 from tests.labels.asking import Held, as_xarray, labelled
-from tests.ops.cases import cases, examples
+from tests.ops.cases import cases, examples, usual_dtype
 from tests.ops.running import given_to, run_job, to_array
 
 WITH_INPUTS = [op for op in POSITIONAL_OPS if op.input_counts != (0,)]
@@ -22,7 +22,7 @@ SHAPES = st.lists(st.sampled_from([3, 2, 4, 3, 1]), min_size=1, max_size=3).map(
 
 # These ask about positions or order, so how their first input lies is part of the question.
 BY_POSITION = {"shape", "diagonal", "gather", "index", "scan", "product", "window"}
-BY_POSITION_TOO = {"arg_top_k", "argsort", "sort", "choose", "where", "searchsorted"}
+BY_POSITION_TOO = {"arg_top_k", "argsort", "sort", "choose", "where", "searchsorted", "repeat"}
 
 
 def whole_numbers(dtype):
@@ -32,7 +32,7 @@ def whole_numbers(dtype):
 
 def drawn(data, op):
     """A call, with each axis named for its key, and the same coordinates wherever axes meet."""
-    case = data.draw(cases(op, "float64", SHAPES, whole_numbers, mixed=False))
+    case = data.draw(cases(op, usual_dtype(op), SHAPES, whole_numbers, mixed=False))
     arguments = given_to(op, case.arguments)
     arrays = [to_array(x) for x in case.inputs]
     plain = op_job(op, arguments, arrays)

@@ -150,9 +150,52 @@ def _fitted_case(draw, op, x, fill, filling, mixed):
     return Case([x, *(_of_another_kind(draw, y, filling) if mixed else y for y in others)], arguments)
 
 
+def usual_dtype(op):
+    return "float64" if "float64" in dtypes_of(op) else "int64"
+
+
+def _range_case(draw):
+    ends = st.integers(-6, 6) | st.sampled_from([0.5, -2.25, 0.1])
+    offset = draw(st.sampled_from([0, 0, 2**60]))
+    start, stop = draw(ends), draw(ends)
+    step = draw(st.sampled_from([1, 2, -1, -3, 0.25, -0.1]))
+    if all(type(each) is int for each in (start, stop, step)):
+        start, stop = start + offset, stop + offset
+    return Case([], {"start": start, "stop": stop, "step": step})
+
+
+def _search_case(draw, values, fill, filling, mixed):
+    length = draw(st.sampled_from([4, 0, 1, 2, 9]))
+    ordered = Tensor(values.dtype, (length,), fill(length))
+    ordered = _of_another_kind(draw, ordered, filling) if mixed else ordered
+    ordered.values.sort(key=lambda value: (value != value, value if value == value else 0))
+    return Case([ordered, values], {"side": draw(st.sampled_from(["left", "right"]))})
+
+
+def _bitwise_case(draw, op, x, filling, mixed):
+    """Most counts are small, and most pairs of dtypes have one that holds both."""
+    dtype = draw(st.sampled_from([x.dtype, x.dtype, *dtypes_of(op)])) if mixed else x.dtype
+    shape = draw(_broadcasting(x.shape))
+    values = draw(filling(dtype))(math.prod(shape))
+    if "shift" not in op.name:
+        dtype_holds_both = "uint64" not in (dtype, x.dtype) or draw(st.integers(0, 9)) == 9
+        return Case([x, Tensor(dtype, shape, values) if dtype_holds_both else x._replace(values=x.values[::-1])], {})
+    if draw(st.integers(0, 19)) < 19:
+        values = [abs(value) % (70 if op.name == "right_shift" else 9) for value in values]
+        if op.name == "left_shift":
+            x = x._replace(values=[value >> 8 * (abs(value) > 2**54) for value in x.values])
+    return Case([x, Tensor(dtype, shape, values)], {})
+
+
 @st.composite
 def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
     shape, fill = draw(shapes), draw(filling(dtype))
+    if op.name == "arange":
+        return _range_case(draw)
+    if op.name == "searchsorted":
+        return _search_case(draw, Tensor(dtype, shape, fill(math.prod(shape))), fill, filling, mixed)
+    if op.family == "bitwise":
+        return _bitwise_case(draw, op, Tensor(dtype, shape, fill(math.prod(shape))), filling, mixed)
     if op.name in FITS:
         shape = shape or (() if op.family == "shape" or op.name == "stack" else (3,))
         if op.name == "all_distances":
@@ -182,7 +225,7 @@ def cases(draw, op, dtype, shapes=SMALL_SHAPES, filling=fillers, mixed=True):
         "min_or_max": lambda: st.sampled_from([0, 1, "min", "max"]),
         "set": lambda: st.just(fill(1)[0]),
         **dict.fromkeys(["keep_dims", "skip_nan", "bias_corrected"], st.booleans),
-        **dict.fromkeys(["offset", "min_lower", "max_upper"], lambda: bounds),
+        **dict.fromkeys(["offset", "k", "min_lower", "max_upper"], lambda: bounds),
     }
 
     def is_given(name, field):

@@ -5,9 +5,11 @@ import math
 import operator
 
 from tests.ops import reference_arithmetic as precise
+from tests.ops.reference_covariance import COVARIANCES
 from tests.ops.reference_elementwise import ELEMENTWISE
 from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, is_nan, limits, predicate
-from tests.ops.reference_order import ORDER, grouped
+from tests.ops.reference_order import ORDER, grouped, grouped_pairs
+from tests.ops.reference_sequences import SEQUENCES
 from tests.ops.reference_shapes import SHAPES
 from tests.ops.reference_tensors import (
     RefusedError,
@@ -287,6 +289,8 @@ REFERENCE = {
     **ELEMENTWISE,
     **SHAPES,
     **ORDER,
+    **SEQUENCES,
+    **{name: grouped_pairs(pair(of_pairs), promote) for name, of_pairs in COVARIANCES.items()},
     "all_distances": all_distances,
     "rolling": rolling,
     "coarsen": coarsening(OF_ONE_INPUT | ORDER),

@@ -65,13 +65,14 @@ def grouped(run, gives_positions):
     return by_group
 
 
-def grouped_pairs(run):
+def grouped_pairs(run, meeting=lambda *tensors: tensors):
     """As `grouped`, for two inputs that broadcast."""
 
     def by_group(x, y, ids=None, groups=0, dimensions=(), keep_dims=False, **arguments):
         if not groups:
             return run(x, y, dimensions=dimensions, keep_dims=keep_dims, **arguments)
         owners = [group_of(each, groups) for each in ids.values]
+        x, y = meeting(x, y)
         wide_x, wide_y = broadcast(x, y)
 
         def of_pairs(pairs):

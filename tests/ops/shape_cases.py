@@ -167,6 +167,13 @@ def _all_distances(rng, shape):
     return Fit({"metric": metric}, ((rng.choice([1, 3]), *shape[-1:]),))
 
 
+def _repeat(rng, shape):
+    axis, arguments = _one_axis(rng, len(shape), required=False)
+    length = shape[axis] if arguments else math.prod(shape)
+    counts = rng.choices([0, 1, 2, 3], k=length if length > 1 and rng.random() < 0.4 else 1)
+    return Fit(arguments | {"repeats": counts if len(counts) > 1 else counts[0]})
+
+
 def labels(rng, shape, groups):
     """A dtype, and valid labels. Some leave their elements out."""
     dtype = rng.choice(["int64", "int8", "uint64", "float32", "bfloat16", "bool"])
@@ -184,6 +191,10 @@ FITS = {
     "rolling": _rolling,
     "coarsen": _coarsen,
     "longest_run": _along_one_axis(),
+    **dict.fromkeys(("cummax", "cummin"), _along_one_axis("reverse", "skip_nan")),
+    "repeat": _repeat,
+    "size": lambda rng, shape: Fit({"dimensions": _over_axes(rng, shape)[0]["dimensions"]}),
+    "isin": lambda rng, _: Fit({}, (rng.choice([(), (0,), (1,), (5,), (2, 3), (9,)]),)),
     "median": _median,
     "percentile": _percentile,
     "all_distances": _all_distances,

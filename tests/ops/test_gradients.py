@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from service.core.errors import Refusal
 from service.engine.jobs import gradient_job
-from tests.ops.cases import STORAGE_LISTS, WITH_GRADIENTS, cases, dtypes_of, examples
+from tests.ops.cases import STORAGE_LISTS, WITH_GRADIENTS, cases, dtypes_of, examples, usual_dtype
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
 from tests.ops.reference_numbers import FLOATS, INF, NAN, nearest
 from tests.ops.running import USUAL, cut_into, given_to, gradients, run_job, store, to_array, to_tensor
@@ -49,7 +49,7 @@ def numbers(tensor):
 @examples(15)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TUNINGS, weighted=st.sampled_from([True, True, False]))
 def test_the_gradient_is_the_central_difference_of_the_reference(op, data, storages, tuning, weighted, tally):
-    inputs, arguments = data.draw(cases(op, "float64", SHAPES, smooth_fillers, mixed=False))
+    inputs, arguments = data.draw(cases(op, usual_dtype(op), SHAPES, smooth_fillers, mixed=False))
     if "condition" in arguments:
         arguments["condition"] = off_the_values(arguments["condition"])
     if arguments.get("datatype") in FLOATS:

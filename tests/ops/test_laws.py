@@ -12,7 +12,17 @@ from service.calls.registry import POSITIONAL_OPS, find_op
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
 from service.graph import percentiles
-from tests.ops.cases import LARGE_SHAPES, REDUCTIONS, STORAGE_LISTS, Case, cases, dtypes_of, edge_values, examples
+from tests.ops.cases import (
+    LARGE_SHAPES,
+    REDUCTIONS,
+    STORAGE_LISTS,
+    Case,
+    cases,
+    dtypes_of,
+    edge_values,
+    examples,
+    usual_dtype,
+)
 from tests.ops.reference import REFERENCE, RefusedError, Tensor
 from tests.ops.reference_numbers import DTYPES, NAN
 from tests.ops.running import USUAL, assert_agrees, cut_into, execute, given_to, run_job, store, to_array, to_tensor
@@ -92,7 +102,13 @@ def test_large_tensors_give_the_reference(op, data, storages, tuning, tally):
 @examples(2)
 @given(data=st.data(), storages=STORAGE_LISTS)
 def test_the_greatest_rank_gives_the_reference(op, data, storages, tally):
-    check(op, data.draw(cases(op, "float32", st.just((2, *[1] * 29, 3, 2)))), storages, cut_into(2, 5), tally)
+    check(
+        op,
+        data.draw(cases(op, "float32" if usual_dtype(op) == "float64" else "int32", st.just((2, *[1] * 29, 3, 2)))),
+        storages,
+        cut_into(2, 5),
+        tally,
+    )
 
 
 @pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)

@@ -29,7 +29,7 @@ class Scanning:
         self._form, self._block = form, loop.tuning.block_size(WIDE_TEMPORARIES)
         self.values, lines = values, collapsed(values.shape, (form.axis,))
         wide = FLOAT64 if is_float(values.dtype) else INT64  # unsigned ones wrap to the same bits
-        self._carry = np.full(lines, form.scanner.join.identity, wide), np.zeros(lines, INT64)
+        self._carry = np.full(lines, form.scanner.join.identity or 0, wide), np.zeros(lines, INT64)
 
     def add(self, region: Region, state: State) -> None:
         (scanner, axis), (values,) = self._form, state

@@ -29,6 +29,12 @@ class OffsetArguments(Arguments):
     offset: Integer = Field(0, description="Which diagonal: 0 is the main one, and positive ones lie above it.")
 
 
+class TriangleArguments(Arguments):
+    k: Integer = Field(0, description="The last diagonal to keep: 0 is the main one, and positive ones lie above it.")
+
+    by_place = ("k",)
+
+
 class BandArguments(Arguments):
     min_lower: Integer = Field(description="How many diagonals to keep below the main one. Negative: all.")
     max_upper: Integer = Field(description="How many diagonals to keep above the main one. Negative: all.")
@@ -69,6 +75,16 @@ def _band(given: BandArguments, x: Expr) -> Expr:
             is_near = _AT_MOST(BOOL, _SHIFT(INT64, ahead, constant(most, Spec(INT64, ()))), behind)
             x = select(is_near, x, constant(0, Spec(x.dtype, ())))
     return x
+
+
+def _triangle(given: TriangleArguments, x: Expr, *, upper: bool) -> Expr:
+    _need_rank(x, 2)
+    height, width = x.shape[-2:]
+    k = min(max(given.k, -height), width)
+    rows = reshape(positions(height), (height, 1))
+    crossed = _SHIFT(INT64, positions(width), constant(k, Spec(INT64, ())))  # each column's row on that diagonal
+    is_kept = _AT_MOST(BOOL, rows, crossed) if upper else _AT_MOST(BOOL, crossed, rows)
+    return select(is_kept, x, constant(0, Spec(x.dtype, ())))
 
 
 def _diagonal_of_twice(side: Shape) -> View:
@@ -150,6 +166,22 @@ MATRIX_BAND_PART = rearranging(
     build=_band,
     gradient="The same band of the output's gradient.",
     example=Example([[1, 2], [3, 4]], minLower=0, maxUpper=-1, gives=[[1, 2], [0, 4]]),
+)
+TRIU = rearranging(
+    "triu",
+    "Keep diagonal k and all above it, and set the rest to 0.",
+    arguments=TriangleArguments,
+    build=partial(_triangle, upper=True),
+    gradient="The same triangle of the output's gradient.",
+    example=Example([[1, 2], [3, 4]], k=1, gives=[[0, 2], [0, 0]]),
+)
+TRIL = rearranging(
+    "tril",
+    "Keep diagonal k and all below it, and set the rest to 0.",
+    arguments=TriangleArguments,
+    build=partial(_triangle, upper=False),
+    gradient="The same triangle of the output's gradient.",
+    example=Example([[1, 2], [3, 4]], gives=[[1, 0], [3, 4]]),
 )
 DIAG = rearranging(
     "diag",

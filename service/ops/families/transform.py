@@ -111,7 +111,6 @@ TAN = smooth(
     "tan",
     "The tangent, of radians.",
     on_runs(np.tan),
-    onnx_name="Tan",
     tensorflow_names=("Tan",),
     gradient=slope("1 / cos(x)^2.", lambda x: 1 / np.square(np.cos(x))),
     example=Example([0, 1], gives=[0, 1.5574077]),
