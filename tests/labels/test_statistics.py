@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from service.graph.marks import Marks
 from tests.labels.asking import ask, every, labelled
 
 LATITUDES = [-60.0, 0, 30]
@@ -17,7 +16,7 @@ def field(seed):
     values[random.random(values.shape) < 0.1] = np.nan
     values[:, 0, 0] = np.nan
     ours = labelled(values, "K", time=every(10, len(TIMES)), lat=LATITUDES, lon=range(10))
-    ours.marks = Marks(has_missing_values=True)
+    ours.has_missing_values = True
     return ours, xr.DataArray(values, {"time": TIMES, "lat": LATITUDES, "lon": range(10)})
 
 
@@ -58,7 +57,9 @@ CASES = {
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("text", CASES)
 def test_the_answer_is_xarrays(text):
-    answer, expected = ask(text, a=OUR_A, b=OUR_B), CASES[text]()
+    answer = ask(text, a=OUR_A, b=OUR_B)
+    with xr.set_options(use_numbagg=False, use_flox=False):  # which take seconds to compile
+        expected = CASES[text]()
     assert answer.dims == expected.dims
     np.testing.assert_allclose(answer, expected, rtol=1e-9)
 
