@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.labels.asking import ask, every, labelled
+from tests.labels.asking import ask, every, labelled, times
 
 LATITUDES = [-60.0, 0, 30]
 TIMES = np.datetime64("2000-01-01") + np.arange(0, 1200, 10).astype("m8[D]")
@@ -21,6 +21,8 @@ def field(seed):
 
 
 (OUR_A, A), (OUR_B, B) = field(0), field(1)
+BACKWARD = labelled(A.values[::-1, 1, 1], time=times(*map(str, TIMES[::-1])))
+BACKWARD.has_missing_values = True
 WEIGHTS = np.cos(np.radians(A.lat))
 BOTH = xr.Dataset({"a": A, "b": B})
 
@@ -36,7 +38,7 @@ CASES = {
     "cov(a, transpose(b), dimensions='time')": lambda: xr.cov(A, B, "time"),
     "corr(a, b, dimensions=['lat', 'lon'])": lambda: xr.corr(A, B, ["lat", "lon"]),
     "corr(a, b, by='time.month')": lambda: BOTH.groupby("time.month").map(lambda g: xr.corr(g.a, g.b, "time")),
-    "cov(a[::-1, 1, 1], b, by='time.year')": lambda: BOTH.groupby("time.year").map(
+    "cov(backward, b, by='time.year')": lambda: BOTH.groupby("time.year").map(
         lambda g: xr.cov(g.a[:, 1, 1], g.b, "time")
     ),
     "slope(a, coord(a, dimensions='time.year'), dimensions='time')": lambda: trend(A, A.time.dt.year),
@@ -57,7 +59,7 @@ CASES = {
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("text", CASES)
 def test_the_answer_is_xarrays(text):
-    answer = ask(text, a=OUR_A, b=OUR_B)
+    answer = ask(text, a=OUR_A, b=OUR_B, backward=BACKWARD)
     with xr.set_options(use_numbagg=False, use_flox=False):  # which take seconds to compile
         expected = CASES[text]()
     assert answer.dims == expected.dims
