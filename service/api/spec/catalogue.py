@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from service.core.dtypes import Array, name_of
+from service.core.dtypes import Array, is_float, name_of
 from service.ops.op import Op
 from service.wire.replies import json_number
 
@@ -41,9 +41,10 @@ class Catalogue(_Described):
 
 
 def _tensor(array: Array) -> dict[str, Any]:
-    # Through text, so that float32's 2.05 shows as 2.05.
-    values = (float(str(value)) for value in array.ravel())
-    data = [int(value) if value.is_integer() else json_number(value) for value in values]
+    data = array.ravel().tolist()
+    if is_float(array.dtype):
+        values = (float(str(value)) for value in array.ravel())  # through text, so that float32's 2.05 shows as 2.05
+        data = [int(value) if value.is_integer() else json_number(value) for value in values]
     return {"dtype": name_of(array.dtype), "shape": list(array.shape), "data": data}
 
 
