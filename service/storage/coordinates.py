@@ -119,6 +119,8 @@ def _read(variable: Variable) -> Coordinates:
         with requester().holding(3 * most_bytes()):
             return Coordinates(_texts(variable, variable.values), origin=variable.origin)
     array = variable.values()
+    if array.layout.chunk_bytes > MOST_BYTES:
+        raise Refusal("invalid_data", f"The chunks of {show(variable.name)} are over {show_size(MOST_BYTES)}.")
     working = 4 * INT64.itemsize * variable.shape[0]
     with requester().holding(working + array.layout.chunk_bytes * array.layout.chunk_copies):
         values, units = _numbers(array), array.labels.units

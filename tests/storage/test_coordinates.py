@@ -1,6 +1,7 @@
 """The labels of files that other programs wrote, against what xarray reads from them."""
 
 import json
+import pickle
 import shutil
 import warnings
 from contextlib import contextmanager
@@ -19,8 +20,9 @@ from service.storage import coordinates
 from service.storage.arrays import sliced
 from service.storage.conventions import described, readable
 from service.storage.data import Data
-from service.storage.stores.roots import local_root
+from service.storage.stores.roots import local_root, s3_root
 from tests.labels.asking import ask, listed, refusal
+from tests.storage.buckets import Bucket, variables_for
 from tests.storage.samples import IRIS, netCDF4
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Zarr|zarr|Consolidated|Duplicate name|specification).*")
@@ -321,3 +323,33 @@ def test_coordinates_count_toward_memory(watched):
     assert outputs(post(watched.client, {"op": "max", "inputs": [t], "dimensions": ["x"]}))[0] == 2**20
     reply = post(watched.client, {"op": "sel", "inputs": [t], "at": {"x": 5}})
     assert "1/16 of --memory" in refused(reply, 413, "exceeds_memory")["detail"]
+
+
+def test_coordinates_that_claim_a_huge_chunk(tmp_path):
+    WRITERS["zarr2"](xr.Dataset({"t": ("x", [1])}, {"x": [5]}), path := tmp_path / "a")
+    (path / "x/.zarray").write_text(json.dumps(json.loads((path / "x/.zarray").read_text()) | {"chunks": [2**40]}))
+    with reading(path, "t") as t:
+        assert "The chunks of 'a/x' are over 64MiB" in refusal("sel(t, x=5)", t=t)
+
+
+@every_format
+def test_a_worker_is_sent_no_coordinates(tmp_path, write):
+    write(xr.Dataset({"t": ("x", [1.0, 2])}, {"x": [5, 6]}), tmp_path / "a")
+    with reading(tmp_path / "a", "t") as t:
+        sent = pickle.dumps(sliced(t, "1:"))
+        assert b"Coordinates" not in sent
+        assert pickle.loads(sent).read((range(1),)).tolist() == [2]
+
+
+@pytest.mark.parametrize("kind", ["netcdf4", "zarr2", "zarr3"])
+def test_coordinates_in_a_bucket(tmp_path, s3_port, monkeypatch, kind):
+    for name, value in variables_for(s3_port).items():
+        monkeypatch.setenv(name, value)
+    bucket = Bucket(s3_port, f"labels-{kind}")
+    data = Data(s3_root(f"s3://{bucket.name}", "keys"))
+    for last in (6, 7):
+        (folder := tmp_path / str(last)).mkdir()
+        WRITERS[kind](xr.Dataset({"t": (["x", "y"], np.ones((2, 1)))}, {"x": [5, last], "y": ["a"]}), folder / "a")
+        bucket.put_folder("in", folder)
+        with data.open("in/a/t") as array:
+            assert described(array)["extents"] == {"x": [5, last], "y": ["a", "a"]}
