@@ -54,6 +54,7 @@ class Op:
     build: Callable[..., Expr]  # (arguments, *inputs): the op in primitives, or in other ops
     example: Example
     gradient: str = "Zero."  # in words: the gradient itself follows from `build`
+    has_gradient: bool = True  # false if asking for it is refused
     arguments: type[Arguments] = Arguments
     input_counts: Sequence[int] = (1,)
     input_dtypes: tuple[DType, ...] = DTYPES

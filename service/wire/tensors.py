@@ -216,9 +216,7 @@ def _from_list(data: object, dtype: DType, shape: Shape | None, fortran: bool) -
             "data is a map. In JavaScript, send Array.from(typedArray), or a Uint8Array view of its bytes.",
         )
     values, shape, order = _unnested(data, shape, fortran)
-    are_bytes = len(values) == math.prod(shape) * dtype.itemsize
-    hint = f" If these are {name_of(dtype)} bytes, write them as bin: in Rust, with serde_bytes." if are_bytes else ""
-    _check_count(values, shape, hint)
+    _check_count(values, shape, dtype)
     return from_numbers(values, dtype).reshape(shape, order=order)
 
 
@@ -231,8 +229,11 @@ def _unnested(data: object, shape: Shape | None, fortran: bool) -> tuple[list[An
     return values, shape, "F" if fortran and len(nesting) == 1 else "C"
 
 
-def _check_count(values: list[Any], shape: Shape, hint: str = "") -> None:
+def _check_count(values: list[Any], shape: Shape, dtype: DType | None = None) -> None:
     if len(values) != (size := math.prod(shape)):
+        hint = ""
+        if dtype is not None and len(values) == size * dtype.itemsize:
+            hint = f" If these are {name_of(dtype)} bytes, write them as bin: in Rust, with serde_bytes."
         raise Refusal("invalid_data", f"Shape {list(shape)} has {size} elements, but data has {len(values)}.{hint}")
 
 

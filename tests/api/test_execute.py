@@ -47,6 +47,9 @@ def test_the_catalogues_example_gives_its_declared_result(client, op):
         assert_same(outputs(post(client, body))[0], from_json)
     np.testing.assert_allclose(from_json.astype(float), np.array(op.example.gives, float), rtol=1e-4, strict=True)
 
+    if not op.has_gradient:
+        assert "no gradient" in refusal(client.post("/v1/gradient", json=example), 422, "invalid_graph")["detail"]
+        return
     gradients = outputs(client.post("/v1/gradient", json=example)) if example["inputs"] else []
     assert [(g.dtype, g.shape) for g in gradients] == [(x.dtype, x.shape) for x in op.example.inputs]
 

@@ -19,7 +19,7 @@ from tests.ops.running import STORAGES
 from tests.ops.shape_cases import FITS, indices, labels
 
 REDUCTIONS = [op for op in POSITIONAL_OPS if "keep_dims" in op.arguments.model_fields and op.name not in FITS]
-WITH_GRADIENTS = [op for op in POSITIONAL_OPS if op.name != "rolling"]
+WITH_GRADIENTS = [op for op in POSITIONAL_OPS if op.has_gradient]
 
 SMALL_SHAPES = st.lists(st.sampled_from([3, 2, 1, 2, 3, 4, 5, 1, 3, 2, 4, 0]), max_size=4).map(tuple)
 # Between them, these reach each arrangement of a block, rows past 255 and the fast widening of float16.

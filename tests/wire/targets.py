@@ -100,7 +100,8 @@ async def _document(format, data):
     call = requests.read_call(raw, format, for_gradient=True)
     tensors = list(map(_inline, call.inputs))
     await _answer(op_job(call.op, call.arguments, tensors))
-    await _answer(gradient_job(call.op, call.arguments, tensors, _inline(call.output_gradient)))
+    if call.op.has_gradient:
+        await _answer(gradient_job(call.op, call.arguments, tensors, _inline(call.output_gradient)))
 
 
 async def _in_chunks(data):

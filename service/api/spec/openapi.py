@@ -122,6 +122,7 @@ def inference_reply(schema: str, *, of_a_model: bool = False) -> Route:
 
 
 _EXAMPLES = {op.name: _shared("examples", op.name) for op in OPS}
+_GRADIENT_EXAMPLES = {op.name: _EXAMPLES[op.name] for op in OPS if op.has_gradient}
 _SCORES = {"dtype": "float32", "shape": [2, 3], "data": [1, 2, 3, 0, 0, 5]}
 _GRAPH = {
     "inputs": {"x": _SCORES},
@@ -153,7 +154,7 @@ _CONDITIONS = [
 ]
 
 EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
-GRADIENT = _long("Outputs", _documents("GradientRequest", _EXAMPLES))
+GRADIENT = _long("Outputs", _documents("GradientRequest", _GRADIENT_EXAMPLES))
 GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))
 EXPLAIN = _route(
     {200: _json("Explanation", also={MSGPACK: {"schema": ref("Explanation")}}), **errors(*_WITH_BODY, 406)},

@@ -185,6 +185,7 @@ ROLLING = windowed(
     build=_rolling,
     units=_units_of_the_reduction,
     gradient="None: asking for it is refused.",
+    has_gradient=False,
     edges="A NaN, or a place past an end, is no number. A window with fewer than minCount numbers gives NaN.",
     example=Example([1, 3, 5, 9], reduce="mean", window=2, minCount=1, gives=[1, 2, 4, 7]),
 )
