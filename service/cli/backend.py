@@ -12,6 +12,7 @@ from service.cli.local import Local
 from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
+from service.core.labels import Labels
 from service.engine.loops.sources import Source
 from service.machine import reuse_freed_memory
 from service.storage.listing import Listed
@@ -22,12 +23,14 @@ if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
 
 
 class Backend(Protocol):
-    """Names are as on the command line. `ls`, `stats` and `diff` use two methods, and `run` and `eval` the rest."""
+    """Names are as on the command line. `ls`, `stats` and `diff` use three methods, and `run` and `eval` the rest."""
 
     concurrency: int  # how many arrays are best worked on at once
 
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         """The arrays in a folder or a file, by their names from there on. A file that is one array has it as ""."""
+
+    async def labels(self, array: Reading) -> Labels: ...
 
     async def evaluate(
         self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
@@ -41,6 +44,9 @@ class Backend(Protocol):
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         """The answer, which may be larger than memory."""
+
+    async def store(self, question: Question, name: str, report: Report) -> Mapping[str, Any]:
+        """The answer, as an upload. It gives that one's description."""
 
     async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
         """What `write` or else `answer` would do, as /v1/explain gives it."""

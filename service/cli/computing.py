@@ -9,23 +9,23 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from service.cli import outputs
 from service.cli.backend import Backend, backend_for
 from service.cli.drafts import drafting
 from service.cli.flags import CommandError, Parser, add_backend_options
 from service.cli.overwriting import Guard
-from service.cli.paths import FILE, check_not_a_path
+from service.cli.paths import FILE, REF, check_not_a_path
+from service.cli.printing import print_result
 from service.cli.questions import Operand, Question
 from service.cli.terminal import printable, progress_bar
 from service.core.dtypes import Array
+from service.core.errors import either
 from service.core.extras import require
+from service.core.labels import Labels
 from service.core.text import read_scalar
-from service.engine.loops.sources import spec_of
 from service.graph.leaves import bare
-from service.kernels.numeric import working
 from service.storage.arrays import StoredArray
 from service.wire.formats import Format
 from service.wire.replies import Encoding
@@ -38,7 +38,9 @@ def add_options(parser: Parser) -> None:
     add_backend_options(parser, "work on this server. ref:NAME is one of its uploads, and file:PATH one of its files")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the result as /v1/execute gives it")
-    output.add_argument("--output", "-o", type=Path, metavar="FILE", help="write it to this .npy or .safetensors file")
+    output.add_argument("--output", "-o", type=Path, metavar="FILE", help=f"write it to a {either(outputs.FORMATS)}")
+    parser.add_argument("--labels", action="store_true", help="with --json, add names, coordinates and units")
+    parser.add_argument("--store", metavar="NAME", help="with --url, keep it on the server as the upload ref:NAME")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
     parser.add_argument("--explain", action="store_true", help="print the plan, and run nothing")
     parser.add_argument(
@@ -54,29 +56,51 @@ def is_value(word: str) -> bool:
 def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Question], flags: Namespace) -> None:
     """`files` has what the command line gives for each input."""
 
-    async def work() -> Array | None:
+    _check_flags(flags)
+    format = flags.output and outputs.format_of(flags.output)
+
+    async def work() -> None:
         async with backend_for(flags) as backend:
             question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
-            if flags.output and not flags.url:  # a server gets the question, and not this job
-                question = question._replace(job=outputs.fit_to_write(question.job, flags.output))
+            job = question.job
+            if format and not flags.url:  # a server gets the question, and not this job
+                question = question._replace(job=job._replace(outputs=tuple(map(format.fit, job.outputs))))
             if flags.explain:
-                explanation = await backend.explain(question, is_written=bool(flags.output and not flags.plot))
+                is_written = bool(flags.store or (flags.output and not flags.plot))
+                explanation = await backend.explain(question, is_written=is_written)
                 print(json.dumps(explanation) if flags.json else "\n".join(map(printable, explanation["plan"])))
-                return None
-            return await _answer(backend, question, files, flags)
+            elif flags.store:
+                with progress_bar() as report:
+                    kept = await backend.store(question, flags.store, report)
+                _print_kept(kept, flags)
+            elif (result := await _answer(backend, question, files, flags)) is not None:
+                answers.append((result, job.labels[0]))
 
-    if flags.output:
-        outputs.check_name(flags.output)
-        if flags.plot and os.path.realpath(flags.plot) == os.path.realpath(flags.output):
-            raise CommandError("--output and --plot lead to the same file. Give each its own.")
-    result = asyncio.run(work())
-    if result is None:
-        return
+    answers: list[tuple[Array, Labels]] = []  # printed afterwards, as asyncio would not let Ctrl-C end a blocked write
+    asyncio.run(work())
+    for result, labels in answers:
+        if flags.json:
+            pieces = Encoding(Format.JSON, labels=flags.labels).write([result], [labels])
+            sys.stdout.buffer.writelines([*pieces, b"\n"])
+        elif not (flags.plot or flags.output):
+            print_result(result, labels)
+
+
+def _check_flags(flags: Namespace) -> None:
+    if flags.output and flags.plot and os.path.realpath(flags.plot) == os.path.realpath(flags.output):
+        raise CommandError("--output and --plot lead to the same file. Give each its own.")
+    if flags.store is not None and not (flags.url and flags.store):
+        raise CommandError("--store takes the name of an upload, and needs --url. For a file here, use --output.")
+    if flags.store and (flags.output or flags.plot):
+        raise CommandError("--store leaves the result on the server. Write or draw it afterwards, from ref:NAME.")
+
+
+def _print_kept(kept: Mapping[str, Any], flags: Namespace) -> None:
     if flags.json:
-        sys.stdout.buffer.writelines([*Encoding(Format.JSON).write([result]), b"\n"])
-    elif not (flags.plot or flags.output):
-        print(spec_of(result))
-        print(np.array2string(result if result.dtype == bool else working(result), separator=", "))
+        output = {"ref": kept["name"], "dtype": kept["dtype"], "shape": kept["shape"]}
+        print(json.dumps({"outputs": [output]}, separators=(",", ":")))
+    else:
+        print(printable(f"{REF}{kept['name']} is {kept['dtype']}{kept['shape']}"))
 
 
 async def _operand(backend: Backend, file: str, slicing: str | None) -> Operand:
@@ -97,9 +121,10 @@ async def _answer(backend: Backend, question: Question, files: Mapping[str, str]
     )
     with ExitStack() as drafts:
         if flags.output:
-            outputs.check_can_hold(flags.output, node.dtype)
-            draft = drafts.enter_context(drafting(flags.output, partial(guard.check, is_a_result=outputs.is_a_result)))
-            output = outputs.Output(flags.output, draft, node.marks)
+            format = outputs.format_of(flags.output)
+            format.check(described := outputs.result_of(question.job))
+            check = partial(guard.check, is_a_result=format.is_a_result, is_folder=format.is_folder)
+            output = drafts.enter_context(format.drafting(flags.output, described, check))
         if flags.plot:
             require("plot", "--plot")
             from service.cli import plots  # noqa: PLC0415 - an optional extra
@@ -109,10 +134,12 @@ async def _answer(backend: Backend, question: Question, files: Mapping[str, str]
         with progress_bar() as report:
             if flags.output and not flags.plot:
                 await backend.write(question, output, report)
+                await output.finish()
                 return None
             result = await backend.answer(question, report)
         if flags.output:
             output.write(result)
+            await output.finish()
         if flags.plot:
             await plots.plot(result, question, backend, picture, flags.plot.suffix)
         return result

@@ -11,10 +11,12 @@ import numpy as np
 
 from service.cli import surveys
 from service.cli.backend import Backend, backend_for
+from service.cli.lining_up import misfit
 from service.cli.readings import Reading, dtype_as_read
 from service.cli.surveys import PATH_FORMS, Row, label, number_text, plain, size_of
 from service.cli.terminal import Alarming, Report, print_table, say, shape_text
 from service.core.errors import Refusal
+from service.core.labels import UNLABELLED
 from service.storage.listing import Listed
 from service.storage.times import TimeUnits, is_numpy_time, time_units
 
@@ -107,18 +109,15 @@ def _verdict(found: Row, shape: list[int]) -> Row:
 def _units(array: Listed) -> tuple[TimeUnits | str | None, str]:
     """Something to compare, if the file states any, and the words for it."""
     stored, attributes = array.entry.get("storedDtype", ""), array.entry.get("attributes", {})
-    text = stored if is_numpy_time(stored) else str(attributes.get("units", "")).strip()
+    text = stored if is_numpy_time(stored) else str(attributes.get("units", array.entry.get("units", ""))).strip()
     calendar = f" ({attributes['calendar']})" if "calendar" in attributes else ""
     return time_units(stored, attributes) or text or None, text + calendar
 
 
 def _unlike(a: Listed, b: Listed, decode: bool | None) -> Row:
-    """How they differ apart from their values."""
-    pairs = {
-        "shapes": [a.entry["shape"], b.entry["shape"]],
-        "dtypes": [dtype_as_read(a.entry, decode), dtype_as_read(b.entry, decode)],
-    }
-    found = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    """How they differ apart from their axes and values."""
+    dtypes = [dtype_as_read(a.entry, decode), dtype_as_read(b.entry, decode)]
+    found: Row = {"dtypes": dtypes} if dtypes[0] != dtypes[1] else {}
     (units_a, text_a), (units_b, text_b) = _units(a), _units(b)
     if units_a and units_b and units_a != units_b:
         found["units"] = [text_a, text_b]
@@ -132,14 +131,17 @@ async def _compare(
         return {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(reasons))}
     if not (a and b):
         return {"verdict": DIFFERENT, "onlyIn": "A" if a else "B"}
-    unlike = _unlike(a, b, decode)
     row = {"verdict": EQUAL}
-    if size_of(a) and "shapes" not in unlike:
-        try:
-            found = await _measures(backend, Reading.of(a, decode), Reading.of(b, decode), allowed, report)
-        except Refusal as refusal:
-            return {"verdict": SKIPPED, "detail": surveys.reason_for(refusal)}
-        row = _verdict(found, a.entry["shape"])
+    readings = Reading.of(a, decode), Reading.of(b, decode)
+    try:
+        are_named = a.entry.get("dimensionNames") and b.entry.get("dimensionNames")
+        labels = [await backend.labels(each) if are_named else UNLABELLED for each in readings]
+        apart = misfit(labels[0], tuple(a.entry["shape"]), labels[1], tuple(b.entry["shape"]))
+        if size_of(a) and not apart:  # the expressions line them up, in A's order
+            row = _verdict(await _measures(backend, *readings, allowed, report), a.entry["shape"])
+    except Refusal as refusal:
+        return {"verdict": SKIPPED, "detail": surveys.reason_for(refusal)}
+    unlike = apart | _unlike(a, b, decode)
     return row | {"verdict": DIFFERENT, **unlike} if unlike else row
 
 
@@ -159,6 +161,10 @@ def _cells(row: Row) -> list[str]:
     remarks = [f"only in {row['onlyIn']}"] if "onlyIn" in row else []
     remarks += [" against ".join(map(shape_text, row["shapes"]))] if "shapes" in row else []
     remarks += [" against ".join(row[key]) for key in ("dtypes", "units") if key in row]
+    if names := row.get("dimensionNames"):
+        remarks.append(" against ".join(f"({', '.join(name or '-' for name in each)})" for each in names))
+    if differing := row.get("coordinates"):
+        remarks.append("{axis}[{position}] is {values[0]} against {values[1]}".format(**differing))
     return [
         row["name"],
         Alarming(row["verdict"]) if row["verdict"] == DIFFERENT else row["verdict"],

@@ -34,10 +34,10 @@ def drafting(path: Path, check: Callable[[Path], None]) -> Iterator[BinaryIO]:
         return
     check(path)
     place = Path(os.path.realpath(path))
-    draft_path = place.with_name(f".opserve-{secrets.token_hex(8)}.part")
+    draft_path = _hidden_beside(place)
     mode = 0o600 if place.exists() else 0o666  # what it replaces may be private
     try:
-        with open(draft_path, "xb", opener=partial(os.open, mode=mode)) as draft:
+        with open(draft_path, "x+b", opener=partial(os.open, mode=mode)) as draft:
             yield draft
             draft.flush()
             os.fsync(draft.fileno())
@@ -51,6 +51,41 @@ def drafting(path: Path, check: Callable[[Path], None]) -> Iterator[BinaryIO]:
         with suppress(OSError):
             draft_path.unlink()
     _sync_folder(place.parent)
+
+
+@contextmanager
+def drafting_folder(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+    """No system call puts a folder in another's place, so for an instant there is neither."""
+    check(path)
+    place = Path(os.path.realpath(path))
+    draft = _hidden_beside(place)
+    old = _hidden_beside(place)
+    try:
+        draft.mkdir(0o700 if place.exists() else 0o777)
+        yield draft
+        for folder, _, _ in os.walk(draft):
+            _sync_folder(Path(folder))
+        check(path)
+        if place.exists():
+            descriptor = os.open(draft, os.O_RDONLY)
+            try:
+                _copy_permissions(place.stat(), descriptor)
+            finally:
+                os.close(descriptor)
+            place.rename(old)
+        draft.rename(place)
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if old.exists() and not place.exists():
+            old.rename(place)
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(old, ignore_errors=True)
+    _sync_folder(place.parent)
+
+
+def _hidden_beside(place: Path) -> Path:
+    return place.with_name(f".opserve-{secrets.token_hex(8)}.part")
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:

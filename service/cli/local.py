@@ -18,6 +18,7 @@ from service.cli.flags import CommandError
 from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
+from service.core.labels import Labels
 from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
@@ -61,6 +62,10 @@ class Local:
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         return self._files.under(path, with_extents)
 
+    async def labels(self, array: Reading) -> Labels:
+        with self._files.reading(array.name, array.decode) as opened:
+            return opened.labels
+
     async def evaluate(
         self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
     ) -> dict[str, Array]:
@@ -90,6 +95,9 @@ class Local:
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         await self._execute(question.job.storing("result"), report, output.writer)
+
+    async def store(self, question: Question, name: str, report: Report) -> Mapping[str, Any]:
+        raise CommandError("Only a server has uploads. Give --url.")
 
     async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
         from service.cli.questions import RESULT  # noqa: PLC0415

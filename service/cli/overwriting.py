@@ -1,5 +1,6 @@
 """What --output and --plot may replace without --force: an earlier result, and nothing that an input is read from."""
 
+import glob
 import json
 import os
 import stat
@@ -23,8 +24,10 @@ class Guard(NamedTuple):
     server_names: Sequence[str]
     force: bool
 
-    def check(self, path: Path, is_a_result: Callable[[Path], bool]) -> None:
-        if path.is_dir():
+    def check(self, path: Path, is_a_result: Callable[[Path], bool], *, is_folder: bool = False) -> None:
+        if is_folder and path.exists() and not _is_empty_or_zarr(path):
+            raise CommandError(f"{path} is no Zarr store, so not even --force replaces it. Choose another name.")
+        if path.is_dir() and not is_folder:
             raise CommandError(f"{path} is a folder. Name a file.")
         if not self.force and (objection := self._objection(path, is_a_result)):
             raise CommandError(f"{path} {objection}. Choose another name, or give --force to write it anyway.")
@@ -35,7 +38,7 @@ class Guard(NamedTuple):
         for name in self.local_names:
             if any(os.path.samestat(holder, place) for holder in _holders(name) for place in places):
                 return f"is where the input {show(name)} is stored"
-        if not path.exists() or not path.stat().st_size:
+        if not path.exists() or not (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
             return None
         for name in self.server_names:
             if _could_hold(real, name):
@@ -45,14 +48,30 @@ class Guard(NamedTuple):
         return None if is_a_result(path) else "holds something other than an earlier result"
 
 
+def _is_empty_or_zarr(path: Path) -> bool:
+    return path.is_dir() and (not any(path.iterdir()) or any((path / name).exists() for name in _ZARR_DOCUMENTS))
+
+
 def _holders(name: str) -> Iterator[os.stat_result]:
     """The files and folders that an input is read from."""
     if name.partition("/")[0] == STANDARD_INPUT:
         with suppress(OSError):
             yield os.fstat(sys.stdin.fileno())
-    elif path := local_path(name):
+        return
+    for path in filter(None, [local_path(name), *_matches(name)]):
         others = _zarr_folders(path) if path.is_dir() else _shards(path)
         yield from (each.stat() for each in (path, *others) if each.exists())
+
+
+def _matches(name: str) -> Iterator[Path]:
+    """The files that a name with * or ? may stand for."""
+    for start in Path(name), *Path(name).parents:
+        if {"*", "?"} & set(start.name):
+            yield from map(Path, glob.iglob(_as_pattern(str(start))))
+
+
+def _as_pattern(name: str) -> str:
+    return name.replace("[", "[[]")
 
 
 def _zarr_folders(array: Path) -> list[Path]:
@@ -71,4 +90,4 @@ def _shards(index: Path) -> set[Path]:
 def _could_hold(path: Path, server_name: str) -> bool:
     """The server may be on this machine, with any folder as its --data. So only the end of the path can tell."""
     parts = Path(server_name).parts
-    return any(path.parts[-count:] == parts[:count] for count in range(1, len(parts) + 1))
+    return any(path.match(_as_pattern(str(Path(*parts[:count])))) for count in range(1, len(parts) + 1))

@@ -3,22 +3,21 @@
 import warnings
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from service.calls.registry import find_op
 from service.cli.backend import Backend
 from service.cli.flags import CommandError
 from service.cli.questions import Call, Question, expression_question, op_question
+from service.cli.scales import Scale, measured, scale_of
 from service.cli.terminal import printable
 from service.core.dtypes import Array
-from service.core.labels import NAMELESS, Labels
 from service.graph.expr import Expr
 from service.graph.syntax import Applied, parse
 
@@ -30,12 +29,6 @@ _JPEG = b"\xff\xd8\xff"
 # What a picture has near its start or its end. Most PDFs are documents, so only one that Matplotlib drew counts.
 _MARKS = {".png": b"\x89PNG\r\n", ".svg": b"<svg", ".pdf": b"/Creator (Matplotlib", ".jpg": _JPEG, ".jpeg": _JPEG}
 _MARK_WITHIN = 2**16  # bytes
-
-
-class Axis(NamedTuple):
-    label: str
-    places: Array
-    has_coordinates: bool = False
 
 
 def check(node: Expr, path: Path) -> None:
@@ -62,8 +55,10 @@ async def plot(result: Array, question: Question, backend: Backend, picture: Bin
         raise CommandError("--plot has nothing to draw: the result is empty.")
     values = result.astype(np.float64)
     long = [axis for axis, size in enumerate(values.shape) if size != 1] or [0]
-    axes = [_axis(axis, values.shape[axis], question.job.labels[0]) for axis in long]
+    labels = question.job.labels[0]
+    axes = [scale_of(labels.axes_for(values.ndim)[axis], axis, values.shape[axis]) for axis in long]
     values = values.reshape([values.shape[axis] for axis in long])
+    values, meaning = measured(values, labels)
     edges = await _bin_edges(question, backend) if len(long) == 1 else None
     title = question.asked.op.name if isinstance(question.asked, Call) else question.asked
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # such as of a missing glyph
@@ -73,9 +68,9 @@ async def plot(result: Array, question: Question, backend: Backend, picture: Bin
         if edges is not None:
             _bars(panel, values, edges)
         elif len(axes) == 1:
-            _line(panel, values, *axes)
+            _line(panel, values, meaning, *axes)
         else:
-            _map(figure, panel, values, *axes)
+            _map(figure, panel, values, meaning, *axes)
         figure.savefig(picture, format=suffix.lower().removeprefix("."))
 
 
@@ -95,13 +90,6 @@ async def _bin_edges(question: Question, backend: Backend) -> Array | None:
     return await backend.answer(expression_question(text, question.inputs), lambda _: None)
 
 
-def _axis(number: int, size: int, labels: Labels) -> Axis:
-    name, coordinates, _ = labels.axes[number] if labels.axes else NAMELESS
-    if name and coordinates is not None and coordinates.kind == "numbers":
-        return Axis(printable(name), coordinates.values.astype(np.float64), has_coordinates=True)
-    return Axis(f"{printable(name)} (position)" if name else f"axis {number}", np.arange(size))
-
-
 def _bars(panel: Axes, counts: Array, edges: Array) -> None:
     outline = "white" if len(counts) <= MOST_MARKED else "none"
     if len(counts) > MOST_PIXELS:
@@ -111,21 +99,28 @@ def _bars(panel: Axes, counts: Array, edges: Array) -> None:
     panel.set(xlabel="value", ylabel="count")
 
 
-def _line(panel: Axes, values: Array, axis: Axis) -> None:
-    panel.plot(axis.places, values, marker="o" if len(values) <= MOST_MARKED else "", linewidth=1.2, markersize=4)
-    panel.set_xlabel(axis.label)
-    panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not axis.has_coordinates))
+def _line(panel: Axes, values: Array, meaning: Scale, axis: Scale) -> None:
+    order = np.argsort(axis.places, kind="stable")
+    marker = "o" if len(values) <= MOST_MARKED else ""
+    panel.plot(axis.places[order], values[order], marker=marker, linewidth=1.2, markersize=4)
+    axis.mark(panel.xaxis)
+    meaning.mark(panel.yaxis)
 
 
-def _map(figure: Figure, panel: Axes, values: Array, rows: Axis, columns: Axis) -> None:
-    down, across = (-(-size // MOST_PIXELS) for size in values.shape)
-    shown = np.ma.masked_invalid(values[::down, ::across])
-    has_both_signs = shown.count() and shown.min() < 0 < shown.max()
+def _map(figure: Figure, panel: Axes, values: Array, meaning: Scale, rows: Scale, columns: Scale) -> None:
+    """North is up and east is to the right. Time runs to the right too."""
+    if rows.rightward > columns.rightward:
+        values, rows, columns = values.T, columns, rows
+    down, across = (np.argsort(each.places, kind="stable") for each in (rows, columns))
+    down, across = (each[:: -(-len(each) // MOST_PIXELS)] for each in (down, across))
+    shown = np.ma.masked_invalid(values[np.ix_(down, across)])
+    has_both_signs = shown.count() and shown.min() < 0 < shown.max() and not meaning.ticks
     colours = matplotlib.colormaps["RdBu_r" if has_both_signs else "viridis"].with_extremes(bad="0.8")
-    places, norm = (columns.places[::across], rows.places[::down]), CenteredNorm() if has_both_signs else None
-    figure.colorbar(panel.pcolormesh(*places, shown, cmap=colours, norm=norm, shading="nearest", rasterized=True))
-    panel.set(xlabel=columns.label, ylabel=rows.label)
-    for side, axis in ((panel.xaxis, columns), (panel.yaxis, rows)):
-        side.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not axis.has_coordinates))
-    if not rows.has_coordinates:
-        panel.invert_yaxis()  # as a matrix is written
+    places = columns.places[across], rows.places[down]
+    norm = CenteredNorm() if has_both_signs else None
+    mesh = panel.pcolormesh(*places, shown, cmap=colours, norm=norm, shading="nearest", rasterized=True)
+    meaning.mark(figure.colorbar(mesh).ax.yaxis)
+    columns.mark(panel.xaxis)
+    rows.mark(panel.yaxis)
+    if rows.runs_down:
+        panel.invert_yaxis()
