@@ -16,6 +16,7 @@ from service.core.dtypes import Array
 from service.engine.compile.schedule import Schedule
 from service.engine.jobs import Input, Job, tensors_of
 from service.wire.documents import Buffer
+from service.wire.exports import Export
 from service.wire.formats import Format, reply_format
 from service.wire.replies import JSON_BYTES_PER_VALUE, Listed, check_json_size
 
@@ -74,6 +75,8 @@ async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -
         return Reply([await _light_reply(context, plan, inputs)], encoding.format.value)
     job = plan.job_for(inputs)
     encoding.check(job)
+    if encoding.format.is_export:
+        return await _exported(context, plan, job)
     storing = Storing(context, job)
     advice = MSGPACK_ADVICE if encoding.format is Format.JSON else None
     await make_room_to_list(context, plan.listed, advice)
@@ -82,6 +85,15 @@ async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -
     pieces = await write(context, arrays, lambda _: encoding.write(outputs, job.labels), advice, plan.listed.values)
     await storing.commit()
     return Reply(pieces, encoding.format.value)
+
+
+async def _exported(context: RequestContext, plan: Plan, job: Job) -> Response:
+    encoding, threads = plan.question.encoding, context.run.threads
+    export = await threads.do(partial(Export, encoding, job, context.settings.max_output), costs.BLOCKING)
+    arrays = await compute(context, job, plan.schedule, None)
+    pieces = await threads.do(partial(export.write, arrays), costs.BLOCKING)
+    charset = "; charset=utf-8" if encoding.format is Format.CSV else ""
+    return Reply(pieces, encoding.format.value + charset)
 
 
 async def _light_reply(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -> bytes:

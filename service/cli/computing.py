@@ -80,7 +80,7 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
     asyncio.run(work())
     for result, labels in answers:
         if flags.json:
-            pieces = Encoding(Format.JSON, labels=flags.labels).write([result], [labels])
+            pieces = Encoding(Format.JSON, with_labels=flags.labels).write([result], [labels])
             sys.stdout.buffer.writelines([*pieces, b"\n"])
         elif not (flags.plot or flags.output):
             print_result(result, labels)

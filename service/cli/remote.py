@@ -4,26 +4,31 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
-from service.cli.client import AsyncClient, Blocks, Expression, File, OpserveError, Ref, Unreadable
+from service.cli.client import AsyncClient, Expression, File, Labelled, OpserveError, Ref, Unreadable
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.outputs import Output
 from service.cli.paths import FILE, REF, check_not_a_path, local_path
 from service.cli.questions import RESULT, Call, Question
 from service.cli.readings import Reading
-from service.cli.sending import OnServer, inputs_of, step_of
+from service.cli.sending import OnServer, arguments_for_a_stream, as_planned, blocks_of, inputs_of, step_of
 from service.cli.terminal import Report
-from service.core.dtypes import Array, read_dtype
+from service.core.calendars import STANDARD
+from service.core.coordinates import Coordinates
+from service.core.dtypes import FLOAT32, Array, Shape
 from service.core.errors import Refusal, show
+from service.core.labels import Axis, Labels, labels_from
 from service.core.sizes import MIB
 from service.core.specs import Spec
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.storage.listing import Listed
+from service.wire.labels import LabelFields, read_texts
 
 FETCHED_BYTES = 8 * MIB  # at a time
 
@@ -78,17 +83,68 @@ class Remote:
             return self._files.open(name, slicing)
         check_not_a_path(name, "one of the server's arrays")
         reference = _reference(name, slicing, self._files.decode)
-        return OnServer(reference, await self._describe(reference), slicing)
+        described = await self._describe(reference)
+        return OnServer(reference, described, await self._labels(reference, described), slicing)
+
+    async def labels(self, array: Reading) -> Labels:
+        reference = _reference(array.name, decode=array.decode)
+        return await self._labels(reference, await self._describe(reference))
+
+    async def _labels(self, reference: Ref | File, described: Mapping[str, Any]) -> Labels:
+        """Of the whole array. A slice with no values brings all of its coordinates."""
+        whole = replace(reference, slice=None)
+        shape = tuple(described["shape"])
+        axes = [Axis(name) for name in described.get("dimensionNames") or [None] * len(shape)]
+        calendar = described.get("calendar", STANDARD)
+        for number, axis in enumerate(axes):
+            if axis.name in described.get("extents", ()):
+                with self._plain_errors():
+                    found = await self._client.evaluate(_only_axis(number, len(axes)), {"x": whole}, labels=Labelled)
+                fields = LabelFields.model_validate(found.labels)
+                own = fields.labels(found.values.shape).axes[number + 1]
+                axes[number] = await self._as_in_its_file(whole, own)
+        codebook = None
+        if described["dtype"] == "text":
+            with self._plain_errors():
+                texts = await self._client.evaluate("x", {"x": whole})
+            codebook = read_texts(sorted(set(texts.ravel().tolist()) - {None}), calendar)
+        units = described.get("units")
+        return labels_from(axes, units, calendar if " since " in (units or "") else None, codebook)
+
+    async def _as_in_its_file(self, reference: Ref | File, axis: Axis) -> Axis:
+        """A reply gives coordinates no units and no dtype. The variable of the axis's name has both."""
+        assert axis.coordinates is not None
+        values = axis.coordinates.values
+        units = None
+        if isinstance(reference, File) and axis.coordinates.kind == "numbers":
+            with suppress(Refusal):
+                variable = await self._describe(File(f"{reference.name.rpartition('/')[0]}/{axis.name}"))
+                if variable["shape"] == [len(values)]:
+                    units = variable.get("units")
+                    values = values.astype(FLOAT32) if variable["dtype"] == "float32" else values
+        origin = reference.name, axis.name
+        return Axis(axis.name, Coordinates(values, calendar=axis.coordinates.calendar, units=units, origin=origin))
 
     async def answer(self, question: Question, report: Report) -> Array:
-        inputs = inputs_of(question)
         with self._plain_errors():
-            if not isinstance(question.asked, Call):
-                return (await self._client.graph(inputs, [step_of(question)], progress=report))[RESULT]
-            op, arguments = question.asked
-            if list(map(type, inputs.values())) == [Blocks]:  # as a stream, it may be larger than the server's memory
-                return await self._client.stream(op.name, *inputs_of(question, report).values(), **arguments)
-            return await self._client.execute(op.name, *inputs.values(), progress=report, **arguments)
+            values = await self._values(question, report)
+        _check_shape(values.shape, question)
+        return as_planned(values, question)
+
+    async def _values(self, question: Question, report: Report) -> Array:
+        if not isinstance(question.asked, Call):
+            return (await self._client.graph(inputs_of(question), [step_of(question)], progress=report))[RESULT]
+        op, arguments = question.asked
+        if (streamed := arguments_for_a_stream(question)) is not None:  # so it may be larger than the server's memory
+            (source,) = question.inputs.values()
+            assert isinstance(source, Source)
+            return await self._client.stream(op.name, blocks_of(source, report), **streamed)
+        return await self._client.execute(op.name, *inputs_of(question).values(), progress=report, **arguments)
+
+    async def store(self, question: Question, name: str, report: Report) -> Mapping[str, Any]:
+        with self._plain_errors():
+            await self._client.graph(inputs_of(question), [step_of(question, store=name)], progress=report)
+        return await self._describe(Ref(name))
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         try:
@@ -102,7 +158,7 @@ class Remote:
             try:
                 step = step_of(question, store=name)
                 await self._client.graph(inputs_of(question), [step], progress=lambda done: report(done / 2))
-                await self._download(name, output, lambda done: report((1 + done) / 2))
+                await self._download(name, question, output, lambda done: report((1 + done) / 2))
             finally:
                 with suppress(OpserveError):
                     await self._client.delete(name)
@@ -112,12 +168,13 @@ class Remote:
         with self._plain_errors():
             return await self._client.explain(inputs_of(question), [step_of(question)])
 
-    async def _download(self, name: str, output: Output, report: Report) -> None:
+    async def _download(self, name: str, question: Question, output: Output, report: Report) -> None:
         stored = await self._client.describe(name)
-        values = output.begin(Spec(read_dtype(stored["dtype"]), tuple(stored["shape"])))
+        _check_shape(shape := tuple(stored["shape"]), question)
+        values = output.begin(Spec(question.job.outputs[0].dtype, shape))
         tiles = consecutive_tiles(values.shape, FETCHED_BYTES // values.dtype.itemsize)
         for index, region in enumerate(tiles):
-            values[region] = await self._client.download(name, region)
+            values[region] = as_planned(await self._client.download(name, region), question)
             report(index / tiles.count)
 
     async def _describe(self, reference: Ref | File) -> dict[str, Any]:
@@ -139,6 +196,18 @@ class Remote:
             raise CommandError(f"The request to {self._url} failed: {_reason(error)}") from None
         except ValueError as error:  # the client's own checks, or a local input that could not be read
             raise CommandError(str(error)) from None
+
+
+def _only_axis(number: int, rank: int) -> str:
+    """An expression with no values, and only this axis of x whole."""
+    return f"x[None, {', '.join(':' if each == number else ':0' for each in range(rank))}][:0]"
+
+
+def _check_shape(shape: Shape, question: Question) -> None:
+    """The labels are those of the plan that was made here, so they have to fit."""
+    (node,) = question.job.outputs
+    if shape != node.shape and not node.op.is_selection:
+        raise CommandError(f"The server's answer has the shape {list(shape)}, but {list(node.shape)} was expected.")
 
 
 def _reference(name: str, slicing: str | None = None, decode: bool | None = None) -> Ref | File:

@@ -1,5 +1,6 @@
 """`opserve run`."""
 
+import re
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from collections import deque
 from functools import partial
@@ -10,7 +11,9 @@ from service.cli.computing import FILE_FORMS, add_options, compute, is_value
 from service.cli.flags import Parser, flag_for
 from service.cli.questions import op_question
 from service.core.fields import Flag
+from service.core.text import read_scalar
 
+_NUMBER = re.compile(r"[+-]?(?!0\d)\.?\d.*")
 _SWITCHES = {
     info.alias for op in OPS for info in op.arguments.model_fields.values() if info.annotation in (bool, Flag | None)
 }
@@ -44,6 +47,31 @@ class _ReadCall(Action):
         if not operands:
             parser.error("the following arguments are required: OP")
         flags.op, *flags.files = operands
+        flags.arguments = _with_one_selection(flags.arguments, parser)
+
+
+def _with_one_selection(pairs: list[tuple[str, Any]], parser: ArgumentParser) -> list[tuple[str, Any]]:
+    """`--at lat=-5..5 --at station=Oslo,Bern` is one map. JSON is left as it is."""
+    selection: dict[str, Any] = {}
+    others = []
+    for name, text in pairs:
+        if name != "at" or text.lstrip().startswith("{"):
+            others.append((name, text))
+            continue
+        axis, _, wanted = text.partition("=")
+        if not (axis and wanted) or axis in selection:
+            parser.error("argument --at: give each axis once, as in time=2020-03, lat=-5..5 or station=Oslo,Bern")
+        if ".." in wanted:
+            ends = zip(("from", "to"), wanted.split("..", 1), strict=True)
+            selection[axis] = {key: _coordinate(end) for key, end in ends if end}
+        else:
+            selection[axis] = list(map(_coordinate, wanted.split(","))) if "," in wanted else _coordinate(wanted)
+    return [*others, ("at", selection)] if selection else others
+
+
+def _coordinate(text: str) -> int | float | str:
+    """A word such as NaN or true is a name here, and so is 007."""
+    return read_scalar(text) if _NUMBER.fullmatch(text) else text
 
 
 def add_arguments(parser: Parser) -> None:
@@ -52,7 +80,9 @@ def add_arguments(parser: Parser) -> None:
     about = f"an op from `opserve ops`, and its inputs: {FILE_FORMS}"
     parser.add_argument("call", metavar="OP [FILE ...]", nargs="+", action=_ReadCall, help=about)
     add_options(parser)
-    group = parser.add_argument_group("the op's arguments", "Write a list as 0,2 and a condition as greater_than:0.5.")
+    group = parser.add_argument_group(
+        "the op's arguments", "Write a list as 0,2, a condition as greater_than:0.5, and a selection as --at lat=-5..5."
+    )
     for name in ARGUMENT_FIELDS.names:  # only for --help
         metavar = "[true|false]" if name in _SWITCHES else "VALUE"
         group.add_argument(flag_for(name), default=SUPPRESS, metavar=metavar, help=describe_argument(name))

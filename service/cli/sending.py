@@ -1,24 +1,31 @@
 """A question in the client's terms."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from service.cli.client import Blocks, Expression, File, Ref, Step
+import numpy as np
+
+from service.cli.client import Blocks, Expression, File, Labelled, Ref, Step
 from service.cli.questions import RESULT, Call, Operand, Question
 from service.cli.readings import dtype_as_read
 from service.cli.terminal import Report
-from service.core.dtypes import Array, read_dtype
-from service.core.labels import Axis, labels_from
+from service.core.dtypes import INT64, Array, read_dtype
+from service.core.errors import Refusal
+from service.core.labels import UNLABELLED, Axis, Labels
 from service.core.regions import Ranges, ranges_of
 from service.core.sizes import MIB
 from service.core.slices import read_slice
 from service.core.specs import Spec
+from service.engine.jobs import op_job
 from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.leaves import Bare
+from service.wire.labels import label_fields
+from service.wire.requests import read_arguments
 
 LEAST_READ = 4 * MIB
 MOST_READ = 512 * MIB
@@ -27,31 +34,77 @@ MOST_READ = 512 * MIB
 class OnServer(Source):
     """Enough of one of the server's arrays to plan with."""
 
-    def __init__(self, reference: Ref | File, described: Mapping[str, Any], slicing: str | None) -> None:
+    def __init__(
+        self, reference: Ref | File, described: Mapping[str, Any], labels: Labels, slicing: str | None
+    ) -> None:
         self.reference = reference
         decode = reference.decode if isinstance(reference, File) else None
         shape = tuple(described["shape"])
-        self.spec = Spec(read_dtype(dtype_as_read(described, decode)), read_slice(slicing or "...", shape).shape)
+        dtype = INT64 if labels.codebook is not None else read_dtype(dtype_as_read(described, decode))
+        self.spec = Spec(dtype, read_slice(slicing or "...", shape).shape)
         self.layout = in_memory(len(self.spec.shape))
         self.has_missing_values = decode is not False and described.get("hasMissingValues", False)
-        if names := described.get("dimensionNames"):
-            self.labels = labels_from(map(Axis, names)).sliced(slicing or "...", shape)
+        self.labels = labels.sliced(slicing or "...", shape)
 
     def read(self, ranges: Ranges) -> Array:
         raise NotImplementedError("only the server reads it")
 
 
-def inputs_of(question: Question, report: Report = lambda _: None) -> dict[str, Any]:
-    """`report` is told how much of a local array has been sent."""
-
+def inputs_of(question: Question) -> dict[str, Any]:
     def sent(x: Operand) -> Any:
         if isinstance(x, Bare):
             return x.array.item()
         if isinstance(x, OnServer):
             return x.reference
-        return Blocks(*x.spec, partial(_blocks, x, report), "F" if x.layout.fortran else "C", x.has_missing_values)
+        blocks = blocks_of(x)
+        return blocks if x.labels == UNLABELLED else Labelled(blocks, _fields(x))
 
     return {name: sent(x) for name, x in question.inputs.items()}
+
+
+def blocks_of(x: Source, report: Report = lambda _: None) -> Blocks:
+    """`report` is told how much has been sent."""
+    return Blocks(*x.spec, partial(_blocks, x, report), "F" if x.layout.fortran else "C", x.has_missing_values)
+
+
+def _fields(x: Source) -> Any:
+    """Coordinates that could not be read are left out. The plan that was made here has shown that none is needed."""
+    axes = [axis if axis.coordinates is None or axis.coordinates.is_read else Axis(axis.name) for axis in x.labels.axes]
+    return label_fields(x.labels.with_axes(axes), len(x.spec.shape))
+
+
+def arguments_for_a_stream(question: Question) -> dict[str, Any] | None:
+    """A stream is one local array with no labels. None if the call has other inputs, or would then mean another thing."""
+    inputs = list(question.inputs.values())
+    if not isinstance(question.asked, Call) or len(inputs) != 1 or isinstance(x := inputs[0], Bare | OnServer):
+        return None
+    op, given = question.asked
+    arguments = dict(given)
+    if x.labels == UNLABELLED:
+        return arguments
+    if isinstance(axes := arguments.get("dimensions", []), list | str):
+        names = x.labels.names
+        numbers = [names.index(each) if each in names else each for each in ([axes] if isinstance(axes, str) else axes)]
+        arguments |= {"dimensions": numbers} if numbers else {}
+    bare = copy.copy(x)
+    bare.labels = UNLABELLED
+    try:
+        is_the_same = op_job(op, read_arguments(op, arguments), [bare]).outputs == question.job.outputs
+    except Refusal:
+        return None
+    return arguments if is_the_same else None
+
+
+def as_planned(values: Array, question: Question) -> Array:
+    """A server sends times and text as text. Here they are positions in the plan's codebook."""
+    if (codebook := question.job.labels[0].codebook) is None:
+        return values
+    positions: dict[str | None, int] = {None: -1}
+    for position, text in enumerate(codebook.as_list()):
+        positions[text] = position
+        if codebook.calendar:  # a reply has fractions of seconds only if one of its own times needs them
+            positions[text.removesuffix(".000000")] = position
+    return np.array([positions[text] for text in values.ravel().tolist()], INT64).reshape(values.shape)
 
 
 def _blocks(source: Source, report: Report) -> Iterator[Array]:

@@ -13,6 +13,13 @@ class Format(Enum):
     JSON = "application/json"
     MSGPACK = "application/vnd.msgpack"
     NPY = "application/x-npy"
+    CSV = "text/csv"
+    NETCDF = "application/x-netcdf"
+
+    @property
+    def is_export(self) -> bool:
+        """Whether it is a file for other programs, which always has the labels."""
+        return self in (Format.CSV, Format.NETCDF)
 
 
 EVENTS = "text/event-stream"
@@ -24,7 +31,7 @@ _DOCUMENTS = {
     "application/x-msgpack": Format.MSGPACK,
     Format.JSON.value: Format.JSON,
 }
-_REPLIES = _DOCUMENTS | {Format.NPY.value: Format.NPY}
+_REPLIES = _DOCUMENTS | {each.value: each for each in Format} | {"application/netcdf": Format.NETCDF}
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
 
 

@@ -146,6 +146,9 @@ class Encoding(NamedTuple):
     with_labels: bool = False
 
     def check(self, job: Job) -> None:
+        if self.format.is_export and (any(self.stored) or not job.outputs):
+            detail = f"A reply in {self.format.value} has no place for a stored output, and needs one that is sent."
+            raise Refusal("not_acceptable", f"{detail} Send Accept: {Format.JSON.value}.")
         if self.format is not Format.NPY:
             return
         if any(self.stored):
@@ -239,6 +242,6 @@ class Encoding(NamedTuple):
 
 
 def write_document(document: Any, format: Format) -> bytes:
-    if format is Format.NPY:
+    if format not in (Format.JSON, Format.MSGPACK):
         raise Refusal("not_acceptable", f"This reply is no tensor. Send Accept: {Format.JSON.value}.")
     return json.dumps(document, separators=(",", ":")).encode() if format is Format.JSON else msgpack.packb(document)

@@ -45,6 +45,8 @@ class Plan:
         return self._engine.is_inline(schedule) and schedule.needs_no_run
 
     def _is_allowed(self) -> bool:
+        if self.question.encoding.format.is_export:
+            return False
         try:
             self.question.encoding.check(self.job)
             self._engine.check_output(self.job, self.schedule)

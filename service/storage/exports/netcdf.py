@@ -37,12 +37,17 @@ def _in_netcdf(dtype: DType) -> DType:
     return np.dtype(np.int8) if dtype == BOOL else FLOAT32 if dtype == FLOAT16 else dtype
 
 
+def values_bytes(dataset: Dataset) -> int:
+    return sum(math.prod(each.shape) * _in_netcdf(each.dtype).itemsize for each in dataset.variables)
+
+
 def most_bytes(dataset: Dataset) -> int:
-    total = BYTES_PER_OBJECT * (1 + len(dataset.dimensions) + len(dataset.variables))
+    """Of the whole file."""
+    total = values_bytes(dataset) + BYTES_PER_OBJECT * (1 + len(dataset.dimensions) + 2 * len(dataset.variables))
     for dimension in dataset.dimensions.values():
         if (values := dimension.values) is not None:
             total += len(values) * (_in_netcdf(values.dtype).itemsize + BYTES_PER_TEXT * (values.dtype.kind == "U"))
-    return total + sum(math.prod(each.shape) * _in_netcdf(each.dtype).itemsize for each in dataset.variables)
+    return total
 
 
 def lay_out(file: BinaryIO, dataset: Dataset) -> list[Place]:
