@@ -74,7 +74,7 @@ def _fields(x: Source) -> Any:
 
 
 def arguments_for_a_stream(question: Question) -> dict[str, Any] | None:
-    """A stream is one local array with no labels. None if the call has other inputs, or would then mean another thing."""
+    """A stream is one local array with no labels. None if the call has other inputs, or needs the labels."""
     inputs = list(question.inputs.values())
     if not isinstance(question.asked, Call) or len(inputs) != 1 or isinstance(x := inputs[0], Bare | OnServer):
         return None

@@ -78,7 +78,8 @@ def _documents(schema: str, examples: dict[str, Any] | None = None) -> dict[str,
 
 def _tensors(schema: str) -> dict[str, Any]:
     headers = {name: _shared("headers", name) for name in _HEADERS}
-    return {"description": "OK", "headers": headers, "content": _documents(schema) | {NPY: {"schema": BYTES}}}
+    files = {each: {"schema": BYTES} for each in (NPY, Format.CSV.value, Format.NETCDF.value)}
+    return {"description": "OK", "headers": headers, "content": _documents(schema) | files}
 
 
 def _query(fields: dict[str, Schema]) -> list[dict[str, Any]]:
