@@ -101,7 +101,8 @@ def _of_times(title: str, times: Coordinates, instants: Array) -> Scale:
     """In days from the first, so that float64 can tell them all apart."""
     assert times.calendar
     first, last = int(instants.min()), int(instants.max())
-    step = next((each for each in _CLOCK_STEPS if last - first < each * MOST_DATES), None)
+    finest = min(int(np.gcd.reduce(instants - first)), DAY)  # daily values get no marks at noon
+    step = next((each for each in _CLOCK_STEPS if each >= finest and last - first < each * MOST_DATES), None)
     if first == last or step:
         marked = np.arange(-(-first // step) * step, last + 1, step) if step and first < last else np.array([first])
         texts = coordinate_texts(times.with_values(marked), np.arange(len(marked)))

@@ -74,7 +74,7 @@ def _legal(name: str) -> str:
 
 
 def _dimension(axis: Axis, size: int) -> Dimension:
-    if (coordinates := axis.coordinates) is None:
+    if (coordinates := axis.coordinates) is None or not size:  # xarray cannot decode an empty axis of times
         return Dimension(size, None, {})
     if coordinates.calendar:
         values, attributes = _counted(coordinates)
