@@ -122,7 +122,7 @@ def test_a_missing_time_is_a_gap(opserve, here, out):
 def test_a_csv_has_a_row_for_each_element(evaluate, monkeypatch):
     monkeypatch.setattr(csv, "PIECE_BYTES", 700)
     evaluate("t", "-o", "out.csv")
-    table = pd.read_csv("out.csv", float_precision="round_trip")
+    table = pd.read_csv("out.csv")
     assert list(table) == ["time", "lat", "plev", "result"]
     assert table.iloc[9].tolist()[:3] == ["2001-02-01T00:00:00", 0, 50000]
     np.testing.assert_array_equal(np.float32(table.result), VALUES.ravel())
@@ -138,7 +138,7 @@ def test_every_dtype_keeps_its_values(opserve, here, monkeypatch, dtype, out):
     x = np.array([[limits.min, limits.max, 1], [0, 1, 0]] if limits else [[0, 1, 1], [0, 1, 0]], dtype)
     save_file({"x": x}, "x.safetensors")
     opserve("eval", "transpose(x)", "x=x.safetensors/x", "-o", out)
-    found = pd.read_csv(out, float_precision="round_trip").result if out.endswith("csv") else opened(out)
+    found = pd.read_csv(out).result if out.endswith("csv") else opened(out)
     assert np.array(found).astype(dtype).tobytes() == x.T.tobytes()
     assert (np.array(found).dtype == bool) == (dtype.kind == "b")
 

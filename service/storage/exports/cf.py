@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.calendars import DAY, HOUR, MINUTE, SECOND, as_text
+from service.core.calendars import DAY, HOUR, MINUTE, SECOND, STANDARD, as_text, period_of
 from service.core.coordinates import Coordinates
 from service.core.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, Shape, is_float
 from service.core.labels import Axis
@@ -97,10 +97,13 @@ def _geography(name: str, coordinates: Coordinates) -> dict[str, str]:
     return {}
 
 
-def _counted(times: Coordinates) -> tuple[Array, dict[str, Any]]:
+def _counted(times: Coordinates, *, may_have_gaps: bool = False) -> tuple[Array, dict[str, Any]]:
     """In whole steps from the first one's midnight, so that no reader has to round."""
     assert times.calendar
     epoch = int(times.values.min()) // DAY * DAY if len(times) else 0
+    if may_have_gaps and times.calendar not in (STANDARD, "proleptic_gregorian"):
+        # There xarray has no NaT, and shows a gap as the epoch. So that must not pass for one of the dates.
+        epoch = min(epoch, period_of("0001", times.calendar).start)
     since = times.values - epoch
     unit, step = next((unit, step) for unit, step in _STEPS.items() if not (since % step).any())
     (start,) = as_text(np.array([epoch]), times.calendar)
@@ -114,7 +117,7 @@ def _variable(name: str, dimensions: tuple[str, ...], result: Result) -> Variabl
     fill: Any = None
     if (codebook := labels.codebook) is not None:
         if codebook.calendar:
-            meanings, attributes = _counted(codebook)
+            meanings, attributes = _counted(codebook, may_have_gaps=True)
             fill = np.nan if meanings.dtype == FLOAT64 else NOT_A_TIME
         else:
             meanings, attributes = codebook.values, {}

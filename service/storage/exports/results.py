@@ -44,6 +44,5 @@ def is_same_axis(a: Axis, b: Axis) -> bool:
     """For two of one size. Where their coordinates were cut from makes no difference to a file."""
     if a.coordinates is None or b.coordinates is None:
         return a == b
-    return a.name == b.name and a.coordinates.with_values(a.coordinates.values) == b.coordinates.with_values(
-        b.coordinates.values
-    )
+    one, other = (each.with_values(each.values) for each in (a.coordinates, b.coordinates))
+    return a.name == b.name and one == other
