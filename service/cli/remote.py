@@ -1,5 +1,6 @@
 """The backend at --url. Its uploads are named `ref:NAME`, and the arrays under its --data `file:PATH`."""
 
+import math
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -172,10 +173,18 @@ class Remote:
         stored = await self._client.describe(name)
         _check_shape(shape := tuple(stored["shape"]), question)
         values = output.begin(Spec(question.job.outputs[0].dtype, shape))
-        tiles = consecutive_tiles(values.shape, FETCHED_BYTES // values.dtype.itemsize)
-        for index, region in enumerate(tiles):
-            values[region] = as_planned(await self._client.download(name, region), question)
-            report(index / tiles.count)
+        at_once = min(FETCHED_BYTES // values.dtype.itemsize, math.prod(shape))
+        while True:
+            try:
+                tiles = consecutive_tiles(shape, max(at_once, 1))
+                for index, region in enumerate(tiles):
+                    values[region] = as_planned(await self._client.download(name, region), question)
+                    report(index / tiles.count)
+                return
+            except OpserveError as error:  # the server does not say how much it allows
+                if error.code != "output_too_large" or at_once <= 1:
+                    raise
+                at_once //= 4
 
     async def _describe(self, reference: Ref | File) -> dict[str, Any]:
         describe = self._client.describe if isinstance(reference, Ref) else self._client.describe_file

@@ -53,7 +53,7 @@ def test_run_writes_npy(opserve, where, tmp_path):
         (["run", "sum", "cut.npy"], "'cut.npy' cannot be read"),
         (["run", "sum", "m.safetensors"], "'m.safetensors/half'"),
         (["run", "sum", "x.npy", "--dimensions", "3"], "Axis 3 is out of range"),
-        (["run", "sum", "x.npy", "--dimensions", "x"], "--dimensions: Expected an integer"),
+        (["run", "sum", "x.npy", "--dimensions", "x"], "--dimensions: 'x' stands for no axis"),
         (["run", "match_condition", "x.npy"], "condition is required"),
         (["run", "max", "m.safetensors/half", "-o", "out.npy"], "bfloat16"),
         (["run", "sum", "x.npy", "-o", "no/such/folder.npy"], "No such file"),

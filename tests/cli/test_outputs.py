@@ -102,7 +102,7 @@ def test_a_matrix_is_a_map_with_its_files_axes(drawn, server, data_folder):
         latitudes = file["latitude"][:]
     for name, where in (path, []), ("file:plotted.nc", ["--url", server.url]):
         panel = drawn("eval", "mean(t, dimensions=['time'])", f"t={name}/surface_temperature", *where)
-        assert (panel.get_ylabel(), panel.get_xlabel()) == ("latitude", "longitude")
+        assert (panel.get_ylabel(), panel.get_xlabel()) == ("latitude (degrees_north)", "longitude (degrees_east)")
         assert panel.get_ylim() == pytest.approx((latitudes.min(), latitudes.max()), abs=0.3)
 
 

@@ -113,8 +113,8 @@ def test_an_empty_file_or_an_earlier_result_is_replaced(opserve, target):
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        (["-o", "y.csv"], ".npy or .safetensors"),
-        (["-o", "y"], ".npy or .safetensors"),
+        (["-o", "y.txt"], "a name that ends in"),
+        (["-o", "y"], "a name that ends in"),
         (["-o", "folder.npy"], "is a folder"),
         (["-o", "link.npy", "--plot", "y.png"], "the same file"),
     ],

@@ -103,7 +103,7 @@ def test_a_local_input_keeps_its_missing_values_and_its_axes(opserve, server, tm
         file.createVariable("v", "f4", axes, fill_value=-9)[...] = [[1, -9, 3]]
     v = tmp_path / "gaps.nc/v"
     for words in ["run", "mean", v, "--dimensions", "x"], ["eval", "mean(v, dimensions='x')", f"v={v}"]:
-        assert opserve(*words, "--url", server.url) == "float32[1]\n[2.]\n"
+        assert opserve(*words, "--url", server.url) == "float32[1] (y)\n[2.]\n"
 
 
 def test_a_name_lists_nothing_that_only_starts_with_it(opserve, on_both_sides, server, data_folder):
