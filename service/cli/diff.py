@@ -127,6 +127,7 @@ def _unlike(a: Listed, b: Listed, decode: bool | None) -> Row:
 async def _compare(
     backend: Backend, a: Listed | None, b: Listed | None, allowed: Tolerance, decode: bool | None, report: Report
 ) -> Row:
+    a, b = (each and surveys.with_only_numbers(each) for each in (a, b))
     if reasons := [each.entry["detail"] for each in (a, b) if each and not each.is_readable]:
         return {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(reasons))}
     if not (a and b):

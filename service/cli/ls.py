@@ -33,7 +33,8 @@ def _as_read(array: Listed, decode: bool | None) -> dict[str, Any]:
         entry["storedDtype"] = stored
     if decode is False and not array.name.startswith(REF):
         entry.pop("hasMissingValues", None)
-    return entry | {"bytes": size_of(array) * read_dtype(entry["dtype"]).itemsize}
+    held_as = "int64" if entry["dtype"] == "text" else entry["dtype"]
+    return entry | {"bytes": size_of(array) * read_dtype(held_as).itemsize}
 
 
 def _row(entry: dict[str, Any]) -> list[str]:

@@ -78,6 +78,7 @@ async def _rows(flags: argparse.Namespace) -> tuple[list[Row], list[str]]:
     """And the names of those that --check-finite objects to."""
     async with backend_for(flags) as backend:
         arrays = await surveys.arrays_under(backend, flags.path, with_extents=False)
+        arrays = {name: surveys.with_only_numbers(each) for name, each in arrays.items()}
         tasks = [partial(_sum_up, backend, label(name, flags.path), x, flags.decode) for name, x in arrays.items()]
         rows = await surveys.run_all(tasks, list(map(size_of, arrays.values())), backend.concurrency)
     checked = [row for row, array in zip(rows, arrays.values(), strict=True) if not _holds_only_attributes(array)]

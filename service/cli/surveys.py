@@ -67,6 +67,13 @@ async def run_all(tasks: Sequence[Task], sizes: Sequence[int], concurrency: int)
     return [rows[index] for index in range(len(tasks))]
 
 
+def with_only_numbers(array: Listed) -> Listed:
+    """An upload of times or text cannot be summed up or compared, and is skipped as an unreadable one is."""
+    if array.entry.get("dtype") != "text":
+        return array
+    return Listed(array.name, {"detail": f"{show(array.name)} holds times or text, and not numbers."}, False)
+
+
 def label(name: str, path: str) -> str:
     """An array that is all of its path has no name within it."""
     return name or path.removeprefix(FILE).rstrip("/").rpartition("/")[2]

@@ -245,13 +245,15 @@ def test_a_reduction_by_name_is_still_streamed(opserve, here):
     xr.testing.assert_equal(opened("out.nc"), T.max("lat"))
 
 
-def test_store_keeps_labels(opserve, here, server):
+def test_store_keeps_labels(opserve, ended, here, server):
     url = ("--url", server.url)
     assert opserve("eval", "t", "t=t.nc/t", "--store", "kept", *url) == "ref:kept is float32[4, 3, 2]\n"
     opserve("eval", "sel(x, time='2001-02')", "x=ref:kept", "-o", "out.nc", *url)
     np.testing.assert_array_equal(opened("out.nc").time, TIMES[1:])
     opserve("eval", "idxmax(t, dimensions='time')", "t=t.nc/t", "--store", "kept", *url)
     assert opserve("eval", "x", "x=ref:kept", *url) == opserve("eval", "idxmax(t, dimensions='time')", "t=t.nc/t")
+    assert "text" in opserve("ls", "ref:kept", *url)
+    assert "holds times or text" in ended("stats", "ref:kept", *url).err
     with pytest.raises(SystemExit, match="needs --url"):
         opserve("eval", "t", "t=t.nc/t", "--store", "kept")
 
