@@ -1,7 +1,7 @@
 """The record that declares an op. Validation, the catalogue, OpenAPI and the reference derive from it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict
 
@@ -54,7 +54,7 @@ class Op:
     build: Callable[..., Expr]  # (arguments, *inputs): the op in primitives, or in other ops
     example: Example
     gradient: str = "Zero."  # in words: the gradient itself follows from `build`
-    has_gradient: bool = True  # false if asking for it is refused
+    has_gradient: bool = field(default=True, kw_only=True)  # false if asking for it is refused
     arguments: type[Arguments] = Arguments
     input_counts: Sequence[int] = (1,)
     input_dtypes: tuple[DType, ...] = DTYPES
