@@ -10,13 +10,14 @@ The line is cut into segments as long as the window. A window is then the end of
 Nothing is ever taken out of a total. So an error, a NaN or an infinity stays in the windows that have its element.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import accumulate
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, Array, DType, greatest, least
+from service.core.dtypes import AS_FLOAT, FLOAT64, INT64, Array, DType, greatest, least
 from service.kernels.accumulator import Accumulator, Merge, State, single, sums
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.moments import variance
@@ -25,6 +26,11 @@ from service.kernels.scaled_sums import SUMMING, as_mean, in_range
 
 LONG_ROW = 2048  # elements, beside which a call costs little
 
+States: TypeAlias = Callable[[slice, slice], State]
+
+_BUT_THE_FIRST = slice(1, None)
+_BUT_THE_LAST = slice(-1)
+_BACKWARD = slice(None, None, -1)
 _NOWHERE = BlockPlace((), (), (), ())
 _COUNTING = sums(n=lambda block: block.count())
 
@@ -81,68 +87,75 @@ class Window(NamedTuple):
         """The results at `count` places from `start`, along the first axis. Past its ends there are no elements."""
         size = self.size
         first = self.before - start  # where the lines begin, once the first window begins at 0
-        padded = np.zeros(((-(-count // size) + 1) * size, *lines.shape[1:]), working(lines[:0]).dtype)
-        padded[first : first + len(lines)] = working(lines)
-        accumulator = self.accumulator(lines.dtype)
+        stop = first + len(lines)
+        padded = np.empty(((-(-count // size) + 1) * size, *lines.shape[1:]), working(lines[:0]).dtype)
+        padded[:first] = padded[stop:] = 0
+        padded[first:stop] = working(lines)
+        accumulator, dtype = self.accumulator(lines.dtype), AS_FLOAT.of(lines.dtype)
         if not self.skip_nan:
-            result = _moving(accumulator, padded, None, size)[:count]
-            result = result if result.dtype.kind == "f" else result.astype(FLOAT64)
-            result[:first] = np.nan
-            result[max(first + len(lines) - size + 1, 0) :] = np.nan
+            result = _moving(accumulator, padded, None, size, dtype)[:count]
+            result[:first] = result[max(stop - size + 1, 0) :] = np.nan
             return result
 
         is_number = padded == padded
-        is_number[:first] = False
-        is_number[first + len(lines) :] = False
-        counts = _moving(_COUNTING, padded, is_number, size)[:count]
-        return np.where(counts >= self.min_count, _moving(accumulator, padded, is_number, size)[:count], np.nan)
+        is_number[:first] = is_number[stop:] = False
+        result = _moving(accumulator, padded, is_number, size, dtype)[:count]
+        result[_moving(_COUNTING, padded, is_number, size, INT64)[:count] < self.min_count] = np.nan
+        return result
 
 
-def _moving(accumulator: Accumulator, padded: Array, chosen: Array | None, size: int) -> Array:
+def _moving(accumulator: Accumulator, padded: Array, chosen: Array | None, size: int, dtype: DType) -> Array:
     """Of the window that begins at each place, in all segments but the last."""
+    shape = (len(padded) // size, size, padded[0].size)
 
-    def in_rows(values: Array) -> Array:
-        """All the segments' first elements, then their second ones, and so on."""
-        return values.reshape(-1, size, values[0].size).swapaxes(0, 1).reshape(1, 1, -1)
+    def states(segments: slice, places: slice) -> State:
+        """Of single elements, as [segments, places, lines]."""
+        x = padded.reshape(shape)[segments, places]
+        flat = (len(x), 1, -1)
+        mask = None if chosen is None else chosen.reshape(shape)[segments, places].reshape(flat)
+        block = Block(x.reshape(flat), x, False, _NOWHERE, mask)
+        return tuple([field.reshape(x.shape) for field in accumulator.part(block)])
 
-    x = in_rows(padded)
-    elements = accumulator.part(Block(x, x, False, _NOWHERE, None if chosen is None else in_rows(chosen)))
-    fields = [field.reshape(size, len(padded) // size, -1) for field in elements]
-    to_the_end = tuple([field[:, :-1].copy() for field in fields])
-    from_the_start = tuple([np.require(field[:-1, 1:], requirements="W") for field in fields])
-    _scan(accumulator.merge, tuple([field[::-1] for field in to_the_end]))
-    _scan(accumulator.merge, from_the_start)
-
-    joined = accumulator.merge(_rows(to_the_end, slice(1, None)), from_the_start)
-    whole_segments = accumulator.finish(*_rows(to_the_end, slice(1)))
-    result = np.empty((len(padded) // size - 1, size, padded[0].size), whole_segments.dtype)
-    result[:, :1] = whole_segments.swapaxes(0, 1)
-    result[:, 1:] = accumulator.finish(*joined).swapaxes(0, 1)
+    result = np.empty((shape[0] - 1, *shape[1:]), dtype)
+    windows = _place_by_place if result[:, 0].size >= LONG_ROW else _all_at_once
+    for places, state in windows(states, accumulator.merge, size):
+        result[:, places] = accumulator.finish(*state)
     return result.reshape(-1, *padded.shape[1:])
 
 
-def _rows(state: State, rows: slice) -> State:
-    return tuple([field[rows] for field in state])
+def _place_by_place(states: States, merge: Merge, size: int) -> Iterator[tuple[slice, State]]:
+    """For many segments and lines. Each step takes one place of them all, which stays in the cache."""
+    places = [slice(place, place + 1) for place in range(size)]
+    to_the_end = list(accumulate((states(_BUT_THE_LAST, place) for place in reversed(places)), merge))
+    from_the_start = accumulate((states(_BUT_THE_FIRST, place) for place in places), merge)
+    yield places[0], to_the_end.pop()
+    for place in places[1:]:
+        yield place, merge(to_the_end.pop(), next(from_the_start))
 
 
-def _scan(merge: Merge, state: State) -> None:
-    """Merge into each row all those before it."""
-    count = len(state[0])
-    for first, gap, step in _steps(count, state[0].size >= count * LONG_ROW):
-        later = slice(first, count, step)
-        merged = merge(_rows(state, slice(first - gap, count - gap, step)), _rows(state, later))
-        for field, values in zip(state, merged, strict=True):
-            field[later] = values
+def _all_at_once(states: States, merge: Merge, size: int) -> Iterator[tuple[slice, State]]:
+    """For few of them, where a call for each place would take longer than its work."""
+    to_the_end = _at(_scan(merge, _at(states(_BUT_THE_LAST, slice(None)), _BACKWARD)), _BACKWARD)
+    yield slice(1), _at(to_the_end, slice(1))
+    if size > 1:
+        from_the_start = _scan(merge, states(_BUT_THE_FIRST, _BUT_THE_LAST))
+        yield _BUT_THE_FIRST, merge(_at(to_the_end, _BUT_THE_FIRST), from_the_start)
 
 
-def _steps(count: int, rows_are_long: bool) -> Iterator[tuple[int, int, int]]:
-    """Each is the first row that takes in another, how far back that lies, and the step to the next such row.
+def _at(state: State, places: slice) -> State:
+    return tuple([field[:, places] for field in state])
 
-    Long rows go one by one. Short ones go up and down Brent and Kung's tree, which is twice the work in few calls.
-    """
-    if rows_are_long:
-        yield from ((row, 1, count) for row in range(1, count))
-        return
+
+def _scan(merge: Merge, state: State) -> State:
+    """Each place merged with all before it, up and down Brent and Kung's tree: twice the work, in few calls."""
+    state = tuple([field.copy() for field in state])
+    count = state[0].shape[1]
     gaps = [1 << power for power in range(count.bit_length())]
-    yield from ((2 * gap - 1, gap, 2 * gap) for gap in gaps if 2 * gap <= count)
-    yield from ((3 * gap - 1, gap, 2 * gap) for gap in reversed(gaps) if 3 * gap <= count)
+    up = [(2 * gap - 1, gap) for gap in gaps if 2 * gap <= count]
+    down = [(3 * gap - 1, gap) for gap in reversed(gaps) if 3 * gap <= count]
+    for first, gap in up + down:
+        later = slice(first, count, 2 * gap)
+        merged = merge(_at(state, slice(first - gap, count - gap, 2 * gap)), _at(state, later))
+        for field, values in zip(state, merged, strict=True):
+            field[:, later] = values
+    return state

@@ -24,6 +24,7 @@ X = np.random.default_rng(0).normal(size=(40, 24, 10)).astype(np.float32)
 TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=4000, disk_piece=2000, block_temporaries=2**16)
 MAPS = (1, 24, 10)
 CONFLICTS = [
+    "rolling(x, window=20, minCount=1, dimensions=[0])",
     "median(x, dimensions=[0])",
     "percentile(x[3:, 23:0:-1] + 1, q=[5, 95], dimensions=[0])",
     "median(x - mean(x, dimensions=[0]), dimensions=[0])",
@@ -175,3 +176,11 @@ def test_tiles_give_back_any_part(seed, tmp_path):
             tiles[region] = X[region]
         ranges = tuple(range(rng.integers(size // 2), size, rng.integers(1, 12)) for size in X.shape)
         np.testing.assert_array_equal(tiles.read(ranges), X[np.ix_(*ranges)])
+
+
+def test_a_short_window_reads_only_its_halos_twice():
+    job = job_for("max(rolling(x, window=3, dimensions=[0]), dimensions=[0])", x := Counted(X, MAPS))
+    with engine_for(replace(TUNING, disk_span=4096)) as (engine, run):
+        assert not engine.schedule(job).copies
+        run(job)
+    assert np.flatnonzero(x.reads > 1).tolist() == [10, 11, 22, 23, 34, 35]

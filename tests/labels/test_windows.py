@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 from service.graph import percentiles
+from service.kernels import windows
 from tests.labels.asking import as_xarray, ask, every, job_for, labelled, refusal
 from tests.ops.running import cut_into, evaluate, run_job
 
@@ -22,7 +23,9 @@ def maps(days=90, special=(), dtype="float64"):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max", "std"])
 @pytest.mark.parametrize(("window", "center", "least"), [(5, False, 5), (6, True, 2), (7, True, 7), (200, True, 1)])
-def test_rolling_gives_what_xarray_gives(reduce, window, center, least):
+@pytest.mark.parametrize("long_row", [1, windows.LONG_ROW])
+def test_rolling_gives_what_xarray_gives(monkeypatch, long_row, reduce, window, center, least):
+    monkeypatch.setattr(windows, "LONG_ROW", long_row)
     t, theirs = maps(special=[np.nan, np.inf, -np.inf])
     arguments = f"reduce='{reduce}', window={window}, center={center}, minCount={least}"
     answer = ask(f"rolling(t, dimensions='time', {arguments})", t=t)

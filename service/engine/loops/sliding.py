@@ -20,7 +20,7 @@ from service.engine.loops.readers import NO_SLOT, Access, Bound, Reader
 from service.engine.loops.tiling import Tiling, consecutive_tiles, parts_of, tile_shape
 from service.engine.loops.tuning import Tuning
 from service.graph.forms import Windowed
-from service.kernels.numeric import as_result, canonical
+from service.kernels.numeric import canonical
 
 HALOS_IN_A_GRAIN = (6, 4, 2)  # the first for which there is room
 
@@ -91,7 +91,7 @@ class Sliding(Reader):
             for columns in consecutive_tiles(lines.shape[1:], max(self._block // (count + 2 * window.size), 1)):
                 bound.check()
                 found = window.over(canonical(lines[own, *columns]), positions[0] - needed[0], count)
-                target[rows, *columns] = as_result(found[:: positions.step], target.dtype)
+                target[rows, *columns] = found[:: positions.step]
 
     @property
     def _stretch(self) -> int:
