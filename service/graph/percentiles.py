@@ -158,7 +158,7 @@ def _between_vjp(node: Expr, g: Expr, position: int) -> Expr | None:
             own, low, high, weight = (of_own_group(each, *slots) for each in (own, low, high, weight))
         for neighbour, slope in (low, _lower_share), (high, _upper_share):
             ties = taking_part(x, scope, times_slope(one, _is_tied, {"x": x, "y": neighbour}))
-            count = _in_own_group(ties, *slots, scope.axes, node.shape[-2]) if slots else total(ties, scope.axes)
+            count = _in_own_group(ties, slots[0], scope.axes, node.shape[-2]) if slots else total(ties, scope.axes)
             shares.append(times_slope(own, slope, {"ties": ties, "count": count, "weight": weight}))
     return reduce(partial(ADD, FLOAT64), shares)
 
