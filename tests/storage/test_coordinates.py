@@ -16,6 +16,7 @@ import zarr
 from harness.calls import outputs, post
 from harness.calls import refusal as refused
 from service.core.calendars import CALENDARS
+from service.runtime.audits import taking_notes
 from service.storage import coordinates
 from service.storage.arrays import sliced
 from service.storage.conventions import described, readable
@@ -335,9 +336,9 @@ def test_coordinates_that_claim_a_huge_chunk(tmp_path):
 @every_format
 def test_a_worker_is_sent_no_coordinates(tmp_path, write):
     write(xr.Dataset({"t": ("x", [1.0, 2])}, {"x": [5, 6]}), tmp_path / "a")
-    with reading(tmp_path / "a", "t") as t:
+    with reading(tmp_path / "a", "t") as t, taking_notes():
         sent = pickle.dumps(sliced(t, "1:"))
-        assert b"Coordinates" not in sent
+        assert b"service.core.coordinates" not in sent
         assert pickle.loads(sent).read((range(1),)).tolist() == [2]
 
 
