@@ -83,9 +83,7 @@ def _quotient_reach(x: Bounds, y: Bounds) -> Bounds:
 
 def _shift(name: str, ufunc: np.ufunc, exact: Callable[[int, int], int]) -> Primitive:
     """Its inputs may be of any width. NumPy shifts every bit out for a count that is past the last."""
-
-    def reach(x: Bounds, y: Bounds) -> Bounds:
-        return _at_corners(lambda value, count: exact(value, min(max(count, 0), 64)), x, y)
+    reach: Callable[..., Bounds] = partial(_at_corners, lambda x, count: exact(x, min(max(count, 0), 64)))
 
     def lower(node: Expr) -> Elementwise:
         node_id, dtype, fit = id(node), node.dtype, fitting(node, name)

@@ -37,7 +37,8 @@ def _searchsorted(given: SideArguments, ordered: Expr, values: Expr) -> Expr:
     if len(ordered.shape) != 1:
         detail = f"searchsorted(a, v) looks for v in a vector a, but a has shape {list(ordered.shape)}."
         raise Refusal("invalid_shape", detail, "inputs[0].shape")
-    return unless_unsorted(ordered, "inputs[0]", places_in(*comparable(ordered, values), side=given.side))
+    vector, wanted = comparable(ordered, values)
+    return unless_unsorted(ordered, "inputs[0]", places_in(vector, wanted, given.side))
 
 
 ISIN = looking_up(
