@@ -6,7 +6,7 @@ BIN := .venv/bin
 run: .venv/.serve  ## Serve on 127.0.0.1:8000, with uploads kept in .store. More flags: make run ARGS="--port 9000"
 	$(BIN)/opserve serve --store .store $(ARGS)
 
-test: .venv/.dev  ## Run the quick tests, or all with ARGS=--whole-sweeps. They need only Python.
+test: .venv/.dev .venv/.samples  ## Run the quick tests, or all with ARGS=--whole-sweeps. They need only Python.
 	$(BIN)/python -m compileall -q service clients/python/src  # once, and not in each of the servers that the tests start
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
@@ -38,6 +38,10 @@ pin:  ## Write requirements/ from pyproject.toml. Needs uv.
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv/.samples: requirements/samples.txt | .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --requirement $<
+	touch $@
 
 .PRECIOUS: .venv/.%
 .venv/.%: requirements/%.txt pyproject.toml | $(BIN)/python

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from service.cli.terminal import printable
@@ -25,6 +25,16 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
+
+
+def expansion_hint(words: Sequence[str]) -> str:
+    """For a command that got too many files. It is empty unless they look like what a shell made of a pattern."""
+    paths = [word for word in words if os.path.lexists(word)]
+    if len(paths) < 2 or len({os.path.splitext(each)[1] for each in paths}) > 1:
+        return ""
+    suffix = os.path.splitext(paths[0])[1]
+    example = "*.npy" if suffix == ".npy" else f"*{suffix}/<array>"
+    return f" If the shell expanded a pattern, quote it to read its files as one array, as in '{example}'"
 
 
 def flag_for(field: str) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 from pydantic import ByteSize
 
 from service.cli.backend import backend_for
+from service.cli.folding import Folded, find_repeats, find_series
 from service.cli.paths import FILE, REF
 from service.cli.readings import dtype_as_read
 from service.cli.surveys import PATH_FORMS, add_options, label, print_json, size_of
 from service.cli.terminal import print_table, printable, shape_text
+from service.core.calendars import STANDARD, is_date
 from service.core.dtypes import read_dtype
 from service.storage.listing import Listed
 
@@ -18,11 +20,13 @@ from service.storage.listing import Listed
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", nargs="?", help=f"{PATH_FORMS}. ref: alone is every upload")
     add_options(parser)
+    parser.add_argument("--each", action="store_true", help="list each file of a series by itself")
 
 
-async def _find(path: str, flags: argparse.Namespace) -> dict[str, Listed]:
+async def _find(path: str, flags: argparse.Namespace) -> tuple[dict[str, Listed], dict[str, Folded]]:
     async with backend_for(flags) as backend:
-        return await backend.under(path)
+        found = await backend.under(path)
+        return found, {} if flags.each else await find_series(backend, found)
 
 
 def _as_read(array: Listed, decode: bool | None) -> dict[str, Any]:
@@ -37,25 +41,58 @@ def _as_read(array: Listed, decode: bool | None) -> dict[str, Any]:
     return entry | {"bytes": size_of(array) * read_dtype(held_as).itemsize}
 
 
-def _row(entry: dict[str, Any]) -> list[str]:
-    dtype = entry["dtype"] + (f" ({entry['storedDtype']})" if "storedDtype" in entry else "")
-    names = ", ".join(name or "-" for name in entry.get("dimensionNames", ()))
-    size = ByteSize(entry["bytes"]).human_readable(separator=" ")
-    return [entry["name"], dtype, shape_text(entry["shape"]), size, names]
+def _end(coordinate: Any) -> str:
+    if isinstance(coordinate, str):
+        return coordinate.removesuffix(":00").removesuffix("T00:00") if is_date(coordinate) else coordinate
+    return f"{coordinate:g}" if isinstance(coordinate, float) else str(coordinate)
+
+
+def _dimensions(entry: dict[str, Any]) -> str:
+    axes = []
+    for name in entry.get("dimensionNames", ()):
+        ends = dict.fromkeys(map(_end, entry.get("extents", {}).get(name, ())))
+        axes.append(f"{name or '-'} {'..'.join(ends)}".strip())
+    calendar = entry.get("calendar", STANDARD)
+    return ", ".join(axes) + (f" ({calendar})" if calendar != STANDARD else "")
+
+
+def _cells(entry: dict[str, Any]) -> dict[str, str]:
+    return {
+        "name": entry["name"],
+        ">files": str(entry.get("files", "")),
+        "dtype": entry["dtype"] + (f" ({entry['storedDtype']})" if "storedDtype" in entry else ""),
+        "shape": shape_text(entry["shape"]),
+        ">size": ByteSize(entry["bytes"]).human_readable(separator=" "),
+        "units": entry.get("units", ""),
+        "dimensions": _dimensions(entry),
+    }
+
+
+def _print_arrays(entries: list[dict[str, Any]]) -> None:
+    rows = list(map(_cells, entries))
+    header = [title for title in rows[0] if title == "dimensions" or any(row[title] for row in rows)]
+    print_table(header, [[row[title] for title in header] for row in rows])
 
 
 def handle(flags: argparse.Namespace) -> None:
-    arrays, unreadable = [], []
     path = flags.path or (FILE if flags.url else ".")
-    for name, each in asyncio.run(_find(path, flags)).items():
-        if each.is_readable:
-            arrays.append(_as_read(each, flags.decode) | {"name": label(name, path)})
-        else:
-            unreadable.append(each.entry | {"name": label(name, path)})
+    found, series = asyncio.run(_find(path, flags))
+
+    def entry(name: str, array: Listed) -> dict[str, Any]:
+        return _as_read(array, flags.decode) | {"name": label(name, path)}
+
+    arrays = {name: entry(name, each) for name, each in found.items() if each.is_readable}
+    unreadable = [each.entry | {"name": label(name, path)} for name, each in found.items() if not each.is_readable]
     if flags.json:
-        print_json({"arrays": arrays, "unreadable": unreadable})
+        joined = [entry(pattern, each.array) | {"members": list(each.names)} for pattern, each in series.items()]
+        print_json({"arrays": list(arrays.values()), "unreadable": unreadable} | ({"series": joined} if joined else {}))
         return
+    repeats = {f"{name} (+{len(each.names) - 1} alike)": each for name, each in find_repeats(found, series).items()}
+    for title, (array, names) in (series | repeats).items():
+        arrays[names[0]] = entry(title, array)
+        for name in names[1:]:
+            arrays.pop(name, None)
     if arrays:
-        print_table(("name", "dtype", "shape", ">size", "dimensions"), list(map(_row, arrays)))
-    for entry in unreadable:
-        print(printable(f"unreadable: {entry['detail']}"))
+        _print_arrays(list(arrays.values()))
+    for each in unreadable:
+        print(printable(f"unreadable: {each['detail']}"))

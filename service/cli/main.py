@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from service.cli.flags import CommandError, Parser
+from service.cli.flags import CommandError, Parser, expansion_hint
 from service.cli.stopping import stopping_cleanly
 from service.cli.terminal import printable, say
 from service.core.errors import Refusal
@@ -66,7 +66,11 @@ def main() -> None:
         module = import_module(f"service.cli.{command.module}")
         parser = Parser(prog=f"opserve {name}", description=command.about, allow_abbrev=False)
         module.add_arguments(parser)
-        flags = parser.parse_intermixed_args(words)
+        flags, extra = parser.parse_known_intermixed_args(words)
+        if extra:
+            hint = "" if any(word.startswith("-") for word in extra) else expansion_hint(words)
+            shown = " ".join([*extra[:3], "..."] if extra[3:] else extra)
+            parser.error(f"unrecognized arguments: {shown}{hint and '.'}{hint}")
         with nullcontext() if command.handles_signals else stopping_cleanly():
             status = module.handle(flags)
         sys.stdout.flush()

@@ -8,8 +8,9 @@ from typing import Any
 
 from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
 from service.cli.computing import FILE_FORMS, add_options, compute, is_value
-from service.cli.flags import Parser, flag_for
+from service.cli.flags import CommandError, Parser, expansion_hint, flag_for
 from service.cli.questions import op_question
+from service.core.errors import Refusal
 from service.core.fields import Flag
 from service.core.text import read_scalar
 
@@ -90,4 +91,12 @@ def add_arguments(parser: Parser) -> None:
 
 def handle(flags: Namespace) -> None:
     files = {f"inputs[{position}]": file for position, file in enumerate(flags.files)}
-    compute(files, partial(op_question, find_op(flags.op), flags.arguments), flags)
+    op = find_op(flags.op)
+    hint = expansion_hint(flags.files) if len(files) > op.input_counts[0] == 1 else ""
+    if len(files) > op.input_counts[-1] and (hint := expansion_hint(flags.files)):  # before thousands are opened
+        raise CommandError(f"{op.name} takes {op.how_many} of the {len(files)} files that it got.{hint}")
+    try:
+        compute(files, partial(op_question, op, flags.arguments), flags)
+    except Refusal as refusal:
+        is_about_inputs = refusal.code == "file_not_found" or refusal.field in ("inputs", "groups")
+        raise CommandError(refusal.detail + hint) if hint and is_about_inputs else refusal from None

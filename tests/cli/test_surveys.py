@@ -35,7 +35,8 @@ def test_ls_shows_every_array_and_what_cannot_be_read(ended, folder, where):
     status, out, _ = ended("ls", folder, *where)
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0
-    assert "sea.nc/surface_temperature float32 54x18x432 1.6 MiB time, latitude, longitude" in lines
+    axes = "time 2006-04-16..2010-09-16, latitude -4.99999..4.44445, longitude 0..359.167"
+    assert f"sea.nc/surface_temperature float32 54x18x432 1.6 MiB K {axes}" in lines
     assert "x.npy float32 300x40x7 328.1 KiB" in lines
     assert lines[-1].startswith("unreadable: ")
     assert "cut.npy" in lines[-1]

@@ -192,6 +192,18 @@ def test_the_next_request_sees_each_change_and_opens_only_what_changed(tmp_path,
         assert read_all(series).tolist() == [7, 7, 3, 4]
 
 
+def test_a_second_try_goes_on_from_where_the_first_failed(tmp_path, settled, monkeypatch):
+    for number in 1, 2:
+        np.save(tmp_path / f"{number}.npy", [number])
+    (tmp_path / "3.npy").write_bytes(b"no")
+    assert "3.npy" in refusal_of(tmp_path, "*.npy").detail
+    np.save(tmp_path / "3.npy", [3])
+    names, open_file = [], disk.DiskEntry.open
+    monkeypatch.setattr(disk.DiskEntry, "open", lambda entry: names.append(entry.name) or open_file(entry))
+    with opened(tmp_path, "*.npy") as series:
+        assert (names, series.spec.shape) == (["3.npy"], (3,))
+
+
 def test_a_file_that_changes_during_a_request_is_refused_here_and_on_a_worker(tmp_path):
     for number in 1, 2, 3:
         np.save(tmp_path / f"{number}.npy", [number])

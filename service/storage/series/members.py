@@ -75,7 +75,7 @@ class Survey:
     """Opens files, a few at a time. Those that are as they were last time are not opened again."""
 
     def __init__(self, known: Sequence[Member]) -> None:
-        self._known = {member.name: member for member in known if member.identity is not None}
+        self._known = {member.name: member for member in known}
         self._shared: dict[Hashable, Any] = {}
         self._asking = requester()
         self._unreserved = 0
@@ -85,7 +85,7 @@ class Survey:
         members, new = [], []
         for location in locations:
             known = self._known.get(location.name)
-            if known and known.identity == location.entry.identity:
+            if known and known.identity is not None and known.identity == location.entry.identity:
                 members.append(known)
             else:
                 new.append(location)
@@ -93,6 +93,10 @@ class Survey:
             requester().reserve(len(new[start : start + _BATCH]) * BYTES_PER_MEMBER)
             members += in_threads(self._of_one, new[start : start + _BATCH], threads)
         return members
+
+    def so_far(self, locations: Sequence[Location]) -> list[Member]:
+        """What the next try can start from, if this one met a damaged file or its deadline."""
+        return [self._known[each.name] for each in locations if each.name in self._known]
 
     def _of_one(self, location: Location) -> Member:
         asking = requester()
@@ -105,7 +109,9 @@ class Survey:
             values = tuple(_values(array, decode) for decode in (False, None, True))
         facts = json.dumps({key: description[key] for key in _FACTS if key in description})
         shape, layout, values, facts = map(self._once, (array.spec.shape, array.layout, values, facts))
-        return Member(location.name, location.entry.identity, version, shape, layout, labels, values, facts)
+        member = Member(location.name, location.entry.identity, version, shape, layout, labels, values, facts)
+        self._known[member.name] = member
+        return member
 
     def _axis(self, axis: Axis) -> Any:
         """Without its origin, which is all that tells one file's latitudes from the next one's."""

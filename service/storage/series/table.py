@@ -1,9 +1,10 @@
 """A series' files in order, with where each starts. It is kept between requests until one of them changes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,36 +96,39 @@ def _weight(members: Sequence[Member]) -> int:
     return BYTES_PER_MEMBER * len(members) + 2 * sum(coordinates.values())
 
 
-class _Outcome:
-    """Of joining some files. A misfit is kept too, so that mending one file does not open them all again."""
+class _Outcome(NamedTuple):
+    """Of joining some files. A failure is kept too, so that a second try does not open them all again."""
 
-    def __init__(self, pattern: str, members: list[Member]) -> None:
-        self.members = members
-        self.identities = {each.name: each.identity for each in members}
-        self.nbytes = _weight(members)
-        self.table: Table | None = None
-        try:
-            self.table = Table(pattern, members)
-        except Refusal as refusal:
-            if refusal.code != "unreadable_file":
-                raise
-            self.fault = refusal.detail
+    members: Sequence[Member]
+    nbytes: int
+    result: Table | Refusal
+    identities: dict[str, Hashable] | None = None  # of the files, if the result lasts as long as they do
+
+
+def _attempt(pattern: str, locations: Sequence[Location], known: Sequence[Member]) -> _Outcome:
+    survey = Survey(known)
+    try:
+        members = survey.of_all(locations)
+        table = Table(pattern, members)
+    except Refusal as refusal:
+        members = survey.so_far(locations)
+        return _Outcome(members, _weight(members), Refusal(refusal.code, refusal.detail))
+    return _Outcome(members, _weight(members), table, {each.name: each.identity for each in members})
 
 
 def _revised(pattern: str, locations: Sequence[Location], last: _Outcome | None) -> tuple[_Outcome, int]:
+    requester().reserve(last.nbytes if last else 0)
     identities = {each.name: each.entry.identity for each in locations}
     if last and last.identities == identities and None not in identities.values():
-        requester().reserve(last.nbytes)
         return last, last.nbytes
-    requester().reserve(last.nbytes if last else 0)
-    outcome = _Outcome(pattern, Survey(last.members if last else ()).of_all(locations))
+    outcome = _attempt(pattern, locations, last.members if last else ())
     return outcome, outcome.nbytes
 
 
 def table_of(start: Location, locations: Sequence[Location]) -> Table:
     """`locations` are the two or more matches of the pattern at `start`."""
     key = "series", start.entry.place, start.name
-    outcome = requester().revised(key, partial(_revised, start.name, locations))
-    if not outcome.table:
-        raise Refusal("unreadable_file", outcome.fault)
-    return outcome.table
+    result = requester().revised(key, partial(_revised, start.name, locations)).result
+    if isinstance(result, Refusal):
+        raise Refusal(result.code, result.detail)
+    return result
