@@ -2,13 +2,14 @@
 
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from typing import NamedTuple
 
 from service.core.errors import Refusal, show
 from service.storage.arrays import StoredArray
+from service.storage.formats.format import Contents
 from service.storage.formats.registry import NAME_FORMS, contents_of
 from service.storage.listing import Page, Walk
 from service.storage.stores.store import Entry, unreadable
@@ -75,12 +76,12 @@ def follow(location: Location, stops_at: Callable[[Location], bool] = lambda _: 
     return location
 
 
-def array_at(location: Location, files: ExitStack) -> tuple[StoredArray, Hashable]:
-    """With the version of its file. It can be read until `files` closes."""
+def array_at(location: Location, files: ExitStack) -> tuple[StoredArray, Contents]:
+    """With what its file holds. It can be read until `files` closes."""
     entry, folder, member = location
     if contents := contents_of(entry, folder, files):
         if (spelt := spelling_in(contents.members, member)) is not None:
-            return contents.open(spelt), contents.version
+            return contents.open(spelt), contents
         raise missing(location.name.removesuffix("/"), map(entry.name_of, filter(None, contents.members)))
     if entry.is_folder:
         raise missing(entry.name, (each.name for each in Walk(Page()).folder(entry)))

@@ -204,10 +204,12 @@ def test_a_second_try_goes_on_from_where_the_first_failed(tmp_path, settled, mon
         assert (names, series.spec.shape) == (["3.npy"], (3,))
 
 
-def test_a_file_that_changes_during_a_request_is_refused_here_and_on_a_worker(tmp_path):
+@pytest.mark.parametrize("was_read", [False, True])
+def test_a_file_that_changes_during_a_request_is_refused_here_and_on_a_worker(tmp_path, was_read):
     for number in 1, 2, 3:
         np.save(tmp_path / f"{number}.npy", [number])
     with opened(tmp_path, "*.npy") as here:
+        assert not was_read or read_all(here).tolist() == [1, 2, 3]
         on_a_worker = pickle.loads(pickle.dumps(here))
         np.save(tmp_path / "2.npy", [9])
         os.utime(tmp_path / "2.npy", (0, 0))

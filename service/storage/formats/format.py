@@ -25,11 +25,13 @@ class Contents(NamedTuple):
 
     members: Sequence[str]  # in order. A file that is a single array has the one member "".
     open: Callable[[str], StoredArray]
+    # Whether a pickled copy of its arrays can serve any request: they read no other file, and have no audit.
+    can_be_kept: bool = False
     version: Hashable = None  # of the file, which `contents_of` fills in
 
 
-def lone(array: Callable[[], StoredArray]) -> Contents:
-    return Contents([""], lambda _: array())
+def lone(array: Callable[[], StoredArray], *, can_be_kept: bool = False) -> Contents:
+    return Contents([""], lambda _: array(), can_be_kept)
 
 
 class FileFormat(NamedTuple):

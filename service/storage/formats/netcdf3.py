@@ -174,7 +174,7 @@ def _named(file: Blob, header: _Header, member: str) -> Variable | None:
 def _open(found: Found) -> Contents:
     file = found.file
     header = requester().remembered(("netcdf3", file.identity), lambda: (read := _Header(file), read.weight))
-    return Contents(header.names, lambda member: _array(file, header, member))
+    return Contents(header.names, lambda member: _array(file, header, member), can_be_kept=True)
 
 
 FORMAT = FileFormat("sst.nc/<variable>", _open, lambda head: head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5"))

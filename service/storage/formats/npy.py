@@ -84,7 +84,7 @@ def open_npy(file: Blob, head: bytes = b"") -> FlatArray:
 
 FORMAT = FileFormat(
     "a/b.npy",
-    lambda found: lone(lambda: open_npy(found.file, found.head)),
+    lambda found: lone(lambda: open_npy(found.file, found.head), can_be_kept=True),
     lambda head: head.startswith(MAGIC),
     named_with(".npy"),
 )

@@ -1,9 +1,10 @@
 """The array that a pattern names. A file is open only while it is read, and only those that a read touches are."""
 
 import json
+import pickle
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from service.storage.series.members import REMOTE_THREADS, in_threads
 from service.storage.series.table import Table, table_of
 from service.storage.stores.store import changed, removed
 
+_BYTES_PER_PICKLED_BYTE = 8
 _OF_ONE_FILE = {*MARKS, *BOUNDS, *PACKING, "_Unsigned", "actual_range"}  # attributes
 
 
@@ -42,6 +44,7 @@ class Series(Composite):
         skipped = len(start.entry.name_of(""))
         self._paths = [each.name[skipped:] for each in table.members]  # from the folder of the first wildcard
         self._versions = [each.version for each in table.members]
+        self._keys = [each.identity if each.can_be_kept else None for each in table.members]
         values = table.values[decode]
         if isinstance(values, Refusal):  # which `prepare` gives, since another `decode` may work
             self.spec = Spec(np.dtype(np.float64), table.shape)
@@ -89,29 +92,40 @@ class Series(Composite):
             done += len(own)
 
     def _read_one(self, ranges: Ranges, index: int, own: range) -> Array:
-        with self._member(index) as stored:
-            array = decoded(stored, self._decode)
-            if not np.can_cast(array.spec.dtype, self.spec.dtype):
-                raise changed(stored.name)
+        requester().check()
+        with requester().on_one_of_many(), ExitStack() as files:
+            if self._keys[index]:
+                key = "member", self._keys[index], self.name, self._paths[index], self._decode
+                array = requester().remembered(key, partial(self._to_keep, index))
+            else:
+                array = self._decoded(index, files)
             array.prepare()
             return array.read(with_range(ranges, self._axis, own))
 
-    @contextmanager
-    def _member(self, index: int) -> Iterator[StoredArray]:
+    def _to_keep(self, index: int) -> tuple[StoredArray, int]:
+        """A pickled array opens its file for each read, and refuses another version."""
+        with ExitStack() as files:
+            packed = pickle.dumps(self._decoded(index, files))
+        return pickle.loads(packed), _BYTES_PER_PICKLED_BYTE * len(packed)
+
+    def _decoded(self, index: int, files: ExitStack) -> StoredArray:
+        array = decoded(self._stored(index, files), self._decode)
+        if not np.can_cast(array.spec.dtype, self.spec.dtype):
+            raise changed(array.name)
+        return array
+
+    def _stored(self, index: int, files: ExitStack) -> StoredArray:
         """It is found by its name again, and so must prove to be the one that was surveyed."""
-        asking = requester()
-        asking.check()
         wanted = self._start._replace(rest=self._paths[index])
-        with asking.on_one_of_many(), ExitStack() as files:
-            try:
-                array, version = array_at(follow(wanted), files)
-            except Refusal as refusal:
-                raise removed(wanted.name) if refusal.code == "file_not_found" else refusal from None
-            shape = list(self.spec.shape)
-            shape[self._axis] = self._offsets[index + 1] - self._offsets[index]
-            if (version, list(array.spec.shape)) != (self._versions[index], shape):
-                raise changed(wanted.name)
-            yield array
+        try:
+            array, contents = array_at(follow(wanted), files)
+        except Refusal as refusal:
+            raise removed(wanted.name) if refusal.code == "file_not_found" else refusal from None
+        shape = list(self.spec.shape)
+        shape[self._axis] = self._offsets[index + 1] - self._offsets[index]
+        if (contents.version, list(array.spec.shape)) != (self._versions[index], shape):
+            raise changed(wanted.name)
+        return array
 
     def describe(self) -> dict[str, Any]:
         """With the first file's attributes, apart from those that say how that file is decoded."""
@@ -120,10 +134,10 @@ class Series(Composite):
         found = StoredArray.describe(usual) | self._about_decoding(usual)
         if self.layout.chunk:
             found["chunks"] = list(self.layout.chunk)
-        with self._member(0) as first:
-            if first.attributes is not None:
-                kept = {key: value for key, value in first.attributes.items() if key not in _OF_ONE_FILE}
-                found["attributes"] = as_json(kept)
+        with ExitStack() as files:
+            attributes = self._stored(0, files).attributes
+        if attributes is not None:
+            found["attributes"] = as_json({key: each for key, each in attributes.items() if key not in _OF_ONE_FILE})
         return found | {"files": self._table.count}
 
     def _about_decoding(self, usual: "Series") -> dict[str, Any]:

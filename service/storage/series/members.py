@@ -21,6 +21,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 BYTES_PER_MEMBER = 1536  # of Python objects, beside its coordinates
+MOST_KEPT_CHUNKS = 128  # With more, its index takes memory, and to open it takes little of a read's time.
 LOCAL_THREADS = 3  # which mostly wait for helper processes
 REMOTE_THREADS = 16
 _BATCH = 1024  # files, whose memory is reserved at once
@@ -43,6 +44,7 @@ class Member(NamedTuple):
     name: str
     identity: Hashable  # None for a folder, which has to be looked into to see a change
     version: Hashable
+    can_be_kept: bool  # ready for reading, from one request to the next
     shape: Shape
     layout: ReadLayout
     labels: Labels
@@ -102,14 +104,17 @@ class Survey:
         asking = requester()
         asking.check()
         with asking.on_one_of_many(), ExitStack() as files:
-            array, version = array_at(location, files)
+            array, contents = array_at(location, files)
             description = described(array, with_extents=False)
             array.read_coordinates()
             labels = array.labels.with_axes(map(self._axis, array.labels.axes))
             values = tuple(_values(array, decode) for decode in (False, None, True))
         facts = json.dumps({key: description[key] for key in _FACTS if key in description})
         shape, layout, values, facts = map(self._once, (array.spec.shape, array.layout, values, facts))
-        member = Member(location.name, location.entry.identity, version, shape, layout, labels, values, facts)
+        has_few_chunks = not layout.chunk or layout.touched_bytes(shape) <= MOST_KEPT_CHUNKS * layout.chunk_bytes
+        can_be_kept = contents.can_be_kept and has_few_chunks
+        identity = location.entry.identity
+        member = Member(location.name, identity, contents.version, can_be_kept, shape, layout, labels, values, facts)
         self._known[member.name] = member
         return member
 

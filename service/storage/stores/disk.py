@@ -184,7 +184,7 @@ class DiskEntry(Entry):
         """Without a `status`, it is a folder."""
         self.place, self.name, self._bound = path, name, bound
         self.is_folder = status is None or stat.S_ISDIR(status.st_mode)
-        self._identity = _identity(status) if status and not self.is_folder else None
+        self._identity = (path, _identity(status)) if status and not self.is_folder else None
 
     @property
     def identity(self) -> Hashable:

@@ -91,7 +91,7 @@ def _open(found: Found) -> Contents:
     members, survey = requester().remembered(("hdf5", file.identity), lambda: _survey(file))
     if "fault" in survey:
         raise unreadable(file.name, survey["fault"])
-    return Contents(members, partial(_array, file, survey))
+    return Contents(members, partial(_array, file, survey), can_be_kept=True)
 
 
 _has_suffix = named_with(".nc", ".nc4", ".h5", ".hdf5", ".he5")
