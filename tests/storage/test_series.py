@@ -4,12 +4,14 @@ import itertools
 import os
 import pickle
 
+import distributed
 import netCDF4
 import numpy as np
 import pytest
 import zarr
 
 from harness.calls import execute, post, refusal
+from harness.servers import running_server
 from service.core.errors import Refusal
 from service.engine.loops.sources import read_all
 from service.runtime.cache import MOST_ENTRIES, Cache
@@ -187,8 +189,8 @@ def test_the_next_request_sees_each_change_and_opens_only_what_changed(tmp_path,
     monkeypatch.setattr(disk.DiskEntry, "open", lambda entry: names.append(entry.name) or open_file(entry))
     with opened(tmp_path, "*.npy") as series:
         assert sorted(names) == ["2.npy", "4.npy"]
-        assert series.read((range(2, 3),)).tolist() == [3]
-        assert names[2:] == ["3.npy"]
+        assert series.read((range(3, 4),)).tolist() == [4]
+        assert names[2:] == ["4.npy"]
         assert read_all(series).tolist() == [7, 7, 3, 4]
 
 
@@ -280,3 +282,16 @@ def test_objects_in_a_bucket_join(tmp_path, s3_port, monkeypatch):
     put("a/tas.nc", [3, 4])
     put("e/tas.nc", [5])
     check([0, 1, 3, 4, 5])
+
+
+@pytest.mark.slow
+def test_a_clusters_workers_read_the_files(tmp_path):
+    write(tmp_path / "a.nc", [0, 1, 2], zlib=True)
+    write(tmp_path / "b.nc", [3, 4], packing={"scale_factor": 0.25})
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp://", **options) as cluster,
+        running_server("--data", tmp_path, "--scheduler", cluster.scheduler_address, "--distribute-above", 1) as server,
+    ):
+        assert execute(server.client, "sum", {"file": "*.nc/tas"}) == maps_at(range(5)).sum()
+        assert cluster.scheduler.n_tasks
