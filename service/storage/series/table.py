@@ -128,7 +128,8 @@ def _revised(pattern: str, locations: Sequence[Location], last: _Outcome | None)
 def table_of(start: Location, locations: Sequence[Location]) -> Table:
     """`locations` are the two or more matches of the pattern at `start`."""
     key = "series", start.entry.place, start.name
-    result = requester().revised(key, partial(_revised, start.name, locations)).result
+    outcome: _Outcome = requester().revised(key, partial(_revised, start.name, locations))
+    result = outcome.result
     if isinstance(result, Refusal):
         raise Refusal(result.code, result.detail)
     return result
