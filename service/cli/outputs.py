@@ -96,14 +96,7 @@ class Output(ABC):
         return lambda data, offset: write_all(self._file.fileno(), data, len(header) + offset)
 
 
-class _Unlabelled(Output):
-    @classmethod
-    def check(cls, result: Result) -> None:
-        if (codebook := result.labels.codebook) is not None:
-            raise CommandError(f"The result holds {codebook.kind}. Write a .csv, .nc or .zarr, or use --json.")
-
-
-class Npy(_Unlabelled):
+class Npy(Output):
     fit = staticmethod(with_nothing_negative)  # it declares no missing values, so none of its NaNs can pass for one
 
     @staticmethod
@@ -118,7 +111,8 @@ class Npy(_Unlabelled):
 
     @classmethod
     def check(cls, result: Result) -> None:
-        super().check(result)
+        if (codebook := result.labels.codebook) is not None:
+            raise CommandError(f"The result holds {codebook.kind}. Write a .csv, .nc or .zarr, or use --json.")
         if result.spec.dtype == BFLOAT16:
             raise CommandError("A .npy file has no code for bfloat16. Write a .safetensors file, or use --json.")
 
@@ -126,8 +120,12 @@ class Npy(_Unlabelled):
         return self._after(npy_signature.signed_header(result.spec, result.marks.is_from_search))
 
 
-class Safetensors(_Unlabelled):
+class Safetensors(Output):
     fit = staticmethod(fit_to_store)
+
+    @classmethod
+    def check(cls, result: Result) -> None:
+        """It holds any result, and notes which coordinates could not be read."""
 
     @staticmethod
     def is_a_result(path: Path) -> bool:
@@ -138,7 +136,8 @@ class Safetensors(_Unlabelled):
             return False
 
     def _open(self, result: Result) -> WriteAt:
-        return self._after(safetensors.write_header(result.name, result.spec, {}, result.marks.in_a_file()))
+        marks = result.marks.in_a_file()
+        return self._after(safetensors.write_header(result.name, result.spec, {}, marks, result.labels))
 
 
 class NetCdf(Output):

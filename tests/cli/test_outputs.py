@@ -124,6 +124,22 @@ def test_a_safetensors_output_keeps_its_marks(opserve, tmp_path):
     assert_array_equal(np.load(tmp_path / "last.npy"), [6, np.nan])
 
 
+def test_a_safetensors_output_keeps_its_labels(opserve, tmp_path):
+    with netCDF4.Dataset(tmp_path / "t.nc", "w") as file:
+        for name in "time", "lat":
+            file.createDimension(name, 2)
+            file.createVariable(name, "f4", name)[:] = [10, 20]
+        file["time"].units = "days since 2020-01-01"
+        file.createVariable("t", "f4", ("time", "lat"))[...] = [[1, 6], [5, 4]]
+    t, kept = f"t={tmp_path}/t.nc/t", tmp_path / "kept.safetensors"
+    opserve("eval", "transpose(t)[::-1]", t, "-o", kept)
+    opserve("eval", "t - x", t, f"x={kept}/result", "-o", tmp_path / "zeros.npy")
+    assert_array_equal(np.load(tmp_path / "zeros.npy"), np.zeros((2, 2)))
+    opserve("eval", "idxmax(t, dimensions='time')", t, "-o", kept)  # an earlier result may be replaced
+    opserve("eval", "sel(x, lat=10)", f"x={kept}/result", "-o", tmp_path / "hottest.csv")
+    assert "2020-01-21" in (tmp_path / "hottest.csv").read_text()
+
+
 def test_a_npy_output_keeps_a_search_that_found_nothing(opserve, tmp_path):
     np.save(tmp_path / "x.npy", [[1, 3], [np.nan, np.nan]])
     x, found, picked = f"x={tmp_path}/x.npy", tmp_path / "found.npy", tmp_path / "picked.npy"
