@@ -38,6 +38,7 @@ type Client struct {
 
 	ifMatch, ifNoneMatch *string
 	progress             func(done float64)
+	labels               bool
 }
 
 // An Option configures a [Client].

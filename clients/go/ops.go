@@ -12,7 +12,8 @@ import (
 
 // Args are an op's arguments, by their names in the catalogue. A nil value is left out; false and 0 are values.
 // A condition is text such as "greater_than:0.5", or Args such as {"mode": "greater_than", "value": 0.5}.
-// A nil inside one is sent, so that the server refuses a condition that has lost its value.
+// The op sel takes Args{"at": Args{"lat": Args{"from": -5, "to": 5}, "time": "2020-03"}}.
+// A nil inside a condition is sent, so that the server refuses a condition that has lost its value.
 type Args map[string]any
 
 // with returns the arguments that are set, together with a request's own fields.
@@ -52,6 +53,9 @@ func compute[Outputs any](ctx context.Context, c *Client, post call, request Arg
 	if store := request["store"]; store != nil && store != "" {
 		return outputs, errors.New("opserve: this method returns values; use Store to keep a result on the server")
 	}
+	if c.labels {
+		request["labels"] = true
+	}
 	post.body, err = msgpack.Marshal(request)
 	if err != nil {
 		return outputs, err
@@ -69,24 +73,24 @@ func compute[Outputs any](ctx context.Context, c *Client, post call, request Arg
 
 // Execute runs any op in the catalogue.
 func (c *Client) Execute(ctx context.Context, op string, args Args, inputs ...Input) (Tensor, error) {
-	outputs, err := compute[[]Tensor](ctx, c, postTo("execute"), args.with(Args{"op": op, "inputs": inputs}))
+	outputs, err := compute[[]output](ctx, c, postTo("execute"), args.with(Args{"op": op, "inputs": inputs}))
 	if err != nil {
 		return Tensor{}, err
 	}
 	if len(outputs) != 1 {
 		return Tensor{}, fmt.Errorf("opserve: the reply has %d outputs, not 1", len(outputs))
 	}
-	return outputs[0], nil
+	return outputs[0].tensor(), nil
 }
 
 // Gradient returns the gradient for each input. args["outputGradient"] is an [Input], and is ones by default.
 func (c *Client) Gradient(ctx context.Context, op string, args Args, inputs ...Input) ([]Tensor, error) {
-	return compute[[]Tensor](ctx, c, postTo("gradient"), args.with(Args{"op": op, "inputs": inputs}))
-}
-
-type output struct {
-	Tensor `msgpack:",inline"`
-	Ref    string `msgpack:"ref"` // in place of the data, if it was stored
+	outputs, err := compute[[]output](ctx, c, postTo("gradient"), args.with(Args{"op": op, "inputs": inputs}))
+	var tensors []Tensor
+	for _, each := range outputs {
+		tensors = append(tensors, each.tensor())
+	}
+	return tensors, err
 }
 
 func (c *Client) outputsOf(ctx context.Context, graph Graph) (map[string]output, error) {
@@ -104,7 +108,7 @@ func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, err
 	tensors := map[string]Tensor{}
 	for name, each := range outputs {
 		if each.Ref == "" {
-			tensors[name] = each.Tensor
+			tensors[name] = each.tensor()
 		}
 	}
 	return tensors, nil

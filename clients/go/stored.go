@@ -9,6 +9,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/vmihailenco/msgpack/v5"
 )
 
 // A Description tells of an upload or a file. It has the fields after Shape if its format does.
@@ -21,8 +23,12 @@ type Description struct {
 	Attributes map[string]any
 
 	DimensionNames []string // empty for an axis that has none
-	StoredDType    string
-	DecodedDType   string
+	Units          string
+	Calendar       string
+	Extents        map[string]Coordinates // each axis's first and last
+
+	StoredDType  string
+	DecodedDType string
 
 	HasMissingValues bool // its NaNs are gaps, which reductions leave out
 }
@@ -42,11 +48,19 @@ type ListOptions struct {
 
 // Upload keeps a tensor on the server, for use as a [Ref]. It replaces any other of that name.
 func (c *Client) Upload(ctx context.Context, name string, t Tensor) (Description, error) {
-	query := url.Values{"dtype": {t.DType}}
-	for _, length := range t.Shape {
-		query.Add("shape", strconv.Itoa(length))
+	put := call{method: http.MethodPut, path: []string{"tensors", name}, writes: true}
+	if t.Labels.isEmpty() {
+		put.body, put.query = t.Data, url.Values{"dtype": {t.DType}}
+		for _, length := range t.Shape {
+			put.query.Add("shape", strconv.Itoa(length))
+		}
+	} else {
+		body, err := msgpack.Marshal(t)
+		if err != nil {
+			return Description{}, err
+		}
+		put.body, put.header = body, http.Header{"Accept": {"application/json"}, "Content-Type": {msgpackType}}
 	}
-	put := call{method: http.MethodPut, path: []string{"tensors", name}, query: query, body: t.Data, writes: true}
 	return fetchJSON[Description](ctx, c, put)
 }
 
@@ -80,10 +94,7 @@ func (c *Client) DownloadTo(ctx context.Context, ref Ref, file io.Writer) error 
 		query:  url.Values{"slice": {ref.Slice}},
 		header: http.Header{"Accept": {"application/x-npy"}},
 		isLong: true,
-		read: func(response *http.Response) error {
-			_, err := io.Copy(file, response.Body)
-			return err
-		},
+		read:   copyTo(file),
 	})
 	return err
 }
@@ -121,7 +132,11 @@ func (c *Client) Describe(ctx context.Context, name string) (Description, error)
 // Download returns an upload's values, or a slice of them.
 func (c *Client) Download(ctx context.Context, ref Ref) (Tensor, error) {
 	path, query := []string{"tensors", ref.Name, "data"}, url.Values{"slice": {ref.Slice}}
-	return fetchMsgpack[Tensor](ctx, c, call{method: http.MethodGet, path: path, query: query})
+	if c.labels {
+		query.Set("labels", "true")
+	}
+	found, err := fetchMsgpack[output](ctx, c, call{method: http.MethodGet, path: path, query: query})
+	return found.tensor(), err
 }
 
 // Delete removes an upload.

@@ -14,6 +14,9 @@ type Tensor struct {
 	DType string `msgpack:"dtype"`
 	Shape []int  `msgpack:"shape"` // empty for a scalar
 	Data  []byte `msgpack:"data"`
+	// Text takes the place of Data in an answer of times or text, whose DType is "text". It is empty where there is none.
+	Text   []string `msgpack:"-"`
+	Labels `msgpack:",inline"`
 }
 
 // BFloat16 is the upper half of a float32's bits.

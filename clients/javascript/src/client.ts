@@ -1,31 +1,39 @@
 import { decode } from "@msgpack/msgpack";
 
-import { fromBase64, resultOfEvents } from "./events.js";
-import { type DType, fromBytes, type Tensor, toBytes } from "./tensor.js";
+import { resultOfEvents } from "./events.js";
+import { type DType, type Tensor, toBytes } from "./tensor.js";
 import type { Call, CallOptions, ClientOptions, WorkOptions, WriteOptions } from "./transport.js";
 import { Transport } from "./transport.js";
-import type { Arguments, Description, Explanation, Graph, Input, ListOptions, Op, Operand, Unreadable } from "./types.js";
-import { mapValues, packedCall, packedGraph, parseExactly } from "./wire.js";
+import type { Answer, Arguments, Description, Explanation, Format, Graph, Input, LabelOptions } from "./types.js";
+import type { ListOptions, Op, Operand, Unreadable } from "./types.js";
+import { fromWire, labelsOf, mapValues, type Output, packed, packedCall, packedGraph, parseExactly } from "./wire.js";
 
 const MSGPACK = "application/vnd.msgpack";
 const NPY = "application/x-npy";
+const FORMATS = { csv: "text/csv", netcdf: "application/x-netcdf" };
 const ONLY_STEP = "the expression";
 
-interface WireTensor {
-  dtype: DType;
-  shape: number[];
-  data: Uint8Array | string;
-  /** In place of data, for one that was stored. */
-  ref?: string;
-}
-
-const fromWire = ({ dtype, shape, data }: WireTensor) =>
-  fromBytes(typeof data === "string" ? fromBase64(data) : data, shape, dtype);
+type Options<Labelled extends boolean> = WorkOptions & LabelOptions<Labelled>;
 
 /** Escaping cannot protect these few names: URL parsers and routers would take them to another route. */
 function segment(name: string): string {
   if (/^\.{0,2}$|\//.test(name)) throw new RangeError(`"${name}" cannot be a name.`);
   return encodeURIComponent(name);
+}
+
+const stores = (graph: Graph) => graph.steps.some((step) => step.store);
+
+function exporting(graph: Graph, format: Format, options?: CallOptions): Call {
+  if (!Object.hasOwn(FORMATS, format)) throw new RangeError(`The format is ${format}, but must be csv or netcdf.`);
+  const headers = { "Content-Type": MSGPACK, Accept: FORMATS[format] };
+  return { ...options, headers, body: packedGraph(graph), writes: stores(graph) };
+}
+
+/** A server that does not know a format answers in another. */
+function asAsked(reply: Response, { headers }: Call): Response {
+  const found = reply.headers.get("Content-Type") ?? "";
+  if (headers?.Accept === NPY || found.startsWith(headers!.Accept!)) return reply;
+  throw new TypeError(`The server answered with ${found}, and not ${headers!.Accept}. It may be too old for that.`);
 }
 
 export class Client {
@@ -36,9 +44,14 @@ export class Client {
   }
 
   /** Run any op in the catalogue. */
-  async execute(op: string, inputs: readonly Operand[], args?: Arguments, options?: WorkOptions): Promise<Tensor> {
-    const [output] = await this.#post<[WireTensor]>("execute", packedCall(op, inputs, args), options);
-    return fromWire(output);
+  async execute<Labelled extends boolean = false>(
+    op: string,
+    inputs: readonly Operand[],
+    args?: Arguments,
+    options?: Options<Labelled>,
+  ): Promise<Answer<Labelled>> {
+    const [output] = await this.#post<[Output]>("execute", packedCall(op, inputs, args, options?.labels), options);
+    return fromWire(output, options?.labels) as Answer<Labelled>;
   }
 
   /** The gradient for each input. `outputGradient` is ones by default. */
@@ -46,21 +59,41 @@ export class Client {
     op: string,
     inputs: readonly Operand[],
     args?: Arguments & { outputGradient?: Input },
-    options?: WorkOptions,
+    options?: Options<boolean>,
   ): Promise<Tensor[]> {
-    return (await this.#post<WireTensor[]>("gradient", packedCall(op, inputs, args), options)).map(fromWire);
+    const outputs = await this.#post<Output[]>("gradient", packedCall(op, inputs, args, options?.labels), options);
+    return outputs.map((each) => fromWire(each) as Tensor);
   }
 
   /** Run several steps in one request, and return the outputs by name. */
-  async graph<Output extends string>(graph: Graph<Output>, options?: WorkOptions): Promise<Record<Output, Tensor>> {
-    const outputs = Object.entries(await this.#outputsOf(graph, options));
-    return mapValues(Object.fromEntries(outputs.filter(([, each]) => !each.ref)), fromWire) as Record<Output, Tensor>;
+  async graph<Name extends string, Labelled extends boolean = false>(
+    graph: Graph<Name>,
+    options?: Options<Labelled>,
+  ): Promise<Record<Name, Answer<Labelled>>> {
+    const returned = Object.entries(await this.#outputsOf(graph, options)).filter(([, each]) => !each.ref);
+    const answers = mapValues(Object.fromEntries(returned), (each) => fromWire(each, options?.labels));
+    return answers as Record<Name, Answer<Labelled>>;
   }
 
   /** Work out an expression such as `max(abs(a - b))`, whose names are the keys of `inputs`. */
-  async evaluate(expression: string, inputs?: Graph["inputs"], options?: WorkOptions): Promise<Tensor> {
+  async evaluate<Labelled extends boolean = false>(
+    expression: string,
+    inputs?: Graph["inputs"],
+    options?: Options<Labelled>,
+  ): Promise<Answer<Labelled>> {
     const steps = [{ name: ONLY_STEP, expression }];
     return (await this.graph({ inputs, steps, outputs: [ONLY_STEP] }, options))[ONLY_STEP];
+  }
+
+  /** A graph's outputs as a file, with their labels. Read it with `text()`, `arrayBuffer()` or `stream()`. */
+  async export(graph: Graph, format: Format, options?: CallOptions): Promise<Blob> {
+    const call = exporting(graph, format, options);
+    return this.#transport.exchange("POST", "graph", call, (reply) => asAsked(reply, call).blob());
+  }
+
+  /** The same, written while it arrives. `file` is closed at the end, or else aborted. */
+  async exportFile(graph: Graph, format: Format, file: WritableStream, options?: CallOptions): Promise<void> {
+    await this.#save(file, () => ["POST", "graph", exporting(graph, format, options)]);
   }
 
   /** Work out an expression, and keep its value on the server as `{ ref: name }`, whatever its size. */
@@ -72,7 +105,7 @@ export class Client {
   ): Promise<Description> {
     const graph = { inputs, steps: [{ name: ONLY_STEP, expression, store: segment(name) }] };
     const { dtype, shape } = (await this.#outputsOf(graph, options))[ONLY_STEP]!;
-    return { name, dtype, shape };
+    return { name, dtype: dtype as DType, shape };
   }
 
   /** What a graph would give, read and hold. Nothing is run. */
@@ -93,8 +126,10 @@ export class Client {
 
   /** Keep a tensor on the server, for use as `{ ref: name }`. It replaces any other of that name. */
   async upload(name: string, source: Tensor, options?: WriteOptions): Promise<Description> {
-    const query = { dtype: source.dtype, shape: source.shape.join() };
-    return this.#json("PUT", `tensors/${segment(name)}`, { ...options, query, body: toBytes(source), writes: true });
+    const call = Object.keys(labelsOf(source)).length
+      ? { headers: { "Content-Type": MSGPACK, Accept: "application/json" }, body: packed(source) }
+      : { query: { dtype: source.dtype, shape: source.shape.join() }, body: toBytes(source) };
+    return this.#json("PUT", `tensors/${segment(name)}`, { ...options, ...call, writes: true });
   }
 
   /** Upload a .npy file as it is read: a browser's `File`, or what Node's `fs.openAsBlob` gives. */
@@ -115,20 +150,19 @@ export class Client {
     return this.#json("GET", `tensors/${segment(name)}`, { ...options });
   }
 
-  async download(name: string, { slice, signal }: CallOptions & { slice?: string } = {}): Promise<Tensor> {
-    const call = { query: { slice }, headers: { Accept: MSGPACK }, signal };
-    return fromWire(decode(await this.#transport.send("GET", `tensors/${segment(name)}/data`, call)) as WireTensor);
+  async download<Labelled extends boolean = false>(
+    name: string,
+    { slice, labels, signal }: CallOptions & LabelOptions<Labelled> & { slice?: string } = {},
+  ): Promise<Answer<Labelled>> {
+    const call = { query: { slice, labels: labels ? "true" : undefined }, headers: { Accept: MSGPACK }, signal };
+    const output = decode(await this.#transport.send("GET", `tensors/${segment(name)}/data`, call)) as Output;
+    return fromWire(output, labels) as Answer<Labelled>;
   }
 
   /** Write an upload of any size as a .npy file, while it arrives. `file` is closed at the end, or else aborted. */
   async downloadFile(name: string, file: WritableStream, options?: CallOptions & { slice?: string }): Promise<void> {
-    const call = { ...options, query: { slice: options?.slice }, headers: { Accept: NPY }, isLong: true };
-    try {
-      await this.#transport.exchange("GET", `tensors/${segment(name)}/data`, call, (reply) => reply.body!.pipeTo(file));
-    } catch (error) {
-      await file.abort(error).catch(() => {}); // the first fault is the one to report
-      throw error;
-    }
+    const call = { ...options, query: { slice: options?.slice }, headers: { Accept: NPY } };
+    await this.#save(file, () => ["GET", `tensors/${segment(name)}/data`, call]);
   }
 
   async delete(name: string, options?: WriteOptions): Promise<void> {
@@ -179,9 +213,21 @@ export class Client {
     return parseExactly(await this.#transport.exchange("GET", path, call, (response) => response.text()));
   }
 
-  async #outputsOf(graph: Graph, options?: WorkOptions): Promise<Record<string, WireTensor>> {
-    const writes = graph.steps.some((step) => step.store);
-    return this.#post("graph", packedGraph(graph), { ...options, writes });
+  async #outputsOf(graph: Graph, options?: Options<boolean>): Promise<Record<string, Output>> {
+    return this.#post("graph", packedGraph(graph, options?.labels), { ...options, writes: stores(graph) });
+  }
+
+  /** The request is made here, so that `file` is aborted if a name or an input is refused too. */
+  async #save(file: WritableStream, request: () => Parameters<Transport["send"]>): Promise<void> {
+    try {
+      const [method, path, call] = request();
+      await this.#transport.exchange(method, path, { ...call, isLong: true }, (reply) =>
+        asAsked(reply, call).body!.pipeTo(file),
+      );
+    } catch (error) {
+      await file.abort(error).catch(() => {}); // the first fault is the one to report
+      throw error;
+    }
   }
 
   async #post<Outputs>(path: string, body: Uint8Array, options?: WorkOptions & Call): Promise<Outputs> {

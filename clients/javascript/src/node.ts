@@ -8,7 +8,7 @@ function unlessAbsent(error: NodeJS.ErrnoException): undefined {
   if (error.code !== "ENOENT") throw error;
 }
 
-/** A stream for `downloadFile`. A file at `path` is replaced only once all has arrived, and keeps its mode. */
+/** A stream for `downloadFile` and `exportFile`. A file at `path` is replaced only once all has arrived, and keeps its mode. */
 export function fileAt(path: string): WritableStream<Uint8Array> {
   let draft: string | undefined;
   let file: FileHandle | undefined;

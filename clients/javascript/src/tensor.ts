@@ -20,9 +20,25 @@ const ARRAYS = {
 export type DType = keyof typeof ARRAYS;
 type Data<D extends DType> = (typeof ARRAYS)[D]["prototype"];
 
+/** What a tensor's axes and values are called. */
+export interface Labels {
+  readonly dimensionNames?: readonly (string | null)[];
+  /** By the axis's name. An answer has times as ISO 8601 text. */
+  readonly coordinates?: Readonly<Record<string, readonly (number | bigint | string | Date)[]>>;
+  readonly units?: string;
+  readonly calendar?: string;
+}
+
+/** An answer of times or text, in C order. Null stands for none. */
+export interface TextTensor extends Labels {
+  readonly dtype: "text";
+  readonly shape: readonly number[];
+  readonly data: readonly (string | null)[];
+}
+
 /** Values in C order. Testing `dtype` narrows the type of `data`. */
 export type Tensor<D extends DType = DType> = {
-  [Each in D]: { readonly dtype: Each; readonly shape: readonly number[]; readonly data: Data<Each> };
+  [Each in D]: { readonly dtype: Each; readonly shape: readonly number[]; readonly data: Data<Each> } & Labels;
 }[D];
 
 interface HalfFloat {

@@ -1,4 +1,4 @@
-import type { DType, Tensor } from "./tensor.js";
+import type { DType, Tensor, TextTensor } from "./tensor.js";
 import type { CallOptions } from "./transport.js";
 
 /**
@@ -10,6 +10,20 @@ export type Input = Tensor | { ref: string; slice?: string } | { file: string; s
 /** An input, or a bare number, which follows the dtype of the tensors beside it. */
 export type Operand = Input | number | bigint | boolean;
 
+export interface LabelOptions<Labelled extends boolean = boolean> {
+  /** Whether answers have their labels. Only then may one be of times or text. */
+  labels?: Labelled;
+}
+
+export type Answer<Labelled extends boolean> = Labelled extends true ? Tensor | TextTensor : Tensor;
+
+export type Format = "csv" | "netcdf";
+
+type Coordinate = number | bigint | string | Date;
+
+/** One coordinate, a list of them, or a range that includes both ends. */
+export type Selection = Coordinate | readonly Coordinate[] | { from?: Coordinate; to?: Coordinate };
+
 export type Condition =
   | string
   | { mode: string | number; value?: number | bigint; eps?: number }
@@ -19,10 +33,14 @@ export type Condition =
 
 /** An op's arguments, by their names in the catalogue. Those that are undefined or null are left out. */
 export interface Arguments {
-  /** Numbers, or the names that a file gives its axes. */
+  /** Numbers, or the names of axes. */
   dimensions?: number | string | readonly (number | string)[];
   keepDims?: boolean;
   condition?: Condition;
+  /** What to group by, such as `time.month`. */
+  by?: string;
+  /** For `sel`, by the axis's name. */
+  at?: Readonly<Record<string, Selection>>;
   [name: string]: unknown;
 }
 
@@ -51,7 +69,7 @@ export interface Graph<Output extends string = string> {
 
 export interface Explanation {
   /** A length of -1 depends on the data. */
-  outputs: Record<string, { dtype: DType; shape: number[] }>;
+  outputs: Record<string, { dtype: DType | "text"; shape: number[] }>;
   /** The most times that each input is read. */
   passes: Record<string, number>;
   /** The most bytes that the work would hold. */
@@ -68,6 +86,10 @@ export interface Description {
   fillValue?: number | bigint | boolean | "NaN" | "Infinity" | "-Infinity" | null;
   attributes?: Record<string, unknown>;
   dimensionNames?: (string | null)[];
+  units?: string;
+  calendar?: string;
+  /** Each axis's first and last coordinate. */
+  extents?: Record<string, (number | bigint | string)[]>;
   storedDtype?: string;
   decodedDtype?: DType;
   /** Its NaNs are gaps, which reductions leave out. */

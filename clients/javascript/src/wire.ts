@@ -1,7 +1,8 @@
 /** Requests as msgpack, and replies as JSON, with no number changed on the way. */
 import { encode } from "@msgpack/msgpack";
 
-import { type Tensor, toBytes } from "./tensor.js";
+import { fromBase64 } from "./events.js";
+import { type DType, fromBytes, type Labels, type Tensor, type TextTensor, toBytes } from "./tensor.js";
 import type { Arguments, Graph, Operand } from "./types.js";
 
 export function mapValues<From, To>(record: Record<string, From>, convert: (value: From) => To): Record<string, To> {
@@ -12,6 +13,28 @@ const fitsIn64Bits = (value: number | bigint) => value >= -(2n ** 63n) && value 
 
 /** The fields that are set. A null further in stays, since a condition that lost its value would compare with 0. */
 const given = (fields: object) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value != null));
+
+export function labelsOf({ dimensionNames, coordinates, units, calendar }: Labels): Labels {
+  return given({ dimensionNames, coordinates, units, calendar });
+}
+
+export interface Output extends Labels {
+  dtype: DType | "text";
+  shape: number[];
+  data: Uint8Array | string | (string | null)[];
+  /** In place of data, for one that was stored. */
+  ref?: string;
+}
+
+export function fromWire(output: Output, labels?: boolean): Tensor | TextTensor {
+  const { dtype, shape, data } = output;
+  if (dtype === "text") {
+    if (!labels) throw new TypeError("The answer is of times or text. Ask for it with the option labels: true.");
+    return { dtype, shape, data: data as (string | null)[], ...labelsOf(output) };
+  }
+  const bytes = typeof data === "string" ? fromBase64(data) : (data as Uint8Array);
+  return { ...fromBytes(bytes, shape, dtype), ...labelsOf(output) };
+}
 
 /** A whole number is an integer even past 2^53, where a float would turn the int64 tensors beside it into floats. */
 function operand(value: Operand | string): Operand | string {
@@ -27,24 +50,29 @@ function toWire(value: unknown): unknown {
   if (typeof value === "number" && Number.isSafeInteger(value) && Math.abs(value) >= 2 ** 31) return BigInt(value);
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map(toWire);
+  if ("toISOString" in value) return (value as Date).toISOString();
   if (ArrayBuffer.isView(value)) throw new TypeError("A typed array has no shape. Wrap it in tensor().");
   if ("data" in value && ArrayBuffer.isView(value.data)) {
     const source = value as Tensor;
-    return { dtype: source.dtype, shape: source.shape, data: toBytes(source) };
+    const coordinates = source.coordinates && mapValues(source.coordinates, (each) => Array.from(each, toWire));
+    return given({ dtype: source.dtype, shape: source.shape, ...labelsOf(source), coordinates, data: toBytes(source) });
   }
   return mapValues({ ...value }, toWire);
 }
 
-const packed = (request: object) => encode(toWire(given(request)), { useBigInt64: true, maxDepth: Infinity });
-
-export function packedCall(op: string, inputs: readonly Operand[], args?: Arguments): Uint8Array {
-  if (args?.store) throw new TypeError("This method returns values. To keep a result on the server, use store().");
-  return packed({ ...args, op, inputs: inputs.map(operand) });
+export function packed(request: object): Uint8Array {
+  return encode(toWire(given(request)), { useBigInt64: true, maxDepth: Infinity });
 }
 
-export function packedGraph(graph: Graph): Uint8Array {
+export function packedCall(op: string, inputs: readonly Operand[], args?: Arguments, labels?: boolean): Uint8Array {
+  if (args?.store) throw new TypeError("This method returns values. To keep a result on the server, use store().");
+  if (args?.labels) throw new TypeError("labels is an option, and goes after the op's arguments.");
+  return packed({ ...args, labels: labels || undefined, op, inputs: inputs.map(operand) });
+}
+
+export function packedGraph(graph: Graph, labels?: boolean): Uint8Array {
   const steps = graph.steps.map((step) => given("op" in step ? { ...step, inputs: step.inputs?.map(operand) } : step));
-  return packed({ ...graph, inputs: mapValues(graph.inputs ?? {}, operand), steps });
+  return packed({ ...graph, labels: labels || undefined, inputs: mapValues(graph.inputs ?? {}, operand), steps });
 }
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;

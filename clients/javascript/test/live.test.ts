@@ -224,3 +224,43 @@ test("long work outlasts timeoutMs, and its late error is an OpserveError", asyn
   await assert.rejects(late, { name: "OpserveError", status: 422, code: "invalid_data" });
   assert.ok(shares.length);
 });
+
+const labelled = {
+  ...tensor(Float32Array.of(1, 5, NaN, 3, 2, NaN), [2, 3]),
+  dimensionNames: ["time", "lat"],
+  coordinates: { time: ["2020-02-30T00:00:00", "2020-03-01T00:00:00"], lat: [-0.5, 10, 20] },
+  units: "K",
+  calendar: "360_day",
+};
+
+test("labels go and come back", async () => {
+  await client.upload("js-labelled", labelled);
+  const { units, calendar, extents } = await client.describe("js-labelled");
+  assert.deepEqual([units, calendar, extents], ["K", "360_day", { time: labelled.coordinates.time, lat: [-0.5, 20] }]);
+  assert.deepEqual(await client.download("js-labelled", { labels: true }), labelled);
+  assert.deepEqual(await client.download("js-labelled"), tensor(labelled.data, labelled.shape));
+  for (const options of [{ labels: true }, { labels: true, onProgress() {} }]) {
+    assert.deepEqual(await client.evaluate("x", { x: labelled }, options), labelled);
+    const { dtype, data, coordinates } = await client.execute("idxmax", [labelled], { dimensions: "time" }, options);
+    const [first, second] = labelled.coordinates.time;
+    assert.deepEqual([dtype, data, coordinates], ["text", [second, first, null], { lat: labelled.coordinates.lat }]);
+  }
+  await assert.rejects(client.execute("idxmax", [labelled], { dimensions: "time" }), /labels: true/);
+  await client.delete("js-labelled");
+});
+
+test("dates and typed arrays are coordinates", async () => {
+  const days = [new Date("2020-01-31"), new Date("2020-02-01"), new Date("2020-02-02")];
+  const x = { ...int64(1, 2, 4), dimensionNames: ["time"], coordinates: { time: days } };
+  assert.deepEqual(await client.execute("sel", [x], { at: { time: { from: days[1] } } }), int64(2, 4));
+  assert.deepEqual(await client.execute("sum", [x], { by: "time.month" }), int64(1, 6));
+  const y = { ...x, coordinates: { time: Float64Array.of(7, 8, 9) as unknown as number[] } };
+  assert.deepEqual(await client.execute("sel", [y], { at: { time: [9] } }), int64(4));
+});
+
+test("exports", async () => {
+  const graph = { inputs: { x: labelled }, steps: [{ name: "n", expression: "sum(x > 1, by='time.month')[:, 0]" }] };
+  assert.deepEqual((await (await client.export(graph, "csv")).text()).trim().split(/\s+/), ["month,n", "2,0", "3,1"]);
+  await client.exportFile(graph, "netcdf", fileAt("build/n.nc"));
+  assert.match(readFileSync("build/n.nc", "latin1"), /^(CDF|.HDF)/);
+});

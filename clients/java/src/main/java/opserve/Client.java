@@ -56,9 +56,13 @@ public final class Client {
     private final Transport transport;
     private final Consumer<String> onWarning;
     private final DoubleConsumer onProgress;
+    private final boolean labels;
     private final String[] conditions; // headers for writes: names and values by turns
 
-    private Client(Transport transport, Consumer<String> onWarning, DoubleConsumer onProgress, String... conditions) {
+    private Client(
+            Transport transport, Consumer<String> onWarning, DoubleConsumer onProgress, boolean labels,
+            String... conditions) {
+        this.labels = labels;
         this.transport = transport;
         this.onWarning = onWarning;
         this.onProgress = onProgress;
@@ -126,7 +130,7 @@ public final class Client {
             if (apiKey != null && chosen.followRedirects() != HttpClient.Redirect.NEVER) {
                 throw new IllegalArgumentException("A redirect could take the key elsewhere. Use Redirect.NEVER.");
             }
-            return new Client(new Transport(chosen, url, apiKey, timeout, retries, false), onWarning, null);
+            return new Client(new Transport(chosen, url, apiKey, timeout, retries, false), onWarning, null, false);
         }
 
         private HttpClient defaultHttpClient() {
@@ -144,17 +148,22 @@ public final class Client {
      * may take the server's --long-timeout, and this client's timeout does not apply.
      */
     public Client withProgress(DoubleConsumer onProgress) {
-        return new Client(transport, onWarning, onProgress, conditions);
+        return new Client(transport, onWarning, onProgress, labels, conditions);
+    }
+
+    /** A client on the same connections whose answers have their {@link Labels}. */
+    public Client withLabels() {
+        return new Client(transport, onWarning, onProgress, true, conditions);
     }
 
     /** A client on the same connections whose writes fail with a 412 unless the upload has this {@link #etag}. */
     public Client ifMatch(String etag) {
-        return new Client(transport, onWarning, onProgress, "If-Match", etag);
+        return new Client(transport, onWarning, onProgress, labels, "If-Match", etag);
     }
 
     /** The opposite of {@link #ifMatch}. With {@code *}, writes fail if the upload exists. */
     public Client ifNoneMatch(String etag) {
-        return new Client(transport, onWarning, onProgress, "If-None-Match", etag);
+        return new Client(transport, onWarning, onProgress, labels, "If-None-Match", etag);
     }
 
     /** Runs any op in the catalogue. Arguments go by their names there, and null ones are left out. */
@@ -191,6 +200,29 @@ public final class Client {
         return new Description(name, kept.dtype(), Arrays.stream(kept.shape()).boxed().toList());
     }
 
+    /** A graph's outputs as the bytes of a file, with their labels. CSV is in UTF-8. */
+    public byte[] export(
+            Format format, Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
+        var packed = Wire.MSGPACK.write(graphRequest(inputs, steps, outputs));
+        var reply = senderOf(steps).exchange("POST", "graph", packed, headers(format.mediaType));
+        format.check(reply.headers());
+        return reply.body();
+    }
+
+    /** The same, to a .csv or .nc file, which is replaced only once all has arrived. The timeout does not apply. */
+    public void exportFile(
+            Path path, Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
+        var format = Format.of(path);
+        var request = BodyPublishers.ofByteArray(Wire.MSGPACK.write(graphRequest(inputs, steps, outputs)));
+        replace(path, draft -> {
+            Transport.Reader<Long> copy = (found, body) -> {
+                format.check(found);
+                return body.transferTo(draft);
+            };
+            senderOf(steps).stream("POST", "graph", request, copy, headers(format.mediaType));
+        });
+    }
+
     /** Tells of a graph without running it. */
     public Explanation explain(
             Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
@@ -211,6 +243,12 @@ public final class Client {
 
     /** Keeps a tensor on the server, for use as {@link Input#ref}. It replaces any other of that name. */
     public Description upload(String name, Tensor tensor) {
+        if (!tensor.labels().equals(Labels.NONE)) {
+            var packed = Wire.MSGPACK.write(tensor);
+            var headers = headers("application/json");
+            var reply = transport.forWrites().send("PUT", "tensors/" + segment(name), packed, headers);
+            return Wire.JSON.read(reply, new TypeReference<>() {});
+        }
         var shape = Arrays.stream(tensor.shape()).mapToObj(Long::toString).collect(joining(","));
         var target = "tensors/" + segment(name) + "?dtype=" + tensor.dtype() + "&shape=" + shape;
         var reply = transport.forWrites().send("PUT", target, tensor.bytes, conditions);
@@ -230,11 +268,7 @@ public final class Client {
      * arrived, and keeps its mode. The timeout does not apply.
      */
     public void downloadFile(Input.Ref upload, Path path) {
-        try {
-            Drafts.replace(path, draft -> downloadTo(upload, draft));
-        } catch (IOException e) {
-            throw new UncheckedIOException(e);
-        }
+        replace(path, draft -> downloadTo(upload, draft));
     }
 
     /** Streams an upload, or a slice, in the .npy format while it arrives. The timeout does not apply. */
@@ -259,7 +293,8 @@ public final class Client {
 
     /** A part of an upload, by NumPy's basic slicing, such as {@code 0:10,:,5}. */
     public Tensor download(String name, String slice) {
-        var body = transport.send("GET", dataTarget(name, slice), null, "Accept", Wire.MSGPACK_TYPE);
+        var target = dataTarget(name, slice) + (labels ? "&labels=true" : "");
+        var body = transport.send("GET", target, null, "Accept", Wire.MSGPACK_TYPE);
         return Wire.MSGPACK.read(body, new TypeReference<Packed>() {}).unpack();
     }
 
@@ -295,6 +330,14 @@ public final class Client {
         return get(fileTarget(path), new TypeReference<>() {});
     }
 
+    private static void replace(Path path, Consumer<OutputStream> write) {
+        try {
+            Drafts.replace(path, write);
+        } catch (IOException e) {
+            throw new UncheckedIOException(e);
+        }
+    }
+
     private static String dataTarget(String name, String slice) {
         return "tensors/" + segment(name) + "/data?slice=" + escape(slice);
     }
@@ -327,10 +370,19 @@ public final class Client {
     }
 
     private Map<String, Packed> outputsOf(Map<String, ?> inputs, List<? extends GraphStep> steps, String... outputs) {
-        boolean writes = steps.stream().map(Wire::fieldsOf).anyMatch(step -> step.containsKey("store"));
-        var sender = writes ? transport.forWrites() : transport;
         var request = graphRequest(inputs, steps, outputs);
-        return post(sender, "graph", request, new TypeReference<Reply<Map<String, Packed>>>() {});
+        return post(senderOf(steps), "graph", request, new TypeReference<Reply<Map<String, Packed>>>() {});
+    }
+
+    private Transport senderOf(List<? extends GraphStep> steps) {
+        boolean writes = steps.stream().map(Wire::fieldsOf).anyMatch(step -> step.containsKey("store"));
+        return writes ? transport.forWrites() : transport;
+    }
+
+    /** For a body of msgpack. */
+    private String[] headers(String accept) {
+        var own = Stream.of("Content-Type", Wire.MSGPACK_TYPE, "Accept", accept);
+        return Stream.concat(own, Stream.of(conditions)).toArray(String[]::new);
     }
 
     private static Map<String, ?> graphRequest(
@@ -339,10 +391,8 @@ public final class Client {
     }
 
     private <T> T post(Transport sender, String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
-        var packed = Wire.MSGPACK.write(request);
-        var accept = onProgress == null ? Wire.MSGPACK_TYPE : "text/event-stream";
-        var own = Stream.of("Content-Type", Wire.MSGPACK_TYPE, "Accept", accept);
-        var headers = Stream.concat(own, Stream.of(conditions)).toArray(String[]::new);
+        var packed = Wire.MSGPACK.write(labels ? Wire.merged(request, Map.of("labels", true)) : request);
+        var headers = headers(onProgress == null ? Wire.MSGPACK_TYPE : "text/event-stream");
         if (onProgress == null) {
             return Wire.MSGPACK.read(sender.send("POST", route, packed, headers), type).outputs;
         }

@@ -5,6 +5,7 @@ import static java.nio.ByteOrder.LITTLE_ENDIAN;
 
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Objects;
 import java.util.function.Consumer;
 import java.util.function.IntToLongFunction;
@@ -15,14 +16,23 @@ import java.util.stream.LongStream;
 public final class Tensor implements Input {
     private final DType dtype;
     private final long[] shape;
+    private final Labels labels;
+    private final List<String> text; // in place of the bytes, for DType.TEXT
     final byte[] bytes;
 
     Tensor(DType dtype, long[] shape, byte[] bytes) {
+        this(dtype, shape, bytes, List.of(), Labels.NONE);
+    }
+
+    Tensor(DType dtype, long[] shape, byte[] bytes, List<String> text, Labels labels) {
+        this.labels = labels;
+        this.text = text;
         this.dtype = dtype;
         this.shape = shape.clone();
         this.bytes = bytes;
-        long needed = Arrays.stream(this.shape).reduce(dtype.width, Math::multiplyExact);
-        if (needed != bytes.length || Arrays.stream(this.shape).anyMatch(length -> length < 0)) {
+        long size = Arrays.stream(this.shape).reduce(1, Math::multiplyExact);
+        boolean fits = dtype == DType.TEXT ? size == text.size() : Math.multiplyExact(size, dtype.width) == bytes.length;
+        if (!fits || Arrays.stream(this.shape).anyMatch(length -> length < 0)) {
             throw new IllegalArgumentException(bytes.length + " bytes do not fit " + this);
         }
     }
@@ -82,9 +92,19 @@ public final class Tensor implements Input {
         return tensor;
     }
 
-    /** The same values in another shape. With no sizes, a scalar. */
+    /** The same values in another shape, with no labels. With no sizes, a scalar. */
     public Tensor reshape(long... shape) {
-        return new Tensor(dtype, shape, bytes);
+        return new Tensor(dtype, shape, bytes, text, Labels.NONE);
+    }
+
+    /** The same values, with these labels in place of any others. */
+    public Tensor withLabels(Labels labels) {
+        return new Tensor(dtype, shape, bytes, text, Objects.requireNonNull(labels));
+    }
+
+    /** An answer has them only from {@link Client#withLabels}. */
+    public Labels labels() {
+        return labels;
     }
 
     public DType dtype() {
@@ -98,6 +118,14 @@ public final class Tensor implements Input {
     /** A read-only, little-endian view of the values. */
     public ByteBuffer data() {
         return ByteBuffer.wrap(bytes).asReadOnlyBuffer().order(LITTLE_ENDIAN);
+    }
+
+    /** An answer's times, in ISO 8601, or its text. Null stands for none. */
+    public String[] toStrings() {
+        if (dtype != DType.TEXT) {
+            throw new IllegalStateException("A tensor of " + dtype + " holds no text.");
+        }
+        return text.toArray(String[]::new);
     }
 
     public boolean[] toBooleans() {
@@ -182,7 +210,7 @@ public final class Tensor implements Input {
     }
 
     private int size() {
-        return bytes.length / dtype.width;
+        return dtype == DType.TEXT ? text.size() : bytes.length / dtype.width;
     }
 
     private IntStream indices() {
@@ -190,19 +218,21 @@ public final class Tensor implements Input {
     }
 
     private IllegalStateException notReadableAs(String kind) {
-        return new IllegalStateException("A tensor of " + dtype + " cannot be read as " + kind + ". Use the op cast.");
+        var mend = dtype == DType.TEXT ? "Use toStrings." : "Use the op cast.";
+        return new IllegalStateException("A tensor of " + dtype + " cannot be read as " + kind + ". " + mend);
     }
 
-    /** Whether dtype, shape and bytes are the same. */
+    /** Whether dtype, shape, values and labels are the same. */
     @Override
     public boolean equals(Object other) {
         return other instanceof Tensor that
-                && dtype == that.dtype && Arrays.equals(shape, that.shape) && Arrays.equals(bytes, that.bytes);
+                && dtype == that.dtype && Arrays.equals(shape, that.shape) && Arrays.equals(bytes, that.bytes)
+                && text.equals(that.text) && labels.equals(that.labels);
     }
 
     @Override
     public int hashCode() {
-        return Objects.hash(dtype, Arrays.hashCode(shape), Arrays.hashCode(bytes));
+        return Objects.hash(dtype, Arrays.hashCode(shape), Arrays.hashCode(bytes), text, labels);
     }
 
     @Override

@@ -1,5 +1,6 @@
 package opserve;
 
+import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_EMPTY;
 import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
 
 import com.fasterxml.jackson.annotation.JsonInclude;
@@ -14,7 +15,9 @@ import com.fasterxml.jackson.databind.ser.std.StdDelegatingSerializer;
 import com.fasterxml.jackson.databind.util.StdConverter;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.util.Base64;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import org.msgpack.jackson.dataformat.MessagePackFactory;
@@ -29,18 +32,29 @@ final class Wire {
     static final Wire MSGPACK = new Wire(new ObjectMapper(
             new MessagePackFactory().setReuseResourceInGenerator(false).setReuseResourceInParser(false)));
 
-    /** One that was stored has a ref in place of its data. */
+    /** Its data is bytes, base64 in JSON, or a list of text. One that was stored has a ref in its place. */
     @JsonInclude(NON_NULL)
-    record Packed(DType dtype, long[] shape, byte[] data, String ref) {
+    record Packed(
+            DType dtype, long[] shape, Object data, String ref,
+            @JsonInclude(NON_EMPTY) List<String> dimensionNames,
+            @JsonInclude(NON_EMPTY) Map<String, List<?>> coordinates, String units, String calendar) {
         Tensor unpack() {
-            return new Tensor(dtype, shape, data);
+            var labels = new Labels(dimensionNames, coordinates, units, calendar);
+            if (data instanceof List<?> text) {
+                return new Tensor(dtype, shape, new byte[0], text.stream().map(String.class::cast).toList(), labels);
+            }
+            var bytes = data instanceof String base64 ? Base64.getDecoder().decode(base64) : (byte[]) data;
+            return new Tensor(dtype, shape, bytes, List.of(), labels);
         }
     }
 
     private static final class Packer extends StdConverter<Tensor, Packed> {
         @Override
         public Packed convert(Tensor tensor) {
-            return new Packed(tensor.dtype(), tensor.shape(), tensor.bytes, null);
+            var labels = tensor.labels();
+            return new Packed(
+                    tensor.dtype(), tensor.shape(), tensor.bytes, null,
+                    labels.dimensionNames(), labels.coordinates(), labels.units(), labels.calendar());
         }
     }
 
