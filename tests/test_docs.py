@@ -14,7 +14,7 @@ from tests.compatibility import programs
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("clients/*/README.md")])
 PROGRAMS = [
-    pytest.param(program, marks=[pytest.mark.slow] if program["page"] == "docs/cli.md" else [])
+    pytest.param(program, marks=[pytest.mark.slow] if program["page"] in ("docs/cli.md", "docs/labels.md") else [])
     for program in programs.needing_only_python(programs.in_the_docs())
 ]
 
@@ -44,17 +44,16 @@ def tensors(data_folder):
     """As NumPy and xarray have them, and as a request does."""
     random = np.random.default_rng(0)
     arrays = {name: random.normal(size=(4, 6)) for name in "xy"} | {"labels": random.integers(3, size=20)}
-    arrays |= {"v": random.normal(size=20), "month": np.arange(24) % 12, "w": random.random((3, 1))}
+    arrays |= {"v": random.normal(size=20), "w": random.random(3)}
     values = random.normal(size=(24, 3, 5))
     values[random.random(values.shape) < 0.1] = np.nan
-    t = xarray.DataArray(values, dims=("time", "lat", "lon"), name="t")
+    times = xarray.date_range("2020", periods=24, freq="MS")
+    t = xarray.DataArray(values, {"time": times, "lat": [-10, 0, 10], "lon": range(0, 360, 72)}, name="t")
     with warnings.catch_warnings(action="ignore"):
         t.to_netcdf(data_folder / "translated.nc")
-    labelled = {
-        "t": t.assign_coords(month=("time", arrays["month"])),
-        "w": xarray.DataArray(arrays["w"][:, 0], dims="lat"),
-    }
-    return arrays | labelled, {name: tensor(x) for name, x in arrays.items()} | {"t": {"file": "translated.nc/t"}}
+    inputs = {name: tensor(x) for name, x in arrays.items()} | {"t": {"file": "translated.nc/t"}}
+    inputs["w"]["dimensionNames"] = ["lat"]
+    return arrays | {"t": t, "w": xarray.DataArray(arrays["w"], dims="lat")}, inputs
 
 
 def test_every_row_of_the_translations_is_found():

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 ROOT = Path(__file__).parents[2]
-SESSIONS = ("README.md", "docs/api.md", "docs/cli.md", "docs/expressions.md")
+SESSIONS = ("README.md", "docs/api.md", "docs/cli.md", "docs/expressions.md", "docs/labels.md")
 SCRIPTS = {
     "docs/clients.md": "python",
     "clients/python/README.md": "python",
