@@ -42,7 +42,7 @@ def _moments(block: Block) -> State:
 def _scaled_moments(block: Block) -> State:
     _, centre, _, squares = state = _moments(block)
     exponent = no_exponents(centre.shape)
-    if not (squares.min() > 1e-200 and _reach(state) < 1e100):
+    if block.x.dtype == FLOAT64 and not (squares.min() > 1e-200 and _reach(state) < 1e100):
         sizes = centre * centre + squares
         doubtful = np.nonzero(~((sizes > 1e-200) & (sizes < 1e200)))
         greatest = np.abs(block.filled(block.x, 0)[doubtful[0], :, doubtful[1]]).max(1)

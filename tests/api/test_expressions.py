@@ -116,7 +116,7 @@ def test_bare_numbers_in_calls_and_steps(client):
         ("a[a > 0]", 3, "choose"),
         ("a[1.5:]", 3, "integer"),
         ("concat([a, b])", 8, "concat(a, b)"),
-        ("a < b & b", 5, "(a > 0) & (b > 0)"),
+        ("a < b & a", 5, "(a > 0) & (b > 0)"),
         ("~a", 1, "boolean_not"),
         ("0 < a < 1", 1, "one pair"),
         ("a > 0 and b > 0", 1, "Use &"),

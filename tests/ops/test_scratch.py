@@ -26,6 +26,10 @@ def tensor(dtype, shape):
 
 
 def call(op, dtype, shape, storage, **wanted):
+    if op.name == "arange":
+        return given_to(op, {"stop": math.prod(shape)}), []
+    if op.name == "searchsorted":
+        return given_to(op, {}), [store(x, storage) for x in (np.ones(shape[0], dtype), tensor(dtype, shape))]
     if op.name in FITS:
         rng = random.Random(sum(shape))
         arguments, others, below = FITS[op.name](rng, shape)
@@ -36,10 +40,10 @@ def call(op, dtype, shape, storage, **wanted):
     if op.arguments is GroupCountArguments:
         return given_to(op, {"groups": 50}), [store(tensor(dtype, shape), storage)] * op.input_counts[0]
     if can_group(op) and storage.endswith("F"):
-        labels = tensor("int8", [shape[axis] for axis in wanted.get("dimensions", (0, 1))])
+        ids = tensor("int8", [shape[axis] for axis in wanted.get("dimensions", (0, 1))])
         given, inputs = call(op, dtype, shape, "C", groups=7, **wanted)
-        return given, [store(inputs[0], storage), labels]
-    count, fields = 1 if can_group(op) else op.input_counts[-1], op.arguments.model_fields
+        return given, [*(store(x, storage) for x in inputs), ids]
+    count, fields = op.input_counts[0 if can_group(op) else -1], op.arguments.model_fields
     shapes = {"diag": [(400,)], "matrix_diag": [(2000, 8)], "diag_part": [(400, 400)]}.get(op.name, [shape] * count)
     if op.name == "matrix_set_diag":
         shapes[1] = (min(shape),)
@@ -67,7 +71,8 @@ def call(op, dtype, shape, storage, **wanted):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_job_allocates_no_more_than_its_schedule_says(op, dtype, shape, storage, arguments):
-    given, inputs = call(op, dtype if dtype in dtypes_of(op) else "bfloat16", shape, storage, **arguments)
+    other = "int16" if op.family == "bitwise" else "bfloat16"
+    given, inputs = call(op, dtype if dtype in dtypes_of(op) else other, shape, storage, **arguments)
     backward = [gradient_job(op, given, inputs, None)] if op in WITH_GRADIENTS else []
     for job in op_job(op, given, inputs), *backward:
         allocated, promised = allocated_and_promised(job)
