@@ -63,9 +63,9 @@ class Output(ABC):
         """Whether --output wrote what is there."""
 
     @staticmethod
-    def fit(node: Expr) -> Expr:
-        """The node, but only if the format can say all that is known of its values."""
-        return node
+    def fit(x: Expr) -> Expr:
+        """x, but only if the format can say all that is known of its values."""
+        return x
 
     @classmethod
     def check(cls, result: Result) -> None:

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
@@ -101,8 +101,10 @@ class Remote:
             if axis.name in described.get("extents", ()):
                 with self._plain_errors():
                     found = await self._client.evaluate(_only_axis(number, len(axes)), {"x": whole}, labels=Labelled)
-                fields = LabelFields.model_validate(found.labels)
-                own = fields.labels(found.values.shape).axes[number + 1]
+                assert isinstance(found, Labelled)
+                own = (
+                    LabelFields.model_validate(found.labels).labels(cast("Array", found.values).shape).axes[number + 1]
+                )
                 axes[number] = await self._as_in_its_file(whole, own)
         codebook = None
         if described["dtype"] == "text":

@@ -49,7 +49,10 @@ class Scale(NamedTuple):
             return
         places, texts = self.ticks
         is_crowded = isinstance(side, matplotlib.axis.XAxis) and len(texts) * max(map(len, texts)) > ROOM_ACROSS
-        side.set_ticks(places, texts, **({"rotation": 40, "ha": "right"} if is_crowded else {}))
+        if is_crowded:
+            side.set_ticks(places, texts, rotation=40, ha="right")
+        else:
+            side.set_ticks(places, texts)
 
 
 def scale_of(axis: Axis, number: int, size: int) -> Scale:
