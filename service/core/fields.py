@@ -23,7 +23,7 @@ _FOREIGN_FIELDS = Names[tuple[str, ...]](
     | {"where": ("condition",), "k": ("offset",), "values": ("data",), "threshold": ("value",), "dtype": ("datatype",)}
 )
 
-MOST_LISTED = 12  # fields in one message
+MOST_LISTED = 16  # fields in one message
 
 
 class Fields:

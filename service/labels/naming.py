@@ -36,7 +36,7 @@ def _unknown(name: str, inputs: Sequence[Labelled], field: str) -> Refusal:
     axes = [axis for x in inputs for axis in x.axes if axis.name]
     if not axes:
         detail = f"{show(name)} stands for no axis, as this tensor's axes have no names."
-        mend = "Use a number, or name them with dimensionNames or label(x, names=[...])."
+        mend = "Use an integer, or name them with dimensionNames or label(x, names=[...])."
         return Refusal("invalid_field", f"{detail} {mend}", field)
     if spanned := listed([axis.name for axis in axes if name in axis.auxiliary]):
         fault = f"{show(name)} is no axis, but a coordinate of several dimensions, which runs along {spanned}."
