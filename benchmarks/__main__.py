@@ -7,6 +7,7 @@ import time
 
 from benchmarks import (
     cliffs,
+    climate,
     contention,
     files,
     fused,
@@ -36,6 +37,7 @@ PARTS = {
     "scaling": scaling.measure,
     "inline": inline.measure,
     "files": files.measure,
+    "climate": climate.measure,
     "surveys": surveys.measure,
     "stalls": stalls.measure,
     "progress": progress.measure,
@@ -51,7 +53,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, order, cliffs, files and surveys, the cases whose names match",
+        help="of kernels, http, order, cliffs, files, climate and surveys, the cases whose names match",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

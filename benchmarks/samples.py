@@ -47,9 +47,13 @@ def _climate(nbytes: int, path: Path) -> None:
 
 
 def sample_file(name: str, options: Options) -> Path:
-    """It is in the page cache. x.npy has 4 GiB, and the others 1 GiB, before compression."""
+    """x.npy has 4 GiB, and the others 1 GiB, before compression."""
     nbytes = options.size(4 * GIB if name == "x.npy" else GIB)
-    make: Callable[[Path], None] = partial(_climate, nbytes) if name == "tos.nc" else partial(_square, name, nbytes)
+    return made_once(name, partial(_climate, nbytes) if name == "tos.nc" else partial(_square, name, nbytes), options)
+
+
+def made_once(name: str, make: Callable[[Path], None], options: Options) -> Path:
+    """A file or a folder, which is then in the page cache."""
     if not (path := CACHE / f"samples-{options.size(64)}" / name).exists():
         shutil.rmtree(drafts := CACHE / "drafts", ignore_errors=True)
         drafts.mkdir(parents=True)
