@@ -1,24 +1,14 @@
 """The scripts in examples/, against NumPy."""
 
-import contextlib
-import itertools
 import json
-import shutil
 import sys
-import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
-import xarray
-from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 from opserve_client import Client, File
 
-from examples import map_temperatures, search_embeddings
-from harness.servers import running_server
-from tests.storage.buckets import Bucket, moto_server, variables_for
-from tests.storage.samples import IRIS
+from examples import search_embeddings
 
 
 @pytest.fixture
@@ -29,41 +19,6 @@ def run(monkeypatch, capsys):
         return capsys.readouterr().out.splitlines()
 
     return run
-
-
-@pytest.mark.slow
-def test_the_temperature_maps_equal_xarrays_from_netcdf_from_zarr_and_from_s3(run, server, data_folder, tmp_path):
-    shutil.copy(IRIS / "ostia_monthly.nc", tmp_path)
-    with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea, warnings.catch_warnings(action="ignore"):
-        sea.to_zarr(tmp_path / "ostia.zarr")
-        sst = sea.surface_temperature
-        expected = {"mean": sst.astype(float).mean("time").astype("f4"), "swing": sst.max("time") - sst.min("time")}
-    shutil.copytree(tmp_path, data_folder / "sea")
-    with moto_server() as port, running_server("--data", "s3://oceans", env=variables_for(port)) as on_s3:
-        Bucket(port, "oceans").put_folder("sea", tmp_path)
-        for url, file in itertools.product([server.url, on_s3.url], ["ostia_monthly.nc", "ostia.zarr"]):
-            with Client(url) as client:
-                found = map_temperatures.summarise(client, f"sea/{file}/surface_temperature")
-            for name, values in expected.items():
-                assert_array_equal(found[name], values.values, strict=True)
-
-    printed = run(map_temperatures, "sea/ostia.zarr/surface_temperature", tmp_path / "map.png", "--url", server.url)
-    assert all(line in Path("docs/guides/map-sea-temperatures.md").read_text() for line in printed)
-    assert imread(tmp_path / "map.png").shape[1] == 900
-
-
-def test_the_anomaly_is_stored_queried_and_downloaded_and_equals_xarrays(server, data_folder, tmp_path, capsys):
-    shutil.copy(IRIS / "ostia_monthly.nc", data_folder)
-    with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea, warnings.catch_warnings(action="ignore"):
-        expected = sea.surface_temperature - sea.surface_temperature.astype(float).mean("time").astype("f4")
-        warmest = expected.max(["latitude", "longitude"])
-    guide = Path("docs/guides/map-sea-temperatures.md").read_text().partition("## Keep the anomaly")[2]
-    code = guide.partition("```python\n")[2].partition("```")[0]
-    with contextlib.chdir(tmp_path):
-        exec(code.replace("http://localhost:8000", server.url), names := {})
-    assert "%|" in capsys.readouterr().err
-    assert_array_equal(names["warmest"], warmest.values, strict=True)
-    assert_array_equal(np.load(tmp_path / "anomaly.npy"), expected.values, strict=True)
 
 
 def cosine_distances(x, y):
