@@ -24,10 +24,10 @@ X = np.random.default_rng(0).normal(size=(40, 24, 10)).astype(np.float32)
 TUNING = replace(USUAL, span=1000, span_state=8000, disk_span=4000, disk_piece=2000, block_temporaries=2**16)
 MAPS = (1, 24, 10)
 CONFLICTS = [
-    "rolling(x, window=20, minCount=1, dimensions=[0])",
     "median(x, dimensions=[0])",
     "percentile(x[3:, 23:0:-1] + 1, q=[5, 95], dimensions=[0])",
     "median(x - mean(x, dimensions=[0]), dimensions=[0])",
+    "rolling(x, window=20, minCount=1, dimensions=[0])",
 ]
 
 
@@ -184,3 +184,10 @@ def test_a_short_window_reads_only_its_halos_twice():
         assert not engine.schedule(job).copies
         run(job)
     assert np.flatnonzero(x.reads > 1).tolist() == [10, 11, 22, 23, 34, 35]
+
+
+def test_the_edges_of_a_padded_coarsen_share_its_pass():
+    text = "coarsen(x, window=7, dimensions=[1, 2], boundary='pad')"
+    (found,) = run_job(job_for(text, x := Counted(X, MAPS)), TUNING)
+    assert x.reads.max() == 1
+    np.testing.assert_allclose(found, evaluate(text, x=X), atol=1e-6)

@@ -15,7 +15,7 @@ If no loop sees `a` plainly, as with `max(a[::2])` and `max(a[1::2])` alone, a d
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from service.core.reshapes import Reshape, Route, extended, in_simple_steps, repeats
@@ -146,6 +146,12 @@ def _reading_drivers(loops: Sequence[Loop], stored: Mapping[int, Stored], tuning
             if _can_share(access) and not access.placement:
                 outer, view = _split(access, stored[access.slot])
                 wanted[access.slot, view if outer else everything(view.base)].append((access, loop))
+    # Reshapes of several parts of one tensor, as at the edges of a padded `coarsen`, can follow a read of all of it.
+    parts = [(slot, view) for slot, view in wanted if view != everything(view.base)]
+    part_counts = Counter(slot for slot, _ in parts)
+    for slot, view in parts:
+        if part_counts[slot] > 1:
+            wanted[slot, everything(view.base)] += wanted[slot, view]
     for (slot, view), users in wanted.items():
         reader = rerouted(stored[slot], extended((), view), tuning.gap)
         touched = sum(access.layout.touched_bytes(loop.domain) for access, loop in users)
