@@ -26,9 +26,9 @@ def has_wildcards(text: str) -> bool:
 
 def matcher(part: str) -> Callable[[str], bool]:
     """For the names in one folder."""
-    regex = re.compile(fnmatch.translate(composed(part).replace("[", "[[]")))
-    takes_dots = part.startswith(".")
-    return lambda name: bool(regex.match(composed(name))) and (takes_dots or not name.startswith("."))
+    start = "" if part.startswith(".") else r"(?!\.)"
+    match = re.compile(start + fnmatch.translate(composed(part).replace("[", "[[]"))).match
+    return lambda name: match(composed(name)) is not None
 
 
 def is_at_a_pattern(location: Location) -> bool:

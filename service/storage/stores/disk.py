@@ -170,8 +170,8 @@ class _FileElsewhere(Blob):
 
     def fetch(self, extents: Iterable[Extent]) -> Iterator[tuple[Extent, memoryview]]:
         with opening(self.name), File(self.path, self.name) as file:
-            file.version = self.version
-            file.check_unchanged()
+            if file.version != self.version:
+                raise changed(self.name)
             yield from file.fetch(extents)
 
 

@@ -14,6 +14,8 @@ ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
 def is_hidden(path: str) -> bool:
     """Whether a part of it starts with a dot. Zarr's own files do too, and are not hidden."""
+    if "/." not in f"/{path}":
+        return False
     *folders, last = path.split("/")
     parts = folders if last in ZARR_METADATA else [*folders, last]
     return any(part.startswith(".") and part != "." for part in parts)
