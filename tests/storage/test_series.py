@@ -107,6 +107,17 @@ def test_a_bad_seam_names_both_files(tmp_path, second, cause):
     assert all(text in found.detail for text in ("'a.nc/tas'", "'b.nc/tas'", cause)), found.detail
 
 
+def test_bounds_of_times_are_in_the_units_of_those(tmp_path):
+    for name, since in ("a1", 0), ("a2", 0), ("b3", 1):
+        write(tmp_path / f"{name}.nc", [int(name[1])], since=since, format="NETCDF3_CLASSIC")
+        with netCDF4.Dataset(tmp_path / f"{name}.nc", "a") as file:
+            file.createDimension("ends", 2)
+            file.createVariable("time_bnds", "f8", ("time", "ends"))[0] = file["time"][0] + np.array([0, 24])
+            file["time"].bounds = "time_bnds"
+    assert values_of(tmp_path, "a*.nc/time_bnds").tolist() == [[24, 48], [48, 72]]
+    assert "Their units are 'hours since 2000-01-01' and" in refusal_of(tmp_path, "*.nc/time_bnds").detail
+
+
 def test_tiles_join_along_a_falling_axis_that_is_not_the_first(tmp_path):
     write(tmp_path / "1.nc", [0, 1], lat=(-10, -20))
     write(tmp_path / "2.nc", [0, 1], lat=(20, 10))

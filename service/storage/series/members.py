@@ -1,6 +1,7 @@
 """What a series has to know of each of its files, which is little enough to keep for very many."""
 
 import json
+import posixpath
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from service.runtime.pool import blocked
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.arrays import StoredArray
 from service.storage.conventions import decoded, described
-from service.storage.names import Location, array_at
+from service.storage.names import Location, array_at, step
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -73,6 +74,30 @@ def _values(array: StoredArray, decode: bool | None) -> Values | Refusal:
     return Values(array.spec.dtype, array.has_missing_values, array.applied_unasked, are_in_units)
 
 
+def _with_inherited_units(array: StoredArray, location: Location, files: ExitStack) -> Labels:
+    """The bounds of times are in the units of those, which may differ between files although the bounds state none."""
+    labels = array.labels
+    if labels.units or array.spec.shape[1:] != (2,) or not labels.axes:
+        return labels
+    name, coordinates, _ = labels.axes[0]
+    if not name or coordinates is None or not coordinates.calendar:
+        return labels
+    if location.entry.is_folder:
+        beside = step(Location(location.folder, location.folder, name))
+    else:
+        beside = location._replace(rest=posixpath.join(posixpath.dirname(location.rest), name))
+    try:
+        times = array_at(beside, files)[0] if beside else array
+    except Refusal as refusal:
+        if refusal.code != "file_not_found":
+            raise
+        return labels
+    bounds = [str((times.attributes or {}).get(key)) for key in ("bounds", "climatology")]
+    if posixpath.basename(location.name) not in bounds:
+        return labels
+    return labels._replace(units=times.labels.units, calendar=times.labels.calendar)
+
+
 class Survey:
     """Opens files, a few at a time. Those that are as they were last time are not opened again."""
 
@@ -107,7 +132,7 @@ class Survey:
             array, contents = array_at(location, files)
             description = described(array, with_extents=False)
             array.read_coordinates()
-            labels = array.labels.with_axes(map(self._axis, array.labels.axes))
+            labels = _with_inherited_units(array, location, files).with_axes(map(self._axis, array.labels.axes))
             values = tuple(_values(array, decode) for decode in (False, None, True))
         facts = json.dumps({key: description[key] for key in _FACTS if key in description})
         shape, layout, values, facts = map(self._once, (array.spec.shape, array.layout, values, facts))
