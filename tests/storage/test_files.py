@@ -13,6 +13,7 @@ from harness.calls import execute, npy, outputs, post, refusal, tensor
 from harness.servers import running_server
 from service.calls.registry import POSITIONAL_OPS
 from service.core.dtypes import DTYPES
+from tests.ops.cases import WITH_GRADIENTS
 from tests.storage.samples import (
     assert_same,
     assert_unreadable,
@@ -319,7 +320,8 @@ def test_refs_and_files_work_wherever_a_tensor_does(watched, op):
         named = {f"x{index}": x for index, x in enumerate(inputs)}
         graph = {"inputs": named, "steps": [call | {"name": "y", "inputs": list(named)}]}
         gradient = call | {"outputGradient": give("slope", noise(result.shape))}
-        return result, outputs(post(client, graph, "/v1/graph"))["y"], *outputs(post(client, gradient, "/v1/gradient"))
+        slopes = outputs(post(client, gradient, "/v1/gradient")) if op in WITH_GRADIENTS else []
+        return result, outputs(post(client, graph, "/v1/graph"))["y"], *slopes
 
     inline = answers(lambda _, x: tensor(x))
     for give in (as_ref, as_file):
