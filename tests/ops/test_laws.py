@@ -72,7 +72,9 @@ def long_lines(monkeypatch, request):
 @pytest.mark.usefixtures("long_lines")
 def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, tally):
     op = find_op("percentile")
-    check(op, data.draw(cases(op, dtype)), storages, cut_into(4, 7), tally)
+    case = data.draw(cases(op, dtype))
+    # With groups, the tables of counts are cut into blocks too, and tiny ones would take minutes.
+    check(op, case, storages, USUAL if "groups" in case.arguments else cut_into(4, 7), tally)
 
 
 def test_the_registry_and_the_reference_have_the_same_ops():
