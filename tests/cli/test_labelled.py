@@ -189,6 +189,13 @@ def test_an_input_is_not_replaced(opserve, here, out):
         opserve("eval", "t + 1", f"t={out}/result", "-o", out)
 
 
+def test_a_file_that_a_pattern_matches_is_an_input(opserve, here):
+    for day in 0, 1:
+        opserve("eval", f"t[{day}:{day + 1}]", "t=t.nc/t", "-o", f"part{day}.nc")
+    with pytest.raises(SystemExit, match="is where the input"):
+        opserve("eval", "t + 1", "t=part*.nc/result", "-o", "part1.nc")
+
+
 def test_a_folder_with_more_than_a_result_is_kept(opserve, here):
     opserve("eval", "t", "t=t.nc/t", "-o", "out.zarr")
     opserve("eval", "t", "t=t.nc/t", "-o", "out.zarr/table.csv")
