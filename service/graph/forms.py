@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import Array, Shape
+from service.core.dtypes import Array, DType, Shape
 from service.core.regions import Ranges
 from service.core.reshapes import Reshape
 from service.core.views import View
@@ -84,10 +84,13 @@ class Reduction(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The only input's running sums, products or extremes along an axis."""
+    """The first input's running sums, products or extremes along an axis."""
 
     scanner: Scanner
     axis: int
+    dtype: DType  # of those
+    run: int = 0  # if set, the result is only what is carried into each run of this length
+    in_parts: Assembled | None = None  # the same values, for when there is no room to hold them
 
 
 class Selection(NamedTuple):

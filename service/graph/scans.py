@@ -1,6 +1,7 @@
-"""Running sums, products and extremes. Each is made in one pass, and held."""
+"""Running sums, products and extremes. Each is made in one pass and held, or else as in resuming.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from service.graph.gathering import add_at
 from service.graph.leaves import constant, positions
 from service.graph.overflow import OF_A_PRODUCT, OF_A_SUM, Overflow, fits, fitting
 from service.graph.rearranging import place, rearrange, reshape
+from service.graph.resuming import resumable
 from service.graph.slopes import times_slope
 from service.kernels.scans import RUNNING_PRODUCT, RUNNING_SUM, Scanner, checked, running_extreme
+
+Running: TypeAlias = Callable[[Hashable, Expr], Expr]  # called as a primitive is
 
 _IS_SPECIAL = formula("is zero or not finite", lambda x: (x == 0) | ~np.isfinite(x), cost=2, temporaries=2)
 _IS_FIRST = formula("is the first", lambda is_special, count: is_special & (count == 1))
@@ -60,16 +64,21 @@ def _inverse(x: Array) -> Array:
     return 1 / x
 
 
-def _scan(scanner: Scanner, overflow: Overflow, vjp: Callable[[Expr, Expr, int], Expr]) -> Primitive:
+def _at_any_size(primitive: Primitive) -> Running:
+    return lambda arguments, x: resumable(primitive(arguments, x))
+
+
+def _scan(scanner: Scanner, overflow: Overflow, vjp: Callable[[Expr, Expr, int], Expr]) -> Running:
     """Its arguments are the axis and the result's dtype."""
 
     def lower(node: Expr) -> Scan:
         (axis, dtype), (x,) = node.arguments, node.inputs
         if node.bounds and not fits(overflow.reach(x.shape[axis], x.bounds), dtype):
-            return Scan(checked(scanner, dtype, fitting(node, f"running {overflow.name}")), axis)
-        return Scan(scanner, axis)
+            return Scan(checked(scanner, dtype, fitting(node, f"running {overflow.name}")), axis, dtype)
+        return Scan(scanner, axis, dtype)
 
-    return Primitive("scan", lambda arguments, x: Spec(arguments[1], x.shape), lower, vjp, is_arithmetic=True)
+    plain = Primitive("scan", lambda arguments, x: Spec(arguments[1], x.shape), lower, vjp, is_arithmetic=True)
+    return _at_any_size(plain)
 
 
 RUNNING_SUMS = _scan(RUNNING_SUM, OF_A_SUM, lambda node, g, _: _from_the_end(g, node.arguments[0]))
@@ -83,17 +92,19 @@ def _extremes_vjp(node: Expr, g: Expr, _: int) -> Expr:
     """Each result's gradient goes to the last element so far that has its value."""
     (axis, pick), (x,) = node.arguments, node.inputs
     in_line = reshape(positions(x.shape[axis]), tuple(size if each == axis else 1 for each, size in enumerate(x.shape)))
-    records = select(_SETS_THE_RECORD(BOOL, x, node), in_line, constant(0, Spec(INT64, ())))
+    best = resumable(node)
+    records = select(_SETS_THE_RECORD(BOOL, x, best), in_line, constant(0, Spec(INT64, ())))
     if pick in (np.fmax, np.fmin):  # a NaN that is left out gets nothing
-        g = select(_IS_NUMBER(BOOL, node), g, constant(0, Spec(FLOAT64, ())))
+        g = select(_IS_NUMBER(BOOL, best), g, constant(0, Spec(FLOAT64, ())))
     return add_at(g, RUNNING_EXTREMES((axis, np.maximum), records), axis, x.shape)
 
 
 # Its arguments are the axis, and the ufunc that picks one of two values.
-RUNNING_EXTREMES = Primitive(
+_EXTREMES = Primitive(
     "running extreme",
     lambda _, x: x.spec,
-    lambda node: Scan(running_extreme(node.arguments[1]), node.arguments[0]),
+    lambda node: Scan(running_extreme(node.arguments[1]), node.arguments[0], node.dtype),
     _extremes_vjp,
     bounds=lambda _, own: own,
 )
+RUNNING_EXTREMES = _at_any_size(_EXTREMES)

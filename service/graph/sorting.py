@@ -36,13 +36,13 @@ def _temporaries(dtype: DType) -> int:
     return 8 + 4 * max(dtype.itemsize, 4)
 
 
-def _grain(shape: Shape, sorting: Sorting) -> Shape:
+def grain_of_runs(shape: Shape, axis: int, run: int, size: int) -> Shape:
     """One run of as many lines as there is room for."""
     grain = list(shape)
-    room = max(SORTED_AT_ONCE // sorting.run, 1)
-    for axis in reversed(range(len(shape))):
-        grain[axis] = min(shape[axis], sorting.run if axis == sorting.axis else room)
-        room //= 1 if axis == sorting.axis else grain[axis]
+    room = max(size // run, 1)
+    for each in reversed(range(len(shape))):
+        grain[each] = min(shape[each], run if each == axis else room)
+        room //= 1 if each == axis else grain[each]
     return tuple(grain)
 
 
@@ -54,7 +54,7 @@ def _run_by_run(sort_rows: Callable[[Array, bool, int], Array]) -> Callable[[Exp
         (source,) = node.inputs
         shape = source.shape
         rank = len(shape)
-        grain = _grain(shape, node.arguments)
+        grain = grain_of_runs(shape, axis, run, SORTED_AT_ONCE)
         dtype = node.dtype
 
         def read(ranges: Ranges, x: Readable) -> Array:

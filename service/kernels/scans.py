@@ -5,12 +5,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array, DType
+from service.core.dtypes import FLOAT64, INT64, Array, DType, Shape, is_float
+from service.kernels.numeric import working
 from service.kernels.overflow import Fitting
 from service.kernels.products import SAFE_RUN
 from service.kernels.scaled_sums import scaled
 
 Carry: TypeAlias = tuple[Array, Array]  # for each line, a value and a power of two to scale it by
+CARRY_BYTES = 16
 
 
 class Scanner(NamedTuple):
@@ -18,6 +20,25 @@ class Scanner(NamedTuple):
 
     join: np.ufunc
     advance: Callable[[Array, Carry], tuple[Array, Carry]]
+
+    def first_carry(self, lines: Shape, dtype: DType) -> Carry:
+        wide = FLOAT64 if is_float(dtype) else INT64  # unsigned ones wrap to the same bits
+        return np.full(lines, self.join.identity or 0, wide), np.zeros(lines, INT64)
+
+    def scan(self, x: Array, axis: int, carry: Carry) -> Array:
+        """A block along any axis. The carry is moved on in place."""
+        start, exponent = (each.swapaxes(axis, -1) for each in carry)
+        found, (start[...], exponent[...]) = self.advance(working(x).swapaxes(axis, -1), (start, exponent))
+        return found.swapaxes(axis, -1)
+
+
+def packed(carry: Carry) -> Array:
+    """As one int64 array, with a last axis of 2."""
+    return np.stack([carry[0].view(INT64), carry[1]], -1)
+
+
+def unpack(pairs: Array, carry: Carry) -> None:
+    carry[0].view(INT64)[...], carry[1][...] = pairs[..., 0], pairs[..., 1]
 
 
 def _last(values: Array) -> Array:

@@ -11,7 +11,7 @@ from functools import cached_property
 from service.core.dtypes import BOOL, Shape
 from service.core.reshapes import Route, repeats
 from service.core.specs import Spec
-from service.engine.compile.holding import Holding, domain_of, route_to, whole_inputs
+from service.engine.compile.holding import Holding, domain_of, operands_of, route_to, whole_inputs
 from service.engine.compile.values import Value, accesses_of, program_for, value_read_by
 from service.engine.loops.assembling import Assembling
 from service.engine.loops.layouts import ReadLayout, in_memory
@@ -87,7 +87,7 @@ class Fusion:
         return form.position if isinstance(form, Given) and node not in self.tasks else self.tasks[node].slot
 
     def _operands(self, node: Expr, form: Form, route: Route) -> tuple[Value, ...]:
-        return tuple(self._values[x, route_to(x, node, form, route)] for x in node.operands)
+        return tuple(self._values[x, route_to(x, node, form, route)] for x in operands_of(node, form))
 
     def _value(self, node: Expr, form: Form, route: Route) -> Value:
         METER.get().check()

@@ -11,7 +11,7 @@ Take `sum(square(a - mean(a))) + max(a * w)`, where `a` is a large file, and `w`
 
 A value is also held if it would be computed over 32 times, as under many views, or lies under too many readers.
 Of a gather from a file, the smaller side is held if there is room: a table that is looked up often, or the few rows
-that are picked from a large input.
+that are picked from a large input. A scan is held if there is room, and is otherwise made in parts.
 """
 
 import math
@@ -23,9 +23,10 @@ import numpy as np
 
 from service.core.dtypes import Shape
 from service.core.reshapes import Reshape, Route, extended, repeats
+from service.core.specs import collapsed
 from service.core.views import View, broadcasting
 from service.engine.loops.layouts import ReadLayout
-from service.graph.expr import METER, Expr, in_order_of_need, joint_shape
+from service.graph.expr import METER, Expr, in_order_of_need, joint_shape, walk
 from service.graph.forms import (
     Assembled,
     Constant,
@@ -35,9 +36,11 @@ from service.graph.forms import (
     Indirect,
     Rearranged,
     Reduction,
+    Scan,
     Selection,
     Whole,
 )
+from service.kernels.scans import CARRY_BYTES
 
 MOST_RECOMPUTED = 32  # times over, for one value
 MOST_NESTED = 12  # readers inside readers
@@ -59,9 +62,13 @@ def lowered(node: Expr) -> Form:
     return Constant(np.zeros((), node.dtype))
 
 
+def operands_of(node: Expr, form: Form) -> Sequence[Expr]:
+    return () if isinstance(form, Constant) else node.operands[:1] if isinstance(form, Scan) else node.operands
+
+
 def domain_of(node: Expr, form: Form) -> Shape:
     """What the loop that makes a node runs over."""
-    return joint_shape(node.operands) if isinstance(form, Reduction | Selection) else node.shape
+    return joint_shape(operands_of(node, form)) if isinstance(form, Reduction | Scan | Selection) else node.shape
 
 
 def whole_inputs(node: Expr, form: Form) -> Sequence[Expr]:
@@ -103,11 +110,11 @@ class Holding:
     ) -> None:
         """`spare` is how many bytes may be held only to save reading something again."""
         self.forms: dict[Expr, Form] = {}
+        self._spare, self._outputs, self._stored = spare, outputs, stored
         self.nodes = in_order_of_need([*outputs, *stored], self._lower)
         self.held: set[Expr] = set()  # the nodes that get a task of their own
         self.read_back: set[Expr] = set()  # those of them that other nodes read from memory
         self.uses: defaultdict[Expr, dict[Use, None]] = defaultdict(dict)
-        self._spare = spare
         self._use_count = 0
         self._rounds: dict[Expr, int] = {}
         self._from_disk: set[Expr] = set()
@@ -144,8 +151,23 @@ class Holding:
         return own if node in self.read_back else [*own, *self.uses[node]]
 
     def _lower(self, node: Expr) -> Sequence[Expr]:
-        form = self.forms[node] = lowered(node)
-        return () if isinstance(form, Constant) else node.operands
+        form = lowered(node)
+        if isinstance(form, Scan) and form.in_parts and not self._has_room_to_scan(node, form):
+            form = form.in_parts
+        self.forms[node] = form
+        return operands_of(node, form)
+
+    def _has_room_to_scan(self, node: Expr, form: Scan) -> bool:
+        """In one pass, which takes a carry for each line. An output is held anyway, and a stored one may not be."""
+        nbytes = CARRY_BYTES * math.prod(collapsed(node.shape, (form.axis,)))
+        if node not in self._outputs and not self._is_only_stored(node):
+            nbytes += node.spec.nbytes
+        if has_room := nbytes <= self._spare:
+            self._spare -= nbytes
+        return has_room
+
+    def _is_only_stored(self, node: Expr) -> bool:
+        return node in self._stored and not any(node in each.inputs for each in walk([*self._outputs, *self._stored]))
 
     def _must_be_held(self, node: Expr) -> bool:
         return isinstance(self.forms[node], Held) or node.op.is_held
@@ -155,7 +177,7 @@ class Holding:
 
     def _survey(self, node: Expr, layouts: Sequence[ReadLayout]) -> None:
         form = self.forms[node]
-        inputs = () if isinstance(form, Constant) else node.operands
+        inputs = operands_of(node, form)
         after = [self._rounds[x] + self._must_be_held(x) for x in inputs]
         self._rounds[node] = max(after, default=0)
         is_file = isinstance(form, Given) and layouts[form.position].on_disk
@@ -187,7 +209,7 @@ class Holding:
 
     def _pass_on(self, node: Expr, form: Form) -> None:
         for use in self.computed_for(node):
-            for position, x in enumerate(node.operands):
+            for position, x in enumerate(operands_of(node, form)):
                 inner = use._replace(route=route_to(x, node, form, use.route))
                 if isinstance(form, Indirect):
                     is_scattered = isinstance(form, Assembled) and _reads_again(node, form, position)

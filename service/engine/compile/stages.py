@@ -150,7 +150,7 @@ def _pass_stage(work: Pass, group: SharedPass, members: Mapping[Loop, Sequence[T
             visits += costs.PER_ACCUMULATOR * part.rectangles + state // 4
             if isinstance(task.form, Scan):
                 unfinished += scanning_bytes(task.form, loop)
-                visits += 16 * task.node.spec.size
+                visits += 16 * math.prod(task.domain)
         visits += (program.cost + sum(fold.cost for fold in loop.folds)) * math.prod(loop.domain)
         visits += costs.PER_STEP * part.rectangles * (len(program.instructions) + len(program.accesses))
         needs.update(access.slot for access in program.accesses if access.slot != NO_SLOT)

@@ -9,9 +9,9 @@ from service.core.dtypes import AS_INPUT, AS_SUM, is_float
 from service.core.fields import Flag
 from service.core.specs import Spec
 from service.graph.elementwise import select
-from service.graph.expr import Expr, Primitive
+from service.graph.expr import Expr
 from service.graph.leaves import constant
-from service.graph.scans import RUNNING_EXTREMES, RUNNING_PRODUCTS, RUNNING_SUMS, delayed, flip
+from service.graph.scans import RUNNING_EXTREMES, RUNNING_PRODUCTS, RUNNING_SUMS, Running, delayed, flip
 from service.ops.arguments import OneAxisArguments
 from service.ops.families import comparison
 from service.ops.op import Example, Identity, Op
@@ -30,7 +30,7 @@ class ScanArguments(RunningArguments):
 def scan(
     name: str,
     summary: str,
-    primitive: Primitive,
+    running: Running,
     identity: int,
     gradient: str,
     example: Example,
@@ -41,7 +41,7 @@ def scan(
         if given.skip_nan and is_float(x.dtype):
             x = select(comparison.IS_NAN(x), constant(identity, Spec(x.dtype, ())), x)
         x = flip(x, axis) if given.reverse else x
-        result = primitive((axis, AS_SUM.of(x.dtype)), delayed(x, axis, identity) if given.exclusive else x)
+        result = running((axis, AS_SUM.of(x.dtype)), delayed(x, axis, identity) if given.exclusive else x)
         return flip(result, axis) if given.reverse else result
 
     edges = "Empty tensors give empty results. From a NaN on, a line is NaN, unless skipNan is set."
