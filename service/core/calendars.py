@@ -5,6 +5,7 @@ cftime decides which date a day is. It is imported when it is first needed, as m
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +86,7 @@ def is_time_units(units: str) -> bool:
     return units.lower().split()[1:2] == ["since"]
 
 
+@lru_cache(64)  # the files of a series mostly share theirs
 def _epoch_and_step(units: str, calendar: str) -> tuple[int, int]:
     import cftime  # noqa: PLC0415
 

@@ -194,3 +194,14 @@ def test_netcdf_3_names_that_are_padded_with_nuls(path):
         assert array.labels.names == file["t"].dimensions == ("x",)
         assert list(array.attributes) == file["t"].ncattrs() == ["scale_factor"]
         assert read_all(array).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_file_is_not_taken_for_the_last_one_if_their_headers_differ_at_all(tmp_path, libver):
+    """All have the same size, and their datasets are at the same addresses."""
+    cases = [("a", "K", "<i4"), ("a", "K", "<i4"), ("a", "C", "<i4"), ("a", "C", ">i4"), ("b", "C", ">i4")]
+    for number, (name, units, dtype) in enumerate(cases):
+        with h5py.File(path := tmp_path / f"{number}.h5", "w", libver=libver) as file:
+            file.create_dataset(name, data=[number, 1], dtype=dtype).attrs["units"] = units
+        with opening(path, name) as array:
+            assert (array.labels.units, read_all(array).tolist()) == (units, [number, 1])

@@ -9,6 +9,7 @@ import numpy as np
 
 from service.core.dtypes import DTYPES, name_of
 from service.storage.helpers.child import ParentsFile, TaskError
+from service.storage.helpers.hdf5_twins import Abouts, NotingFile, described
 from service.storage.helpers.hdf5_walk import address_of, datasets, opened, resolve
 from service.storage.helpers.text import check_fits, packed_text
 
@@ -127,14 +128,15 @@ def _scales(dataset: Any, is_scale: bool) -> list[int | None]:
     return found
 
 
-def _short_values(dataset: Any, about: dict[str, Any]) -> dict[str, bytes]:
+def _short_values(root: Any, about: dict[str, Any]) -> dict[str, bytes]:
     """Those of a small vector in chunks, in our byte order. Any fault is left for a later read to find."""
     chunks = about.get("chunks") or ()
     if len(chunks) == 1 and about["is_standard"] and all(each[0] in _BUILT_IN_FILTERS for each in about["filters"]):
         size, side = about["shape"][0], chunks[0]
         if max(size, side) <= SHORT_SCALE and size <= FEW_CHUNKS * side:
             with suppress(OSError, RuntimeError, ValueError, TypeError):
-                return {"values": dataset[()].astype(dataset.dtype.newbyteorder("=")).tobytes()}
+                values = resolve(root, about["path"])[()]
+                return {"values": values.astype(values.dtype.newbyteorder("=")).tobytes()}
     return {}
 
 
@@ -148,8 +150,6 @@ def _about(dataset: Any) -> dict[str, Any]:
     is_scale = attributes.get("CLASS") == "DIMENSION_SCALE"
     marks = [attributes.pop(name, "") for name in ("CLASS", "NAME")] if is_scale else []
     is_hidden = any(str(mark).startswith(_ONLY_A_DIMENSION) for mark in marks)
-    if is_scale and not is_hidden:
-        about |= _short_values(dataset, about)
     own = {name: np.ravel(stored[name]).tolist() for name in _NETCDF_MARKS if name in names}
     return about | {
         "attributes": attributes,
@@ -207,19 +207,27 @@ def _join_dimensions(found: dict[str, dict[str, Any]], is_netcdf: bool) -> None:
         each["full_shape"] = [longest[scale] if is_netcdf and scale and grows else size for scale, size, grows in axes]
 
 
-def survey(file: ParentsFile) -> dict[str, Any]:
+def _about_each(root: Any) -> Abouts:
     found = {}
-    with opened(file) as root:
-        for path, dataset in datasets(root):
-            try:
-                if isinstance(dataset, Exception):
-                    raise dataset
-                about = _about(dataset) | {"path": path}
-            except TaskError as error:
-                about = {"fault": str(error)}
-            except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
-                about = {"fault": f"It is damaged: {str(error)[:200]}."}
-            found[path.decode(errors="backslashreplace")] = about
+    for path, dataset in datasets(root):
+        try:
+            if isinstance(dataset, Exception):
+                raise dataset
+            about = _about(dataset) | {"path": path}
+        except TaskError as error:
+            about = {"fault": str(error)}
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+            about = {"fault": f"It is damaged: {str(error)[:200]}."}
+        found[path.decode(errors="backslashreplace")] = about
+    return found
+
+
+def survey(file: ParentsFile) -> dict[str, Any]:
+    with opened(noting := NotingFile(file)) as root:
+        found = described(noting, root, _about_each)
+        for about in found.values():
+            if about.get("is_scale") and not about["is_hidden"]:
+                about |= _short_values(root, about)
         is_netcdf = _is_netcdf(root, list(found.values()))
     _join_dimensions(found, is_netcdf)
     shown = {name.replace(_NAMED_AS_A_DIMENSION, ""): each for name, each in found.items() if not each.get("is_hidden")}

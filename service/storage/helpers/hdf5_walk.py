@@ -29,6 +29,12 @@ def address_of(item: Any) -> int:
     return int(h5py.h5g.get_objinfo(item.id).objno[0])
 
 
+def _child(group: Any, name: bytes) -> Any:
+    """`group[name]` would make a `File` for each dataset, only to ask for its mode."""
+    found = h5py.h5o.open(group.id, name)
+    return h5py.Dataset(found, readonly=True) if isinstance(found, h5py.h5d.DatasetID) else group[name]
+
+
 def resolve(group: Any, path: bytes, links: int = 0) -> Any:
     item = group.file if path.startswith(b"/") else group
     for part in (part for part in path.split(b"/") if part not in (b"", b".")):
@@ -37,7 +43,9 @@ def resolve(group: Any, path: bytes, links: int = 0) -> Any:
         kind = item.id.links.get_info(part).type
         if kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
             raise TaskError("It is a link to another file, and those are not followed.")
-        item = item[part] if kind == h5py.h5l.TYPE_HARD else resolve(item, item.id.links.get_val(part), links + 1)
+        item = (
+            _child(item, part) if kind == h5py.h5l.TYPE_HARD else resolve(item, item.id.links.get_val(part), links + 1)
+        )
     return item
 
 
