@@ -205,6 +205,24 @@ def test_the_next_request_sees_each_change_and_opens_only_what_changed(tmp_path,
         assert read_all(series).tolist() == [7, 7, 3, 4]
 
 
+def test_files_that_stay_keep_their_own_times_when_others_come_and_go(tmp_path, settled):
+    for start, end in (0, 2), (2, 3), (5, 8):
+        write(tmp_path / f"{start}.nc", range(start, end))
+    assert len(values_of(tmp_path, "*.nc/tas")) == 6
+    (tmp_path / "0.nc").unlink()
+    write(tmp_path / "3.nc", [3, 4])
+    with opened(tmp_path, "*.nc/tas") as series:
+        np.testing.assert_array_equal(read_all(series), maps_at(range(2, 8)))
+        assert series.labels.axes[0].coordinates.as_list() == [f"2000-01-0{day}T00:00:00" for day in range(3, 9)]
+
+
+def test_a_series_keeps_little_of_each_file(tmp_path):
+    for day in range(20):
+        write(tmp_path / f"{day}.nc", [day])
+    with opened(tmp_path, "*.nc/tas") as series:
+        assert series._table.nbytes < 20 * 512
+
+
 def test_a_second_try_goes_on_from_where_the_first_failed(tmp_path, settled, monkeypatch):
     for number in 1, 2:
         np.save(tmp_path / f"{number}.npy", [number])

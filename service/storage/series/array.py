@@ -41,10 +41,7 @@ class Series(Composite):
         self.name, self.layout, self.labels = start.name, table.layout, table.labels
         self._start, self._table, self._decode = start, table, decode
         self._axis, self._offsets = table.axis, table.offsets
-        skipped = len(start.entry.name_of(""))
-        self._paths = [each.name[skipped:] for each in table.members]  # from the folder of the first wildcard
-        self._versions = [each.version for each in table.members]
-        self._keys = [each.identity if each.can_be_kept else None for each in table.members]
+        self._names, self._versions, self._keys = table.names, table.versions, table.keys
         values = table.values[decode]
         if isinstance(values, Refusal):  # which `prepare` gives, since another `decode` may work
             self.spec = Spec(np.dtype(np.float64), table.shape)
@@ -94,8 +91,8 @@ class Series(Composite):
     def _read_one(self, ranges: Ranges, index: int, own: range) -> Array:
         requester().check()
         with requester().on_one_of_many(), ExitStack() as files:
-            if self._keys[index]:
-                key = "member", self._keys[index], self.name, self._paths[index], self._decode
+            if self._keys[index] is not None:
+                key = "member", self._keys[index], self._names[index], self._decode
                 array = requester().remembered(key, partial(self._to_keep, index))
             else:
                 array = self._decoded(index, files)
@@ -116,7 +113,7 @@ class Series(Composite):
 
     def _stored(self, index: int, files: ExitStack) -> StoredArray:
         """It is found by its name again, and so must prove to be the one that was surveyed."""
-        wanted = self._start._replace(rest=self._paths[index])
+        wanted = self._start._replace(rest=self._names[index].removeprefix(self._start.entry.name_of("")))
         try:
             array, contents = array_at(follow(wanted), files)
         except Refusal as refusal:
@@ -141,7 +138,7 @@ class Series(Composite):
         return found | {"files": self._table.count}
 
     def _about_decoding(self, usual: "Series") -> dict[str, Any]:
-        every: list[dict[str, Any]] = list(map(json.loads, {each.facts for each in self._table.members}))
+        every: list[dict[str, Any]] = list(map(json.loads, self._table.facts))
         if len(every) == 1:
             return every[0]
         stored, asked_for = self._table.values[False], self._table.values[True]

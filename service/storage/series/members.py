@@ -16,6 +16,7 @@ from service.runtime.pool import blocked
 from service.runtime.requester import UNCOUNTED, requester
 from service.storage.arrays import StoredArray
 from service.storage.conventions import decoded, described
+from service.storage.helpers.pool import MOST_HELPERS
 from service.storage.names import Location, array_at, step
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ Item = TypeVar("Item")
 
 BYTES_PER_MEMBER = 1536  # of Python objects, beside its coordinates
 MOST_KEPT_CHUNKS = 128  # With more, its index takes memory, and to open it takes little of a read's time.
-LOCAL_THREADS = 3  # which mostly wait for helper processes
+LOCAL_THREADS = MOST_HELPERS  # since they mostly wait for those, or for the disk
 REMOTE_THREADS = 16
 _BATCH = 1024  # files, whose memory is reserved at once
 
@@ -43,7 +44,7 @@ class Member(NamedTuple):
     """One file's array. Equal fields of several members are one object."""
 
     name: str
-    identity: Hashable  # None for a folder, which has to be looked into to see a change
+    stamp: int | None
     version: Hashable
     can_be_kept: bool  # ready for reading, from one request to the next
     shape: Shape
@@ -54,6 +55,12 @@ class Member(NamedTuple):
 
     def values_for(self, decode: bool | None) -> Values | Refusal:
         return self.values[(False, None, True).index(decode)]
+
+
+def stamp_of(location: Location) -> int | None:
+    """64 bits that change when its file or its name does. A folder has none, as only a look into it shows a change."""
+    entry, _, rest = location
+    return None if (identity := entry.identity) is None else hash((identity, entry.name, rest))
 
 
 def in_threads(work: Callable[[Item], T], items: Sequence[Item], threads: int) -> list[T]:
@@ -112,7 +119,7 @@ class Survey:
         members, new = [], []
         for location in locations:
             known = self._known.get(location.name)
-            if known and known.identity is not None and known.identity == location.entry.identity:
+            if known and known.stamp is not None and known.stamp == stamp_of(location):
                 members.append(known)
             else:
                 new.append(location)
@@ -138,8 +145,8 @@ class Survey:
         shape, layout, values, facts = map(self._once, (array.spec.shape, array.layout, values, facts))
         has_few_chunks = not layout.chunk or layout.touched_bytes(shape) <= MOST_KEPT_CHUNKS * layout.chunk_bytes
         can_be_kept = contents.can_be_kept and has_few_chunks
-        identity = location.entry.identity
-        member = Member(location.name, identity, contents.version, can_be_kept, shape, layout, labels, values, facts)
+        stamp = stamp_of(location)
+        member = Member(location.name, stamp, contents.version, can_be_kept, shape, layout, labels, values, facts)
         self._known[member.name] = member
         return member
 

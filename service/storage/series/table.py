@@ -1,57 +1,97 @@
 """A series' files in order, with where each starts. It is kept between requests until one of them changes."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import DTYPES, DType, Shape, is_float, name_of
+from service.core.coordinates import Coordinates
+from service.core.dtypes import DTYPES, Array, DType, Shape, is_float, name_of
 from service.core.errors import Refusal
 from service.core.labels import Labels
 from service.core.specs import check_shape
 from service.engine.loops.layouts import ReadLayout
 from service.runtime.requester import requester
 from service.storage.names import Location
-from service.storage.series.members import BYTES_PER_MEMBER, Member, Survey, Values
-from service.storage.series.seams import axis_of, coordinates_of, joined, misfit
+from service.storage.series.members import BYTES_PER_MEMBER, Member, Survey, Values, stamp_of
+from service.storage.series.seams import coordinates_of, joined, misfit
+
+BYTES_PER_ROW = 384  # beside the characters of its name
 
 
 class Table:
-    """Files of 31, 28 and 31 days have the offsets 0, 31, 59 and 90."""
+    """Files of 31, 28 and 31 days have the offsets 0, 31, 59 and 90.
+
+    Of each file it keeps only what tells it from the others, in columns. Its coordinates are among the joined ones.
+    """
 
     def __init__(self, pattern: str, surveyed: Sequence[Member]) -> None:
         self.count = len(surveyed)
-        self.axis, self.members = joined(surveyed)
-        self.offsets = list(accumulate((each.shape[self.axis] for each in self.members), initial=0))
-        self.shape = check_shape(_with(self.members[0].shape, self.axis, self.offsets[-1]))
-        self.layout = self._layout()
-        self.labels = self._labels(pattern)
-        self.values = {decode: _common_values(self.members, decode) for decode in (False, None, True)}
+        self.axis, members = joined(surveyed)
+        self.offsets = list(accumulate((each.shape[self.axis] for each in members), initial=0))
+        self.shape = check_shape(_with(members[0].shape, self.axis, self.offsets[-1]))
+        self.layout = self._layout(members)
+        self.labels = self._labels(pattern, members)
+        self.values = {decode: _common_values(members, decode) for decode in (False, None, True)}
+        self.facts = {each.facts for each in members}
 
-    def _labels(self, pattern: str) -> Labels:
-        first = self.members[0]
-        if axis_of(first, self.axis).coordinates is None:
-            return first.labels
-        parts = [coordinates_of(each, self.axis).values for each in self.members]
+        self.names = [each.name for each in members]
+        self.versions = [each.version for each in members]
+        self.keys = [each.stamp if each.can_be_kept else None for each in members]  # to keep its open array by
+        self._stamps = [each.stamp for each in members]
+        kinds: dict[Member, Member] = {}
+        self._kinds = [kinds.setdefault(kind, kind) for kind in map(self._kind_of, members)]
+        own_bytes = BYTES_PER_ROW * len(members) + sum(map(len, self.names))
+        self.nbytes = own_bytes + _weight(list(kinds)) + sum(each.nbytes for each in self.labels.every_coordinates)
+
+    def members(self) -> list[Member]:
+        """As they were surveyed, for when some have changed."""
+        requester().reserve(BYTES_PER_MEMBER * len(self.names))
+        whole, members = self._along(self.labels), []
+        columns = zip(self._kinds, self.names, self._stamps, self.versions, self.offsets, strict=False)
+        for kind, name, stamp, version, start in columns:
+            labels, own = kind.labels, self._along(kind.labels)
+            if whole is not None and own is not None and not len(own):
+                labels = self._with_values(labels, whole.values[start : start + kind.shape[self.axis]])
+            members.append(kind._replace(name=name, stamp=stamp, version=version, labels=labels))
+        return members
+
+    def _kind_of(self, member: Member) -> Member:
+        """Without what is in the columns. Coordinates stay if joining gave them another dtype."""
+        labels, own, whole = member.labels, self._along(member.labels), self._along(self.labels)
+        if whole is not None and own is not None and own.values.dtype == whole.values.dtype:
+            labels = self._with_values(labels, np.empty(0, own.values.dtype))
+        return member._replace(name="", stamp=None, version=None, labels=labels)
+
+    def _along(self, labels: Labels) -> Coordinates | None:
+        return labels.axes[self.axis].coordinates if labels.axes else None
+
+    def _with_values(self, labels: Labels, values: Array, origin: Hashable = None) -> Labels:
+        axes, coordinates = list(labels.axes), self._along(labels)
+        assert coordinates is not None
+        axes[self.axis] = axes[self.axis]._replace(coordinates=coordinates.with_values(values, origin))
+        return labels.with_axes(axes)
+
+    def _labels(self, pattern: str, members: Sequence[Member]) -> Labels:
+        if self._along(first := members[0].labels) is None:
+            return first
+        parts = [coordinates_of(each, self.axis).values for each in members]
         requester().reserve(self.offsets[-1] * max(each.itemsize for each in parts))
-        axes = list(first.labels.axes)
-        whole = coordinates_of(first, self.axis).with_values(np.concatenate(parts), (pattern, self.axis))
-        axes[self.axis] = axes[self.axis]._replace(coordinates=whole)
-        return first.labels.with_axes(axes)
+        return self._with_values(first, np.concatenate(parts), (pattern, self.axis))
 
-    def _layout(self) -> ReadLayout:
+    def _layout(self, members: Sequence[Member]) -> ReadLayout:
         """That of most of the values. Where files do not end on its grid, a chunk lies in two tiles at worst."""
         shares: Counter[ReadLayout] = Counter()
-        for member in self.members:
+        for member in members:
             shares[member.layout] += member.shape[self.axis]
         chunked = [layout for layout in shares if layout.chunk]
         usual = max(chunked or shares, key=shares.__getitem__)._replace(contiguous=False)
         if not usual.chunk:
             return usual
-        longest = max(each.shape[self.axis] for each in self.members)
+        longest = max(each.shape[self.axis] for each in members)
         side = max(min(usual.chunk[self.axis], longest), 1)  # an unlimited axis may have chunks longer than its file
         is_regular = len({each.chunk for each in chunked}) == 1 and not any(at % side for at in self.offsets[:-1])
         return usual._replace(
@@ -91,37 +131,34 @@ def _common_values(members: Sequence[Member], decode: bool | None) -> Values | R
 
 
 def _weight(members: Sequence[Member]) -> int:
-    """A file's own coordinates are in the joined ones too."""
     coordinates = {id(each): each.nbytes for member in members for each in member.labels.every_coordinates}
-    return BYTES_PER_MEMBER * len(members) + 2 * sum(coordinates.values())
+    return BYTES_PER_MEMBER * len(members) + sum(coordinates.values())
 
 
 class _Outcome(NamedTuple):
     """Of joining some files. A failure is kept too, so that a second try does not open them all again."""
 
-    members: Sequence[Member]
+    members: Callable[[], Sequence[Member]]
     nbytes: int
     result: Table | Refusal
-    identities: dict[str, Hashable] | None = None  # of the files, if the result lasts as long as they do
+    stamps: list[int | None] | None = None  # of the matches, if the result lasts as long as they do
 
 
 def _attempt(pattern: str, locations: Sequence[Location], known: Sequence[Member]) -> _Outcome:
     survey = Survey(known)
     try:
-        members = survey.of_all(locations)
-        table = Table(pattern, members)
+        table = Table(pattern, survey.of_all(locations))
     except Refusal as refusal:
         members = survey.so_far(locations)
-        return _Outcome(members, _weight(members), Refusal(refusal.code, refusal.detail))
-    return _Outcome(members, _weight(members), table, {each.name: each.identity for each in members})
+        return _Outcome(members.copy, _weight(members), Refusal(refusal.code, refusal.detail))
+    return _Outcome(table.members, table.nbytes, table, list(map(stamp_of, locations)))
 
 
 def _revised(pattern: str, locations: Sequence[Location], last: _Outcome | None) -> tuple[_Outcome, int]:
     requester().reserve(last.nbytes if last else 0)
-    identities = {each.name: each.entry.identity for each in locations}
-    if last and last.identities == identities and None not in identities.values():
+    if last and last.stamps == list(map(stamp_of, locations)) and None not in last.stamps:
         return last, last.nbytes
-    outcome = _attempt(pattern, locations, last.members if last else ())
+    outcome = _attempt(pattern, locations, last.members() if last else ())
     return outcome, outcome.nbytes
 
 
