@@ -1,6 +1,5 @@
 """What --output and --plot may replace without --force: an earlier result, and nothing that an input is read from."""
 
-import glob
 import json
 import os
 import stat
@@ -12,7 +11,10 @@ from typing import NamedTuple
 
 from service.cli.flags import CommandError
 from service.cli.paths import STANDARD_INPUT, local_path
-from service.core.errors import show
+from service.core.errors import Refusal, show
+from service.storage.names import follow, start_of
+from service.storage.patterns import has_wildcards, is_at_a_pattern, matches
+from service.storage.stores.roots import local_root
 
 _ZARR_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -63,11 +65,14 @@ def _holders(name: str) -> Iterator[os.stat_result]:
         yield from (each.stat() for each in (path, *others) if each.exists())
 
 
-def _matches(name: str) -> Iterator[Path]:
-    """The files that a name with * or ? may stand for."""
-    for start in Path(name), *Path(name).parents:
-        if {"*", "?"} & set(start.name):
-            yield from map(Path, glob.iglob(_as_pattern(str(start))))
+def _matches(name: str) -> list[Path]:
+    """The files that a name with * or ? stands for. One that is refused here is no input either."""
+    with suppress(Refusal):
+        if has_wildcards(name):
+            root = local_root(Path("/"), "", confined=False)
+            start = follow(start_of(root, str(Path(name).absolute()).lstrip("/")), is_at_a_pattern)
+            return [Path(str(each.entry.place)) for each in matches(start)] if start.goes_on else []
+    return []
 
 
 def _as_pattern(name: str) -> str:
