@@ -35,7 +35,7 @@ class Coordinates:
 
     @property
     def origin(self) -> Hashable:
-        return self._digest if self._origin is None else self._origin
+        return self._content if self._origin is None else self._origin
 
     @property
     def values(self) -> Array:
@@ -84,12 +84,14 @@ class Coordinates:
         return value.removesuffix("T00:00:00") if self.calendar else show(value)
 
     @cached_property
-    def _digest(self) -> bytes:
-        return hashlib.blake2b(self._values.tobytes(), digest_size=16).digest()
+    def _content(self) -> Hashable:
+        """The same numbers are other coordinates in another calendar, or in other units."""
+        digest = hashlib.blake2b(self._values.tobytes(), digest_size=16).digest()
+        return digest, self._values.dtype, self.calendar, self.units
 
     @cached_property
     def _key(self) -> Hashable:
-        return self._digest, self._values.dtype, self.calendar, self.units, self.origin
+        return self._content, self.origin
 
     def __hash__(self) -> int:
         return hash(self._key)

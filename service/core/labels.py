@@ -18,7 +18,7 @@ class Axis(NamedTuple):
 
     name: str | None = None
     coordinates: Coordinates | None = None
-    # The names of a file's coordinates that run along this axis and others too, as on a curved grid. For messages.
+    # The names of a file's other coordinates that run along this axis, as on a curved grid. For messages.
     auxiliary: tuple[str, ...] = ()
 
     def at(self, positions: Positions) -> "Axis":

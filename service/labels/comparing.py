@@ -4,11 +4,12 @@ import numpy as np
 
 from service.core.calendars import DAY, is_time_units
 from service.core.coordinates import Coordinates
-from service.core.dtypes import Array, DType
+from service.core.dtypes import FLOAT32, Array, DType
 from service.core.labels import Axis
 
 FULL_CIRCLE = 360
 
+_NAMES = ("lon", "longitude", "rlon", "grid_longitude")  # the last two are those of a grid with a rotated pole
 _EASTWARD = ("degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee")  # as CF spells it
 
 
@@ -16,7 +17,7 @@ def is_longitude(axis: Axis) -> bool:
     if axis.coordinates is None or axis.coordinates.kind != "numbers":
         return False
     units = (axis.coordinates.units or "degrees").lower()
-    return units in _EASTWARD or (str(axis.name).lower() in ("lon", "longitude") and units.startswith("deg"))
+    return units in _EASTWARD or (str(axis.name).lower() in _NAMES and units.startswith("deg"))
 
 
 def least_step(values: Array) -> float:
@@ -30,6 +31,12 @@ def rounding_error(values: Array, dtype: DType) -> float:
         return 0
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
     return min(2 * float(np.finfo(dtype).eps) * largest, least_step(values) / 4)
+
+
+def leeway(values: Array) -> float:
+    """For floats. 0.1 is to find the float32 nearest to it, even where a program has since widened that to float64."""
+    exact = values.astype(np.float64)
+    return max(rounding_error(exact, values.dtype), min(rounding_error(exact, FLOAT32), least_step(exact) / 1000))
 
 
 def agreeing(first: Axis, second: Axis) -> Array:
@@ -58,10 +65,18 @@ def _same_dates(a: Coordinates, b: Coordinates) -> Array:
     return np.asarray(same_day & (a.values % DAY == b.values % DAY))
 
 
+def _error_of(values: Array) -> float:
+    """A grid of float64 that are all float32 too was most likely widened by the program that wrote it."""
+    with np.errstate(over="ignore"):
+        is_widened = values.dtype == np.float64 and len(values) > 1 and (values.astype(FLOAT32) == values).all()
+    is_rounded = is_widened and (values != np.round(values)).any()  # whole numbers are meant as they are
+    return leeway(values) if is_rounded else rounding_error(values.astype(np.float64), values.dtype)
+
+
 def _same_numbers(a: Array, b: Array, *, wraps: bool) -> Array:
     x = a.astype(np.float64)
     y = b.astype(np.float64)
-    error = max(rounding_error(x, a.dtype), rounding_error(y, b.dtype))
+    error = max(_error_of(a), _error_of(b))
     with np.errstate(invalid="ignore"):
         apart = (x - y + FULL_CIRCLE / 2) % FULL_CIRCLE - FULL_CIRCLE / 2 if wraps else x - y
     if wraps:

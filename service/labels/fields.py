@@ -61,7 +61,9 @@ class Along(NamedTuple):
     @property
     def groups(self) -> Groups:
         whole = self.coordinates
-        return FIELDS[self.field](whole) if self.field else _distinct(whole.values, whole.calendar, whole.units)
+        values, ids = FIELDS[self.field](whole) if self.field else _distinct(whole.values, whole.calendar, whole.units)
+        # The months of two files are equal, but are not one axis whose cuts could meet by position.
+        return Groups(values.with_values(values.values, origin=(whole.origin, values.origin)), ids)
 
     @property
     def values(self) -> Coordinates:

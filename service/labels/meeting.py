@@ -16,7 +16,7 @@ import numpy as np
 from service.core.coordinates import Coordinates
 from service.core.errors import Refusal, show
 from service.core.labels import NAMELESS, Axis
-from service.labels.comparing import agreeing, count_from_different_times, is_longitude
+from service.labels.comparing import agreeing, is_longitude
 from service.labels.labelled import Labelled
 from service.ops.axes import Key
 
@@ -134,7 +134,7 @@ def _mismatch(first: _Side, second: _Side) -> Refusal:
         faults.append(f"at position {at} one has {a.show(at)} and the other {b.show(at)}")
     if a.calendar and b.calendar and a.calendar != b.calendar:
         faults.append(f"their calendars are {a.calendar} and {b.calendar}")
-    if count_from_different_times(a, b):
+    if a.units and b.units and a.units != b.units:
         faults.append(f"their units are {show(a.units)} and {show(b.units)}")
     by_position = f"unlabel(x, dimensions={show(second.axis.name)})"
     mend = f"{_way_to_agree(first.axis, second.axis)} To go by position all the same, use {by_position}."
@@ -147,7 +147,10 @@ def _way_to_agree(first: Axis, second: Axis) -> str:
     if first.name != second.name:
         return "For every pair of them, write a[:, None] and b."
     if first.coordinates is not None and first.coordinates.calendar:
-        return f"Select the same times from both with sel, or group both, as with by='{first.name}.yearmonth'."
+        return (
+            f"Select the same times from both with sel, or group both, with by='{first.name}.date' or "
+            f"by='{first.name}.yearmonth'. If one is a climatology, group it alone, with by='{first.name}.month'."
+        )
     return "Select the same points from both with sel."
 
 

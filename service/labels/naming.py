@@ -38,9 +38,10 @@ def _unknown(name: str, inputs: Sequence[Labelled], field: str) -> Refusal:
         detail = f"{show(name)} stands for no axis, as this tensor's axes have no names."
         mend = "Use an integer, or name them with dimensionNames or label(x, names=[...])."
         return Refusal("invalid_field", f"{detail} {mend}", field)
-    if spanned := listed([axis.name for axis in axes if name in axis.auxiliary]):
-        fault = f"{show(name)} is no axis, but a coordinate of several dimensions, which runs along {spanned}."
-        mend = "Give it as an input of its own, and mask by it, as in where(abs(lat) < 5, x, nan)."
+    if spanned := list(dict.fromkeys(axis.name for axis in axes if name in axis.auxiliary)):
+        kind = "a coordinate of several dimensions" if len(spanned) > 1 else "an auxiliary coordinate"
+        fault = f"{show(name)} is no axis, but {kind}, which runs along {listed(spanned)}."
+        mend = "Name an axis, or give it as an input of its own and mask by it, as in where(abs(lat) < 5, x, nan)."
         return Refusal("invalid_axis", f"{fault} {mend}", field)
     known = listed([axis.name for axis in axes])
     return Refusal("invalid_axis", f"No axis is called {show(name)}. The names are {known}.", field)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.calendars import period_of
-from service.core.dtypes import FLOAT32, INT64, Array
+from service.core.dtypes import INT64, Array
 from service.core.errors import Refusal, show
 from service.core.labels import Axis
 from service.core.text import read_scalar
 from service.graph.expr import METER
 from service.labels.bounds import Points, Range, Value, Wanted
-from service.labels.comparing import FULL_CIRCLE, is_longitude, least_step, rounding_error
+from service.labels.comparing import FULL_CIRCLE, is_longitude, leeway
 from service.labels.fields import Along
 from service.labels.labelled import Labelled
 
@@ -92,7 +92,7 @@ class _Ruler(_Line):
         self.hint = ", nor anything within a step of it" if nearest else ". For the nearest, give method='nearest'"
         self._wraps = is_longitude(Axis(self.name, self.coordinates))
         values = self.coordinates.values
-        self.error = _leeway(values) if values.dtype.kind == "f" else 0
+        self.error = leeway(values) if values.dtype.kind == "f" else 0
         known = np.flatnonzero(np.isfinite(values))
         self._order = known[np.argsort(values[known], kind="stable")]
         self._sorted = values[self._order].astype(np.float64 if values.dtype.kind == "f" else values.dtype)
@@ -165,12 +165,6 @@ class _Ruler(_Line):
 
 def _distance(span: _Span, point: float) -> float:
     return max(span.low - point, point - span.high)
-
-
-def _leeway(values: Array) -> float:
-    """0.1 is to find the float32 nearest to it, even where a program has since widened that to float64."""
-    exact = values.astype(np.float64)
-    return max(rounding_error(exact, values.dtype), min(rounding_error(exact, FLOAT32), least_step(exact) / 1000))
 
 
 def _some(positions: Array, line: _Line, wanted: Range | Points) -> Array:

@@ -48,32 +48,42 @@ def _text(attributes: Mapping[str, Any], key: str) -> str | None:
 
 
 def _with_coordinates(labels: Labels, shape: Shape, attributes: Mapping[str, Any], scope: Scope) -> Labels:
-    curved = _of_several_dimensions(attributes, scope)
+    every = _auxiliaries(attributes, scope)
     axes = []
     for number, (name, size) in enumerate(zip(labels.names, shape, strict=True)):
-        auxiliary = tuple(key for key, dimensions in curved.items() if name and name in dimensions)
-        axes.append(Axis(name, _along(scope, number, name, size) if name else None, auxiliary))
+        own = {key: each for key, each in every.items() if name and key != name and name in each.dimensions}
+        coordinates = _along(scope, number, name, size, own.values()) if name else None
+        axes.append(Axis(name, coordinates, tuple(own)))
     return labels.with_axes(axes)
 
 
-def _of_several_dimensions(attributes: Mapping[str, Any], scope: Scope) -> dict[str, tuple[str | None, ...]]:
-    """The variables that the `coordinates` attribute names, if they are such as the latitudes of a curved grid."""
+def _auxiliaries(attributes: Mapping[str, Any], scope: Scope) -> dict[str, Variable]:
+    """Those that the `coordinates` attribute names, such as the latitudes of a curved grid."""
     found = {}
     for name in (_text(attributes, "coordinates") or "").split()[:MOST_AUXILIARY]:
         try:
-            if (variable := scope.named(name)) and variable.rank > 1:
-                found[name] = variable.dimensions
+            if variable := scope.named(name):
+                found[name] = variable
         except Refusal as refusal:
             if refusal.code not in _LASTING:
                 raise
     return found
 
 
-def _along(scope: Scope, number: int, name: str, size: int) -> Coordinates | None:
+def _names_of_places(auxiliaries: Iterable[Variable]) -> Variable | None:
+    """CF keeps text, such as the names of stations, beside its axis. Among several, `cf_role` marks the one."""
+    texts = [each for each in auxiliaries if each.rank == 1 and isinstance(each.values, Text)]
+    candidates = [each for each in texts if "cf_role" in each.attributes] or texts
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _along(scope: Scope, number: int, name: str, size: int, auxiliaries: Iterable[Variable]) -> Coordinates | None:
     origin: Hashable = None
     try:
         variable = scope.linked(number) if scope.linked else scope.named(name)
         if not variable or variable.rank != 1 or not (scope.linked or variable.dimensions[:1] == (name,)):
+            variable = _names_of_places(auxiliaries)
+        if not variable:
             return None
         origin = variable.origin
         if variable.shape[0] != size:

@@ -116,7 +116,7 @@ def test_an_output_gradient_meets_the_result():
     op = find_op("neg")
     job = gradient_job(op, op.read_arguments({}), [T], labelled([[2.0, 1], [4, 3]], lon=LON, lat=LAT[::-1]))
     assert run_job(job)[0].tolist() == [[-1, -3], [-2, -4]]
-    assert job.labels == [T.labels]
+    assert job.labels == [T.labels._replace(units=None)]
 
 
 def test_coordinates_that_could_not_be_read_stop_only_what_needs_them():
@@ -147,3 +147,25 @@ def test_coordinates_that_could_not_be_read_stop_only_what_needs_them():
 def test_labels_pass_through_steps(text, axes, units):
     answer = ask(text, t=T)
     assert (listed(answer), answer.attrs.get("units")) == (axes, units)
+
+
+def test_the_same_numbers_in_other_calendars_or_epochs_are_not_one_axis():
+    a, b = (labelled(time=every(1, 40, "1970-01-01", calendar)) for calendar in ("noleap", "360_day"))
+    assert "their calendars are noleap and 360_day" in refusal("a - b", a=a, b=b)
+    a, b = (labelled(time=Coordinates(np.arange(3), units=f"months since {year}-01-01")) for year in (1960, 1990))
+    assert "their units are" in refusal("a - b", a=a, b=b)
+
+
+def test_a_float32_grid_that_was_widened_meets_the_grid_that_was_meant():
+    meant = np.array([-30.1, 0.3, 10.1])
+    widened = labelled(lat=np.float32(meant).astype(float))
+    assert ask("a - b", a=labelled(lat=meant), b=widened).values.tolist() == [0, 0, 0]
+    assert refusal("a - b", a=labelled(lat=meant + 1e-4), b=widened).startswith("axis_mismatch")
+
+
+def test_the_groups_of_two_files_are_not_cuts_of_one_axis():
+    days = every(31, 12)
+    a, b = (labelled(time=days.with_values(days.values, origin=name)) for name in "ab")
+    picked = "sel(mean(a, by='time.month'), month=[1, 7]) - sel(mean(b, by='time.month'), month=[7, 1])"
+    assert ask(picked, a=a, b=b).values.tolist() == [0, 0]
+    assert ask("sum(mean(a, by='time.month')[1:] - mean(a, by='time.month')[:-1])", a=a).item() == 11

@@ -163,3 +163,8 @@ def test_idxmax_gives_numbers_times_and_text():
     assert ask("idxmax(x, dimensions='time.day')", x=x)[0] == 2
     assert ask("idxmin(x)", x=labelled([3.0, 1, 2], station=STATIONS)) == "Bern"
     assert "holds times" in refusal("idxmax(x, dimensions='time') + 1", x=x)
+
+
+def test_the_longitudes_of_a_rotated_grid_wrap():
+    t = labelled(grid_longitude=Coordinates(np.array([340.0, 355, 370, 385]), units="degrees"))
+    assert listed(ask("sel(t, grid_longitude=slice(-10, 10))", t=t)) == [("grid_longitude", [-5, 10])]

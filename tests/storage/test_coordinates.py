@@ -354,3 +354,21 @@ def test_coordinates_in_a_bucket(tmp_path, s3_port, monkeypatch, kind):
         bucket.put_folder("in", folder)
         with data.open("in/a/t") as array:
             assert described(array)["extents"] == {"x": [5, last], "y": ["a", "a"]}
+
+
+@every_format
+def test_an_axis_with_no_coordinates_takes_the_names_beside_it(tmp_path, write):
+    beside = {"name": ("station", ["Oslo", "Bern"]), "lat": ("station", [60.0, 47])}
+    dataset = xr.Dataset({"t": ("station", [1.0, 2])}, beside)
+    write(dataset, tmp_path / "a")
+    write(dataset.isel(station=[1, 0]), tmp_path / "turned")
+    dataset = dataset.assign_coords(code=("station", ["NO", "CH"]))
+    write(dataset, tmp_path / "in doubt")
+    dataset.code.attrs["cf_role"] = "timeseries_id"
+    write(dataset, tmp_path / "marked")
+    with reading(tmp_path / "a", "t") as t, reading(tmp_path / "turned", "t") as turned:
+        assert ask("sel(t, station='Bern')", t=t).item() == 2
+        assert ask("t - u", t=t, u=turned).values.tolist() == [0, 0]
+        assert "auxiliary coordinate, which runs along 'station'" in refusal("sel(t, lat=47)", t=t)
+    assert labels_in(tmp_path / "in doubt").axes[0].coordinates is None
+    assert labels_in(tmp_path / "marked").axes[0].coordinates.as_list() == ["NO", "CH"]

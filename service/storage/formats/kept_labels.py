@@ -155,10 +155,15 @@ class KeptLabels:
 
         rows = range(0, shape[0], 1 if is_whole else max(shape[0] - 1, 1))
         values = stored.read((rows, *map(range, shape[1:]))) if rows else np.empty(shape, stored.spec.dtype)
+        origin = self._identity, vector.tensor
         if dtype is None:
             if ((values > sys.maxunicode) | (values >> 11 == 0xD800 >> 11)).any():
                 raise damaged(self._name, f"{show(vector.tensor)} is not Unicode")
-            return Coordinates(np.ascontiguousarray(values).view(f"U{shape[1]}")[:, 0], units=vector.units)
+            return Coordinates(
+                np.ascontiguousarray(values).view(f"U{shape[1]}")[:, 0], units=vector.units, origin=origin
+            )
         if calendar and ((values >= FURTHEST) | (values <= -FURTHEST)).any():
             raise damaged(self._name, f"{show(vector.tensor)} has a time over 100,000 years away")
-        return Coordinates(values.astype(dtype, copy=False), calendar=calendar or None, units=vector.units)
+        return Coordinates(
+            values.astype(dtype, copy=False), calendar=calendar or None, units=vector.units, origin=origin
+        )
