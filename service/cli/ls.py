@@ -14,6 +14,7 @@ from service.cli.surveys import PATH_FORMS, add_options, label, print_json, size
 from service.cli.terminal import print_table, printable, shape_text
 from service.core.calendars import STANDARD, is_date
 from service.core.dtypes import read_dtype
+from service.storage.formats.format import is_for_text
 from service.storage.listing import Listed
 
 
@@ -95,4 +96,5 @@ def handle(flags: argparse.Namespace) -> None:
     if arrays:
         _print_arrays(list(arrays.values()))
     for each in unreadable:
-        print(printable(f"unreadable: {each['detail']}"))
+        line = f"text: {each['name']}" if is_for_text(each["detail"]) else f"unreadable: {each['detail']}"
+        print(printable(line))

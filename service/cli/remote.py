@@ -21,7 +21,7 @@ from service.cli.sending import OnServer, arguments_for_a_stream, as_planned, bl
 from service.cli.terminal import Report
 from service.core.calendars import STANDARD
 from service.core.coordinates import Coordinates
-from service.core.dtypes import FLOAT32, Array, Shape
+from service.core.dtypes import Array, Shape, read_dtype
 from service.core.errors import Refusal, show
 from service.core.labels import Axis, Labels, labels_from
 from service.core.sizes import MIB
@@ -105,7 +105,7 @@ class Remote:
                 own = (
                     LabelFields.model_validate(found.labels).labels(cast("Array", found.values).shape).axes[number + 1]
                 )
-                axes[number] = await self._as_in_its_file(whole, own)
+                axes[number] = _as_stored(own, described, reference.name)
         codebook = None
         if described["dtype"] == "text":
             with self._plain_errors():
@@ -113,20 +113,6 @@ class Remote:
             codebook = read_texts(sorted(set(texts.ravel().tolist()) - {None}), calendar)
         units = described.get("units")
         return labels_from(axes, units, calendar if " since " in (units or "") else None, codebook)
-
-    async def _as_in_its_file(self, reference: Ref | File, axis: Axis) -> Axis:
-        """A reply gives coordinates no units and no dtype. The variable of the axis's name has both."""
-        assert axis.coordinates is not None
-        values = axis.coordinates.values
-        units = None
-        if isinstance(reference, File) and axis.coordinates.kind == "numbers":
-            with suppress(Refusal):
-                variable = await self._describe(File(f"{reference.name.rpartition('/')[0]}/{axis.name}"))
-                if variable["shape"] == [len(values)]:
-                    units = variable.get("units")
-                    values = values.astype(FLOAT32) if variable["dtype"] == "float32" else values
-        origin = reference.name, axis.name
-        return Axis(axis.name, Coordinates(values, calendar=axis.coordinates.calendar, units=units, origin=origin))
 
     async def answer(self, question: Question, report: Report) -> Array:
         with self._plain_errors():
@@ -207,6 +193,17 @@ class Remote:
             raise CommandError(f"The request to {self._url} failed: {_reason(error)}") from None
         except ValueError as error:  # the client's own checks, or a local input that could not be read
             raise CommandError(str(error)) from None
+
+
+def _as_stored(axis: Axis, described: Mapping[str, Any], array: str) -> Axis:
+    """A reply gives coordinates no units and no dtype. The array's description has both."""
+    assert axis.coordinates is not None
+    values = axis.coordinates.values
+    stored = described.get("coordinateTypes", {}).get(axis.name, {})
+    if stored:
+        values = values.astype(read_dtype(stored["dtype"]))
+    calendar = axis.coordinates.calendar
+    return Axis(axis.name, Coordinates(values, calendar=calendar, units=stored.get("units"), origin=(array, axis.name)))
 
 
 def _only_axis(number: int, rank: int) -> str:

@@ -10,7 +10,7 @@ from service.cli.backend import Backend, backend_for
 from service.cli.readings import Reading, dtype_as_read
 from service.cli.surveys import PATH_FORMS, Row, label, number_text, plain, size_of
 from service.cli.terminal import Alarming, Report, print_table, say, shape_text
-from service.core.errors import Refusal
+from service.core.errors import Refusal, show
 from service.storage.listing import Listed
 
 BINS = 12
@@ -78,6 +78,11 @@ async def _rows(flags: argparse.Namespace) -> tuple[list[Row], list[str]]:
     """And the names of those that --check-finite objects to."""
     async with backend_for(flags) as backend:
         arrays = await surveys.arrays_under(backend, flags.path, with_extents=False)
+        texts = [name for name, each in arrays.items() if surveys.is_text(each)]
+        if len(texts) < len(arrays):  # or else nothing would be checked, which must not pass
+            for name in texts:
+                say(f"left out: {show(name)} holds text")
+                del arrays[name]
         arrays = {name: surveys.with_only_numbers(each) for name, each in arrays.items()}
         tasks = [partial(_sum_up, backend, label(name, flags.path), x, flags.decode) for name, x in arrays.items()]
         rows = await surveys.run_all(tasks, list(map(size_of, arrays.values())), backend.concurrency)

@@ -14,6 +14,7 @@ from service.cli.paths import FILE
 from service.cli.terminal import Report, progress_bar
 from service.core.dtypes import Array
 from service.core.errors import Refusal, show
+from service.storage.formats.format import is_for_text
 from service.storage.listing import Listed, failure
 from service.wire.replies import json_number
 
@@ -72,6 +73,11 @@ def with_only_numbers(array: Listed) -> Listed:
     if array.entry.get("dtype") != "text":
         return array
     return Listed(array.name, {"detail": f"{show(array.name)} holds times or text, and not numbers."}, False)
+
+
+def is_text(array: Listed) -> bool:
+    """Such as the names of stations. It has no statistics, and is no sign of trouble."""
+    return array.entry["dtype"] == "text" if array.is_readable else is_for_text(array.entry["detail"])
 
 
 def label(name: str, path: str) -> str:

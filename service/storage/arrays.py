@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from service.core.dtypes import FLOAT32, Array, DType, Shape
+from service.core.coordinates import Coordinates
+from service.core.dtypes import FLOAT32, Array, DType, Shape, name_of
 from service.core.errors import Refusal
 from service.core.labels import Labels
 from service.core.regions import Ranges
@@ -83,8 +84,14 @@ def _described(labels: Labels) -> dict[str, Any]:
         "units": labels.units,
         "calendar": labels.any_calendar,
         "extents": {name: as_json(each.at(np.array([0, -1])).as_list()) for name, each in read.items() if len(each)},
+        "coordinateTypes": {name: _type_of(each) for name, each in read.items() if each.kind == "numbers"},
     }
     return {key: value for key, value in found.items() if value}
+
+
+def _type_of(coordinates: Coordinates) -> dict[str, str]:
+    """What a list of numbers does not tell."""
+    return {"dtype": name_of(coordinates.values.dtype)} | ({"units": coordinates.units} if coordinates.units else {})
 
 
 class Composite(StoredArray):

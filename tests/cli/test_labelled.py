@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import httpx
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -307,3 +308,31 @@ def test_a_plot_has_its_labels(evaluate, here, text):
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         evaluate(text, "--plot", "x.svg")
     assert (">Oslo<" if "rain" in text else ">2001-02-01<") in (here / "x.svg").read_text()
+
+
+def test_an_upload_keeps_the_dtypes_and_units_of_its_coordinates(ended, here, server):
+    assert ended("eval", "t", "t=file:labelled/t.nc/t", "--url", server.url, "--store", "with-levels").status == 0
+    assert ended("eval", "t", "t=ref:with-levels", "--url", server.url, "--output", "back.nc").status == 0
+    back = xr.load_dataset("back.nc")
+    assert (back.plev.units, back.lat.dtype) == ("Pa", np.float32)
+
+
+@pytest.mark.filterwarnings("ignore:.*(Zarr|specification)")
+def test_text_beside_numbers_is_no_trouble(ended, here):
+    RAIN.to_netcdf("old.nc", format="NETCDF3_CLASSIC")
+    RAIN.to_zarr("2.zarr", zarr_format=2)
+    RAIN.to_zarr("3.zarr", zarr_format=3)
+    for path in "rain.nc", "old.nc", "2.zarr", "3.zarr":
+        done = ended("stats", path)
+        assert (done.status, "left out: 'station' holds text" in done.err) == (0, True)
+        assert ended("ls", path).out.endswith("text: station\n")
+    assert ended("stats", "rain.nc/station").status == 2
+
+
+def test_cuts_of_two_uploads_do_not_meet_by_position(ended, here, server):
+    for name in "cut-a", "cut-b":
+        assert ended("eval", "t", "t=file:labelled/t.nc/t", "--url", server.url, "--store", name).status == 0
+    step = {"name": "change", "expression": "a[1:] - b[:-1]"}
+    for other, status in ("cut-a", 200), ("cut-b", 422):
+        graph = {"inputs": {"a": {"ref": "cut-a"}, "b": {"ref": other}}, "steps": [step]}
+        assert httpx.post(f"{server.url}/v1/graph", json=graph, trust_env=False).status_code == status

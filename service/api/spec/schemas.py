@@ -227,6 +227,8 @@ def components() -> dict[str, Schema]:
                 "units": TEXT,
                 "calendar": _CALENDAR,
                 "extents": named(array(_COORDINATE)) | {"description": "Each axis's first and last coordinate."},
+                "coordinateTypes": named(named(TEXT))
+                | {"description": "For each axis whose coordinates are numbers, their dtype and any units."},
                 "chunks": SHAPE,
                 "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
                 "attributes": {"type": "object"},

@@ -1,5 +1,6 @@
 """What a file format has to say for itself."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -50,8 +51,17 @@ def named_with(*suffixes: str) -> Callable[[Found], bool]:
     return lambda found: found.file.name.lower().endswith(suffixes)
 
 
+# As NetCDF, HDF5 and Zarr name it.
+_HOLDS_TEXT = re.compile(r"It holds (text[^,]*|string|fixed_length_utf32|null_terminated_bytes), which is not one of")
+
+
 def foreign_dtype(name: str, dtype: object) -> Refusal:
     return unreadable(name, f"It holds {shorten(str(dtype))}, which is not one of our dtypes.")
+
+
+def is_for_text(detail: str) -> bool:
+    """Whether this is why `foreign_dtype` refused an array. A listing, here or a server's, has only the words."""
+    return bool(_HOLDS_TEXT.search(detail))
 
 
 @contextmanager

@@ -106,6 +106,7 @@ class Description(TypedDict):
     units: NotRequired[str]
     calendar: NotRequired[str]
     extents: NotRequired[dict[str, list[Any]]]  # each axis's first and last coordinate
+    coordinateTypes: NotRequired[dict[str, dict[str, str]]]  # the dtype and any units of those that are numbers
     storedDtype: NotRequired[str]
     decodedDtype: NotRequired[str]
     hasMissingValues: NotRequired[bool]
