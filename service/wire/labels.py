@@ -140,10 +140,10 @@ def label_fields(labels: Labels, rank: int) -> dict[str, Any]:
 
 
 def _listed(coordinates: Coordinates) -> list[Any]:
-    listed = coordinates.as_list()
+    """A float32 has all its digits. With fewer, xarray would drop it in lining an answer up with its file."""
     if coordinates.values.dtype.kind in "iuU":
-        return listed
-    return [float(each) if math.isfinite(each) else json.dumps(each) for each in listed]
+        return coordinates.as_list()
+    return [each if math.isfinite(each) else json.dumps(each) for each in coordinates.values.astype(float).tolist()]
 
 
 def texts_of(positions: Array, codebook: Coordinates) -> list[str | None]:

@@ -5,6 +5,7 @@ import json
 import msgpack
 import numpy as np
 import pytest
+import xarray
 
 from harness.calls import refusal
 from harness.servers import running_server
@@ -175,3 +176,10 @@ def test_coordinates_count_toward_memory():
         refusal(post(server.client, "/v1/execute", {"op": "sum", "inputs": [padded]}), 413, "exceeds_memory")
         padded["coordinates"]["x"][0] = "x"
         assert post(server.client, "/v1/execute", {"op": "max", "inputs": [padded]}).status_code == 200
+
+
+def test_an_answer_lines_up_with_its_file_in_xarray(client, data_folder):
+    t = xarray.DataArray([1.0, 2], {"lat": np.float32([10.1, 20.3])}, name="t")
+    t.to_netcdf(data_folder / "narrow-latitudes.nc")
+    answer = evaluate(client, "t * 2", t={"file": "narrow-latitudes.nc/t"})
+    assert (xarray.DataArray(answer["data"], answer["coordinates"]) - t).values.tolist() == [1, 2]

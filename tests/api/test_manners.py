@@ -96,7 +96,7 @@ def test_a_hint_is_given_only_where_it_is_near(client):
 
     assert "Did you mean" not in detail(op="fourier")
     assert "countNonZero" in detail(op="countNonZeros")
-    assert "nearest" not in detail(steps=[])
+    assert "nearest" not in detail(outputs=[])
     assert "nearest valid one is dimensions" in detail(dimension=0)
 
 

@@ -119,14 +119,23 @@ def test_files_side_by_side_are_read_in_long_runs():
 
 
 def test_a_copy_leaves_the_memory_that_the_job_itself_needs():
-    maps = Counted(np.broadcast_to(np.float32(0), (3000, 250, 300)), (1, 250, 300))  # 900 MB
+    maps = Counted(np.broadcast_to(np.float32(0), (750, 250, 300)), (1, 250, 300))  # 225 MB
     with engine_for() as (engine, _):
-        engine.resources = engine.resources._replace(memory=2**31)
+        engine.resources = engine.resources._replace(memory=2**29)
         light = engine.schedule(job_for("median(x, dimensions=[0])", maps))
         heavy = engine.schedule(job_for("cumsum(sort(x, dimensions=[0]), dimensions=[0])[:, :100] + x[:, :100]", maps))
     assert (len(light.copies), light.scratch_bytes) == (1, 0)
     assert heavy.scratch_bytes
-    assert heavy.peak_bytes <= 2**31
+    assert heavy.peak_bytes <= 2**29
+
+
+@pytest.mark.parametrize(("scratch", "used"), [(2**31, 900_000_000), (0, 0)])
+def test_a_large_copy_takes_memory_only_if_scratch_space_has_no_room(scratch, used):
+    maps = Counted(np.broadcast_to(np.float32(0), (3000, 250, 300)), (1, 250, 300))
+    with engine_for() as (engine, _):
+        engine.resources = engine.resources._replace(memory=2**31, scratch=scratch)
+        planned = engine.preferred_schedule(job_for("median(x, dimensions=[0])", maps))
+    assert (len(planned.copies), planned.scratch_bytes) == (1, used)
 
 
 def test_only_the_part_that_is_wanted_is_copied():

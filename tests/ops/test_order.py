@@ -273,7 +273,7 @@ def test_passes(texts, passes):
         ("histogram(x, edges=[0, 2, 2])", "invalid_field", "position 2"),
         ("histogram(x, edges=[0, 2], bins=4)", "invalid_field", "one or the other"),
         ("histogram(x, range=[0, inf])", "invalid_field", "finite"),
-        ("sum(x, groups=2)", "wrong_input_count", "labels"),
+        ("sum(x, groups=2)", "wrong_input_count", "group ids"),
         ("sum(x, x)", "wrong_input_count", "no groups"),
         ("sum(x, x[0], groups=9, dimensions=0)", "shape_mismatch", "[2]"),
         ("sum(x, x, groups=4)", "invalid_data", "position 4"),

@@ -65,7 +65,7 @@ def test_a_file_that_comes_during_an_upload_is_not_replaced(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[:-1], lambda data: data[:50], lambda data: data.replace(b'"opserve":"1"', b'"opserve":"2"')],
+    [lambda data: data[:-1], lambda data: data[:50], lambda data: data.replace(b'"opserve":"1"', b'"opserve":"9"')],
     ids=["cut in its values", "cut in its header", "a later format"],
 )
 def test_an_upload_that_cannot_be_read_is_listed_and_can_be_replaced_or_deleted(tmp_path, damage):

@@ -5,7 +5,7 @@ input has an order of its own, and is read a chunk or a page at a time. If the p
 four times, the input is first copied, in its own order, to where any order is cheap:
 
 1. to memory, if the copy fits in half of the budget, and beside all else that the job holds;
-2. or else to a scratch file of small tiles;
+2. or else to a scratch file of small tiles, which also comes first for a copy of over 256 MiB;
 3. and with no room for either, spans are made as large as the budget allows, so that there are fewer of them.
 
 Take the median over time of [3650, 252, 360] in float32, with one map in each chunk. A span of 16 MiB has the whole
@@ -26,7 +26,7 @@ from typing import NamedTuple
 from service.core.dtypes import Shape
 from service.core.regions import Ranges, innermost_first, lengths
 from service.core.reshapes import preimages
-from service.core.sizes import KIB
+from service.core.sizes import KIB, MIB
 from service.core.specs import Spec
 from service.core.views import Pick, view_of
 from service.engine.compile.fusion import Fusion
@@ -43,6 +43,7 @@ from service.engine.loops.tiling import Tiling, tile_shape
 from service.graph.forms import Whole
 
 MOST_FETCHES = 4
+LARGE_COPY = 256 * MIB  # Tiles in the page cache are no slower for one, and leave the memory to other requests.
 TILE_BYTES = (256 * KIB, 32 * KIB)
 TILE_OVERHEAD = 64 * KIB  # bytes that could be copied in the time that one more tile takes
 ROW_OVERHEAD = 64  # the same, for one more row of a tile
@@ -175,10 +176,11 @@ def _copying(draft: Draft, slot: int, resources: Resources) -> Copying:
 
 
 def _room_for(copies: Sequence[Copying], memory: int, scratch: int) -> tuple[list[Copying], list[Copying]]:
-    """Those that fit in memory, and those of the rest that fit in scratch space."""
+    """Those that go to memory, and those that go to scratch space. There is no room for the rest."""
     in_memory, in_scratch = [], []
     for copy in copies:
-        if copy.spec.nbytes <= memory:
+        prefers_scratch = LARGE_COPY < copy.spec.nbytes <= scratch
+        if copy.spec.nbytes <= memory and not prefers_scratch:
             memory -= copy.spec.nbytes
             in_memory.append(copy)
         elif copy.spec.nbytes <= scratch:

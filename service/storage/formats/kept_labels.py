@@ -127,7 +127,7 @@ class KeptLabels:
 
         document = self._document
         found = [Axis(each.name or None, along(each, size)) for each, size in zip(axes, array.spec.shape, strict=False)]
-        codebook = document.codebook and read(document.codebook, self._open(document.codebook.tensor))
+        codebook = read(document.codebook, self._open(document.codebook.tensor)) if document.codebook else None
         return labels_from(found, document.units, document.calendar, codebook)
 
     def _whole(self, vector: _Vector, stored: StoredArray) -> Coordinates:
