@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ from service.engine.jobs import Job, graph_job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
 from service.machine import memory_limit
+from service.runtime.clock import Clock
+from service.runtime.requester import Requester
 from service.settings import Settings, Size
 from service.storage.listing import Listed
 
@@ -87,7 +90,8 @@ class Local:
             return dict(zip(wanted, await self._execute(job, report), strict=True))
 
     async def open(self, name: str, slicing: str | None) -> Source:
-        return self._files.open(name, slicing)
+        """With the engine's cache, so that its reads find the headers that were parsed here."""
+        return Requester(Clock(), self._engine.memory.cache).serve(partial(self._files.open, name, slicing))
 
     async def answer(self, question: Question, report: Report) -> Array:
         (result,) = await self._execute(question.job, report)

@@ -132,7 +132,7 @@ def _short_values(root: Any, about: dict[str, Any]) -> dict[str, bytes]:
     """Those of a small vector in chunks, in our byte order. Any fault is left for a later read to find."""
     chunks = about.get("chunks") or []
     if len(chunks) == 1 and about["is_standard"] and all(each[0] in _BUILT_IN_FILTERS for each in about["filters"]):
-        size, side = about["shape"][0], chunks[0]
+        size, side = about["shape"][0], about["chunks"][0]
         if max(size, side) <= SHORT_SCALE and size <= FEW_CHUNKS * side:
             with suppress(OSError, RuntimeError, ValueError, TypeError):
                 values = resolve(root, about["path"])[()]
