@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from service.calls.graphs import AppliedOp
 from service.core.dtypes import Shape
 from service.core.sizes import short_size
-from service.engine.compile.copies import MOST_FETCHES
+from service.engine.compile.copies import LARGE_COPY, MOST_FETCHES
 from service.engine.compile.fusion import Task
 from service.engine.compile.schedule import Schedule
 from service.engine.compile.stages import Stage
@@ -166,7 +166,10 @@ class PlanText:
         size, limit = short_size(copy.spec.nbytes), f"{short_size(self._memory // 2)}, half of the memory"
         part = "it" if copy.is_whole else f"the part that is wanted, {list(copy.spec.shape)}"
         if copy.tile:
-            yield f"writes {part}: {size}, in tiles of {list(copy.tile)}. Copies in memory may take only {limit}."
+            cause = f"Copies in memory may take only {limit}"
+            if copy.spec.nbytes > LARGE_COPY:
+                cause = f"Copies of over {short_size(LARGE_COPY)} go there first"
+            yield f"writes {part}: {size}, in tiles of {list(copy.tile)}. {cause}."
         else:
             yield f"holds {part}: {size}, to the end. Copies in memory may take {limit}."
 
