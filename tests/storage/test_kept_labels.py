@@ -81,7 +81,7 @@ def test_a_stored_anomaly_meets_its_file_by_name(client, data_folder):
     evaluate(client, "transpose(t - mean(t, by='time.month'))[::-1]", {"t": t}, store="anomaly")
     normal = evaluate(client, "t - a", {"t": t, "a": {"ref": "anomaly"}})
     assert normal["data"] == np.tile((values[:2] + values[2:]) / 2, (2, 1)).ravel().tolist()
-    assert normal["coordinates"]["lat"] == [0.1, 0.2, 0.3]
+    assert normal["coordinates"]["lat"] == np.float32([0.1, 0.2, 0.3]).tolist()
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "float16", "float32", "U3"])
