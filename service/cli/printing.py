@@ -18,6 +18,7 @@ from service.core.dtypes import Array, is_float
 from service.core.labels import Axis, Labels
 from service.engine.loops.sources import spec_of
 from service.kernels.numeric import working
+from service.labels.comparing import is_widened
 from service.storage.exports.results import LONE_NAME
 
 T = TypeVar("T")
@@ -81,9 +82,16 @@ def _with_gap(items: Sequence[T], positions: Array, gap: T) -> list[T]:
     return [*items[:half], gap, *items[half:]]
 
 
+def _narrowed(coordinates: Coordinates) -> Coordinates:
+    """A request widens float32, and 10.1 is not to be shown as 10.10000038."""
+    values = coordinates.values
+    return coordinates.with_values(values.astype(np.float32)) if is_widened(values) else coordinates
+
+
 def coordinate_texts(coordinates: Coordinates, positions: Array) -> list[str]:
     """Times go without the clock, or without its seconds, if none of these needs it."""
-    texts = [f"{each:.10g}" if isinstance(each, float) else str(each) for each in coordinates.at(positions).as_list()]
+    listed = _narrowed(coordinates).at(positions).as_list()
+    texts = [f"{each:.10g}" if isinstance(each, float) else str(each) for each in listed]
     for ending in ("T00:00:00", ":00") if coordinates.calendar else ():
         if all(text.endswith(ending) for text in texts):
             return [text.removesuffix(ending) for text in texts]

@@ -65,12 +65,16 @@ def _same_dates(a: Coordinates, b: Coordinates) -> Array:
     return np.asarray(same_day & (a.values % DAY == b.values % DAY))
 
 
-def _error_of(values: Array) -> float:
-    """A grid of float64 that are all float32 too was most likely widened by the program that wrote it."""
+def is_widened(values: Array) -> bool:
+    """A grid of float64 that are all float32 too most likely began as those. Whole numbers are meant as they are."""
+    if values.dtype != np.float64 or len(values) < 2:
+        return False
     with np.errstate(over="ignore"):
-        is_widened = values.dtype == np.float64 and len(values) > 1 and (values.astype(FLOAT32) == values).all()
-    is_rounded = is_widened and (values != np.round(values)).any()  # whole numbers are meant as they are
-    return leeway(values) if is_rounded else rounding_error(values.astype(np.float64), values.dtype)
+        return bool((values.astype(FLOAT32) == values).all() and (values != np.round(values)).any())
+
+
+def _error_of(values: Array) -> float:
+    return leeway(values) if is_widened(values) else rounding_error(values.astype(np.float64), values.dtype)
 
 
 def _same_numbers(a: Array, b: Array, *, wraps: bool) -> Array:

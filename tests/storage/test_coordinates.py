@@ -206,7 +206,9 @@ def test_unsorted_repeated_and_curved_coordinates(tmp_path, write):
 
 
 @every_format
-def test_cuts_of_one_axis_meet_by_position_and_those_of_two_files_do_not(tmp_path, write):
+def test_cuts_of_one_axis_meet_by_position_and_those_of_two_files_do_not(tmp_path, write, monkeypatch):
+    # A file that was written this instant counts as another each time that it is opened.
+    monkeypatch.setattr("service.storage.stores.disk.may_change_unseen", lambda touched: False)
     dataset = xr.Dataset({"t": ("x", [1.0, 2, 4]), "u": ("x", [0.0, 0, 1])}, {"x": [5, 6, 7]})
     write(dataset, tmp_path / "a")
     write(dataset, tmp_path / "b")

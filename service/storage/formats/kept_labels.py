@@ -155,7 +155,7 @@ class KeptLabels:
 
         rows = range(0, shape[0], 1 if is_whole else max(shape[0] - 1, 1))
         values = stored.read((rows, *map(range, shape[1:]))) if rows else np.empty(shape, stored.spec.dtype)
-        origin = self._identity, vector.tensor
+        origin = self._name, vector.tensor  # not its identity, which a file just written does not yet have
         if dtype is None:
             if ((values > sys.maxunicode) | (values >> 11 == 0xD800 >> 11)).any():
                 raise damaged(self._name, f"{show(vector.tensor)} is not Unicode")
