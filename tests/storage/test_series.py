@@ -66,6 +66,18 @@ def settled(monkeypatch):
     monkeypatch.setattr(disk, "_identity", lambda status: (status.st_ino, status.st_ctime_ns, status.st_size))
 
 
+def test_two_series_on_one_grid_are_not_cuts_of_one_axis(client, data_folder):
+    for name, day in itertools.product("ab", (0, 1)):
+        write(data_folder / f"one-grid/{name}{day}.nc", [day], lat=(10.0, 20.0, 30.0))
+    inputs = {name: {"file": f"one-grid/{name}?.nc/tas"} for name in "ab"}
+
+    def ask(text):
+        return post(client, {"inputs": inputs, "steps": [{"name": "y", "expression": text}]}, "/v1/graph")
+
+    assert ask("a[:, :2] - a[:, 1:]").status_code == 200
+    refusal(ask("a[:, :2] - b[:, 1:]"), 422, "axis_mismatch")
+
+
 def test_files_join_in_order_of_time_and_each_is_decoded_by_its_own_attributes(tmp_path):
     write(tmp_path / "a.nc", [5, 6], since=5, packing={"scale_factor": np.float32(0.25)}, format="NETCDF3_CLASSIC")
     write(tmp_path / "b.nc", [0, 1, 2], zlib=True, chunksizes=(2, 2))

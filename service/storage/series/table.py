@@ -28,13 +28,13 @@ class Table:
     Of each file it keeps only what tells it from the others, in columns. Its coordinates are among the joined ones.
     """
 
-    def __init__(self, pattern: str, surveyed: Sequence[Member]) -> None:
+    def __init__(self, identity: Hashable, surveyed: Sequence[Member]) -> None:
         self.count = len(surveyed)
         self.axis, members = joined(surveyed)
         self.offsets = list(accumulate((each.shape[self.axis] for each in members), initial=0))
         self.shape = check_shape(_with(members[0].shape, self.axis, self.offsets[-1]))
         self.layout = self._layout(members)
-        self.labels = self._labels(pattern, members)
+        self.labels = _as_cuts_of(identity, self._labels(members))
         self.values = {decode: _common_values(members, decode) for decode in (False, None, True)}
         self.facts = {each.facts for each in members}
 
@@ -69,18 +69,18 @@ class Table:
     def _along(self, labels: Labels) -> Coordinates | None:
         return labels.axes[self.axis].coordinates if labels.axes else None
 
-    def _with_values(self, labels: Labels, values: Array, origin: Hashable = None) -> Labels:
+    def _with_values(self, labels: Labels, values: Array) -> Labels:
         axes, coordinates = list(labels.axes), self._along(labels)
         assert coordinates is not None
-        axes[self.axis] = axes[self.axis]._replace(coordinates=coordinates.with_values(values, origin))
+        axes[self.axis] = axes[self.axis]._replace(coordinates=coordinates.with_values(values))
         return labels.with_axes(axes)
 
-    def _labels(self, pattern: str, members: Sequence[Member]) -> Labels:
+    def _labels(self, members: Sequence[Member]) -> Labels:
         if self._along(first := members[0].labels) is None:
             return first
         parts = [coordinates_of(each, self.axis).values for each in members]
         requester().reserve(self.offsets[-1] * max(each.itemsize for each in parts))
-        return self._with_values(first, np.concatenate(parts), (pattern, self.axis))
+        return self._with_values(first, np.concatenate(parts))
 
     def _layout(self, members: Sequence[Member]) -> ReadLayout:
         """That of most of the values. Where files do not end on its grid, a chunk lies in two tiles at worst."""
@@ -100,6 +100,15 @@ class Table:
             chunk_copies=max(each.chunk_copies for each in chunked),
             rereads=1 if is_regular else 2,
         )
+
+
+def _as_cuts_of(identity: Hashable, labels: Labels) -> Labels:
+    """Each axis is this series' own, although another may have the same grid."""
+    axes = list(labels.axes)
+    for number, axis in enumerate(axes):
+        if (each := axis.coordinates) is not None and each.is_read:
+            axes[number] = axis._replace(coordinates=each.with_values(each.values, (identity, number)))
+    return labels.with_axes(axes)
 
 
 def _with(shape: Shape, axis: int, size: int) -> Shape:
@@ -144,28 +153,28 @@ class _Outcome(NamedTuple):
     stamps: list[int | None] | None = None  # of the matches, if the result lasts as long as they do
 
 
-def _attempt(pattern: str, locations: Sequence[Location], known: Sequence[Member]) -> _Outcome:
+def _attempt(identity: Hashable, locations: Sequence[Location], known: Sequence[Member]) -> _Outcome:
     survey = Survey(known)
     try:
-        table = Table(pattern, survey.of_all(locations))
+        table = Table(identity, survey.of_all(locations))
     except Refusal as refusal:
         members = survey.so_far(locations)
         return _Outcome(members.copy, _weight(members), Refusal(refusal.code, refusal.detail))
     return _Outcome(table.members, table.nbytes, table, list(map(stamp_of, locations)))
 
 
-def _revised(pattern: str, locations: Sequence[Location], last: _Outcome | None) -> tuple[_Outcome, int]:
+def _revised(identity: Hashable, locations: Sequence[Location], last: _Outcome | None) -> tuple[_Outcome, int]:
     requester().reserve(last.nbytes if last else 0)
     if last and last.stamps == list(map(stamp_of, locations)) and None not in last.stamps:
         return last, last.nbytes
-    outcome = _attempt(pattern, locations, last.members() if last else ())
+    outcome = _attempt(identity, locations, last.members() if last else ())
     return outcome, outcome.nbytes
 
 
 def table_of(start: Location, locations: Sequence[Location]) -> Table:
     """`locations` are the two or more matches of the pattern at `start`."""
     key = "series", start.entry.place, start.name
-    outcome: _Outcome = requester().revised(key, partial(_revised, start.name, locations))
+    outcome: _Outcome = requester().revised(key, partial(_revised, key, locations))
     result = outcome.result
     if isinstance(result, Refusal):
         raise Refusal(result.code, result.detail)
