@@ -94,10 +94,8 @@ def _written(write: Callable[[Path], object], part: Callable[[xr.DataArray], xr.
             return Timed(seconds, part(result).values)
 
 
-def _peak_bytes(server: Server) -> int:
-    """Of the server and its helpers, added up."""
-    processes = [server.process, *psutil.Process(server.process.pid).children(recursive=True)]
-    return sum(memory_of(each.pid, "VmHWM") for each in processes)
+def _helpers_bytes(server: Server) -> int:
+    return sum(memory_of(each.pid, "VmHWM") for each in psutil.Process(server.process.pid).children())
 
 
 def _over_peers(name: str, seconds: dict[str, list[float]]) -> list[Target]:
@@ -112,6 +110,7 @@ def _question(name: str, options: Options) -> Findings:
     file = f"{path.name}/{case.variable}"
     with running_server("--data", path.parent, "--threads", THREADS) as server:
         _served(server, "x[0, 0, 0]", file)  # its imports are not the question's cost
+        peak = _helpers_bytes(server)  # which have now opened the file, and end when they are idle
         contenders = {
             "opserve": partial(timed, _served, server, case.expression, file),
             "xarray": partial(timed, _in_xarray, case, path),
@@ -119,7 +118,8 @@ def _question(name: str, options: Options) -> Findings:
         if case.in_cdo:
             contenders["CDO"] = partial(_written, partial(_in_cdo, case.in_cdo, path), xr.DataArray.squeeze)
         seconds = race(name, contenders, options.rounds, TOLERANCE)
-        memory = under(f"{name}: the server's peak memory", _peak_bytes(server) / MIB, 500, " MiB")
+        peak += memory_of(server.process.pid, "VmHWM")
+    memory = under(f"{name}: peak memory of the server and its helpers", peak / MIB, 500, " MiB")
     return Findings([*_over_peers(name, seconds), memory], {name: seconds})
 
 
