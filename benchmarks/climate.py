@@ -17,7 +17,7 @@ import xarray as xr
 
 from benchmarks.host import memory_of
 from benchmarks.report import Target, at_least, at_most, print_table, reported, under
-from benchmarks.rig import Findings, Options, Timed, median_ratio, race, timed
+from benchmarks.rig import ROOT, Findings, Options, Timed, median_ratio, race, timed
 from benchmarks.weather import daily_files, decade_file
 from harness import calls
 from harness.servers import Server, running_server
@@ -43,11 +43,6 @@ def _dry_spell(rain: xr.DataArray) -> xr.DataArray:
 
 def _monthly_percentile(t: xr.DataArray) -> xr.DataArray:
     return t.chunk(time=-1, lat=12).groupby("time.month").quantile(0.9)  # flox needs all times in one chunk
-
-
-def _anomaly(t: xr.DataArray) -> xr.DataArray:
-    months = t.groupby("time.month")
-    return months - months.mean()
 
 
 CASES = {
@@ -124,6 +119,7 @@ def _question(name: str, options: Options) -> Findings:
 
 
 def _anomaly_to_netcdf(name: str, options: Options) -> Findings:
+    """Each contender is a whole command, and pays for its start."""
     path = decade_file("tas", options)
 
     def ours(output: Path) -> None:
@@ -131,8 +127,7 @@ def _anomaly_to_netcdf(name: str, options: Options) -> Findings:
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
 
     def in_xarray(output: Path) -> None:
-        with xr.open_dataset(path, chunks=DASK_CHUNKS) as file:
-            _anomaly(file.tas).drop_encoding().to_netcdf(output)
+        subprocess.run([sys.executable, ROOT / "benchmarks/peers/anomaly.py", path, output], check=True)
 
     writers = {"opserve": ours, "xarray": in_xarray, "CDO": partial(_in_cdo, "ymonsub", path, "-ymonmean", path)}
     # An anomaly is near zero, and its error is that of the temperatures.
