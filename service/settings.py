@@ -136,7 +136,10 @@ class Settings(BaseSettings):
         None, description="Seconds for begun requests to finish once the port has closed. Default: --timeout."
     )
 
-    api_key: SecretStr | None = Field(None, description="Require Authorization: Bearer with this key.")
+    api_key: SecretStr | None = Field(
+        None, description="Require Authorization: Bearer with this key, which has all rights."
+    )
+    keys: FilePath | None = Field(None, description="A TOML file with a key for each caller, and what each may do.")
     no_auth: bool = Field(False, description="Start with no key even beyond loopback. A key that is given still holds.")
     allowed_host: HostNames = Field(
         [], description="Names, or *, by which a server with no key may be called: repeated, or with commas."
@@ -177,8 +180,10 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _not_open_by_mistake(self) -> Self:
-        if self.key or self.no_auth:
+        if self.has_keys or self.no_auth:
             return self
+        if "OPSERVE_KEYS" in os.environ:
+            raise ValueError("OPSERVE_KEYS is empty. Name a file of keys, or give --no-auth to serve without any.")
         # Other empty variables count as absent. This one is most likely a secret that failed to arrive.
         if self.api_key is not None or "OPSERVE_API_KEY" in os.environ:
             raise ValueError("--api-key or OPSERVE_API_KEY is empty. Give a key, or --no-auth to serve without one.")
@@ -193,6 +198,10 @@ class Settings(BaseSettings):
     def key(self) -> str:
         """Empty if there is none."""
         return self.api_key.get_secret_value().strip() if self.api_key else ""
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.key or self.keys)
 
     @property
     def threads_each(self) -> int:

@@ -1,18 +1,21 @@
 """What every request has to pass or be given, whichever path it takes: the key, an id and a time limit."""
 
-import hashlib
 import hmac
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from service.api.callers import OWNER, STRANGER, Caller
+from service.api.keys import digest_of, read_keys
 from service.api.origins import Origins
 from service.core.addresses import ip_address
 from service.core.errors import Refusal, show
 from service.settings import Settings
 
 _REQUEST_ID = re.compile(rb"[!-~]{1,128}")
+_INDEX_BYTES = 16  # of a digest, by which it is found
+_UNKNOWN = bytes(32), STRANGER
 _PROCESS_ID, _serial = os.urandom(8).hex().encode(), itertools.count()
 
 
@@ -26,33 +29,39 @@ def is_open(path: str) -> bool:
     return path in ("/", "/docs", "/openapi.json") or path.startswith("/docs/") or is_health(path)
 
 
-def _digest(key: bytes) -> bytes:
-    return hashlib.sha256(key.strip()).digest()  # so that a comparison cannot show the key's length
+class Keys:
+    """--api-key and --keys. A check takes one hash and one look-up, however many there are.
 
-
-class Key:
-    """--api-key."""
+    Only digests are compared, so the time that it takes shows neither a key's length nor how much of it was right.
+    """
 
     page_headers: Sequence[tuple[bytes, bytes]] = ()
 
-    def __init__(self, key: str) -> None:
-        self._digest = _digest(key.encode())
+    def __init__(self, callers: dict[bytes, Caller]) -> None:
+        self._known = {digest[:_INDEX_BYTES]: (digest, caller) for digest, caller in callers.items()}
 
-    def check(self, headers: dict[bytes, bytes], path: str = "") -> None:
+    def check(self, headers: dict[bytes, bytes], path: str = "") -> Caller:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        is_right = hmac.compare_digest(_digest(token), self._digest) and scheme.lower() == b"bearer"
-        if not (is_right or is_open(path)):
-            raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
+        digest = digest_of(token)
+        expected, caller = self._known.get(digest[:_INDEX_BYTES], _UNKNOWN)
+        if hmac.compare_digest(digest, expected) and scheme.lower() == b"bearer":
+            return caller
+        if is_open(path):
+            return STRANGER
+        raise Refusal("unauthorized", "Send the server's key as Authorization: Bearer <key>.")
 
 
-def guard_for(settings: Settings) -> Key | Origins:
-    """A foreign page does not have the key, so a server that has one need not ask where a request comes from."""
-    return Key(settings.key) if settings.key else Origins(settings)
+def guard_for(settings: Settings, functions: Collection[str] = ()) -> Keys | Origins:
+    """A foreign page does not have a key, so a server that has any need not ask where a request comes from."""
+    callers = read_keys(settings.keys, functions, settings.key) if settings.keys else {}
+    if settings.key:
+        callers[digest_of(settings.key.encode())] = OWNER
+    return Keys(callers) if callers else Origins(settings)
 
 
 def check_address(server: tuple[str, int | None] | None, settings: Settings) -> None:
     """Under another ASGI server --host says nothing, so the address shows only as a request arrives at it."""
-    if settings.key or settings.no_auth or not server:
+    if settings.has_keys or settings.no_auth or not server:
         return
     address = ip_address(server[0])
     if address and not address.is_loopback:

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from service.api import access
+from service.api.callers import STRANGER, Caller
 from service.api.incoming import HungUp, patience
 from service.api.link import LINK_KEY, AsgiLink, Link
 from service.api.state import AppState
@@ -30,6 +31,7 @@ class RequestContext:
     """What a route has of its request: the headers, the body, the run, and the way to reply."""
 
     op = ""
+    caller: Caller = STRANGER  # until the gateway has checked its key
     status = 0  # until a response has begun
     sent_bytes = 0
     last_words: Callable[[Refusal], Awaitable[None]] | None = None  # for a reply that can still fail once it has begun

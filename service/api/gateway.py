@@ -67,7 +67,7 @@ class Gateway:
         if is_health(path := context.path):
             return
         check_address(context.scope.get("server"), context.settings)
-        self._state.guard.check(context.headers, path)
+        context.caller = self._state.guard.check(context.headers, path)
         if is_open(path):
             return
         if path != "/metrics":

@@ -7,6 +7,7 @@ own name resolve to our address (DNS rebinding), but that name then shows in `Ho
 
 from functools import lru_cache
 
+from service.api.callers import OWNER, Caller
 from service.core.addresses import authority, ip_address
 from service.core.errors import Refusal, show
 from service.settings import Settings
@@ -27,7 +28,7 @@ class Origins:
         self._is_allowed_host = lru_cache(maxsize=64)(self._judge_host)
         self.page_headers = [] if self._allows_every_page else _NOT_FOR_EMBEDDING
 
-    def check(self, headers: dict[bytes, bytes], path: str = "") -> None:
+    def check(self, headers: dict[bytes, bytes], path: str = "") -> Caller:
         host = headers.get(b"host")
         if host and not self._is_allowed_host(host):  # every browser sends one
             raise Refusal(
@@ -37,6 +38,7 @@ class Origins:
             )
         if b"origin" in headers or b"sec-fetch-site" in headers:
             self._check_page(headers, path)
+        return OWNER
 
     def _judge_host(self, host: bytes) -> bool:
         if "*" in self._hosts:

@@ -31,6 +31,7 @@ COMMANDS = {
         "Start the server. Every flag is also a variable: --max-body is OPSERVE_MAX_BODY.",
         handles_signals=True,
     ),
+    "key": Command("key", "Make a key for a caller, and print its entry for the file of --keys."),
     "run": Command("run", "Run an op on array files, in this process or on a server."),
     "eval": Command("evaluate", "Work out an expression, such as 'max(abs(a - b))', on array files."),
     "ls": Command("ls", "List the arrays in a folder or a file."),

@@ -16,6 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from service.api import access
+from service.api.callers import Caller
 from service.api.plans.frames import Frame, Head
 from service.api.plans.plan import Plan
 from service.api.problems import problem
@@ -51,6 +52,7 @@ class Request:
     """One whose head has arrived."""
 
     client: Client
+    caller: Caller
     head: Head
     headers: dict[bytes, bytes]
     seconds_allowed: float
@@ -83,14 +85,14 @@ class FastPath:
         if not (is_plain and 0 < length <= self._longest and route_of(url)):
             return None
         try:
-            self._state.guard.check(headers)
+            caller = self._state.guard.check(headers)
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
             return None
-        return Request(client, head, headers, allowance, perf_counter())
+        return Request(client, caller, head, headers, allowance, perf_counter())
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""
