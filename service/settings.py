@@ -164,6 +164,7 @@ class Settings(BaseSettings):
     data_auth: DataAuth = Field(
         "keys", description="For S3: keys from the AWS_* variables, anonymous, or machine for the machine's role."
     )
+    functions: FilePath | None = Field(None, description="Serve the functions in this TOML file.")
     scheduler: str | None = Field(None, description="The address of a Dask scheduler, for reductions of large files.")
     distribute_above: Size = Field(GIB, description="The size from which a file is reduced on the Dask cluster.")
 

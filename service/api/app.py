@@ -4,7 +4,7 @@ import asyncio
 import gc
 import multiprocessing
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
@@ -20,6 +20,7 @@ from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
 from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
+from service.api.routes.functions import router as functions_router
 from service.api.routing import Shortcut, operation_id
 from service.api.spec import openapi
 from service.api.state import AppState
@@ -27,6 +28,7 @@ from service.api.telemetry import metrics, otel
 from service.core.errors import Refusal, show
 from service.machine import reuse_freed_memory
 from service.settings import Settings
+from service.wire.functions import Function
 
 ABOUT = """\
 Counts, extremes, percentiles and whole expressions over arrays, in msgpack or JSON. Names of fields, ops, dtypes and \
@@ -68,9 +70,9 @@ def _stop_with_parent() -> None:
         loop.add_reader(parent.sentinel, stop, parent.sentinel)
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
+def create_app(settings: Settings | None = None, functions: Mapping[str, Function] | None = None) -> FastAPI:
     """It is complete on any ASGI server: `uvicorn --factory service.api.app:create_app` reads OPSERVE_* variables."""
-    state = AppState(settings := settings or Settings())
+    state = AppState(settings := settings or Settings(), functions)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -98,10 +100,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"auto_configure": otel.ENABLED, "tracing": otel.ENABLED, "metrics": False, "logs": False},
     )
     app.router.routes[:0] = compute.router.routes  # tried first, and only once: an included route is matched twice
-    for routes in (ops, stored, inference, health):
-        app.include_router(routes.router)
+    for router in (functions_router, ops.router, stored.router, inference.router, health.router):
+        app.include_router(router)
     app.add_route("/", _to_the_docs, include_in_schema=False)
-    app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: openapi.document(app, state.functions.values()))  # type: ignore[method-assign]
 
     app.state.opserve = state
     if not otel.ENABLED:  # the router names a trace's span

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Annotated, TypeVar
 
@@ -19,6 +19,7 @@ from service.core.fields import Model
 from service.core.text import unique_keys
 from service.storage.preconditions import Preconditions
 from service.wire.formats import wants_events
+from service.wire.functions import Function
 from service.wire.queries import query_pairs
 
 M = TypeVar("M", bound=Model)
@@ -32,6 +33,7 @@ class RequestContext:
 
     op = ""
     caller: Caller = STRANGER  # until the gateway has checked its key
+    function: Function | None = None  # that it calls
     status = 0  # until a response has begun
     sent_bytes = 0
     last_words: Callable[[Refusal], Awaitable[None]] | None = None  # for a reply that can still fail once it has begun
@@ -57,6 +59,10 @@ class RequestContext:
     def header(self, name: bytes) -> str:
         value = self.headers.get(name)
         return value.decode("latin-1") if value else ""
+
+    @property
+    def functions(self) -> Mapping[str, Function]:
+        return self.state.functions
 
     @property
     def has_body(self) -> bool:

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api.access import check_address, is_health, is_open
 from service.api.context import SCOPE_KEY, RequestContext
+from service.api.functions.secrecy import for_callers
 from service.api.incoming import HungUp
 from service.api.problems import internal_error, problem
 from service.api.reply import Reply
@@ -93,6 +94,8 @@ async def _last_words(context: RequestContext, refusal: Refusal, receive: Receiv
     link = context.link
     if link.is_lost:
         return
+    if context.function:
+        refusal = for_callers(context.function, refusal, context.id)
     if context.has_begun_commit:
         detail = "The change may have been made, or may not last a crash. Read the upload before you send this again."
         refusal = Refusal("outcome_unknown", f"{detail} {refusal.detail}")

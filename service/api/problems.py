@@ -27,6 +27,7 @@ CODES = {
     "forbidden": Kind(403, "There is no key, and Host is not in --allowed-host, or the page is not in --cors-origin."),
     "route_not_found": Kind(404, "There is no such route."),
     "op_not_found": Kind(404, "The op or model version in the path does not exist."),
+    "function_not_found": Kind(404, "There is no such function in --functions."),
     "tensor_not_found": Kind(404, "There is no such upload."),
     "file_not_found": Kind(404, "There is no such array under --data."),
     "uploads_off": Kind(404, "The server was started without --store."),

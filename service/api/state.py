@@ -1,10 +1,12 @@
 """What one process serves requests with."""
 
 import asyncio
+from collections.abc import Mapping
 from weakref import WeakSet
 
 from service.api.access import guard_for
 from service.api.admission import Admission
+from service.api.functions.file import load_functions
 from service.api.plans.cache import PlanCache
 from service.core.errors import Refusal
 from service.engine.engine import Engine
@@ -12,13 +14,15 @@ from service.settings import Settings
 from service.storage.data import Data
 from service.storage.stores.roots import root_of
 from service.storage.uploads import Uploads
+from service.wire.functions import Function
 
 
 class AppState:
     """The settings, the engine, its queue and the folders, which all requests share."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, functions: Mapping[str, Function] | None = None) -> None:
         self.settings = settings
+        self.functions = load_functions(settings) if functions is None else functions
         self.engine = Engine(settings)
         self.admission = Admission(self.engine)
         self.plans = PlanCache()

@@ -67,7 +67,7 @@ def tensors_of(inputs: Iterable[Input]) -> list[Tensor]:
     return [x.array if isinstance(x, Bare) else x for x in inputs]
 
 
-def _leaves(inputs: Iterable[Input]) -> list[Labelled]:
+def leaves_of(inputs: Iterable[Input]) -> list[Labelled]:
     return [
         Labelled(bare_number(x, position))
         if isinstance(x, Bare)
@@ -86,7 +86,7 @@ def call_size(arguments: Arguments, inputs: Sequence[Input]) -> int:
 
 
 def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
-    leaves = _leaves(inputs)
+    leaves = leaves_of(inputs)
     result = apply(op, arguments, leaves)
     calls = [AppliedOp(op, arguments, [x.node for x in leaves], result.node)]
     return Job((result.node,), tensors_of(inputs), call_size(arguments, inputs), calls=calls, labels=[result.labels])
@@ -94,7 +94,7 @@ def op_job(op: Op, arguments: Arguments, inputs: Sequence[Input]) -> Job:
 
 def gradient_job(op: Op, arguments: Arguments, inputs: Sequence[Input], output_gradient: Input | None) -> Job:
     every = [*inputs] if output_gradient is None else [*inputs, output_gradient]
-    leaves = _leaves(every)
+    leaves = leaves_of(every)
     g = None if output_gradient is None else leaves.pop()
     y = apply(op, arguments, leaves)
     found = gradients(y.node, [x.node for x in leaves], g and arranged_like(y, g).node)
@@ -107,7 +107,7 @@ def copy_job(tensor: Tensor) -> Job:
 
 
 def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    graph = GraphBuilder(dict(zip(inputs, _leaves(inputs.values()), strict=True)))
+    graph = GraphBuilder(dict(zip(inputs, leaves_of(inputs.values()), strict=True)))
     for index, step in enumerate(steps):
         graph.add(index, step)
     for index, name in enumerate(outputs):

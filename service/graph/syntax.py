@@ -59,6 +59,9 @@ _MENDS: dict[type[ast.AST], str] = {
 warnings.filterwarnings("ignore", module=_FILE)
 
 
+SPOT = re.compile(r"""At character \d+, in (?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'): """)  # as a message has one
+
+
 class Spot(NamedTuple):
     """A part of an expression's text."""
 

@@ -36,6 +36,7 @@ EXTENSIONS = ("binary_tensor_data", "parameters")
 
 # Clients add these by themselves: tritonclient for scheduling, and MLServer to name its own codec.
 _IGNORED = ("priority", "sequence_id", "sequence_start", "sequence_end", "content_type")
+OWN_PARAMETERS = (*_IGNORED, "binary_data_output", "timeout")
 
 
 _Parameters = Annotated[dict[str, Any], documented_as("Parameters")]

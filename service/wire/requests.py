@@ -36,7 +36,7 @@ def _listing(what: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _named_tensors(tensors: object) -> dict[str, Any]:
+def named_tensors(tensors: object) -> dict[str, Any]:
     if not isinstance(tensors, dict) or len(tensors) > MAX_GRAPH:
         raise Refusal("invalid_graph", f"inputs must be a map from names to at most {MAX_GRAPH} tensors.")
     named = {}
@@ -114,7 +114,7 @@ class GraphRequest(Model):
     steps: Annotated[list[Annotated[Any, documented_as("Step")]], _NOT_TOO_MANY, _listing("steps")] = Field(
         description="A list of at least one step.", json_schema_extra={"minItems": 1}
     )
-    inputs: Annotated[dict[str, _RawTensor], _NOT_TOO_MANY, BeforeValidator(_named_tensors)] = Field(
+    inputs: Annotated[dict[str, _RawTensor], _NOT_TOO_MANY, BeforeValidator(named_tensors)] = Field(
         default_factory=dict
     )
     outputs: Annotated[list[_Name], _NOT_TOO_MANY, _listing("names")] = Field(

@@ -1,9 +1,9 @@
 """A question is a validated request without its inputs. Equal questions on like inputs have one plan."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from service.calls.graphs import ExpressionStep, OpStep, Step, fit_to_store
 from service.core.errors import Refusal, shorten
@@ -18,10 +18,12 @@ from service.engine.jobs import (
     op_job,
     tensors_of,
 )
+from service.engine.loops.sources import spec_of
 from service.graph.leaves import Bare
 from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.wire.formats import Format, reply_format
+from service.wire.functions import Function, read_function_call
 from service.wire.replies import Encoding
 from service.wire.requests import Call, read_call, read_graph
 from service.wire.tensors import Operand
@@ -125,6 +127,34 @@ class GraphQuestion(Question):
         return f"inputs.{shorten(self.input_names[index])}"
 
 
+@dataclass(frozen=True)
+class FunctionQuestion(GraphQuestion):
+    """A call of a function. Its inputs are the caller's tensors, the parameters, and the function's own data."""
+
+    function: Function
+
+    @classmethod
+    def of(cls, function: Function, encoding: Encoding, input_names: Iterable[str]) -> Self:
+        return cls(encoding, tuple(input_names), function.steps, tuple(encoding.names or ()), function)
+
+    def job(self, inputs: Sequence[Input]) -> Job:
+        for name, x in zip(self.input_names, inputs, strict=True):
+            if wanted := self.function.inputs.get(name):
+                wanted.check(name, spec_of(*tensors_of([x])))
+        return super().job(inputs)
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    def size(self, inputs: Sequence[Input]) -> int:
+        return inputs_size(inputs) + self.function.size
+
+    def field(self, index: int) -> str:
+        name = self.input_names[index]
+        return f"data.{name}" if name in self.function.data else super().field(index)
+
+
 def _size_of(step: Step) -> int:
     if isinstance(step, ExpressionStep):
         return len(step.text) // 2  # an op takes at least two characters
@@ -164,3 +194,11 @@ def graph_question(raw: Any, format: Format, accept: str) -> tuple[Question, Ope
     )
     steps = [step._replace(inputs=tuple(step.inputs)) if isinstance(step, OpStep) else step for step in graph.steps]
     return GraphQuestion(encoding, tuple(graph.inputs), tuple(steps), outputs), list(graph.inputs.values())
+
+
+def function_question(function: Function, raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
+    call = read_function_call(function, raw, format)
+    encoding = Encoding(
+        reply_format(accept, format), call.numpy_layout, function.outputs, with_labels=call.wants_labels
+    )
+    return FunctionQuestion.of(function, encoding, call.operands), list(call.operands.values())

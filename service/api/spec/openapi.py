@@ -1,5 +1,6 @@
 """The OpenAPI document. Routes read their bodies themselves, so what they take and give is described here."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -9,9 +10,11 @@ from service.api import problems
 from service.api.access import is_health, is_open
 from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
+from service.api.spec.functions import operation_of
 from service.api.spec.schemas import BYTES, TEXT, DownloadQuery, PageQuery, Schema, ref
 from service.calls.registry import OPS
 from service.wire.formats import EVENTS, Format
+from service.wire.functions import Function
 from service.wire.queries import ReplyQuery
 from service.wire.tensors import TensorLayout
 
@@ -44,7 +47,13 @@ _HEADERS = {
 _E_TAG = {"headers": {"ETag": {"description": "This version of the upload.", "schema": TEXT}}}
 _RETRY_AFTER = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
 _NOT_MODIFIED = {"description": "If-None-Match names this version."}
-_PATH_EXAMPLES = {"op": OPS[0].name, "model": OPS[0].name, "name": "scores", "path": "scores.npy"}
+_PATH_EXAMPLES = {
+    "op": OPS[0].name,
+    "model": OPS[0].name,
+    "name": "scores",
+    "path": "scores.npy",
+    "function": "classify",
+}
 
 
 def _shared(kind: str, name: str) -> dict[str, str]:
@@ -157,6 +166,9 @@ _CONDITIONS = [
 EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _long("Outputs", _documents("GradientRequest", _GRADIENT_EXAMPLES))
 GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))
+CALL = _long("NamedOutputs", _documents("FunctionRequest"))
+FUNCTION: Route = {"response_model": None, "responses": {200: _json("Function"), **errors(404, 422)}}
+FUNCTION_LIST: Route = {"response_model": None, "responses": {200: _json("FunctionList"), **errors()}}
 EXPLAIN = _route(
     {200: _json("Explanation", also={MSGPACK: {"schema": ref("Explanation")}}), **errors(*_WITH_BODY, 406)},
     _documents("GraphRequest", _GRAPHS),
@@ -194,7 +206,7 @@ READINESS: Route = {"response_model": None, "responses": {200: _json("Health"), 
 METRICS = _route({200: {"description": "OK", "content": {"text/plain": {"schema": TEXT}}}, **errors()})
 
 
-def document(app: FastAPI) -> dict[str, Any]:
+def document(app: FastAPI, functions: Iterable[Function] = ()) -> dict[str, Any]:
     found = get_openapi(
         title=app.title,
         version=app.version,
@@ -214,6 +226,8 @@ def document(app: FastAPI) -> dict[str, Any]:
     for path, operations in found["paths"].items():
         for operation in operations.values():
             _complete(path, operation, components["responses"])
+    any_call = found["paths"]["/v1/functions/{function}"]["post"]
+    found["paths"] |= {f"/v1/functions/{each.name}": {"post": operation_of(each, any_call)} for each in functions}
     return found
 
 

@@ -13,6 +13,7 @@ from service.core.calendars import CALENDARS
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
+from service.wire.functions import FunctionRequest
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.queries import ReplyQuery
 from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest, WantsLabels
@@ -87,7 +88,7 @@ def _model_schemas() -> dict[str, Schema]:
         *{op.arguments: 0 for op in OPS},
     ]
     models += LabelledTensor, UploadReference, FileReference
-    models += ExecuteRequest, GradientRequest, GraphRequest, StepRequest
+    models += ExecuteRequest, GradientRequest, GraphRequest, StepRequest, FunctionRequest
     models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
     definitions: dict[str, Schema] = _plain(schema["$defs"])
@@ -142,8 +143,9 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
     operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference"), ref("Element")]}
     output = ref(f"OutputTensor{suffix}")
+    tensor = _request(LabelledTensor, Data=data_in)
     schemas = {
-        "Tensor": _request(LabelledTensor, Data=data_in),
+        "Tensor": tensor,
         "OutputTensor": record(
             {"dtype": ref("DType"), "shape": SHAPE},
             {
@@ -156,6 +158,8 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
         "ExecuteRequest": _with_arguments(_request(ExecuteRequest, Operand=operand)),
         "GradientRequest": _with_arguments(_request(GradientRequest, Operand=operand)),
         "GraphRequest": _request(GraphRequest, Operand=operand),
+        "Argument": {"anyOf": [tensor | {"required": []}, *operand["anyOf"][1:3], *_SCALARS, TEXT, array({})]},
+        "FunctionRequest": _request(FunctionRequest, Argument=ref(f"Argument{suffix}")),
         "Outputs": record({"outputs": array(output)}),
         "NamedOutputs": record({"outputs": named(output)}),
     }
@@ -249,6 +253,16 @@ def components() -> dict[str, Schema]:
                 "plan": array({"type": "string"}, description="The stages and the reasons for them, as lines to read."),
             }
         ),
+        "Function": record(
+            {
+                "name": TEXT,
+                "summary": TEXT,
+                "inputs": named(record({"dtype": ref("DType"), "shape": array(_COUNT, description="-1 is any size.")})),
+                "parameters": named({"anyOf": [*_SCALARS, TEXT]}) | {"description": "With their defaults."},
+                "outputs": array(TEXT),
+            }
+        ),
+        "FunctionList": record({"functions": array(ref("Function"))}),
         "TensorList": record({"tensors": array(ref("Description"))}, more),
         "FileList": record({"files": array(ref("Description"))}, more),
         "Health": record(

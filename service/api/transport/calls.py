@@ -1,8 +1,19 @@
 """Validating and planning a whole small request without waiting for anything. It uses the routes' own readers."""
 
+from functools import partial
+
 from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
-from service.api.plans.questions import Operands, OpQuestion, Question, gradient_question, graph_question, op_question
+from service.api.plans.questions import (
+    Operands,
+    OpQuestion,
+    Question,
+    Reader,
+    function_question,
+    gradient_question,
+    graph_question,
+    op_question,
+)
 from service.api.state import AppState
 from service.calls.registry import find_op
 from service.core import costs
@@ -13,6 +24,7 @@ from service.storage.formats import npy
 from service.wire import documents
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format, request_format
+from service.wire.functions import find_function
 from service.wire.queries import query_pairs, read_stream_query
 from service.wire.replies import Encoding
 from service.wire.tensors import FileBody, Reference
@@ -21,6 +33,7 @@ MOST_VALUES = 2000  # in a body, which take about as long to decode as inline wo
 LONGEST_JSON = 2**16
 
 _OPS = b"/v1/ops/"
+_FUNCTIONS = b"/v1/functions/"
 _READERS = {b"/v1/execute": op_question, b"/v1/gradient": gradient_question, b"/v1/graph": graph_question}
 
 
@@ -32,11 +45,13 @@ def route_of(url: bytes) -> str:
     """As the metrics name it. Empty for a route that only the app serves."""
     if url in _READERS:
         return url.decode()
+    if url.startswith(_FUNCTIONS):
+        return "/v1/functions/{function}"
     return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
 
 
 def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tensor]]:
-    question, operands = _in_a_document(head, body, state.settings) if head.url in _READERS else _in_a_query(head, body)
+    question, operands = _asked(head, body, state)
     inputs = [x for x in operands if not isinstance(x, Reference)]
     if len(inputs) < len(operands):
         raise ForTheApp
@@ -55,13 +70,22 @@ def _check_cost(cost: int, settings: Settings) -> None:
         raise ForTheApp
 
 
-def _in_a_document(head: Head, body: Buffer, settings: Settings) -> tuple[Question, Operands]:
+def _asked(head: Head, body: Buffer, state: AppState) -> tuple[Question, Operands]:
+    if head.url in _READERS:
+        return _in_a_document(head, body, _READERS[head.url], state.settings)
+    if head.url.startswith(_FUNCTIONS):
+        function = find_function(state.functions, head.url.removeprefix(_FUNCTIONS).decode())
+        return _in_a_document(head, body, partial(function_question, function), state.settings)
+    return _in_a_query(head, body)
+
+
+def _in_a_document(head: Head, body: Buffer, read: Reader, settings: Settings) -> tuple[Question, Operands]:
     format = request_format(head.content_type.decode("latin-1"))
     if format is Format.JSON and len(body) > LONGEST_JSON:
         raise ForTheApp
     found = documents.survey(body, format, min(MOST_VALUES, settings.max_values))
     _check_cost(found.cost, settings)
-    return _READERS[head.url](documents.decode(body, format, found), format, head.accept.decode("latin-1"))
+    return read(documents.decode(body, format, found), format, head.accept.decode("latin-1"))
 
 
 def _in_a_query(head: Head, body: Buffer) -> tuple[Question, Operands]:

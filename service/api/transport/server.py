@@ -5,6 +5,7 @@ import signal
 import socket
 import ssl
 import tempfile
+from collections.abc import Mapping
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
@@ -16,6 +17,7 @@ from pydantic import SecretStr
 from uvicorn.config import STARTUP_FAILURE
 
 from service.api.app import create_app
+from service.api.functions.file import load_functions
 from service.api.telemetry import metrics, otel, workers
 from service.api.telemetry.logs import log, log_config
 from service.api.transport.connection import Connection
@@ -25,12 +27,13 @@ from service.api.transport.last_call import Server
 from service.api.transport.supervisor import WORKER_SILENCE, Supervisor
 from service.settings import Settings
 from service.storage.uploads import prepare_store
+from service.wire.functions import Function
 
 ACCEPTS_IN_A_TURN = 32
 
 
-def _app_with_fast_path(settings: Settings) -> FastAPI:
-    app = create_app(settings)
+def _app_with_fast_path(settings: Settings, functions: Mapping[str, Function]) -> FastAPI:
+    app = create_app(settings, functions)
     app.state.fast_path = FastPath(app.state.opserve)
     return app
 
@@ -78,6 +81,7 @@ def _tls(settings: Settings, *_: object) -> ssl.SSLContext:
 
 
 def serve(settings: Settings) -> None:
+    functions = load_functions(settings)  # once, so that all workers serve the same, however late one starts
     if settings.store:
         prepare_store(settings.store)  # here, so that a fault is said once and in one line
     if settings.ssl_certfile:
@@ -90,7 +94,7 @@ def serve(settings: Settings) -> None:
         "timeout_graceful_shutdown": settings.timeout if settings.drain_timeout is None else settings.drain_timeout,
     }
     config = uvicorn.Config(
-        partial(_app_with_fast_path, settings),
+        partial(_app_with_fast_path, settings, functions),
         factory=True,
         workers=settings.workers,
         http=_protocol(settings),
