@@ -62,7 +62,8 @@ class RequestContext:
 
     @property
     def functions(self) -> Mapping[str, Function]:
-        return self.state.functions
+        """Those that its caller may call. No others exist for it."""
+        return {name: each for name, each in self.state.functions.items() if self.caller.may_call(name)}
 
     @property
     def has_body(self) -> bool:

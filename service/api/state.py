@@ -26,7 +26,7 @@ class AppState:
         self.engine = Engine(settings)
         self.admission = Admission(self.engine)
         self.plans = PlanCache()
-        self.guard = guard_for(settings)
+        self.guard = guard_for(settings, self.functions)
         self.committing: WeakSet[asyncio.Task[object]] = WeakSet()  # requests that have come to change uploads
         self._store = Uploads(settings.store, settings.store_quota) if settings.store else None
         self._data = Data(root_of(settings.data, settings.data_auth)) if settings.data else None

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from service.api.access import guard_for
 from service.api.telemetry import otel
 from service.cli.flags import CommandError, flag_for
 from service.core.extras import require
@@ -38,7 +37,6 @@ def handle(flags: argparse.Namespace) -> None:
         require("dask", "--scheduler")
     if fault := otel.fault():
         raise CommandError(fault)
-    guard_for(settings)  # so that a fault in --keys is said once and in one line
     if settings.data:
         root_of(settings.data, settings.data_auth)  # here, so that what it lacks is said once and in one line
 

@@ -24,7 +24,6 @@ from service.storage.formats import npy
 from service.wire import documents
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format, request_format
-from service.wire.functions import find_function
 from service.wire.queries import query_pairs, read_stream_query
 from service.wire.replies import Encoding
 from service.wire.tensors import FileBody, Reference
@@ -45,9 +44,14 @@ def route_of(url: bytes) -> str:
     """As the metrics name it. Empty for a route that only the app serves."""
     if url in _READERS:
         return url.decode()
-    if url.startswith(_FUNCTIONS):
+    if function_in(url):
         return "/v1/functions/{function}"
     return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
+
+
+def function_in(url: bytes) -> str:
+    """The name that it calls, which may be no function's. Empty for any other route."""
+    return url.removeprefix(_FUNCTIONS).decode("latin-1") if url.startswith(_FUNCTIONS) else ""
 
 
 def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tensor]]:
@@ -73,8 +77,7 @@ def _check_cost(cost: int, settings: Settings) -> None:
 def _asked(head: Head, body: Buffer, state: AppState) -> tuple[Question, Operands]:
     if head.url in _READERS:
         return _in_a_document(head, body, _READERS[head.url], state.settings)
-    if head.url.startswith(_FUNCTIONS):
-        function = find_function(state.functions, head.url.removeprefix(_FUNCTIONS).decode())
+    if function := state.functions.get(function_in(head.url)):
         return _in_a_document(head, body, partial(function_question, function), state.settings)
     return _in_a_query(head, body)
 

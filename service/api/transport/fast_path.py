@@ -23,7 +23,7 @@ from service.api.problems import problem
 from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.api.telemetry.served import Served, log_access
-from service.api.transport.calls import prepare, route_of
+from service.api.transport.calls import function_in, prepare, route_of
 from service.core import costs
 from service.core.errors import Refusal
 from service.runtime.memory import Account
@@ -88,6 +88,8 @@ class FastPath:
             caller = self._state.guard.check(headers)
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
+            return None
+        if (name := function_in(url)) and not (name in self._state.functions and caller.may_call(name)):
             return None
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):

@@ -16,6 +16,7 @@ from fastapi import FastAPI
 from pydantic import SecretStr
 from uvicorn.config import STARTUP_FAILURE
 
+from service.api.access import guard_for
 from service.api.app import create_app
 from service.api.functions.file import load_functions
 from service.api.telemetry import metrics, otel, workers
@@ -82,6 +83,7 @@ def _tls(settings: Settings, *_: object) -> ssl.SSLContext:
 
 def serve(settings: Settings) -> None:
     functions = load_functions(settings)  # once, so that all workers serve the same, however late one starts
+    guard_for(settings, functions)  # so that a fault in --keys is said once and in one line
     if settings.store:
         prepare_store(settings.store)  # here, so that a fault is said once and in one line
     if settings.ssl_certfile:
