@@ -4,13 +4,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from service.calls.graphs import AppliedOp, GraphBuilder, Step
-from service.core.dtypes import Array
 from service.core.errors import Refusal, show
 from service.core.labels import Labels, labels_from
 from service.engine.loops.sources import Tensor, labels_of, layout_of, marks_of, spec_of
 from service.graph.expr import BadValues, Expr
 from service.graph.gradients import gradients
-from service.graph.leaves import INPUT, Bare, bare_number, given
+from service.graph.leaves import Bare, bare_number, given
 from service.labels.applying import apply
 from service.labels.labelled import Labelled
 from service.labels.meeting import arranged_like
@@ -126,19 +125,3 @@ def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Seque
         labels=[x.labels for x in sent],
         stored_labels={name: x.labels for name, x in stored.items()},
     )
-
-
-def stacked_job(job: Job, stack: Array) -> Job | None:
-    """A job of one input, for many such inputs along axis 0. None unless each op has a rule that changes no bit."""
-    in_a_stack: dict[Expr, Expr] = {}
-    for op, arguments, inputs, result in job.calls:
-        if len(inputs) != 1:
-            return None
-        (x,) = inputs
-        operand = given(0, spec_of(stack)) if x.op is INPUT else in_a_stack.get(x)
-        if not (operand and (stacked := op.stacked(arguments, x.spec))):
-            return None
-        in_a_stack[result] = op.apply(stacked, [operand])
-    if not all(node in in_a_stack for node in job.outputs):
-        return None
-    return Job(tuple(in_a_stack[node] for node in job.outputs), [stack], job.size)

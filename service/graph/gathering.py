@@ -56,7 +56,11 @@ def _lower_put(node: Expr) -> Whole:
 
 _PUT = Primitive("add at indices", lambda arguments, *_: Spec(FLOAT64, arguments[1]), _lower_put)
 TAKE = Primitive(
-    "take", _infer_take, _lower_take, lambda node, g, _: add_at(g, node.inputs[1], node.arguments, node.inputs[0].shape)
+    "take",
+    _infer_take,
+    _lower_take,
+    lambda node, g, _: add_at(g, node.inputs[1], node.arguments, node.inputs[0].shape),
+    batch=lambda node, x, indices: take(x, indices, node.arguments + 1),
 )
 
 

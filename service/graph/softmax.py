@@ -19,11 +19,14 @@ from service.kernels.numeric import as_float64, as_result
 
 def _shifted(x: Array, top: Array, rest: Array) -> Array:
     """A line whose greatest element is infinite has no softmax."""
-    return np.where(np.isinf(rest), np.nan, as_float64(x) - top)
+    return np.asarray(as_float64(x) - np.where(np.isinf(rest), np.nan, top))
 
 
 def _softmax(x: Array, top: Array, rest: Array) -> Array:
-    return np.asarray(np.exp(_shifted(x, top, rest)) / (1 + rest))
+    shares = _shifted(x, top, rest)
+    np.exp(shares, out=shares)
+    shares /= 1 + rest
+    return shares
 
 
 def _log_softmax(x: Array, top: Array, rest: Array) -> Array:

@@ -126,13 +126,22 @@ def _values_vjp(node: Expr, g: Expr, position: int) -> Expr | None:
     return None if position else add_at(g, argsort(node.inputs[0], axis, descending), axis, node.shape)
 
 
+def _in_a_stack(node: Expr, x: Expr) -> Expr:
+    return node.op(node.arguments._replace(axis=node.arguments.axis + 1), x)
+
+
 _VALUES = Primitive(
-    "sort", lambda _, x: x.spec, _run_by_run(lambda rows, descending, _: in_order(rows, descending)), _values_vjp
+    "sort",
+    lambda _, x: x.spec,
+    _run_by_run(lambda rows, descending, _: in_order(rows, descending)),
+    _values_vjp,
+    _in_a_stack,
 )
 _POSITIONS = Primitive(
     "argsort",
     lambda _, x: Spec(INT64, x.shape),
     _run_by_run(lambda rows, descending, _: stable_order(sort_keys(rows, descending))),
+    batch=_in_a_stack,
 )
 _PAIRS = Primitive(
     "sort with positions",

@@ -56,6 +56,7 @@ class Accumulator:
     temporaries: int | None = None  # how many arrays like its input `part` holds at once. None: it makes wider ones.
     whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
     consecutive: bool = False  # whether `merge` takes only neighbours along the one reduced axis, the earlier first
+    independent_lines: bool = False  # whether no bit of a line's result depends on the other lines of its block
     idle_answer: bool = False  # what `block.chosen` is for an element that has no effect
 
     # Other ways to the same result. The first two give None for a block that they cannot take.
@@ -108,7 +109,7 @@ def sums(
 
 def on_masks(accumulator: Accumulator) -> Accumulator:
     """For one that only tests the elements, and counts or joins the answers."""
-    return replace(accumulator, cost=1, is_memory_bound=True, temporaries=3)
+    return replace(accumulator, cost=1, is_memory_bound=True, temporaries=3, independent_lines=True)
 
 
 def counter(part: Callable[[Block], Array]) -> Accumulator:

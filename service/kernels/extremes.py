@@ -17,7 +17,7 @@ from service.kernels.numeric import blend, magnitude, working
 # What a part of a tensor offered to choose from. Parts merge by taking the greater.
 NOTHING, ONLY_NANS, NUMBERS = np.arange(3, dtype=np.uint8)
 
-_picking = partial(Accumulator, is_memory_bound=True, temporaries=5)
+_picking = partial(Accumulator, is_memory_bound=True, temporaries=5, independent_lines=True)
 
 
 def _same(a: Array, b: Array) -> Array:

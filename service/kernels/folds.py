@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
 from service.core.specs import Spec
 from service.kernels import halves
@@ -16,6 +18,7 @@ from service.kernels.layout import Layout, choose_layout, is_fortran
 from service.kernels.numeric import working
 
 WIDE_TEMPORARIES = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
+SMALL = 2**15  # elements. Such a tensor costs little to copy.
 _MASKS = 3  # of a byte for each element, which any block may make
 
 
@@ -42,10 +45,18 @@ class Reducing:
         return self.accumulator.consecutive
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
-        accumulator, first = self.accumulator, blocks[0]
-        is_whole = first.shape == self.spec.shape and first.flags.c_contiguous
-        layout, place = self._whole if is_whole else self._placed(first.shape, is_fortran(first), origin)
-        x = layout.arrange(first)
+        first = blocks[0]
+        if first.shape == self.spec.shape and first.size <= SMALL:
+            return self.part_of_all(blocks)
+        return self._state(blocks, *self._placed(first.shape, is_fortran(first), origin))
+
+    def part_of_all(self, tensors: Sequence[Array]) -> State:
+        """In C order, so that how the values lay in memory cannot change the order in which they are added."""
+        return self._state([np.asarray(x, order="C") for x in tensors], *self.whole)
+
+    def _state(self, blocks: Sequence[Array], layout: Layout, place: BlockPlace) -> State:
+        accumulator = self.accumulator
+        x = layout.arrange(blocks[0])
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
         block = self.tested(Block(x, y, self.skip_nan, place))
         return layout.restore(accumulator.part(block), accumulator.merge)
@@ -55,7 +66,7 @@ class Reducing:
         return layout, BlockPlace(self.spec.shape, self.axes, shape, origin, layout.rows_joined)
 
     @cached_property
-    def _whole(self) -> tuple[Layout, BlockPlace]:
+    def whole(self) -> tuple[Layout, BlockPlace]:
         """For a block that is all of the tensor, as in most small calls."""
         return self._placed(self.spec.shape, False, (0,) * len(self.spec.shape))
 

@@ -5,7 +5,7 @@ NumPy pays for each call of its inner loop, so a reduction is fast only if that 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from service.core.dtypes import Array, Shape
@@ -48,6 +48,17 @@ class Layout:
             return (block.transpose(self.order) if self.order else block).reshape(self.shape, copy=False)
         except ValueError:
             return None
+
+    def stacked(self, height: int) -> "Layout":
+        """For so many such blocks along a new first axis. Each is laid out as it was."""
+        outer, reduced, inner = self.shape
+        return replace(
+            self,
+            order=self.order and (0, *(axis + 1 for axis in self.order)),
+            shape=(height * outer, reduced, inner),
+            result_shape=(height, *self.result_shape),
+            result_order=(0, *(axis + 1 for axis in self.result_order)),
+        )
 
     def restore(self, state: State, merge: Merge) -> State:
         """A state of [outer, inner] arrays in the block's own axes, with size 1 along the reduced ones."""

@@ -11,7 +11,7 @@ from service.kernels.masks import count_true
 from service.kernels.numeric import as_float64
 
 LN2 = math.log(2)
-_FINITE = finite_range(FLOAT64)
+_LEAST, _GREATEST = finite_range(FLOAT64)
 
 
 def entropy(block: Block) -> Array:
@@ -25,11 +25,13 @@ def entropy_slope(x: Array) -> Array:
 
 def _exponentials(block: Block) -> State:
     """The greatest element, and the sum of exp(x - that) over the rest, which a 1 in the same sum would round away."""
-    x = block.filled(as_float64(block.x), -np.inf)
-    top = np.clip(x.max(1), *_FINITE)  # finite, because inf - inf is NaN
-    shifted = x - top[:, None]
-    is_lower = shifted != 0
-    return top, (np.exp(shifted) * is_lower).sum(1) + (x.shape[1] - 1 - count_true(is_lower))
+    x = block.filled(block.x.astype(FLOAT64, "C"), -np.inf)  # a copy, in the order that decides how it is added up
+    top = np.minimum(np.maximum.reduce(x, 1, initial=_LEAST), _GREATEST)  # finite, because inf - inf is NaN
+    x -= top[:, None]
+    is_top = x == 0
+    np.exp(x, out=x)
+    x[is_top] = 0
+    return top, np.add.reduce(x, 1) + (count_true(is_top) - 1)
 
 
 def _merge_exponentials(earlier: State, later: State) -> State:
@@ -39,5 +41,10 @@ def _merge_exponentials(earlier: State, later: State) -> State:
 
 
 LOG_OF_EXPONENTIALS = Accumulator(
-    _exponentials, _merge_exponentials, lambda top, rest: top + np.log1p(rest), ("top", "rest"), cost=24
+    _exponentials,
+    _merge_exponentials,
+    lambda top, rest: top + np.log1p(rest),
+    ("top", "rest"),
+    cost=24,
+    independent_lines=True,
 )

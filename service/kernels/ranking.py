@@ -15,6 +15,7 @@ from service.kernels.sorting import flipped, sort_keys, stable_order
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
 _LONGEST_RUN = 2048
+_SMALL = 2**16  # elements, which stay in the cache while a copy of them is partitioned
 _FEW = 4096  # elements, for which a first look costs more than it saves
 
 
@@ -54,9 +55,13 @@ def _candidates(values: Array, kept: Array | None, skip_nan: bool, k: int) -> Ar
     return np.asarray((reaching ^ ties) | _first(ties, k))
 
 
+def _has_gaps(positions: Array) -> bool:
+    return bool(np.count_nonzero(positions[..., -1] < 0))
+
+
 def _merit(values: Array, positions: Array) -> Array:
     """Keys that are greater for the better. A gap, whose position is -1, has the least. Gaps end their rows."""
-    if positions[..., -1].min(initial=0) == 0 and not np.isnan(values.max(initial=0)):
+    if not (_has_gaps(positions) or np.count_nonzero(values != values)):
         return values
     return np.asarray(sort_keys(values) * (positions >= 0))
 
@@ -90,8 +95,19 @@ def _columns(mask: Array, least_width: int) -> Array:
     return columns
 
 
+def _clear_winners(values: Array, k: int) -> Array | None:
+    """The flat positions of each row's k best, as [rows, 1, k], unless there is a NaN or a tie for the last place."""
+    ranked = values.copy()
+    ranked.partition(-k)
+    best = ranked[:, -k:]
+    (found,) = (values >= best[:, :1]).ravel().nonzero()
+    return None if len(found) != best.size or np.count_nonzero(best != best) else found.reshape(-1, 1, k)
+
+
 def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tuple[Array, Array]:
     """The k greatest of each row and their columns, as [rows, 1, k]. The column is -1 where a row has too few."""
+    if chosen is None and values.size <= _SMALL and (winners := _clear_winners(values, k)) is not None:
+        return values.take(winners), winners % values.shape[1]
     columns = _columns(_candidates(values, chosen, skip_nan, k), k)
     found = values[0][columns] if len(values) == 1 else values[np.arange(len(values))[:, None], columns]
     best, columns = _selected(found, columns, k)
@@ -119,7 +135,8 @@ def _merge(earlier: State, later: State) -> State:
 
 def _best_first(field: Array, values: Array, positions: Array) -> Array:
     order = stable_order(flipped(_merit(values, positions)).reshape(-1, field.shape[-1]))
-    order += np.arange(0, field.size, field.shape[-1])[:, None]
+    if len(order) > 1:
+        order += np.arange(0, field.size, field.shape[-1])[:, None]
     return field.take(order).reshape(field.shape)
 
 
@@ -157,6 +174,7 @@ def ranking(k: int, smallest: bool) -> Accumulator:
         key=("ranking", k, smallest),
         positions="position",
         cost=2,
+        independent_lines=True,
         in_place=in_place,
         extent=k,
     )
@@ -167,6 +185,7 @@ def ranked_values(k: int, smallest: bool, dtype: DType) -> Accumulator:
     missing = np.nan if is_float(dtype) else (greatest if smallest else least)(dtype)
 
     def finish(best: Array, positions: Array) -> Array:
-        return _best_first(blend(positions >= 0, flipped(best) if smallest else best, missing), best, positions)
+        values = flipped(best) if smallest else best
+        return _best_first(blend(positions >= 0, values, missing) if _has_gaps(positions) else values, best, positions)
 
     return replace(ranking(k, smallest), finish=finish)

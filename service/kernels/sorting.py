@@ -70,7 +70,7 @@ def stable_order(keys: Array) -> Array:
     """
     length = keys.shape[-1]
     if keys.itemsize <= 2 or not _SHORT_ROW <= length < 2**32:
-        return np.argsort(keys, kind="stable")
+        return keys.argsort(kind="stable")
     keys = sort_keys(keys)
     if keys.itemsize == 8:  # by the low half, and then by the high one
         order = stable_order(keys.astype(np.uint32))

@@ -10,7 +10,7 @@ import numpy as np
 from service.core.dtypes import DTYPES, Array, DType, name_of
 from service.core.errors import Refusal, either
 from service.core.fields import is_unset
-from service.core.specs import Spec, check_shape
+from service.core.specs import check_shape
 from service.graph.elementwise import with_own_dtype
 from service.graph.expr import Expr
 from service.graph.gaps import unless_faulty
@@ -64,8 +64,6 @@ class Op:
     edges_from: str | None = None  # if it counts in bins: the op that gives their edges, for the same arguments
     # From its arguments and its inputs, those whose units the result is in. They must agree, or it has none.
     units: UnitsRule = no_units
-    # For one input: the arguments with which a stack of such inputs gives a stack of the very same results, if any do.
-    stacked: Callable[[Any, Spec], Arguments | None] = lambda *_: None
     op_num: int | None = None
     aliases: tuple[str, ...] = ()
     onnx_name: str | None = None

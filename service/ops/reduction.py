@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from service.core.dtypes import AS_INPUT, AS_MAGNITUDE, BOOL, DType, Returns, greatest, is_float, least
+from service.core.dtypes import AS_INPUT, BOOL, DType, Returns, greatest, is_float, least
 from service.core.errors import Refusal
-from service.core.specs import MAX_RANK, Spec
+from service.core.specs import Spec
 from service.graph.elementwise import select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.groups import GroupIds
@@ -129,13 +129,6 @@ def reduction(
         has_values = reduce(_HAS_VALUES, Scope(scope.axes, BOOL, scope.keep_dims, skip_nan=True), *operands)
         return select(has_values, result, constant(np.nan, Spec(result.dtype, ())))
 
-    def stacked(given: AxisArguments, x: Spec) -> AxisArguments | None:
-        """A sum of floats would be added in another order there, and could differ in its last bits."""
-        is_exact = returns in (AS_INPUT, AS_MAGNITUDE) or not is_float(returns.of(x.dtype))
-        if not (is_exact and 0 < len(x.shape) < MAX_RANK):
-            return None
-        return given.model_copy(update={"dimensions": tuple(axis + 1 for axis in given.axes(x.shape))})
-
     edges = f"Where no element takes part, the result is {_IN_WORDS.get(empty) or str(empty).lower()}. {on_nan}"
     if is_extreme:
         edges += " If only NaNs take part, it is NaN. A zero is +0.0."
@@ -152,6 +145,5 @@ def reduction(
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
         axes=REDUCED,
         units=units,
-        stacked=stacked,
         **identity,
     )

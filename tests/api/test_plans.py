@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import msgpack
 import numpy as np
@@ -124,45 +125,48 @@ def test_only_so_many_frames_are_compared(state):
     assert [bool(state.plans.recognise(head_of(body), body)) for body in bodies] == [False] + [True] * count
 
 
-def _stack(dtype):
-    stack = np.random.default_rng(0).integers(-3, 3, (5, 2, 3, 4)).astype(dtype)
-    if dtype == "float32":
-        stack[1, 0, 1, 2], stack[2] = np.nan, stack[2] / 7
-    return stack
-
-
-def _is_stacked(bodies, state, stack):
+def _alone_and_together(bodies, state):
+    """The replies, and how many of the calls ran alone."""
     frame = frame_of(bodies[0], state)
     with np.errstate(all="ignore"):
-        first = frame.replies(bodies)  # later ones reuse the start of its replies
-        assert first == frame.replies(bodies) == [frame.replies([body])[0] for body in bodies]
-        return frame.plan.can_stack(stack[0], 8)
-
-
-@pytest.mark.parametrize("op", ["countNonZero", "imin", "iamax", "max", "any", "sum", "mean", "var", "median"])
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
-def test_calls_that_run_together_get_what_they_get_alone(state, op, dtype):
-    stack = _stack(dtype)
-    for dimensions, keep in [(None, False), (None, True), ([0], False), ([-1], True), ([0, 2], False)]:
-        bodies = [call(op, tensor(x), dimensions=dimensions, keepDims=keep) for x in stack]
-        assert _is_stacked(bodies, state, stack) or op not in ("countNonZero", "imin", "max")
+        alone = [frame.replies([body])[0] for body in bodies]
+        with mock.patch.object(frame.plan, "reply", wraps=frame.plan.reply) as reply:
+            assert frame.replies(bodies) == alone
+    return alone, reply.call_count
 
 
 @pytest.mark.parametrize(
     ("expressions", "is_stacked"),
     [
-        (["countNonZero(x)"], True),
         (["min(x)", "imax(max(x, dimensions=1), dimensions=0)"], True),
-        (["max(sum(x, dimensions=0))"], False),
-        (["max(x)", "max(3)"], False),
-        (["max(x)", "x"], False),
-        (["x - max(x)"], False),
+        (["max(sum(x, dimensions=0))", "max(3)", "x"], True),
+        (["(x - mean(x)) / std(x) * [1, 2, 3, 4]"], True),
+        (["softmax(x / 0.7, dimensions=-1)", "arg_top_k(y0, k=2, dimensions=-1)", "top_k(y0, k=2)"], True),
+        (["cumsum(x, dimensions=1)", "argsort(x, dimensions=1)"], True),
+        (["sum(mmul(x, permute(x, permutation=[0, 2, 1])))"], False),
     ],
     ids=str,
 )
-def test_graphs_that_run_together_get_what_they_get_alone(state, expressions, is_stacked):
-    stack = _stack("float32")
-    assert _is_stacked([graph(tensor(x), *expressions) for x in stack], state, stack) == is_stacked
+@pytest.mark.parametrize("count", [2, 5, 70])
+def test_graphs_that_run_together_get_what_they_get_alone(state, expressions, is_stacked, count):
+    stack = np.random.default_rng(0).standard_normal((count, 2, 3, 4), np.float32)
+    replies, ran_alone = _alone_and_together([graph(tensor(x), *expressions) for x in stack], state)
+    assert len(set(replies)) == count
+    assert ran_alone == (0 if is_stacked else count)
+
+
+def test_only_the_call_with_a_bad_value_is_refused(state):
+    bodies = [call("floordiv", tensor(np.int64([7, 9])), tensor(np.int64([y, 2]))) for y in (1, 0, 2, 3, 4, 5)]
+    replies, _ = _alone_and_together(bodies, state)
+    assert [reply is None for reply in replies] == [False, True, False, False, False, False]
+    assert _alone_and_together([bodies[0], *bodies[2:]], state)[1] == 0  # nor is the padding of these five
+
+
+def test_a_percent_sign_in_a_reply_stays_as_it_is(state):
+    x = tensor(X) | {"units": "%b %"}
+    body = call("max", x, labels=True)
+    assert [frame_of(body, state).replies([body])[0] for _ in range(3)] == [afresh(body, state)] * 3
+    assert b"%b %" in afresh(body, state)
 
 
 def test_the_same_body_follows_an_upload_that_changes(server):

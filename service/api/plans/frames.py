@@ -16,7 +16,8 @@ import numpy as np
 
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands
-from service.core.dtypes import Array, DType, Shape
+from service.core.dtypes import DType, Shape
+from service.core.errors import Refusal
 from service.core.labels import Labels
 from service.engine.jobs import Input, tensors_of
 from service.engine.loops.sources import WithLabels
@@ -25,7 +26,6 @@ from service.wire.documents import Buffer
 from service.wire.tensors import Reference
 
 MOST_FRAME_BYTES = 2048
-MOST_STACKED_BYTES = 2**18
 
 
 class Head(NamedTuple):
@@ -103,26 +103,34 @@ class Frame:
     def operands(self, body: Buffer) -> Operands:
         return _filled(self.slots, body)
 
-    def replies(self, bodies: Sequence[Buffer]) -> list[bytes]:
-        """Of a light plan. The bodies run as one stack if they can, and otherwise one by one."""
-        if len(bodies) > 1 and (stack := self._stack(bodies)) is not None:
-            return self.plan.replies_to_stack(stack, len(bodies))
-        return [self.plan.reply(_filled(self._tensors, body)) for body in bodies]
+    def replies(self, bodies: Sequence[Buffer]) -> list[bytes | None]:
+        """Of a light plan. They run in stacks if they can, and else one by one. None is for one that is refused."""
+        if len(bodies) == 1:
+            return [self._alone(bodies[0])]
+        assert self.plan.stacks
+        if len(bodies) > (most := self.plan.stacks.tallest):
+            return [each for at in range(0, len(bodies), most) for each in self.replies(bodies[at : at + most])]
+        data = {position: [body[place] for body in bodies] for position, place in self._places.items()}
+        found = self.plan.replies_to_stack(data, len(bodies))
+        return [reply or self._alone(body) for reply, body in zip(found, bodies, strict=True)]
+
+    def _alone(self, body: Buffer) -> bytes | None:
+        try:
+            return self.plan.reply(_filled(self._tensors, body))
+        except Refusal:
+            return None
 
     @cached_property
     def _tensors(self) -> list[Any]:
         return tensors_of(cast("list[Input]", self.slots))
 
-    def _stack(self, bodies: Sequence[Buffer]) -> Array | None:
-        """Of a lone input. It is padded with zeros to a power of two, so that few heights need planning."""
-        if len(self.slots) != 1 or not isinstance(view := self.slots[0], View):
-            return None
-        first: Array = np.ndarray(view.shape, view.dtype, bodies[0], view.offset, view.strides)
-        height = 1 << (len(bodies) - 1).bit_length()
-        if not first.flags.c_contiguous or height * first.nbytes > MOST_STACKED_BYTES:
-            return None
-        if not self.plan.can_stack(first, height):
-            return None
-        place = slice(view.offset, view.offset + first.nbytes)
-        padding = bytes(first.nbytes * (height - len(bodies)))
-        return np.ndarray((height, *view.shape), view.dtype, b"".join([*[body[place] for body in bodies], padding]))
+    @cached_property
+    def _places(self) -> dict[int, slice]:
+        """Where a body has each of the tensors that are stacked."""
+        assert self.plan.stacks
+        places = {}
+        for position, spec in self.plan.stacks.inputs.items():
+            slot = self._tensors[position]
+            start = (slot.view if isinstance(slot, LabelledView) else slot).offset
+            places[position] = slice(start, start + spec.nbytes)
+        return places

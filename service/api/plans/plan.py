@@ -1,18 +1,20 @@
 """A prepared plan: a question's job and schedule, ready for any inputs of the same signature."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from service.api.plans.questions import Question
+from service.api.plans.templates import template_of
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.execute.interpreter import run_now
-from service.engine.jobs import Input, Job, stacked_job, tensors_of
+from service.engine.jobs import Input, Job, tensors_of
 from service.engine.loops.sources import Tensor, layout_of
+from service.engine.stacks import Stacks, with_nans
 from service.graph.expr import BadValues
+from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.replies import JSON_BYTES_PER_VALUE
 
@@ -31,18 +33,16 @@ class Plan:
         self.schedule = schedule
         self.is_remote = any(layout_of(tensor).remote for tensor in job.tensors)
         self._engine = engine
-        self._stacks: dict[int, Schedule | None] = {}  # by height
-        self._reply_start: bytes | None = None
+        self._has_replied = False
 
         self._is_json = question.encoding.format is Format.JSON
         reply_bytes = schedule.output_values * JSON_BYTES_PER_VALUE if self._is_json else schedule.output_bytes
         self.listed = question.encoding.listed(job)
         reply_bytes += self.listed.nbytes
         self.nbytes = schedule.peak_bytes + reply_bytes
-        self.is_light = self._runs_at_once(schedule) and reply_bytes <= LONGEST_LIGHT_REPLY and self._is_allowed()
-
-    def _runs_at_once(self, schedule: Schedule) -> bool:
-        return self._engine.is_inline(schedule) and schedule.needs_no_run
+        runs_at_once = engine.is_inline(schedule) and schedule.needs_no_run
+        self.is_light = runs_at_once and reply_bytes <= LONGEST_LIGHT_REPLY and self._is_allowed()
+        self.stacks = Stacks(job, schedule, engine) if self.is_light else None
 
     def _is_allowed(self) -> bool:
         if self.question.encoding.format.is_export:
@@ -67,30 +67,37 @@ class Plan:
         except BadValues as refusal:
             raise self.job.in_its_step(refusal) from None
 
-    def can_stack(self, like: Array, height: int) -> bool:
-        """Whether so many such inputs can be one run. Not if that might change a result, or is too slow."""
-        if height not in self._stacks:
-            job = stacked_job(self.job, np.empty((height, *like.shape), like.dtype))
-            schedule = job and self._engine.schedule(job)
-            self._stacks[height] = schedule if schedule and self._runs_at_once(schedule) else None
-        return self._stacks[height] is not None
-
-    def replies_to_stack(self, stack: Array, count: int) -> list[bytes]:
-        """For the first `count` inputs along axis 0."""
-        schedule = self._stacks[len(stack)]
-        assert schedule
-        outputs = run_now(schedule, [stack])
-        if (start := self._reply_start) is None:
-            return [self._write([output[index, ...] for output in outputs]) for index in range(count)]
-        values = outputs[0].tobytes()
-        size = len(values) // len(stack)
-        return [start + values[index * size : (index + 1) * size] for index in range(count)]
+    def replies_to_stack(self, data: Mapping[int, Sequence[Buffer]], count: int) -> list[bytes | None]:
+        """As `Stacks.run`. A call that gets None has still to run alone."""
+        assert self.stacks
+        if (outputs := self.stacks.run(data, count)) is None:
+            return [None] * count
+        replies: list[bytes | None]
+        if template := self._template:
+            replies = [template % values for values in zip(*map(_bytes_of_each, outputs), strict=True)]
+        else:
+            replies = [self._written([stack[index, ...] for stack in outputs]) for index in range(count)]
+        for index in with_nans(outputs):
+            replies[index] = None
+        return replies
 
     def _write(self, outputs: Sequence[Array]) -> bytes:
-        """In a binary format a lone output's values come last, and what comes before them is always the same."""
-        if self._reply_start is not None:
-            return self._reply_start + outputs[0].tobytes()
-        whole = b"".join(self.question.encoding.write(outputs, self.job.labels))
-        if len(outputs) == 1 and not self._is_json and self.job.labels[0].codebook is None:
-            self._reply_start = whole[: len(whole) - outputs[0].nbytes]
-        return whole
+        if self._has_replied and (template := self._template):
+            return template % tuple([output.tobytes() for output in outputs])
+        self._has_replied = True  # a plan that is used once is not worth a template
+        return self._written(outputs)
+
+    def _written(self, outputs: Sequence[Array]) -> bytes:
+        return b"".join(self.question.encoding.write(outputs, self.job.labels))
+
+    @cached_property
+    def _template(self) -> bytes | None:
+        if self._is_json or any(labels.codebook is not None for labels in self.job.labels):
+            return None
+        return template_of(self._written, [node.spec for node in self.job.outputs])
+
+
+def _bytes_of_each(stack: Array) -> list[bytes]:
+    values = stack.tobytes()
+    size = len(values) // len(stack)
+    return [values[start : start + size] for start in range(0, len(values), size)]

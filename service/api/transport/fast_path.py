@@ -172,20 +172,25 @@ class FastPath:
         headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
         self._respond(plan, batch, reply.status_code, headers, [b"".join(reply.pieces)] * len(batch), 0)
 
-    def _answer(self, plan: Plan, batch: list[Request], work: Callable[[], list[bytes]]) -> None:
-        nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded to a power of two
+    def _answer(self, plan: Plan, batch: list[Request], work: Callable[[], Sequence[bytes | None]]) -> None:
+        nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded
         started = perf_counter()
-        replies = None
+        replies: Sequence[bytes | None] = [None] * len(batch)
         if self._memory.take_now(self._temporaries, nbytes, is_body=False):
-            with suppress(Exception):  # the app gives each request its own answer, whichever one's data was at fault
+            with suppress(Exception):  # the app will meet the fault too, and report it
                 replies = work()
             self._memory.give(self._temporaries, nbytes, 0)
-        if replies:
+        if None in replies:
+            answered = [request for request, reply in zip(batch, replies, strict=True) if reply]
+            for request, reply in zip(batch, replies, strict=True):
+                if not reply:
+                    request.client.hand_on()
+            batch = answered
+        if batch:
             headers = b"content-type: %s\r\n" % plan.question.encoding.format.value.encode()
-            self._respond(plan, batch, 200, headers, replies, (perf_counter() - started) / len(batch))
-        else:
-            for request in batch:
-                request.client.hand_on()
+            self._respond(
+                plan, batch, 200, headers, list(filter(None, replies)), (perf_counter() - started) / len(replies)
+            )
 
     def _respond(
         self,

@@ -44,6 +44,11 @@ class Schedule:
         return not (self.on_disk or self.streamed or any(isinstance(stage.work, Picking) for stage in self.stages))
 
     @cached_property
+    def is_uncut(self) -> bool:
+        """Whether each reduction gets all of its tensor as one block, so that no states are merged."""
+        return all(stage.work.is_uncut for stage in self.stages if isinstance(stage.work, Pass))
+
+    @cached_property
     def copies(self) -> dict[int, Copying]:
         """By the slot of the input that each stands in for. They are the first stages."""
         return {stage.work.slot: stage.work for stage in self.stages if isinstance(stage.work, Copying)}

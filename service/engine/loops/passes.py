@@ -18,6 +18,7 @@ from service.engine.loops.sources import Source, Window
 from service.engine.loops.tiling import Tiling, consecutive_tiles, results_in, tile_shape
 from service.engine.loops.tuning import Tuning
 from service.kernels.accumulator import State
+from service.kernels.folds import Unreduced
 from service.kernels.grouping import Fold
 from service.kernels.numeric import canonical
 
@@ -55,7 +56,7 @@ class Loop:
         return any(fold.whole_axes or fold.in_order for fold in self.folds)
 
     @cached_property
-    def _is_one_block(self) -> bool:
+    def is_one_block(self) -> bool:
         sizes = [self.block, *(block_size(fold, self.tuning) // 2 for fold in self.folds)]
         return math.prod(self.domain) <= min(sizes)
 
@@ -79,7 +80,7 @@ class Loop:
 
     def fold_all(self, bound: Bound) -> list[State]:
         """The state of each fold over a domain of one span. Most small calls are no more than this."""
-        if not self._is_one_block:
+        if not self.is_one_block:
             return self.fold(all_of(self.domain), bound)
         values = self.program.run_on_all(self.domain, bound)
         states = []
@@ -149,6 +150,11 @@ class Pass:
         if not all(access.layout.loaded for access in driver.program.accesses):
             return False
         return all(results_in(driver.domain, fold.axes) <= block_results(fold, driver.tuning) for fold in driver.folds)
+
+    @property
+    def is_uncut(self) -> bool:
+        reduces = any(not isinstance(fold, Unreduced) for loop in self.loops for fold in loop.folds)
+        return not reduces or (self.is_small and self.driver.is_one_block)
 
     def run(self, span: Region, bound: Bound) -> Folded:
         if self.shared_reads:

@@ -10,7 +10,7 @@ import numpy as np
 from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, compact, cut, lengths, shape_of, stretched
 from service.core.specs import Spec
-from service.engine.loops.readers import Access, Bound, Reader, Stored
+from service.engine.loops.readers import Access, Bound, Reader
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.tuning import Tuning
 from service.kernels.numeric import canonical
@@ -43,19 +43,9 @@ class Program:
     def read(self, ranges: Ranges, bound: Bound) -> list[Array]:
         return [reader.read(ranges, bound) for reader in self.readers]
 
-    @cached_property
-    def _output_slots(self) -> list[int] | None:
-        """If its outputs are just arrays, as they are."""
-        slots = [reader.slot for reader in self.readers if isinstance(reader, Stored) and reader.is_free]
-        if self.instructions or self.constants or len(slots) < len(self.readers):
-            return None
-        return [slots[index] for index in self.outputs]
-
     def run_on_all(self, shape: Shape, bound: Bound) -> list[Array]:
         """With all of the domain as one block."""
-        if slots := self._output_slots:
-            return [bound.tensors[slot] for slot in slots]
-        return self.run(self.read(tuple(map(range, shape)), bound), shape)
+        return self.run([reader.read_whole(bound) for reader in self.readers], shape)
 
     def reading_bytes(self, size: int) -> int:
         return sum(reader.temporaries(size) for reader in self.readers)

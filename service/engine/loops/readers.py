@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.core import costs
-from service.core.dtypes import Array
+from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, lengths, place_in, stretched
-from service.core.reshapes import Reshape, Route, joined
+from service.core.reshapes import Reshape, Route, joined, reshaping
 from service.core.specs import Spec, collapsed
 from service.core.views import View, broadcasting
 from service.engine.loops.layouts import ReadLayout, dearest
@@ -58,6 +59,10 @@ class Reader(ABC):
     @abstractmethod
     def read(self, ranges: Ranges, bound: Bound) -> Array: ...
 
+    def read_whole(self, bound: Bound) -> Array:
+        """It may have size 1 along an axis where it only repeats itself."""
+        return self.read(tuple(map(range, self.spec.shape)), bound)
+
     @abstractmethod
     def temporaries(self, size: int) -> int:
         """The most bytes that a read of this many elements holds, its result included."""
@@ -93,6 +98,9 @@ class Stored(Reader):
             bound.check()
         return read_part(bound.tensors[self.slot], ranges)
 
+    def read_whole(self, bound: Bound) -> Array:
+        return bound.tensors[self.slot] if self.is_free else super().read_whole(bound)
+
     def temporaries(self, size: int) -> int:
         return 0 if self.is_free else min(size, self.spec.size) * self.spec.dtype.itemsize
 
@@ -107,6 +115,17 @@ class Viewed(Reader):
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
         return stretched(self.view.arrange(self.base.read(self.view.image(ranges), bound)), lengths(ranges))
+
+    def read_whole(self, bound: Bound) -> Array:
+        shape = self._unrepeated
+        return super().read_whole(bound) if shape is None else self.base.read_whole(bound).reshape(shape)
+
+    @cached_property
+    def _unrepeated(self) -> Shape | None:
+        """If it only broadcasts a stored tensor, the shape in which that lines up with it."""
+        shape = collapsed(self.view.shape, self.view.repeated_axes)
+        is_broadcast = self.view._replace(shape=shape) == reshaping(self.view.base, shape)
+        return shape if is_broadcast and isinstance(self.base, Stored) else None
 
     def temporaries(self, size: int) -> int:
         return self.base.temporaries(size)
