@@ -91,7 +91,7 @@ class Primitive:
     # From a node, its float64 gradient and an input's position, that input's gradient, or None for zero.
     # A primitive without this rule cannot be differentiated.
     vjp: Callable[[Expr, Expr, int], Expr | None] | None = None
-    # From a node and stacks of its operands, a stack of its very values. Most need none: see stacking.py.
+    # From a node and stacks of its operands, a stack of its very values, or None. See stacking.py for the default.
     batch: Callable[..., Expr | None] | None = None
     is_selection: bool = False  # whether the length of its result depends on the data
     is_held: bool = False  # whether its result is kept in memory, though its form could be fused

@@ -60,7 +60,7 @@ def _as_slots(_: object, x: Expr, *__: Expr) -> Spec:
 
 
 # These two take the number of bins, and the least and the greatest value.
-EVEN_SLOTS = Primitive("even slots", _as_slots, _lower_even_slots)
+EVEN_SLOTS = Primitive("even slots", _as_slots, _lower_even_slots, batch=lambda *_: None)  # it takes only one span
 EVEN_EDGES = Primitive("even edges", lambda bins, *_: Spec(FLOAT64, (bins + 1,)), _lower_even_edges, _even_edges_vjp)
 # These two take the edges as the bytes of float64.
 SEARCHED_SLOTS = Primitive("searched slots", _as_slots, _lower_searched_slots)
