@@ -17,7 +17,9 @@ from service.api.state import AppState
 from service.core.errors import Refusal
 from service.core.fields import Model
 from service.core.text import unique_keys
+from service.storage.data import Data
 from service.storage.preconditions import Preconditions
+from service.storage.uploads import Uploads
 from service.wire.formats import wants_events
 from service.wire.functions import Function
 from service.wire.queries import query_pairs
@@ -55,6 +57,14 @@ class RequestContext:
         self.id = access.request_id(self.headers)
         self.started = perf_counter()
         self._send = send
+
+    @property
+    def store(self) -> Uploads:
+        return self.state.store_of(self.caller)
+
+    @property
+    def data(self) -> Data:
+        return self.state.data_of(self.caller)
 
     def header(self, name: bytes) -> str:
         value = self.headers.get(name)

@@ -10,9 +10,8 @@ from service.wire.tensors import Reference
 
 async def open_reference(context: RequestContext, reference: Reference, field: str) -> Source:
     """It is opened now, so the request finishes on this version of it whatever happens to its name."""
-    state = context.state
     with at_field(field and f"{field}.{reference.kind}"):
-        opening = (state.store if reference.kind == "ref" else state.data).open(reference.name)
+        opening = (context.store if reference.kind == "ref" else context.data).open(reference.name)
         array = await context.run.hold(readable(opening, reference.decode))
     with at_field(field):
         return sliced(array, reference.slice)

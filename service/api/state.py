@@ -7,6 +7,7 @@ from weakref import WeakSet
 from service.api.access import guard_for
 from service.api.admission import Admission
 from service.api.functions.file import load_functions
+from service.api.callers import Caller
 from service.api.plans.cache import PlanCache
 from service.core.errors import Refusal
 from service.engine.engine import Engine
@@ -18,7 +19,10 @@ from service.wire.functions import Function
 
 
 class AppState:
-    """The settings, the engine, its queue and the folders, which all requests share."""
+    """The settings, the engine, its queue and the folders, which all requests share.
+
+    The folders can be had only as some caller sees them, so no route has rights to check.
+    """
 
     def __init__(self, settings: Settings, functions: Mapping[str, Function] | None = None) -> None:
         self.settings = settings
@@ -35,17 +39,15 @@ class AppState:
 
             self.engine.cluster = Cluster(settings.scheduler, settings.distribute_above)
 
-    @property
-    def store(self) -> Uploads:
+    def store_of(self, caller: Caller) -> Uploads:
         if self._store is None:
             raise Refusal("uploads_off", "Uploads are off. Start the server with --store DIR.")
-        return self._store
+        return self._store.within(caller.uploads)
 
-    @property
-    def data(self) -> Data:
+    def data_of(self, caller: Caller) -> Data:
         if self._data is None:
             raise Refusal("files_off", "Files are off. Start the server with --data DIR.")
-        return self._data
+        return self._data.within(caller.files)
 
     def check_ready(self) -> None:
         """It uses the disk."""

@@ -25,7 +25,7 @@ class Storing:
         context = self._context
         for name, node in self._job.stored.items():
             if node.op.is_selection:
-                check = partial(context.state.store.check_replaceable, name, context.preconditions)
+                check = partial(context.store.check_replaceable, name, context.preconditions)
                 await context.run.threads.on_disk(check)
             else:
                 await self.writer(name, node.spec)
@@ -34,9 +34,7 @@ class Storing:
         if name not in self._uploads:
             context, marks = self._context, self._job.stored[name].marks
             self._uploads[name] = await context.run.hold(
-                context.state.store.begin(
-                    name, spec, False, context.preconditions, marks, self._job.stored_labels[name]
-                )
+                context.store.begin(name, spec, False, context.preconditions, marks, self._job.stored_labels[name])
             )
         return self._uploads[name].write_at
 
@@ -50,4 +48,4 @@ class Storing:
 
     async def commit(self) -> None:
         if uploads := list(self._uploads.values()):
-            await commit(self._context, partial(self._context.state.store.commit, uploads))
+            await commit(self._context, partial(self._context.store.commit, uploads))

@@ -11,6 +11,7 @@ from service.storage.listing import Listed, Page, Walk, listed
 from service.storage.names import Location, array_at, follow, start_of
 from service.storage.patterns import has_wildcards, is_at_a_pattern, matches
 from service.storage.series.array import open_pattern
+from service.storage.stores.reach import Reach
 from service.storage.stores.store import Entry
 
 
@@ -19,6 +20,10 @@ class Data:
 
     def __init__(self, root: Entry) -> None:
         self._root = root
+
+    def within(self, paths: tuple[str, ...]) -> "Data":
+        """As if it held only these folders and files."""
+        return Data(self._root.within(Reach(paths)))
 
     @contextmanager
     def open(self, name: str) -> Iterator[StoredArray]:

@@ -1,5 +1,6 @@
 """Uploads: one safetensors file for each name, written beside its place and then renamed into it."""
 
+import copy
 import errno
 import fcntl
 import os
@@ -72,11 +73,28 @@ def prepare_store(folder: Path) -> None:
 class Uploads:
     """The folder that --store names."""
 
+    _prefix: str | None = ""  # of the names that may be used. None is for none.
+
     def __init__(self, folder: Path, quota: int) -> None:
         self._folder = folder
         self._quota = quota
         self._being_read: dict[tuple[Requester, str], str] = {}  # the ETag of each upload that a request has open
         prepare_store(folder)
+
+    def within(self, prefix: str | None) -> "Uploads":
+        """As if it held only the names that start so. No others can be written."""
+        view = copy.copy(self)
+        view._prefix = prefix
+        return view
+
+    def _has(self, name: str) -> bool:
+        return self._prefix is not None and name.startswith(self._prefix)
+
+    def check_allowed(self, name: str) -> None:
+        """To write it. The answer is the same whether or not it exists."""
+        if not self._has(name):
+            allowed = f"only uploads whose names start with {show(self._prefix)}" if self._prefix else "no uploads"
+            raise Refusal("forbidden", f"This key may change {allowed}, so not {show(name)}.")
 
     def check_available(self) -> None:
         if not self._folder.is_dir():
@@ -110,7 +128,7 @@ class Uploads:
     def list(self, page: Page) -> Generator[Listed]:
         with _using_the_disk():
             names = names_in(self._folder, SUFFIX)
-        for name in filter(page.has, page.among(names)):
+        for name in filter(page.has, filter(self._has, page.among(names))):
             try:
                 with ExitStack() as files:
                     found = listed(name, partial(files.enter_context, self.open(name)))
@@ -121,6 +139,7 @@ class Uploads:
                 yield found
 
     def delete(self, name: str, conditions: Preconditions, proceed: Proceed) -> None:
+        self.check_allowed(name)
         with self._changing() as ledger:
             if not (e_tag := _e_tag_at(path := self._own_path(name))):
                 raise _missing(name)
@@ -130,6 +149,7 @@ class Uploads:
 
     def check_replaceable(self, name: str, conditions: Preconditions) -> None:
         """What `begin` checks, for a result whose size is not known yet."""
+        self.check_allowed(name)
         self.check_writable()
         with _using_the_disk(), turn(self._folder):
             self._target(name, self._with_what_was_read(name, conditions))
@@ -145,6 +165,7 @@ class Uploads:
         labels: Labels = UNLABELLED,
     ) -> Iterator["Upload"]:
         """Claim room for an upload. Unless it is committed, nothing of it remains."""
+        self.check_allowed(name)
         header = upload_header(spec, fortran, marks, labels)
         incoming, size = new_incoming(self._folder), len(header) + spec.nbytes
         conditions = self._with_what_was_read(name, conditions)
@@ -154,14 +175,18 @@ class Uploads:
                 growth = size - size_of(self._target(name, conditions))
                 if ledger.taken() + growth > self._quota:
                     ledger.recount()
-                needed = ledger.taken() + growth
-                check_size("Uploads would take", needed, self._quota, "--store-quota", "store_full", "Delete one.")
+                self._check_quota(ledger.taken() + growth)
                 file = cleanup.enter_context(ledger.create(incoming))
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.truncate(size)  # its size is its claim on the quota
             upload = Upload(name, spec, conditions, incoming, file, len(header))
             upload.write_at(memoryview(header), -len(header))
             yield upload
+
+    def _check_quota(self, needed: int) -> None:
+        if self._prefix and needed > self._quota:  # the sum would tell of others' uploads
+            raise Refusal("store_full", "There is no room for this upload in --store-quota. Delete one.")
+        check_size("Uploads would take", needed, self._quota, "--store-quota", "store_full", "Delete one.")
 
     def commit(self, uploads: Sequence["Upload"], proceed: Proceed) -> Sequence["Committed"]:
         """Make them all durable, and then visible. If a condition fails for one, none is."""
@@ -203,14 +228,15 @@ class Uploads:
         return next((each for each in names if each.lower() == name.lower()), None)
 
     def _own_path(self, name: str) -> Path:
-        if not UPLOAD_NAME.fullmatch(name) or self._twin_of(name):
+        if not (self._has(name) and UPLOAD_NAME.fullmatch(name)) or self._twin_of(name):
             raise _missing(name)
         return self._folder / f"{name}{SUFFIX}"
 
     def _target(self, name: str, conditions: Preconditions) -> Path:
         """Where an upload goes, if it may."""
         if twin := self._twin_of(name):
-            detail = f"The disk under --store ignores case, so {show(name)} would replace {show(twin)}."
+            other = show(twin) if self._has(twin) else "another upload"
+            detail = f"The disk under --store ignores case, so {show(name)} would replace {other}."
             raise Refusal("invalid_name", f"{detail} Choose another name, or delete that one.")
         path = self._own_path(name)
         is_taken, e_tag = os.path.lexists(path), _e_tag_at(path)

@@ -32,5 +32,7 @@ async def ready(context: CurrentContext) -> dict[str, str]:
 @router.get("/metrics", **openapi.METRICS)
 async def read_metrics(context: CurrentContext) -> Response:
     """Prometheus metrics, over all of the server's processes."""
+    if not context.caller.metrics:
+        raise Refusal("forbidden", "This key may not read the metrics. Its entry in --keys needs metrics = true.")
     metrics.sample(context.state, own_requests=1)
     return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)

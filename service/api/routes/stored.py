@@ -62,8 +62,9 @@ async def _description(context: RequestContext, folder: Uploads | Data, name: st
 @router.put("/tensors/{name}", **openapi.UPLOAD)
 async def upload_tensor(name: str, context: CurrentContext) -> Reply:
     """Keep a tensor under a name, for use as `{"ref": name}`. The reply comes once it is safely on disk."""
-    store, run = context.state.store, context.run
+    store, run = context.store, context.run
     check_upload_name(name)
+    store.check_allowed(name)  # before its body is read
     spec, fortran, pieces, marks, labels = await incoming_tensor(context)
     upload = await run.hold(store.begin(name, spec, fortran, context.preconditions, marks, labels))
     async for piece in pieces:
@@ -78,13 +79,13 @@ async def upload_tensor(name: str, context: CurrentContext) -> Reply:
 @router.get("/tensors", **openapi.listing("TensorList"))
 async def list_tensors(context: CurrentContext) -> Reply:
     """The uploads, in order of name."""
-    return await _listing(context, "tensors", context.state.store)
+    return await _listing(context, "tensors", context.store)
 
 
 @router.get("/tensors/{name}", **openapi.UPLOAD_DESCRIPTION)
 async def describe_tensor(name: str, context: CurrentContext) -> Response:
     """An upload's dtype and shape, and its names, units and extents if it has any."""
-    return await _description(context, context.state.store, name)
+    return await _description(context, context.store, name)
 
 
 @router.get("/tensors/{name}/data", **openapi.DOWNLOAD)
@@ -95,7 +96,7 @@ async def download_tensor(name: str, context: CurrentContext) -> Response:
         name += "/data"
     query = DownloadQuery.check(read_text_fields(context.query_pairs(), DownloadQuery.fields, DownloadQuery))
     seconds = context.allowed_seconds()
-    whole = await context.run.hold(readable(context.state.store.open(name), None))
+    whole = await context.run.hold(readable(context.store.open(name), None))
     return await _tagged(context, whole, partial(download, context, sliced(whole, query.slice), seconds, query.labels))
 
 
@@ -103,17 +104,17 @@ async def download_tensor(name: str, context: CurrentContext) -> Response:
 async def delete_tensor(name: str, context: CurrentContext) -> Response:
     """Remove an upload. Requests that are using it finish on it."""
     context.run.clock.allow(context.allowed_seconds())
-    await commit(context, partial(context.state.store.delete, name, context.preconditions))
+    await commit(context, partial(context.store.delete, name, context.preconditions))
     return Response(status_code=204)
 
 
 @router.get("/files", **openapi.listing("FileList"))
 async def list_files(context: CurrentContext) -> Reply:
     """The arrays under `--data` in order of name, and those that cannot be read with the reason."""
-    return await _listing(context, "files", context.state.data)
+    return await _listing(context, "files", context.data)
 
 
 @router.get("/files/{path:path}", **openapi.DESCRIPTION)
 async def describe_file(path: str, context: CurrentContext) -> Response:
     """An array's dtype and shape, and whatever its format has of dimension names, chunks and attributes."""
-    return await _description(context, context.state.data, path)
+    return await _description(context, context.data, path)

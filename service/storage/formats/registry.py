@@ -22,6 +22,8 @@ NAME_FORMS = either(each.example for each in FORMATS)
 
 def contents_of(entry: Entry, folder: Entry, files: ExitStack) -> Contents | None:
     """None for a plain folder, or a file in no format that we know. Its arrays can be read until `files` closes."""
+    if not entry.is_whole:  # as an array, it would seem to lack chunks
+        return None
     if entry.is_folder:
         return next(filter(None, (each.open_folder(entry) for each in FORMATS)), None)
     file = files.enter_context(entry.open())

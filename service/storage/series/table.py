@@ -174,7 +174,7 @@ def _revised(identity: Hashable, locations: Sequence[Location], last: _Outcome |
 def table_of(start: Location, locations: Sequence[Location]) -> Table:
     """`locations` are the two or more matches of the pattern at `start`."""
     key = "series", start.entry.place, start.name
-    outcome: _Outcome = requester().revised(key, partial(_revised, key, locations))
+    outcome: _Outcome = requester().revised((key, start.entry.reach), partial(_revised, key, locations))
     result = outcome.result
     if isinstance(result, Refusal):
         raise Refusal(result.code, result.detail)

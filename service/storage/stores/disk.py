@@ -21,6 +21,7 @@ import numpy as np
 from service.core.errors import Refusal, show
 from service.runtime.requester import requester
 from service.storage import hub_cache
+from service.storage.stores.reach import EVERYTHING, Reach
 from service.storage.stores.store import (
     ZARR_METADATA,
     Blob,
@@ -180,15 +181,27 @@ class DiskEntry(Entry):
 
     place: str
 
-    def __init__(self, path: str, name: str, bound: Path | None, status: os.stat_result | None = None) -> None:
+    def __init__(
+        self, path: str, name: str, bound: Path | None, status: os.stat_result | None = None, reach: Reach = EVERYTHING
+    ) -> None:
         """Without a `status`, it is a folder."""
-        self.place, self.name, self._bound = path, name, bound
+        self.place, self.name, self._bound, self.reach = path, name, bound, reach
         self.is_folder = status is None or stat.S_ISDIR(status.st_mode)
         self._identity = (path, _identity(status)) if status and not self.is_folder else None
 
     @property
     def identity(self) -> Hashable:
         return self._identity
+
+    @property
+    def is_whole(self) -> bool:
+        return self.reach == EVERYTHING or self.reach.covers(self._from_root(self.place))
+
+    def within(self, reach: Reach) -> "DiskEntry":
+        return DiskEntry(self.place, self.name, self._bound, reach=reach)
+
+    def _from_root(self, path: str) -> str:
+        return path.removeprefix(str(self._bound)).lstrip("/")
 
     def open(self) -> File:
         with opening(self.name):
@@ -200,11 +213,12 @@ class DiskEntry(Entry):
             return None
         try:
             if found := self._follow(self.place, part, name):
-                entry = DiskEntry(found[0], name, self._bound, found[1])
+                entry = DiskEntry(found[0], name, self._bound, found[1], self.reach)
                 is_disguised = self._bound and entry.is_folder and os.path.basename(entry.place) in ZARR_METADATA
                 return None if is_disguised else entry
         except OSError as error:
             hint = ", or to a name that starts with a dot" if self._bound else ""
+            hint += "" if self.reach == EVERYTHING else " or that this key may not read"
             nowhere = Refusal("file_not_found", f"{show(name)} is a link that leads nowhere{hint}.")
             raise nowhere if error.errno in _ABSENT else refusal_for(name, error) from None
         except Refusal:
@@ -218,9 +232,12 @@ class DiskEntry(Entry):
     def _follow(self, folder: str, part: str, name: str) -> tuple[str, os.stat_result] | None:
         """The real path of an entry and its status, or None if there is none."""
         path = f"{folder.removesuffix('/')}/{part}"
+        is_named, own = part not in (".", ".."), self._from_root(path)
+        if is_named and not self.reach.may_find(own):
+            return None
         try:
-            if part not in (".", "..") and not stat.S_ISLNK((status := os.lstat(path)).st_mode):
-                return path, status
+            if is_named and not stat.S_ISLNK((status := os.lstat(path)).st_mode):
+                return (path, status) if self.reach.finds(own, is_folder=stat.S_ISDIR(status.st_mode)) else None
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
                 return None
@@ -231,14 +248,15 @@ class DiskEntry(Entry):
         if not Path(real).is_relative_to(self._bound):
             detail = f"{show(name)} is a link, and links are not followed out of --data."
             raise Refusal("file_not_found", detail + hub_cache.advice(self._bound, Path(real)))
-        if is_hidden(str(Path(real).relative_to(self._bound))):
+        target = self._from_root(real)
+        if is_hidden(target) or (target and not self.reach.shows(target, is_folder=os.path.isdir(real))):
             raise FileNotFoundError(errno.ENOENT, name)  # just as if its target were not there
         return real, os.stat(real)
 
     def parent(self) -> "DiskEntry | None":
         if Path(self.place) == (self._bound or Path("/")):
             return None
-        return DiskEntry(os.path.dirname(self.place), self.name_of(".."), self._bound)
+        return DiskEntry(os.path.dirname(self.place), self.name_of(".."), self._bound, reach=self.reach)
 
     def has_our_clock(self) -> bool:
         with opening(self.name):
@@ -251,13 +269,18 @@ class DiskEntry(Entry):
 
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         with opening(self.name):
-            return names_in(self.place)
+            names = names_in(self.place)
+        if self.is_whole:
+            return names
+        return [name for name in names if self.reach.shows(self._from_root(f"{self.place}/{name}"))]
 
     def check_available(self) -> None:
         if not os.path.isdir(self.place):
             raise Refusal("storage_unavailable", "The folder that --data names is gone.")
 
     def some_names(self) -> Iterable[str]:
+        if not self.is_whole:
+            return self.names()
         with opening(self.name), os.scandir(self.place) as entries:
             return [entry.name for entry in islice(entries, 64)]
 

@@ -13,6 +13,7 @@ from obstore.store import S3Store
 
 from service.runtime.requester import requester
 from service.storage.stores.disk import BYTES_PER_NAME
+from service.storage.stores.reach import EVERYTHING, Reach
 from service.storage.stores.s3_client import Bucket, InFlight, OddKeyError, ShortReplyError, odd_key
 from service.storage.stores.store import (
     ZARR_METADATA,
@@ -93,6 +94,7 @@ class S3Entry(Entry):
     name: str
     bound: str | None = None  # a prefix. With one, nothing outside it or hidden in it is reached.
     meta: "ObjectMeta | None" = None
+    reach: Reach = EVERYTHING
     _listed: dict[str, "ObjectMeta | None"] = field(default_factory=dict, repr=False)
 
     is_remote = True
@@ -106,6 +108,16 @@ class S3Entry(Entry):
     def _key_of(self, part: str) -> str:
         return f"{self.key}/{part}" if self.key else part
 
+    def _from_root(self, key: str) -> str:
+        return key.removeprefix(f"{self.bound}/") if self.bound else key
+
+    @property
+    def is_whole(self) -> bool:
+        return self.reach.covers("" if self.key == self.bound else self._from_root(self.key))
+
+    def within(self, reach: Reach) -> "S3Entry":
+        return S3Entry(self.bucket, self.key, self.name, self.bound, reach=reach)
+
     @property
     def identity(self) -> Hashable:
         return self.open().identity if self.meta else None
@@ -118,13 +130,15 @@ class S3Entry(Entry):
         key, name = self._key_of(part), self.name_of(part)
         if part in ("", "."):
             return self
-        if self.bound is not None and is_hidden(part):
+        if (self.bound is not None and is_hidden(part)) or not self.reach.may_find(self._from_root(key)):
             return None
         if part == ".." or len(key.encode(errors="replace")) > 1024 or not _can_be_in_a_key(part):
             if part in self._listed:
                 raise odd_key(name)
             return None
-        entry = S3Entry(self.bucket, key, name, self.bound, self._meta_of(part))
+        entry = S3Entry(self.bucket, key, name, self.bound, self._meta_of(part), self.reach)
+        if not self.reach.finds(self._from_root(key), is_folder=entry.is_folder):
+            return None
         return None if self.bound is not None and entry.is_folder and part in ZARR_METADATA else entry
 
     def _meta_of(self, part: str) -> "ObjectMeta | None":
@@ -139,7 +153,7 @@ class S3Entry(Entry):
     def parent(self) -> "S3Entry | None":
         if self.key == (self.bound or ""):
             return None
-        return S3Entry(self.bucket, self.key.rpartition("/")[0], self.name_of(".."), self.bound)
+        return S3Entry(self.bucket, self.key.rpartition("/")[0], self.name_of(".."), self.bound, reach=self.reach)
 
     def names(self, *, fresh: bool = True) -> Sequence[str]:
         """Stores differ in the order in which they list keys, so a folder's are all fetched and then sorted."""
@@ -147,7 +161,9 @@ class S3Entry(Entry):
         if fresh or time.monotonic() > latest[0] + STALE_SECONDS:
             latest[:] = time.monotonic(), secrets.token_bytes()
         names, self._listed = requester().remembered(("names", latest[1]), self._list)
-        return names
+        if self.is_whole:
+            return names
+        return [name for name in names if self.reach.shows(self._from_root(self._key_of(name)))]
 
     def _list(self) -> tuple[tuple[list[str], dict[str, "ObjectMeta | None"]], int]:
         folders, objects = self._folders_and_objects()
@@ -172,6 +188,8 @@ class S3Entry(Entry):
         async def first_page(store: S3Store) -> Sequence["ObjectMeta"]:
             return await anext(store.list(self.key or None, chunk_size=64), [])
 
+        if not self.is_whole:
+            return self.names()
         start = len(self._key_of(""))
         try:
             return [each["path"][start:].partition("/")[0] for each in self.bucket.ask(self.name, first_page) or ()]
@@ -183,7 +201,7 @@ class S3Entry(Entry):
 
     async def _get(self, wanted: Wanted, store: S3Store) -> Fetched | None:
         key, size, offset, _ = wanted
-        if not size:
+        if not (size and self.reach.finds(self._from_root(self._key_of(key)), is_folder=False)):
             return None
         # Always a range, because the reply then has the object's size apart from its own length.
         name, start = self.name_of(key), offset or 0

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from service.core.errors import Refusal, show
 from service.core.sizes import MIB, show_size
+from service.storage.stores.reach import EVERYTHING, Reach
 
 MAX_HEADER_BYTES = 16 * MIB
 ZARR_METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
@@ -119,6 +120,16 @@ class Entry(ABC):
     place: Hashable  # equal for two names that lead to the same one
     is_folder: bool
     is_remote = False
+    reach: Reach = EVERYTHING  # which every entry that is found from it has too
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all that it holds is within reach."""
+        return True
+
+    def within(self, reach: Reach) -> "Entry":
+        """The root of a confined store, as a caller sees it."""
+        raise NotImplementedError
 
     @property
     def identity(self) -> Hashable:
