@@ -53,11 +53,14 @@ class Admission:
         """The block runs when the job may start."""
         return self._queued(job, schedule, run) if self._has_to_queue(job, schedule) else nullcontext()
 
-    def check(self, schedule: Schedule, is_remote: bool, seconds_left: float, on_their_way: int | None = None) -> None:
+    def check(
+        self, caller: str, schedule: Schedule, is_remote: bool, seconds_left: float, on_their_way: int | None = None
+    ) -> None:
         """Refuse what the queue would, before a job's files are open. Only they tell whether a cluster takes it."""
         engine = self._engine
         if not (engine.cluster or engine.is_inline(schedule) or schedule.peak_bytes > engine.memory.capacity):
-            self.queue.check(Estimate(self._estimates.of(schedule, is_remote), is_remote), seconds_left, on_their_way)
+            estimate = Estimate(self._estimates.of(schedule, is_remote), is_remote, caller)
+            self.queue.check(estimate, seconds_left, on_their_way)
 
     def _has_to_queue(self, job: Job, schedule: Schedule) -> bool:
         engine = self._engine
@@ -75,7 +78,7 @@ class Admission:
         before = run.threads.thread_seconds
 
         def expected() -> Estimate:
-            return Estimate(self._estimates.of(schedule, is_remote), is_remote)
+            return Estimate(self._estimates.of(schedule, is_remote), is_remote, run.caller)
 
         def used() -> float:
             return run.threads.thread_seconds - before

@@ -69,10 +69,11 @@ class Gateway:
             return
         check_address(context.scope.get("server"), context.settings)
         context.caller = self._state.guard.check(context.headers, path)
+        context.run.work_for(context.caller.name)
         if is_open(path):
             return
         if path != "/metrics":
-            await self._state.admission.queue.wait_for_event_loop()
+            await self._state.admission.queue.wait_for_event_loop(context.caller.name)
         if context.link.is_lost and context.method == "POST":  # it left before anyone was watching
             raise HungUp
 
@@ -113,6 +114,7 @@ def _record(context: RequestContext) -> None:
         getattr(scope.get("route"), "path", ""),
         context.op,
         context.status or CLIENT_LEFT,
+        context.caller.name,
         context.incoming.nbytes,
         context.sent_bytes,
         perf_counter() - context.started,

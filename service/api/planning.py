@@ -31,8 +31,8 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
     accept = b"" if context.is_long else context.headers.get(b"accept", b"")
     head = Head(context.path.encode(), context.headers[b"content-type"], accept, len(body))
 
-    plans = context.state.plans
-    if frame := plans.recognise(head, body):
+    plans, caller = context.state.plans, context.caller.name
+    if frame := plans.recognise(head, body, caller):
         question, operands = frame.plan.question, frame.operands(body)
     else:
         question, operands = await bodies.decoded(
@@ -43,11 +43,11 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
         return frame.plan, cast("list[Input]", operands)
 
     if frame and will_run:  # under overload, a refusal should not cost the opening of files
-        context.state.admission.check(frame.plan.schedule, frame.plan.is_remote, context.run.clock.seconds_left)
+        context.state.admission.check(caller, frame.plan.schedule, frame.plan.is_remote, context.run.clock.seconds_left)
     inputs = await _opened(context, question, operands)
     plan = await planned(context, question, inputs)
     if not frame or frame.plan is not plan:  # a file may have changed its shape or its layout
-        plans.learn(head, body, operands, plan)
+        plans.learn(head, body, operands, plan, caller)
     return plan, inputs
 
 

@@ -1,6 +1,7 @@
 """The memory budget: a request holds a share of one budget of bytes for everything that it allocates."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
 
 from service.core.dtypes import Array
@@ -10,6 +11,7 @@ from service.core.sizes import show_size
 from service.machine import give_back_freed_memory
 from service.runtime.cache import Cache
 from service.runtime.spares import Spares
+from service.runtime.turns import Turns
 
 PATIENCE = 1.0  # seconds that a request waits for room
 QUIET_SECONDS, QUIET_BYTES = 3.0, 2**23
@@ -21,6 +23,7 @@ class Account:
 
     total: int = 0
     body: int = 0
+    caller: str = ""
 
 
 @dataclass(eq=False)
@@ -37,7 +40,7 @@ class Memory:
     """Bodies together get half of the budget, and one alone seven eighths, so that admitted work can always run.
 
     New requests are admitted in order of arrival. Those that hold memory already go first, whenever they fit,
-    because their finishing is what makes room.
+    because their finishing is what makes room. But nobody waits behind a caller that would hold more than its own.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -47,7 +50,8 @@ class Memory:
         self.cache = Cache(lambda: min(capacity // 2, capacity - self.held.total))
         self._admitted: list[_Claim] = []
         self._spares, self._peak = Spares(), 0
-        self._arriving: list[_Claim] = []
+        self._arriving = Turns[_Claim]()
+        self._held_by = Counter[str]()
 
     @property
     def waiting(self) -> int:
@@ -67,8 +71,11 @@ class Memory:
         check_size("The request needs", account.total + nbytes, self.capacity, setting, "exceeds_memory", advice)
 
         claim = _Claim(account, nbytes, is_body)
-        claims = self._admitted if account.total else self._arriving
-        claims.append(claim)
+        if account.total:
+            self._admitted.append(claim)
+        else:
+            self._arriving.add(account.caller, claim)
+            self._admit()
         try:
             async with asyncio.timeout(PATIENCE):
                 await claim.granted.wait()
@@ -78,13 +85,14 @@ class Memory:
                 raise Refusal("overloaded", detail) from None
         finally:
             if not claim.granted.is_set():
-                claims.remove(claim)
+                self._withdraw(claim)
                 self._grant()
 
     def give(self, account: Account, nbytes: int, of_body: int) -> None:
         for each in (account, self.held):
             each.total -= nbytes
             each.body -= of_body
+        self._held_by[account.caller] -= nbytes
         if self._admitted or self._arriving:
             self._grant()
 
@@ -120,6 +128,7 @@ class Memory:
             account.body += nbytes
         held.total += nbytes
         account.total += nbytes
+        self._held_by[account.caller] += nbytes
         self._peak = max(self._peak, held.total)
         if held.total + self._spares.nbytes + self.cache.nbytes > self.capacity:
             self._spares.drop()
@@ -128,12 +137,25 @@ class Memory:
 
     def _grant(self) -> None:
         for claim in list(self._admitted):
-            self._try(claim, self._admitted)
-        while self._arriving and not self._admitted and self._try(self._arriving[0], self._arriving):
-            pass
+            self._try(claim)
+        self._admit()
 
-    def _try(self, claim: _Claim, claims: list[_Claim]) -> bool:
+    def _admit(self) -> None:
+        """New requests, for as long as the one whose turn it is fits."""
+        while self._arriving:
+            held_up = {claim.account.caller: claim for claim in self._admitted}
+            firsts = {claim.account.caller: claim for claim in self._arriving.firsts()} | held_up
+            claim = min(firsts.values(), key=lambda each: self._held_by[each.account.caller] + each.nbytes)
+            if not self._try(claim):
+                return
+
+    def _try(self, claim: _Claim) -> bool:
         if fits := self._take(claim.account, claim.nbytes, claim.is_body):
-            claims.remove(claim)
+            self._withdraw(claim)
             claim.granted.set()
         return fits
+
+    def _withdraw(self, claim: _Claim) -> None:
+        self._arriving.discard(claim.account.caller, claim)
+        if claim in self._admitted:
+            self._admitted.remove(claim)

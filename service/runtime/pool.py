@@ -1,13 +1,14 @@
 """Threads that need a permit to work, and give it up while they wait for something else."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from service.core.errors import Refusal
+from service.runtime.turns import Turns
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ _this_thread = threading.local()  # its `pool` is the one whose permit it holds
 
 
 class Pool:
-    """Tasks start in order, each when a permit is free. There are as many threads as that takes.
+    """Tasks start in order, their callers by turns, each when a permit is free. There are threads enough for that.
 
     With one permit, say that A reads from a bucket and B is a local sum. A starts, and B waits. A sends its request and
     enters `blocked`, so B starts on a second thread. When the reply comes, A goes on at once, even if B is still at
@@ -30,7 +31,8 @@ class Pool:
         self.permits = permits
         self.busy = 0  # threads that hold a permit
         self._blocked = 0
-        self._tasks: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
+        self._waiting = Turns[Future[Any]]()
+        self._tasks: dict[Future[Any], Callable[[], Any]] = {}
         self._lock = threading.Condition()
         self._threads = ThreadPoolExecutor(permits + MOST_BLOCKED, name)
 
@@ -43,11 +45,12 @@ class Pool:
         """Free permits. It is negative if more are wanted than there are."""
         return self.permits - self.busy - len(self._tasks)
 
-    def submit(self, task: Callable[[], T]) -> Future[T]:
+    def submit(self, task: Callable[[], T], caller: str = "") -> Future[T]:
         future: Future[T] = Future()
-        future.add_done_callback(self._end)
+        future.add_done_callback(partial(self._end, caller))
         with self._lock:
             self._tasks[future] = task
+            self._waiting.add(caller, future)
             self._start_next()
         return future
 
@@ -64,7 +67,7 @@ class Pool:
 
     def _start_next(self) -> None:
         while self._tasks and self.busy < self.permits:
-            future, task = self._tasks.popitem(last=False)
+            task = self._tasks.pop(future := self._waiting.pop())
             if future.set_running_or_notify_cancel():
                 self.busy += 1
                 self._threads.submit(self._run, future, task)
@@ -79,10 +82,11 @@ class Pool:
         else:
             future.set_result(result)
 
-    def _end(self, future: Future[Any]) -> None:
+    def _end(self, caller: str, future: Future[Any]) -> None:
         with self._lock:
             if future.cancelled():
                 self._tasks.pop(future, None)
+                self._waiting.discard(caller, future)
             else:
                 self.busy -= 1
                 self._start_next()

@@ -2,7 +2,8 @@
 
 It is a multilevel feedback queue with deadlines. Jobs of about the same size share a level. They start in order, as
 many at a time as there are threads, and the running jobs of all levels take turns on the threads. Jobs that read a
-remote store have levels of their own, so no local job is ever behind one.
+remote store have levels of their own, so no local job is ever behind one. So does each caller, whose jobs are then
+never behind another's, nor refused for another's overload.
 
 With one thread, say that these arrive together, each with a deadline of 40 s:
 
@@ -22,7 +23,7 @@ requests that are about to be abandoned. So under lasting overload the wait is b
 
 import asyncio
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -59,6 +60,7 @@ class Estimate(NamedTuple):
 
     seconds: float  # of one thread
     is_remote: bool = False
+    caller: str = ""
 
 
 class _Key(NamedTuple):
@@ -66,6 +68,7 @@ class _Key(NamedTuple):
 
     size: int
     is_remote: bool
+    caller: str
 
 
 class Demand:
@@ -138,9 +141,12 @@ class _Level:
     def shorten_to(self, wait: float) -> None:
         """The oldest go, as their clients are the likeliest to give up before an answer."""
         while self.duration(self._backlog / self._threads) > wait:
-            self._stop_waiting(oldest := next(iter(self.waiting)))
-            if not oldest.may_start.cancelled():
-                oldest.may_start.set_exception(_refusal(_LASTING))
+            self.refuse(next(iter(self.waiting)), _LASTING)
+
+    def refuse(self, job: _Job, cause: str) -> None:
+        self._stop_waiting(job)
+        if not job.may_start.cancelled():
+            job.may_start.set_exception(_refusal(cause))
 
     def _start_next(self) -> None:
         while self.waiting and self.has_room:
@@ -177,13 +183,13 @@ class Queue:
     def running(self) -> int:
         return sum([len(level.running) for level in self._levels.values()])
 
-    async def wait_for_event_loop(self) -> None:
+    async def wait_for_event_loop(self, caller: str = "") -> None:
         """Where a new request waits, before its size is known. Light work needs nothing more."""
         if self._time_slices.is_free():
             return
         began = perf_counter()
         self._loop_demand.arrived += 1
-        await self._time_slices.wait()
+        await self._time_slices.wait(caller)
         if self._loop_demand.is_overload(0) and perf_counter() > began + LONGEST_WAIT:
             raise _refusal(_LASTING)
         self._loop_demand.served += 1
@@ -204,7 +210,7 @@ class Queue:
             cause = _LASTING
         elif wait + SAFETY * duration > seconds_left:
             cause = _TOO_LATE
-        elif self.waiting + (on_their_way or 0) >= self._max_queue:
+        elif self.waiting + (on_their_way or 0) >= self._max_queue and not self._greedier_than(estimate.caller):
             cause = _FULL
         else:
             return
@@ -228,6 +234,8 @@ class Queue:
         job = _Job(estimate, self._key_of(estimate), used)
         level = self._level_of(job)
         level.demand.arrived += 1
+        if not level.has_room and self.waiting >= self._max_queue and (greedy := self._greedier_than(estimate.caller)):
+            greedy.refuse(next(reversed(greedy.waiting)), _FULL)
         level.add(job)
         watch: asyncio.TimerHandle | None = None
 
@@ -259,6 +267,16 @@ class Queue:
                 watch.cancel()
             self._remove(job)
 
+    def _greedier_than(self, caller: str) -> _Level | None:
+        """The longest level of the caller with the most jobs waiting, if it is well ahead. It has to make room."""
+        counts = Counter[str]()
+        for key, level in self._levels.items():
+            counts[key.caller] += len(level.waiting)
+        most = max(counts, key=counts.__getitem__)
+        if counts[most] < counts[caller] + 2:
+            return None
+        return max((level for key, level in self._levels.items() if key.caller == most), key=lambda x: len(x.waiting))
+
     def _count_served(self, estimate: Estimate) -> None:
         """Where its client's next job would arrive, or an estimate that drifts to another level would seem overload."""
         if level := self._levels.get(self._key_of(estimate)):
@@ -266,8 +284,8 @@ class Queue:
 
     def _key_of(self, estimate: Estimate) -> _Key:
         """Estimates grow under load. Their jobs keep to a busy level, as a new one would not know of the overload."""
-        smallest = _Key(_size_of(estimate.seconds / LEEWAY), estimate.is_remote)
-        return smallest if smallest in self._levels else _Key(_size_of(estimate.seconds), estimate.is_remote)
+        smallest = _Key(_size_of(estimate.seconds / LEEWAY), estimate.is_remote, estimate.caller)
+        return smallest if smallest in self._levels else smallest._replace(size=_size_of(estimate.seconds))
 
     def _level_of(self, job: _Job) -> _Level:
         if job.key not in self._levels:

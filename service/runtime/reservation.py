@@ -17,7 +17,7 @@ class Reservation:
     def __init__(self, memory: Memory, clock: Clock) -> None:
         self._memory = memory
         self._clock = clock
-        self._account = Account()
+        self.account = Account()
         memory.holders += 1
 
     @property
@@ -29,8 +29,8 @@ class Reservation:
         return self._memory.capacity
 
     async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
-        if not self._memory.take_now(self._account, nbytes, is_body):
-            await self._clock.queue(self._memory.take(self._account, nbytes, is_body))
+        if not self._memory.take_now(self.account, nbytes, is_body):
+            await self._clock.queue(self._memory.take(self.account, nbytes, is_body))
 
     def buffer(self, nbytes: int) -> memoryview:
         """Room for a body that has been reserved. Nothing may refer to it once this has closed."""
@@ -40,11 +40,11 @@ class Reservation:
         return self._buffer.data
 
     def release(self, nbytes: int) -> None:
-        self._memory.give(self._account, nbytes, max(self._account.body - (self._account.total - nbytes), 0))
+        self._memory.give(self.account, nbytes, max(self.account.body - (self.account.total - nbytes), 0))
 
     def close(self) -> None:
         self._memory.holders -= 1
-        self._memory.give(self._account, self._account.total, self._account.body)
+        self._memory.give(self.account, self.account.total, self.account.body)
         if self._buffer is not None:
             self._memory.keep(self._buffer)
             self._buffer = None

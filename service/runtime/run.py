@@ -16,6 +16,7 @@ T = TypeVar("T")
 class Run:
     """The time, memory, threads and open files of one request, which all end with it."""
 
+    caller = ""  # by name. Callers take turns at all that is shared.
     _files: ExitStack | None = None
 
     def __init__(self, memory: Memory, pools: Pools, inline_below: int) -> None:
@@ -24,6 +25,10 @@ class Run:
         self.memory = Reservation(memory, self.clock)
         self.threads = Threads(pools, self.clock, self.memory, inline_below)
         self._pools = pools
+
+    def work_for(self, caller: str) -> None:
+        """Before it has taken anything."""
+        self.caller = self.threads.caller = self.memory.account.caller = caller
 
     async def hold(self, resource: AbstractContextManager[T]) -> T:
         """Open something on disk. It is closed with the run, once no thread can be using it."""
@@ -37,6 +42,6 @@ class Run:
             if self.threads.unfinished:
                 await self.threads.stop()
             if self._files:
-                await asyncio.wrap_future(self._pools.disk.submit(self._files.close))
+                await asyncio.wrap_future(self._pools.disk.submit(self._files.close, self.caller))
         finally:
             self.memory.close()

@@ -41,6 +41,7 @@ class Pools:
 class Threads:
     """One request's use of the pools. Light work runs on the event loop, as a thread would cost more than it saves."""
 
+    caller = ""
     thread_seconds = 0.0  # of all its threads together
     _accounted = 0.0  # time up to here is counted already, as tasks may overlap
 
@@ -103,7 +104,8 @@ class Threads:
                 future.cancel()
 
     async def on_disk(self, task: Callable[[], T]) -> T:
-        return await self._outcome(self._track(self._pools.disk.submit(partial(self._requester.serve, task))))
+        future = self._pools.disk.submit(partial(self._requester.serve, task), self.caller)
+        return await self._outcome(self._track(future))
 
     def _counted(self, task: Callable[[], T]) -> T:
         started = perf_counter()
@@ -125,7 +127,7 @@ class Threads:
             self._clock.compute_seconds += self._accounted - max(started, accounted)
             return result
 
-        return self._track(self._pools.workers.submit(timed))
+        return self._track(self._pools.workers.submit(timed, self.caller))
 
     def _track(self, future: Future[T]) -> Future[T]:
         self.unfinished.add(future)

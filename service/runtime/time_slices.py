@@ -4,6 +4,8 @@ import asyncio
 from collections import deque
 from time import perf_counter
 
+from service.runtime.turns import Turns
+
 SLICE_SECONDS = 0.004
 WOKEN_IN_A_SLICE = 8
 
@@ -14,20 +16,21 @@ class TimeSlices:
     _began: float | None = None
 
     def __init__(self) -> None:
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._begun: deque[asyncio.Future[None]] = deque()
+        self._new = Turns[asyncio.Future[None]]()
 
     def is_free(self) -> bool:
         """For a new request, which goes behind those that wait."""
-        return self._has_time() and not self._waiting
+        return self._has_time() and not (self._begun or self._new)
 
-    async def wait(self) -> None:
-        self._waiting.append(woken := asyncio.get_running_loop().create_future())
+    async def wait(self, caller: str) -> None:
+        self._new.add(caller, woken := asyncio.get_running_loop().create_future())
         await woken
 
     async def resume(self) -> None:
         """For a request that has begun, and goes first."""
         if not self._has_time():
-            self._waiting.appendleft(woken := asyncio.get_running_loop().create_future())
+            self._begun.appendleft(woken := asyncio.get_running_loop().create_future())
             await woken
 
     def _has_time(self) -> bool:
@@ -43,8 +46,8 @@ class TimeSlices:
 
     def _end(self) -> None:
         self._began = None
-        for _ in range(min(WOKEN_IN_A_SLICE, len(self._waiting))):
-            if not (woken := self._waiting.popleft()).done():
+        for _ in range(min(WOKEN_IN_A_SLICE, len(self._begun) + len(self._new))):
+            if not (woken := self._begun.popleft() if self._begun else self._new.pop()).done():
                 woken.set_result(None)
-        if self._waiting:
+        if self._begun or self._new:
             self._begin()

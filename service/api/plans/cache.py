@@ -23,7 +23,7 @@ class PlanCache:
     def __init__(self) -> None:
         self._plans: dict[tuple[Question, Signature], Plan] = {}
         self._kept: set[Plan] = set()
-        self._frames: dict[Head, list[Frame]] = {}
+        self._frames: dict[Head | tuple[Head, str], list[Frame]] = {}
         self._steps = 0
 
     def find(self, question: Question, inputs: Sequence[Input]) -> Plan | None:
@@ -38,8 +38,11 @@ class PlanCache:
             self._plans[plan.question, signature_of(inputs)] = plan
             self._kept.add(plan)
 
-    def recognise(self, head: Head, body: Buffer) -> Frame | None:
-        for frame in self._frames.get(head, ()):
+    def recognise(self, head: Head, body: Buffer, caller: str = "") -> Frame | None:
+        return self._among(head, body) or self._among((head, caller), body)
+
+    def _among(self, key: Head | tuple[Head, str], body: Buffer) -> Frame | None:
+        for frame in self._frames.get(key, ()):
             for place, text in frame.texts:
                 if body[place] != text:
                     break
@@ -47,13 +50,17 @@ class PlanCache:
                 return frame
         return None
 
-    def learn(self, head: Head, body: Buffer, operands: Operands, plan: Plan) -> None:
-        """So that a body like this is recognised, if its plan is kept."""
+    def learn(self, head: Head, body: Buffer, operands: Operands, plan: Plan, caller: str = "") -> None:
+        """So that a body like this is recognised, if its plan is kept.
+
+        One that names files or uploads is known only from this caller. To another it would show that they exist.
+        """
         if len(head.url) + len(head.content_type) + len(head.accept) > MOST_FRAME_BYTES:
             return
         if plan in self._kept and (frame := Frame.of(body, operands, plan)):
-            older = self._frames.get(head, [])
-            self._frames[head] = [frame, *older[: MOST_OF_ONE_HEAD - 1]]
+            key = (head, caller) if frame.has_references else head
+            older = self._frames.get(key, [])
+            self._frames[key] = [frame, *older[: MOST_OF_ONE_HEAD - 1]]
             self._make_room(1 + frame.label_bytes // COORDINATE_BYTES_PER_STEP)
 
     def _make_room(self, steps: int) -> None:

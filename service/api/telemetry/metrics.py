@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from time import perf_counter
@@ -32,6 +32,9 @@ def _gauge(name: str, about: str) -> prometheus.Gauge:
 
 
 REQUESTS = prometheus.Counter("opserve_requests_total", "Finished requests.", ("route", "op", "status"))
+BY_KEY = prometheus.Counter(
+    "opserve_key_requests_total", "Finished requests of each of --keys.", ("key", "op", "status")
+)
 REFUSALS = prometheus.Counter("opserve_refusals_total", "Errors, by their code.", ("code",))
 RECEIVED = prometheus.Counter("opserve_received_bytes_total", "Bytes of request bodies that were read.", ("op",))
 SENT = prometheus.Counter("opserve_sent_bytes_total", "Bytes of response bodies.", ("op",))
@@ -86,7 +89,10 @@ def _observe_all(histogram: prometheus.Histogram, seconds: Sequence[float]) -> N
 def _observe() -> None:
     while _unobserved:
         op, measured = _unobserved.popitem()
-        _, _, _, received, sent, *timings = zip(*measured, strict=True)
+        _, _, statuses, keys, received, sent, *timings = zip(*measured, strict=True)
+        for (key, status), count in Counter(zip(keys, statuses, strict=True)).items():
+            if key:
+                BY_KEY.labels(key, op, status).inc(count)
         RECEIVED.labels(op).inc(sum(received))
         SENT.labels(op).inc(sum(sent))
         for histogram, seconds in zip((DURATION, QUEUE, COMPUTE), timings, strict=True) if op else ():

@@ -10,6 +10,7 @@ class Served(NamedTuple):
     route: str
     op: str
     status: int
+    key: str  # its name, if it is one of --keys
     received_bytes: int
     sent_bytes: int
     seconds: float
@@ -21,6 +22,7 @@ def log_access(served: Served, request_id: bytes, client: tuple[str, int] | None
     fields = {
         "request_id": request_id.decode(),
         "client": client and client[0],
+        **({"key": served.key} if served.key else {}),
         "method": method,
         "path": shorten(path),
         "op": served.op or None,

@@ -5,7 +5,7 @@ arrived together can run as one stack. For a heavy plan, it passes on the queue'
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ from service.core import costs
 from service.core.errors import Refusal
 from service.runtime.memory import Account
 from service.runtime.time_slices import SLICE_SECONDS
+from service.runtime.turns import Turns
 from service.wire.documents import Buffer
 from service.wire.formats import wants_events
 
@@ -73,7 +74,7 @@ class FastPath:
         self._longest = min(LONGEST_BODY, settings.max_body, settings.max_stream)
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
         self._vary = b"vary: Origin\r\n" if settings.cors_origin else b""
-        self._arrived = deque[Request]()
+        self._arrived = Turns[Request]()
         self._bodies = Account()
         self._temporaries = Account()
 
@@ -109,7 +110,7 @@ class FastPath:
         """Its body has arrived."""
         if not self._arrived:
             asyncio.get_running_loop().call_soon(self._serve)
-        self._arrived.append(request)
+        self._arrived.add(request.caller.name, request)
 
     def _serve(self) -> None:
         """As many as there is time for in one slice."""
@@ -121,9 +122,9 @@ class FastPath:
         try:
             with np.errstate(all="ignore"):
                 while requests and perf_counter() < end:
-                    if not (request := requests.popleft()).body:
+                    if not (request := requests.pop()).body:
                         continue
-                    if not (frame := recognise(request.head, request.body)):
+                    if not (frame := recognise(request.head, request.body, request.caller.name)):
                         self._serve_unfamiliar(request)
                     elif frame.plan.is_light:
                         batches[frame].append(request)
@@ -151,20 +152,22 @@ class FastPath:
 
     def _hand_on_or_refuse(self, plan: Plan, batch: list[Request]) -> int:
         """Gives how many were handed on. Under overload, refusals by the app would leave little time for the work."""
-        handed_on = 0
+        handed_on = Counter[str]()
+        check = self._state.admission.check
         refused = defaultdict[str, list[Request]](list)  # by the reason
         for request in batch:
+            caller = request.caller.name
             try:
                 if route_of(request.head.url) != "/v1/ops/{op}":  # a stream never waits in the queue
-                    self._state.admission.check(plan.schedule, plan.is_remote, request.seconds_allowed, handed_on)
+                    check(caller, plan.schedule, plan.is_remote, request.seconds_allowed, handed_on[caller])
             except Refusal as refusal:
                 refused[refusal.detail].append(request)
             else:
                 request.client.hand_on()
-                handed_on += 1
+                handed_on[caller] += 1
         for detail, alike in refused.items():
             self._refuse(plan, alike, Refusal("overloaded", detail))
-        return handed_on
+        return handed_on.total()
 
     def _refuse(self, plan: Plan, batch: list[Request], refusal: Refusal) -> None:
         metrics.count_refusal(refusal, len(batch))
@@ -210,7 +213,8 @@ class FastPath:
             request_id = access.request_id(request.headers)
             request.client.respond(status, headers + request_id, reply)
             seconds = perf_counter() - request.began
-            records.append(Served(route, op, status, request.head.length, len(reply), seconds, 0, compute_seconds))
+            key, received = request.caller.name, request.head.length
+            records.append(Served(route, op, status, key, received, len(reply), seconds, 0, compute_seconds))
             if self._logs:
                 path = request.head.url.partition(b"?")[0].decode()
                 log_access(records[-1], request_id, request.client.client, "POST", path)
