@@ -10,11 +10,11 @@ from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Match
+from starlette.routing import Match, Route
 
 from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
@@ -58,6 +58,15 @@ async def _to_the_docs(request: Request) -> Response:
     return RedirectResponse(request.scope.get("root_path", "") + "/docs")
 
 
+async def _document(request: Request) -> Response:
+    """With only the functions that its reader may call."""
+    context, document = request.scope[SCOPE_KEY], request.app.openapi()
+    hidden = {f"/v1/functions/{name}" for name in context.state.functions.keys() - context.functions.keys()}
+    paths = {path: operations for path, operations in document["paths"].items() if path not in hidden}
+    servers = {"servers": [{"url": root}]} if (root := request.scope.get("root_path", "").rstrip("/")) else {}
+    return JSONResponse(document | {"paths": paths} | servers, headers={"vary": "Authorization"})
+
+
 def _stop_with_parent() -> None:
     """A worker whose supervisor was killed would hold the port for ever."""
     loop = asyncio.get_running_loop()
@@ -99,6 +108,7 @@ def create_app(settings: Settings | None = None, functions: Mapping[str, Functio
         generate_unique_id_function=operation_id,
         telemetry={"auto_configure": otel.ENABLED, "tracing": otel.ENABLED, "metrics": False, "logs": False},
     )
+    app.router.routes.insert(0, Route("/openapi.json", _document, include_in_schema=False))  # before FastAPI's own
     app.router.routes[:0] = compute.router.routes  # tried first, and only once: an included route is matched twice
     for router in (functions_router, ops.router, stored.router, inference.router, health.router):
         app.include_router(router)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from service.api import bodies
+from service.api.callers import OWNER
 from service.api.context import RequestContext
 from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
@@ -52,10 +53,12 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
 
 
 async def _opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
-    inputs: list[Input] = [
-        await open_reference(context, x, question.field(index)) if isinstance(x, Reference) else x
-        for index, x in enumerate(operands)
-    ]
+    inputs: list[Input] = []
+    for index, x in enumerate(operands):
+        reader = OWNER if question.supplies(index) else context.caller
+        inputs.append(
+            await open_reference(context, x, question.field(index), reader) if isinstance(x, Reference) else x
+        )
     check_scaled_once(inputs)
     return inputs
 

@@ -53,6 +53,10 @@ class Question(ABC):
         """Where an input is in the request."""
         return f"inputs[{index}]"
 
+    def supplies(self, index: int) -> bool:
+        """Whether an input is its own, and not one that the caller named."""
+        return False
+
 
 @dataclass(frozen=True)
 class CopyQuestion(Question):
@@ -151,8 +155,10 @@ class FunctionQuestion(GraphQuestion):
         return inputs_size(inputs) + self.function.size
 
     def field(self, index: int) -> str:
-        name = self.input_names[index]
-        return f"data.{name}" if name in self.function.data else super().field(index)
+        return f"data.{self.input_names[index]}" if self.supplies(index) else super().field(index)
+
+    def supplies(self, index: int) -> bool:
+        return self.input_names[index] in self.function.data
 
 
 def _size_of(step: Step) -> int:

@@ -221,7 +221,9 @@ def document(app: FastAPI, functions: Iterable[Function] = ()) -> dict[str, Any]
         "parameters": {"RequestTimeout": _TIMEOUT},
         "headers": _HEADERS,
         "examples": {op.name: {"summary": op.name, "value": example_request(op)} for op in OPS},
-        "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer", "description": "If --api-key is set."}},
+        "securitySchemes": {
+            "apiKey": {"type": "http", "scheme": "bearer", "description": "If --api-key or --keys is set."}
+        },
     }
     for path, operations in found["paths"].items():
         for operation in operations.values():
