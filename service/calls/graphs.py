@@ -1,14 +1,13 @@
 """A graph's steps, as expressions. A step is one op on named inputs, or the text of an expression."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
+from service.calls.keywords import in_our_words
 from service.calls.registry import ARGUMENT_FIELDS, find_op
-from service.core.dtypes import BOOL, DTYPES, FLOAT64, is_float, name_of
-from service.core.errors import LONGEST_QUOTE, Refusal, shorten, show
+from service.calls.scope import Scope
+from service.core.dtypes import BOOL, DTYPES, is_float, name_of
+from service.core.errors import Refusal, shorten, show
 from service.core.fields import NON_FINITE
 from service.core.names import simplify
 from service.core.text import unique_keys
@@ -17,7 +16,7 @@ from service.graph.expr import Expr, in_order_of_need, walk
 from service.graph.forms import Constant
 from service.graph.gaps import with_only_gaps
 from service.graph.gradients import gradients
-from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number, vector
+from service.graph.leaves import INPUT, NUMBER, Bare, bare, bare_number, listed, vector
 from service.graph.searches import with_nothing_negative
 from service.graph.syntax import Applied, Listed, Named, Numeral, Term, parse
 from service.labels.applying import apply
@@ -94,18 +93,25 @@ class AppliedOp(NamedTuple):
 class GraphBuilder:
     """The named values of a graph so far."""
 
-    def __init__(self, inputs: Mapping[str, Labelled]) -> None:
-        self.named = dict(inputs)
+    def __init__(self, inputs: Mapping[str, Labelled], texts: Mapping[str, str] = {}) -> None:
+        self._scope = Scope(inputs, texts, self._known_number)
+        self.named = self._scope.named
         self.makers: dict[Expr, tuple[int, str]] = {}  # the position and name of the step that made each node
         self.calls: list[AppliedOp] = []
         self.extra_steps = self._walked = 0
 
     def add(self, index: int, step: Step) -> None:
+        parts: list[Expr] = []
+        self._scope.local.clear()
         try:
-            if step.name in self.named:
+            if step.name in self._scope:
                 raise Refusal("invalid_graph", "An input or an earlier step has this name. Choose another.", "name")
             if isinstance(step, ExpressionStep):
-                result = self._translate(parse(step.text))
+                program = parse(step.text)
+                for name, term in program.named:
+                    self._scope.local[name.text] = part = self._translate(term)
+                    parts.append(part.node)
+                result = self._translate(program.result)
                 result = result._replace(node=with_own_dtype(result.node))
             else:
                 inputs = [self._input(each, position) for position, each in enumerate(step.inputs)]
@@ -115,17 +121,22 @@ class GraphBuilder:
         except Refusal as refusal:
             raise refusal.within(f"steps[{index}]", f"Step {show(step.name)}: ") from None
         self.named[step.name] = result
-        for node in in_order_of_need([result.node], lambda node: () if node in self.makers else node.inputs):
+        for node in self._new_nodes([result.node]):
             self.makers.setdefault(node, (index, step.name))
+        self.extra_steps += len(self._new_nodes(parts))  # what the result does not need is kept with the plan too
+
+    def _new_nodes(self, ends: Sequence[Expr]) -> list[Expr]:
+        found = in_order_of_need(ends, lambda node: () if node in self.makers else node.inputs)
+        return [node for node in found if node not in self.makers]
 
     def _input(self, given: str | Bare, position: int) -> Labelled:
         if isinstance(given, Bare):
             return Labelled(bare_number(given))
         if given in self.named:
             return self.named[given]
-        if given in NON_FINITE:
+        if given in NON_FINITE and given not in self._scope:
             return Labelled(bare_number(bare(NON_FINITE[given])))
-        raise Refusal("invalid_graph", f"{show(given)} is not an input or an earlier step.", f"inputs[{position}]")
+        raise Refusal("invalid_graph", f"{show(given)} {self._scope.absence(given)}", f"inputs[{position}]")
 
     def _apply(self, op: Op, arguments: Arguments, inputs: Sequence[Labelled]) -> Labelled:
         nodes = [x.node for x in inputs]
@@ -133,6 +144,8 @@ class GraphBuilder:
             if x.op.is_selection:
                 detail = "This input's shape depends on the data, so it can be an output but not the input of an op."
                 raise Refusal("invalid_graph", detail, f"inputs[{position}]")
+        if op is GRAD and nodes and nodes[-1] in self._scope.arguments and is_float(nodes[-1].dtype):
+            raise Refusal("invalid_graph", "This number is an argument or in a list, so there is no gradient by it.")
         self.extra_steps += arguments.extra_steps
         self._walked += len(walk(nodes)) if op is GRAD else len(inputs)
         if len(self.calls) >= MAX_OPS:
@@ -149,15 +162,9 @@ class GraphBuilder:
         if isinstance(term, Applied):
             return self._call(term)
         if isinstance(term, Listed):
-            return Labelled(_vector_of(term))
-        if isinstance(term, Named) and term.spot.text in self.named:
-            return self.named[term.spot.text]
-        if term.value is None:
-            nearest = difflib.get_close_matches(
-                term.spot.text[:LONGEST_QUOTE], [*self.named, "True", "False", "nan", "inf"], 1
-            )
-            hint = f"Did you mean {nearest[0]}?" if nearest else "Give it as an input."
-            raise term.spot.invalid(f"This is not an input or an earlier step. {hint}")
+            return Labelled(_vector_of(term, self._scope))
+        if isinstance(term, Named):
+            return self._scope.tensor(term)
         return Labelled(bare_number(term.value))
 
     def _call(self, call: Applied) -> Labelled:
@@ -166,7 +173,10 @@ class GraphBuilder:
         except Refusal as refusal:
             is_dtype = call.op in map(name_of, DTYPES)
             raise call.spot.invalid(f"Use cast(x, datatype='{call.op}')." if is_dtype else refusal.detail) from None
-        call = self._with_arguments_named(call, op)
+        call = call._replace(
+            arguments=tuple((spot, name, self._scope.filled(value)) for spot, name, value in call.arguments)
+        )
+        call = in_our_words(self._with_arguments_named(call, op), op)
         _check_form(call, op)
         inputs = [self._translate(term) for term in call.inputs]
         if call.is_on_bits:
@@ -190,22 +200,25 @@ class GraphBuilder:
 
     def _known_value(self, term: Term) -> Any:
         if isinstance(term, Listed):
-            return list(term.values)
-        node = self._translate(term).node
-        form = node.op.lower(node)
-        if node.shape or not isinstance(form, Constant):
+            return self._scope.filled(term.values)
+        if (value := self._known_number(self._translate(term).node)) is None:
             raise term.spot.invalid("An argument is a number, a list of numbers or a size(x). It is not computed.")
-        return form.value.item()
+        return value
+
+    def _known_number(self, node: Expr) -> Any:
+        """Its value, if it is one number that is known before anything is run, and otherwise None."""
+        form = node.op.lower(node)
+        return form.value.item() if isinstance(form, Constant) and not node.shape else None
 
 
-def _vector_of(term: Listed) -> Expr:
-    """In the dtype that its numbers have together."""
-    values = np.array(term.values)
-    if is_float(values.dtype) or values.dtype == object:
-        if any(type(value) is int and float(value) != value for value in term.values):
-            raise term.spot.invalid("No one dtype holds all of these numbers exactly. Give them as a tensor.")
-        values = values.astype(FLOAT64)
-    return vector(values)
+def _vector_of(term: Listed, scope: Scope) -> Expr:
+    numbers = [NON_FINITE.get(each, each) for each in scope.filled(term.values)]
+    if any(isinstance(each, str) for each in numbers):
+        raise term.spot.invalid("A list that is an input has only numbers, but this has text.")
+    try:
+        return vector(listed(numbers))
+    except Refusal as refusal:
+        raise term.spot.invalid(refusal.detail) from None
 
 
 def _on_bits(call: Applied, op: Op, inputs: Sequence[Expr]) -> Op:

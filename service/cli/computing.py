@@ -16,21 +16,22 @@ from service.cli.backend import Backend, backend_for
 from service.cli.drafts import drafting
 from service.cli.flags import CommandError, Parser, add_backend_options
 from service.cli.overwriting import Guard
-from service.cli.paths import FILE, REF, check_not_a_path
+from service.cli.paths import FILE, REF, TEXT, check_not_a_path
 from service.cli.printing import print_result
 from service.cli.questions import Operand, Question
 from service.cli.terminal import printable, progress_bar
 from service.core.dtypes import Array
 from service.core.errors import either
 from service.core.extras import require
-from service.core.labels import Labels
-from service.core.text import read_scalar
-from service.graph.leaves import bare
+from service.core.labels import UNLABELLED, Labels
+from service.core.text import read_list, read_scalar
+from service.engine.loops.sources import WithLabels
+from service.graph.leaves import bare, listed
 from service.storage.arrays import StoredArray
 from service.wire.formats import Format
 from service.wire.replies import Encoding
 
-FILE_FORMS = "x.npy, model.safetensors/<tensor name>, sst.nc/<variable>, s3://bucket/x.npy, - or a number"
+FILE_FORMS = "x.npy, model.safetensors/<tensor name>, sst.nc/<variable>, s3://bucket/x.npy, -, a number or [1,2,3]"
 
 
 def add_options(parser: Parser) -> None:
@@ -104,6 +105,14 @@ def _print_kept(kept: Mapping[str, Any], flags: Namespace) -> None:
 
 
 async def _operand(backend: Backend, file: str, slicing: str | None) -> Operand:
+    if file.startswith(TEXT):
+        check_not_a_path(file, "text")
+        return bare(file.removeprefix(TEXT))
+    if file[:1] + file[-1:] == "[]":
+        numbers = [each for each in read_list(file) if not isinstance(each, str)]
+        if len(numbers) == len(read_list(file)):
+            check_not_a_path(file, "a list")
+            return WithLabels(listed(numbers), UNLABELLED)
     value = read_scalar(file)
     if isinstance(value, str):
         return await backend.open(file, slicing)

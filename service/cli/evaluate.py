@@ -12,7 +12,8 @@ from service.core.errors import show
 def add_arguments(parser: Parser) -> None:
     parser.is_value = is_value
     parser.add_argument("expression", metavar="EXPRESSION", help="names, numbers, ops, operators and slices")
-    parser.add_argument("inputs", metavar="NAME=FILE", nargs="*", help=f"what a name stands for: {FILE_FORMS}")
+    about = f"what a name stands for: {FILE_FORMS}. Text for an argument is text:2020-03"
+    parser.add_argument("inputs", metavar="NAME=FILE", nargs="*", help=about)
     add_options(parser)
 
 

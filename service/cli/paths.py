@@ -7,6 +7,7 @@ from service.cli.flags import CommandError
 from service.core.errors import show
 
 STANDARD_INPUT = "-"
+TEXT = "text:"  # an input that is text, for an argument
 REF, FILE = "ref:", "file:"  # with --url, a server's uploads and its files
 
 

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
+from service.calls.graphs import find_step_op
+from service.calls.keywords import in_our_words
 from service.calls.registry import find_op
 from service.cli.backend import Backend
 from service.cli.flags import CommandError
@@ -19,7 +21,7 @@ from service.cli.scales import Scale, measured, scale_of
 from service.cli.terminal import printable
 from service.core.dtypes import Array
 from service.graph.expr import Expr
-from service.graph.syntax import Applied, parse
+from service.graph.syntax import Applied, Named, parse
 
 MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
@@ -83,10 +85,16 @@ async def _bin_edges(question: Question, backend: Backend) -> Array | None:
     if isinstance(question.asked, Call):
         pairs = [(name, value) for name, value in question.asked.arguments.items() if takes(name)]
         return await backend.answer(op_question(edges, pairs, question.inputs), lambda _: None)
-    term = parse(question.asked)
-    assert isinstance(term, Applied)
-    parts = [term.inputs[0].spot.text, *(spot.text for spot, name, _ in term.arguments if takes(name))]
-    text = f"{edges.name}({', '.join(parts)})"
+    named, term = parse(question.asked)
+    before = [f"{part.text} = {value.spot.text}" for part, value in named]
+    for place, (part, value) in reversed(list(enumerate(named))):
+        if isinstance(term, Named) and term.spot.text == part.text:
+            term, before = value, before[:place]
+    if not isinstance(term, Applied) or find_step_op(term.op) is not question.job.calls[-1].op:
+        return None
+    arguments = in_our_words(term, edges).arguments
+    parts = [term.inputs[0].spot.text, *(spot.text for spot, name, _ in arguments if takes(name))]
+    text = "; ".join([*before, f"{edges.name}({', '.join(parts)})"])
     return await backend.answer(expression_question(text, question.inputs), lambda _: None)
 
 

@@ -53,7 +53,7 @@ class OnServer(Source):
 def inputs_of(question: Question) -> dict[str, Any]:
     def sent(x: Operand) -> Any:
         if isinstance(x, Bare):
-            return x.array.item()
+            return x.value
         if isinstance(x, OnServer):
             return x.reference
         blocks = blocks_of(x)

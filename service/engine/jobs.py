@@ -66,13 +66,24 @@ def tensors_of(inputs: Iterable[Input]) -> list[Tensor]:
     return [x.array if isinstance(x, Bare) else x for x in inputs]
 
 
+def _leaf(position: int, x: Input) -> Labelled:
+    if isinstance(x, Bare):
+        return Labelled(bare_number(x, position))
+    return Labelled(given(position, spec_of(x), marks_of(x)), labels_of(x))
+
+
 def leaves_of(inputs: Iterable[Input]) -> list[Labelled]:
-    return [
-        Labelled(bare_number(x, position))
-        if isinstance(x, Bare)
-        else Labelled(given(position, spec_of(x), marks_of(x)), labels_of(x))
-        for position, x in enumerate(inputs)
-    ]
+    return [_leaf(position, x) for position, x in enumerate(inputs)]
+
+
+def named_leaves(inputs: Mapping[str, Input]) -> tuple[dict[str, Labelled], dict[str, str]]:
+    """A graph's inputs: its tensors and numbers, and its texts."""
+    leaves = {
+        name: _leaf(position, x)
+        for position, (name, x) in enumerate(inputs.items())
+        if not isinstance(x, Bare) or x.is_number
+    }
+    return leaves, {name: x.text for name, x in inputs.items() if isinstance(x, Bare) and x.text is not None}
 
 
 def inputs_size(inputs: Iterable[Input]) -> int:
@@ -106,12 +117,13 @@ def copy_job(tensor: Tensor) -> Job:
 
 
 def graph_job(inputs: Mapping[str, Input], steps: Sequence[Step], outputs: Sequence[str]) -> Job:
-    graph = GraphBuilder(dict(zip(inputs, leaves_of(inputs.values()), strict=True)))
+    graph = GraphBuilder(*named_leaves(inputs))
     for index, step in enumerate(steps):
         graph.add(index, step)
     for index, name in enumerate(outputs):
         if name not in graph.named:
-            raise Refusal("invalid_graph", f"The output {show(name)} is no step or input.", f"outputs[{index}]")
+            fault = "is text, and no tensor" if name in inputs else "is no step or input"
+            raise Refusal("invalid_graph", f"The output {show(name)} {fault}.", f"outputs[{index}]")
     stores = {step.name: step.store for step in steps if step.store}
     sent = [graph.named[name] for name in outputs if name not in stores]
     stored = {store: graph.named[name] for name, store in stores.items()}

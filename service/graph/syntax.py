@@ -1,6 +1,7 @@
 """An expression's text as a tree of calls. The syntax is Python's, but the text is only parsed, and never run."""
 
 import ast
+import keyword
 import math
 import re
 import sys
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from service.core.errors import Refusal, shorten, show
 from service.graph.leaves import Bare, bare
+from service.graph.parts import parts_of, without_strings
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 64
 
 _FILE = "<expression>"
-_STRING = re.compile(r""" "(?:[^"\\]|\\.)*"? | '(?:[^'\\]|\\.)*'? """, re.VERBOSE)
-_WORDS = {"nan": math.nan, "inf": math.inf}
+_NAMING = re.compile(r"(\w+) *=(?!=)")
+_WORDS = {"nan": math.nan, "inf": math.inf}  # in an argument, no input hides these
+CONSTANTS = _WORDS | {"pi": math.pi}
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -40,6 +43,14 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 _ON_BITS = (ast.BitAnd, ast.BitOr, ast.Invert)
 _FORMS = "An expression has names, numbers, calls such as sum(x, dimensions=[0]), operators and slices."
+_NO_ARGUMENT = (
+    "An argument is a number, True, False, text in quotes, the name of an input that is one of those, or a list or a "
+    "map of them. It is not computed."
+)
+NO_INDEX = (
+    "An index is an integer, start:stop:step, ... or None. To pick by a list or a tensor of indices, use "
+    "gather(x, indices), and by a mask, choose or where."
+)
 _MENDS: dict[type[ast.AST], str] = {
     ast.And: "Use & for and, with each comparison in brackets: (a > 0) & (b > 0).",
     ast.Or: "Use | for or, with each comparison in brackets: (a > 0) | (b > 0).",
@@ -76,10 +87,28 @@ class Spot(NamedTuple):
 
 
 class Named(NamedTuple):
-    """An input or an earlier step, or else nan or inf."""
+    """An input, an earlier step or part, or else a constant."""
 
     spot: Spot
-    value: Bare | None = None
+
+
+class Variable(NamedTuple):
+    """A name where a number or text could have been written, as in top_k(x, k=k) and x[-n:]."""
+
+    spot: Spot
+    name: str
+    is_negated: bool
+    blamed: Spot  # if it turns out to be neither
+    mend: str
+
+    def refusal(self, fault: str) -> Refusal:
+        return self.blamed.invalid(f"{fault} {self.mend}")
+
+
+class Index(NamedTuple):
+    """The text that strided_slice takes, with places for integers."""
+
+    pieces: tuple[str | Variable, ...]
 
 
 class Numeral(NamedTuple):
@@ -93,7 +122,7 @@ class Listed(NamedTuple):
     """A list of numbers."""
 
     spot: Spot
-    values: tuple[bool | int | float, ...]
+    values: list[bool | int | float | Variable]
 
 
 class Applied(NamedTuple):
@@ -109,21 +138,47 @@ class Applied(NamedTuple):
 Term: TypeAlias = Named | Numeral | Listed | Applied
 
 
-def parse(text: str) -> Term:
+class Program(NamedTuple):
+    """A whole expression: s = q @ x.T; arg_top_k(s, k=10)."""
+
+    named: list[tuple[Spot, Term]]
+    result: Term
+
+
+def parse(text: str) -> Program:
     if len(text) > MAX_LENGTH:
         detail = f"An expression has at most {MAX_LENGTH} characters, but this has {len(text)}. Split it into steps."
         raise Refusal("invalid_expression", detail, "expression")
-    source = _Source(re.sub(r"\s", " ", text))
-    return source.term(source.tree(), 0)
+    line = re.sub(r"\s", " ", text)
+    *earlier, (start, stop) = parts_of(text) or [(len(text), len(text))]
+    named = [_named_part(line, *part) for part in earlier]
+    if _NAMING.match(line, start, stop):
+        name, _ = _named_part(line, start, stop)
+        raise name.invalid(f"The last part is the result, and has no name. End with {show('; ' + name.text)}.")
+    return Program(named, _Source(line, start, stop).read())
+
+
+def _named_part(line: str, start: int, stop: int) -> tuple[Spot, Term]:
+    if not (naming := _NAMING.match(line, start, stop)):
+        mend = "Each part but the last is name = value. To go on over several lines, put them in brackets."
+        raise Spot(start, line[start:stop].rstrip()).invalid(mend)
+    name = Spot(start, naming[1])
+    if not name.text.isidentifier() or keyword.iskeyword(name.text) or name.text in _WORDS:
+        raise name.invalid("This cannot be a name. Choose another.")
+    return name, _Source(line, naming.end(), stop).read()
 
 
 class _Source:
-    """One expression's text, and the way from Python's tree of it to ours."""
+    """One part of an expression's text, and the way from Python's tree of it to ours."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text.lstrip()
-        self._indent = len(text) - len(self._text)
+    def __init__(self, whole: str, start: int, stop: int) -> None:
+        self._whole = whole
+        self._text = whole[start:stop].lstrip()
+        self._indent = stop - len(self._text)
         self._bytes = self._text.encode(errors="replace")
+
+    def read(self) -> Term:
+        return self.term(self.tree(), 0)
 
     def tree(self) -> ast.expr:
         self._check_characters()
@@ -139,7 +194,7 @@ class _Source:
 
     def _check_characters(self) -> None:
         """Python would drop all that follows a #, and is slow to refuse some deep nests of brackets."""
-        outside_strings, depth = _STRING.sub(lambda found: " " * len(found[0]), self._text), 0
+        outside_strings, depth = without_strings(self._text), 0
         for at, (character, outside) in enumerate(zip(self._text, outside_strings, strict=True)):
             if outside == "#" or not character.isprintable():
                 raise self._from(at).invalid(f"An expression cannot have the character {show(character)}. Take it out.")
@@ -147,7 +202,7 @@ class _Source:
                 raise _too_deep(self._from(at))
 
     def _from(self, at: int) -> Spot:
-        return Spot(self._indent + at, self._text[at:])
+        return Spot(self._indent + at, self._whole[self._indent + at :])
 
     def _spot(self, node: ast.expr | ast.keyword) -> Spot:
         """Python counts bytes. Names are taken from here too, because it respells some characters in them."""
@@ -157,7 +212,7 @@ class _Source:
     def term(self, node: ast.expr, depth: int) -> Term:
         spot = self._spot(node)
         if isinstance(node, ast.Name):
-            return Named(spot, bare(_WORDS[spot.text]) if spot.text in _WORDS else None)
+            return Named(spot)
         if (value := self._number(node)) is not None:
             return Numeral(spot, bare(value))
         if depth == MAX_DEPTH:
@@ -167,8 +222,11 @@ class _Source:
             return tuple(self.term(each, depth + 1) for each in nodes)
 
         match node:
-            case ast.List(items) | ast.Tuple(items) if items and all(self._number(x) is not None for x in items):
-                return Listed(spot, tuple(self._literal(node)))
+            case ast.List(items) | ast.Tuple(items) if items:
+                values = [self._item(each, _MENDS[ast.List], spot) for each in items]
+                return Listed(spot, values)
+            case ast.Attribute(x, "T"):
+                return Applied(spot, "permute", terms(x))
             case ast.Call(ast.Name() as name, inputs, keywords):
                 return Applied(spot, self._spot(name).text, terms(*inputs), tuple(map(self._argument, keywords)))
             case ast.Subscript(x, index):
@@ -184,7 +242,7 @@ class _Source:
             case ast.Call(ast.Attribute(ast.Name("np" | "numpy" | "math" | "torch" | "tf" | "jnp"), name)):
                 return f"Leave out the module, as in {shorten(name)}(x)."
             case ast.Attribute(ast.Name("np" | "numpy" | "math"), name):
-                return "Write a number, nan or inf."
+                return "Write a number, pi, nan or inf."
             case ast.Constant(str()):
                 return "Text is no input. Name the argument that it is for, as in cast(x, datatype='float32')."
             case ast.Call(ast.Attribute(_, "astype")):
@@ -194,7 +252,7 @@ class _Source:
             case ast.Attribute(_, "ndim" | "dtype"):
                 return "There are no attributes. Write the number itself."
             case ast.Call(ast.Attribute(x, name)) | ast.Attribute(x, name):
-                call = f"{'transpose' if name == 'T' else name}({self._spot(x).text})"
+                call = f"{name}({self._spot(x).text})"
                 return f"There are no methods or attributes. Call an op, as in {shorten(call)}."
             case ast.BinOp(op=kind) | ast.UnaryOp(op=kind) | ast.BoolOp(op=kind):
                 return _MENDS.get(type(kind), _FORMS)
@@ -215,10 +273,20 @@ class _Source:
             raise self._spot(node).invalid("This is beyond float64's range. Write an infinity as inf.")
         return value
 
-    def _argument(self, keyword: ast.keyword) -> tuple[Spot, str, Any]:
-        if keyword.arg is None:
-            raise self._spot(keyword).invalid("Write each argument as name=value.")
-        return self._spot(keyword), keyword.arg, self._literal(keyword.value)
+    def _item(self, node: ast.expr, mend: str, blamed: Spot | None = None) -> bool | int | float | Variable:
+        """A number, or a name that may stand for one."""
+        if (number := self._number(node)) is not None:
+            return number
+        spot = self._spot(node)
+        match node:
+            case (ast.Name() as name) | ast.UnaryOp(ast.USub(), ast.Name() as name):
+                return Variable(spot, self._spot(name).text, name is not node, blamed or spot, mend)
+        raise (blamed or spot).invalid(mend)
+
+    def _argument(self, given: ast.keyword) -> tuple[Spot, str, Any]:
+        if given.arg is None:
+            raise self._spot(given).invalid("Write each argument as name=value.")
+        return self._spot(given), given.arg, self._literal(given.value)
 
     def _literal(self, node: ast.expr | None) -> Any:
         match node:
@@ -238,35 +306,29 @@ class _Source:
                     raise self._spot(node).invalid("A map's keys are text, and each is given once.")
                 return dict(zip(names, map(self._literal, values), strict=True))
         assert node is not None
-        if (number := self._number(node)) is None:
-            mend = (
-                "An argument is a number, True, False, text in quotes, or a list or a map of those. It is not computed."
-            )
-            raise self._spot(node).invalid(mend)
-        return number
+        return self._item(node, _NO_ARGUMENT)
 
-    def _index(self, node: ast.expr) -> str:
-        """As the text that strided_slice takes."""
+    def _index(self, node: ast.expr) -> Index:
+        def whole(part: ast.expr) -> str | Variable:
+            value = self._item(part, NO_INDEX)
+            if isinstance(value, bool | float):
+                raise self._spot(part).invalid(NO_INDEX)
+            return value if isinstance(value, Variable) else str(value)
 
-        def item(part: ast.expr) -> str:
+        def bound(part: ast.expr | None) -> str | Variable:
+            return "" if part is None or (isinstance(part, ast.Constant) and part.value is None) else whole(part)
+
+        def pieces(part: ast.expr) -> list[str | Variable]:
             match part:
                 case ast.Slice(start, stop, step):
-                    return ":".join(
-                        "" if each is None or item(each) == "None" else whole(each) for each in (start, stop, step)
-                    )
+                    return [bound(start), ":", bound(stop), ":", bound(step)]
                 case ast.Constant(value) if value is None or value is ...:
-                    return "None" if value is None else "..."
-            return whole(part)
+                    return ["None" if value is None else "..."]
+            return [whole(part)]
 
-        def whole(part: ast.expr) -> str:
-            if type(value := self._number(part)) is not int:
-                mend = (
-                    "An index is an integer, start:stop:step, ... or None. To pick by a list or a tensor of indices, "
-                )
-                raise self._spot(part).invalid(mend + "use gather(x, indices), and by a mask, choose or where.")
-            return str(value)
-
-        return ",".join(map(item, node.elts if isinstance(node, ast.Tuple) else [node])) or "..."
+        parts = node.elts if isinstance(node, ast.Tuple) else [node]
+        listed = [piece for part in parts for piece in (",", *pieces(part))]
+        return Index(tuple(listed[1:]) or ("...",))
 
 
 def _too_deep(spot: Spot) -> Refusal:

@@ -10,7 +10,7 @@ from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.core.errors import Refusal, at_field, shorten, show
 from service.core.fields import NON_FINITE, Fields, Flag, Model, Text, documented_as, is_unset, number
 from service.engine.loops.sources import read_all, spec_of
-from service.graph.leaves import Bare, bare
+from service.graph.leaves import Bare, bare, listed
 from service.graph.syntax import MAX_LENGTH
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
@@ -72,6 +72,7 @@ def _upload_name(name: object) -> str:
 _NOT_TOO_MANY = Field(max_length=MAX_GRAPH)
 _OP_NAME = documented_as("OpName")
 _RawTensor = Annotated[Any, documented_as("Operand")]  # it is read later, as that depends on the media type
+_GraphInput = Annotated[Any, documented_as("GraphInput")]
 _Name = Annotated[str, PlainValidator(lambda name: _name(name), json_schema_input_type=str)]
 _StepInput = Annotated[str | Bare, PlainValidator(_step_input, json_schema_input_type=str | float | bool)]
 _Store = Annotated[
@@ -114,7 +115,7 @@ class GraphRequest(Model):
     steps: Annotated[list[Annotated[Any, documented_as("Step")]], _NOT_TOO_MANY, _listing("steps")] = Field(
         description="A list of at least one step.", json_schema_extra={"minItems": 1}
     )
-    inputs: Annotated[dict[str, _RawTensor], _NOT_TOO_MANY, BeforeValidator(named_tensors)] = Field(
+    inputs: Annotated[dict[str, _GraphInput], _NOT_TOO_MANY, BeforeValidator(named_tensors)] = Field(
         default_factory=dict
     )
     outputs: Annotated[list[_Name], _NOT_TOO_MANY, _listing("names")] = Field(
@@ -157,11 +158,25 @@ class Graph(NamedTuple):
 
 def _tensor(raw: object, format: Format, field: str) -> Operand | Bare:
     try:
-        if isinstance(raw, (int, float)) or (isinstance(raw, str) and raw in NON_FINITE):
+        if _is_number(raw):
             return _bare(raw)
         return read_tensor(raw, format)
     except Refusal as refusal:
         raise refusal.within(field) from None
+
+
+def read_graph_input(raw: object, format: Format, field: str) -> Operand | Bare:
+    """A graph also takes text, for an argument, and a list of numbers, as a vector."""
+    with at_field(field):
+        if isinstance(raw, str):
+            return bare(raw)
+        if isinstance(raw, list) and all(map(_is_number, raw)):
+            return listed([each if isinstance(each, bool) else number(each) for each in raw])
+    return _tensor(raw, format, field)
+
+
+def _is_number(raw: object) -> bool:
+    return isinstance(raw, int | float) or (isinstance(raw, str) and raw in NON_FINITE)
 
 
 def read_call(raw: object, format: Format, *, for_gradient: bool = False) -> Call:
@@ -219,7 +234,7 @@ def _plain_scalars(value: Any, depth: int) -> Any:
 
 def read_graph(raw: object, format: Format) -> Graph:
     request = GraphRequest.read(raw)
-    inputs = {name: _tensor(tensor, format, f"inputs.{shorten(name)}") for name, tensor in request.inputs.items()}
+    inputs = {name: read_graph_input(x, format, f"inputs.{shorten(name)}") for name, x in request.inputs.items()}
     steps = []
     for index, step in enumerate(request.steps):
         try:

@@ -16,7 +16,8 @@ from service.calls.graphs import GraphBuilder
 from service.core.dtypes import FLOAT32, Shape
 from service.core.errors import Refusal, show
 from service.core.specs import Spec
-from service.engine.jobs import Input, leaves_of
+from service.engine.jobs import Input, named_leaves
+from service.graph.expr import Expr
 from service.graph.leaves import given
 from service.graph.syntax import Applied, Term
 from service.labels.applying import LabelOp
@@ -34,8 +35,8 @@ _UNKNOWN = Labelled(given(-1, Spec(FLOAT32, ())))
 class Trial(GraphBuilder):
     """A graph that may have unknowns."""
 
-    def __init__(self, inputs: Mapping[str, Labelled]) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Mapping[str, Labelled], texts: Mapping[str, str]) -> None:
+        super().__init__(inputs, texts)
         self.ops = 0
         self._translated: dict[int, tuple[Term, Labelled]] = {}  # by identity, so each term is kept
 
@@ -62,6 +63,9 @@ class Trial(GraphBuilder):
                 return _UNKNOWN
         return super()._call(call)
 
+    def _known_number(self, node: Expr) -> Any:
+        return 1 if node is _UNKNOWN.node else super()._known_number(node)
+
     def _known_value(self, term: Term) -> Any:
         is_unknown = isinstance(term, Applied) and self._translate(term).node is _UNKNOWN.node
         return 1 if is_unknown else super()._known_value(term)
@@ -82,12 +86,13 @@ def tried(function: Function) -> Function:
 def fitted(function: Function, data: Mapping[str, Input]) -> tuple[tuple[Shape, ...], Trial]:
     """The first shapes of its inputs for which all its steps fit. If none do, the fault of those that got furthest."""
     fixed = {**function.values({}), **data}
-    leaves = dict.fromkeys(function.data, _UNKNOWN) | dict(zip(fixed, leaves_of(fixed.values()), strict=True))
+    known, texts = named_leaves(fixed)
+    leaves = dict.fromkeys(function.data, _UNKNOWN) | known
     faults: list[tuple[int, Refusal, Mapping[str, Spec]]] = []
     for shapes in islice(_shapes(function, [size for name in data for size in leaves[name].shape]), MOST_TRIALS):
         specs = {name: Spec(x.dtype, shape) for (name, x), shape in zip(function.inputs.items(), shapes, strict=True)}
         inputs = {name: Labelled(given(at, spec)) for at, (name, spec) in enumerate(specs.items(), len(fixed))}
-        trial = Trial(leaves | inputs)
+        trial = Trial(leaves | inputs, texts)
         for index, step in enumerate(function.steps):
             try:
                 trial.add(index, step)

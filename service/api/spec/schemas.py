@@ -13,6 +13,7 @@ from service.core.calendars import CALENDARS
 from service.core.dtypes import DTYPES, name_of
 from service.core.fields import NON_FINITE, Model
 from service.core.specs import MAX_RANK
+from service.graph.leaves import LONGEST_TEXT
 from service.wire.functions import FunctionRequest
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.queries import ReplyQuery
@@ -142,6 +143,8 @@ def _label_properties() -> dict[str, Schema]:
 def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]:
     """The schemas that differ between JSON and msgpack, which is in how a tensor's data is written."""
     operand = {"anyOf": [ref(f"Tensor{suffix}"), ref("UploadReference"), ref("FileReference"), ref("Element")]}
+    text = TEXT | {"maxLength": LONGEST_TEXT, "description": "For an argument, such as a selection's bound."}
+    graph_input = {"anyOf": [*operand["anyOf"], text, array(ref("Element"), description="A vector.")]}
     output = ref(f"OutputTensor{suffix}")
     tensor = _request(LabelledTensor, Data=data_in)
     schemas = {
@@ -157,7 +160,7 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
         ),
         "ExecuteRequest": _with_arguments(_request(ExecuteRequest, Operand=operand)),
         "GradientRequest": _with_arguments(_request(GradientRequest, Operand=operand)),
-        "GraphRequest": _request(GraphRequest, Operand=operand),
+        "GraphRequest": _request(GraphRequest, GraphInput=graph_input),
         "Argument": {"anyOf": [tensor | {"required": []}, *operand["anyOf"][1:3], *_SCALARS, TEXT, array({})]},
         "FunctionRequest": _request(FunctionRequest, Argument=ref(f"Argument{suffix}")),
         "Outputs": record({"outputs": array(output)}),
