@@ -10,6 +10,7 @@ from benchmarks import (
     climate,
     contention,
     files,
+    functions,
     fused,
     inline,
     kernels,
@@ -27,6 +28,7 @@ from service.machine import reuse_freed_memory
 
 PARTS = {
     "http": throughput.measure,
+    "functions": functions.measure,
     "latency": contention.measure_latency,
     "memory": contention.measure_memory,
     "kernels": kernels.measure,
@@ -53,7 +55,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, order, cliffs, files, climate and surveys, the cases whose names match",
+        help="of kernels, http, functions, order, cliffs, files, climate and surveys, the cases whose names match",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

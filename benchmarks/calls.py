@@ -30,13 +30,14 @@ class Call(NamedTuple):
     body: bytes
     read: Callable[[httpx.Response], object]
     expected: Any
+    tolerance: float = 2e-7
 
     def send(self, url: str) -> bytes:
         request = httpx.Request("POST", url + self.path, content=self.body, headers=self.headers)
         with httpx.Client(trust_env=False, timeout=60) as client:
             reply = client.send(request)  # with no Accept-Encoding, as wrk sends it
         reply.raise_for_status()
-        check_answer(url + self.path, self.read(reply), self.expected)
+        check_answer(url + self.path, self.read(reply), self.expected, self.tolerance)
         return reply.content
 
 

@@ -39,6 +39,7 @@ class Peer(NamedTuple):
     requirements: str
     command: Callable[[Path, int, Path], Command]  # from its venv, a port and a scratch folder
     call: Callable[[Work], Call]
+    probe: Callable[[], Work] = lambda: Work("countNonZero", np.ones(1, np.float32))  # to see whether it is ready
 
 
 def _venv(name: str) -> Path:
@@ -52,28 +53,31 @@ def _venv(name: str) -> Path:
     return folder
 
 
-def _uvicorn(app: str, venv: Path, port: int, _: Path) -> Command:
+def uvicorn(app: str, venv: Path, port: int, _: Path) -> Command:
     tuning = ["--loop=uvloop", "--http=httptools", "--no-access-log", "--no-proxy-headers", "--no-server-header"]
     return [venv / "bin/python", "-m", "uvicorn", f"{app}:app", "--host=127.0.0.1", f"--port={port}", *tuning]
 
 
-def _mosec(batch: int, venv: Path, port: int, scratch: Path) -> Command:
+def mosec(batch: int, venv: Path, port: int, scratch: Path, script: str = "with_mosec") -> Command:
     limits = [f"--max-request-size={LARGEST_BODY}", "--timeout=60000", "--log-level=warning"]
     places = ["--address=127.0.0.1", f"--port={port}", f"--path={scratch / 'sockets'}"]
-    return ["env", f"BATCH={batch}", venv / "bin/python", SERVERS / "with_mosec.py", *places, *limits]
+    return ["env", f"BATCH={batch}", venv / "bin/python", SERVERS / f"{script}.py", *places, *limits]
 
 
-def _triton(batch: int, venv: Path, port: int, scratch: Path) -> Command:
+def triton(
+    batch: int, venv: Path, port: int, scratch: Path, name: str = "count", script: str = "with_triton"
+) -> Command:
     """The real tritonserver, which NVIDIA ships inside its PyTriton wheel, with its Python backend."""
     packages = venv / f"lib/python{PYTHON}/site-packages"
-    home, model = packages / "pytriton/tritonserver", scratch / "models/count"
+    home, model = packages / "pytriton/tritonserver", scratch / "models" / name
     (model / "1").mkdir(parents=True)
     if not (stub := home / "backends/python/triton_python_backend_stub").exists():
         shutil.copy(home / "python_backend_stubs" / PYTHON / stub.name, stub)
-    shutil.copy(SERVERS / "with_triton.py", model / "1/model.py")
-    shutil.copy(SERVERS / "kernel.py", model / "1")
+    shutil.copy(SERVERS / f"{script}.py", model / "1/model.py")
+    for kernels in ("kernel.py", "classify.py"):
+        shutil.copy(SERVERS / kernels, model / "1")
     batching = f"max_batch_size: {batch}\n" + ("dynamic_batching {}\n" if batch > 1 else "")
-    (model / "config.pbtxt").write_text((SERVERS / "with_triton.pbtxt").read_text() + batching)
+    (model / "config.pbtxt").write_text((SERVERS / f"{script}.pbtxt").read_text() + batching)
     return [
         "env",
         f"LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}",
@@ -109,23 +113,23 @@ def _discard_call(work: Work) -> Call:
 
 
 def _without_a_pool(venv: Path, port: int, scratch: Path) -> Command:
-    return ["env", "INLINE=1", *_uvicorn("with_fastapi", venv, port, scratch)]
+    return ["env", "INLINE=1", *uvicorn("with_fastapi", venv, port, scratch)]
 
 
 _mosec_call = partial(in_msgpack, path="/inference")
 
-PLAIN = Peer("plain FastAPI", "plain", partial(_uvicorn, "with_fastapi"), in_msgpack)
+PLAIN = Peer("plain FastAPI", "plain", partial(uvicorn, "with_fastapi"), in_msgpack)
 PLAIN_INLINE = Peer("plain FastAPI, no pool", "plain", _without_a_pool, in_msgpack)
-MOSEC = Peer("mosec", "mosec", partial(_mosec, 1), _mosec_call)
-MOSEC_BATCHING = Peer("mosec, batching", "mosec", partial(_mosec, BATCH), _mosec_call)
-TRITON = Peer("Triton", "triton", partial(_triton, 1), _triton_call)
-TRITON_BATCHING = Peer("Triton, batching", "triton", partial(_triton, BATCH), _triton_call)
-DISCARD = Peer("uvicorn discarding the body", "plain", partial(_uvicorn, "discard"), _discard_call)
+MOSEC = Peer("mosec", "mosec", partial(mosec, 1), _mosec_call)
+MOSEC_BATCHING = Peer("mosec, batching", "mosec", partial(mosec, BATCH), _mosec_call)
+TRITON = Peer("Triton", "triton", partial(triton, 1), _triton_call)
+TRITON_BATCHING = Peer("Triton, batching", "triton", partial(triton, BATCH), _triton_call)
+DISCARD = Peer("uvicorn discarding the body", "plain", partial(uvicorn, "discard"), _discard_call)
 
 
 def _answers(peer: Peer, url: str) -> bool:
     with suppress(httpx.HTTPError):
-        return bool(peer.call(Work("countNonZero", np.ones(1, np.float32))).send(url))
+        return bool(peer.call(peer.probe()).send(url))
     return False
 
 
