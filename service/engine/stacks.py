@@ -17,6 +17,7 @@ from service.graph.stacking import stacked
 
 HEIGHTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # a stack is padded to one of these, so that few need planning
 LARGEST = 2**16  # elements, in any one value of a stack
+MOST_NODES = 100  # as each height is planned on the event loop, and kept
 
 _UNREAD: Array = np.zeros(())
 
@@ -34,7 +35,7 @@ class Stacks:
 
         largest = max([node.spec.size for node in nodes], default=1)
         is_in_c_order = all(layout_of(job.tensors[position]).contiguous for position in self.inputs)
-        can_stack = self.inputs and is_in_c_order and schedule.is_uncut
+        can_stack = self.inputs and is_in_c_order and schedule.is_uncut and len(nodes) <= MOST_NODES
         self.tallest = max([each for each in HEIGHTS if can_stack and each * largest <= LARGEST], default=1)
 
     def run(self, data: Mapping[int, Sequence[bytes | memoryview]], count: int) -> list[Array] | None:

@@ -18,8 +18,26 @@ KEY = "Authorization: Bearer secret"
 FAST = "opserve_fast_path_requests_total"
 
 
-def _running(no_fast_path):
-    with running_server(*FLAGS, env={"OPSERVE_NO_FAST_PATH": no_fast_path}) as server:
+FUNCTIONS = """
+[classify]
+inputs = { logits = "float32[-1, 37]" }
+parameters = { k = 5, temperature = 1.0 }
+outputs = ["classes", "scores"]
+
+[classify.steps]
+p = "softmax(logits / temperature, dimensions=-1)"
+classes = "arg_top_k(p, k=k, dimensions=-1)"
+scores = "top_k(p, k=k, dimensions=-1)"
+
+[share]
+inputs = { x = "float64[-1]", parts = "int64[]" }
+steps = { spread = "std(x) / sum(x)", each = "100 // parts" }
+"""
+
+
+def _running(no_fast_path, folders):
+    (functions := folders.mktemp("functions") / "functions.toml").write_text(FUNCTIONS)
+    with running_server(*FLAGS, "--functions", functions, env={"OPSERVE_NO_FAST_PATH": no_fast_path}) as server:
         server.client.headers["authorization"] = "Bearer secret"
         yield server
         server.wait_until_idle()
@@ -27,13 +45,13 @@ def _running(no_fast_path):
 
 
 @pytest.fixture(scope="module")
-def fast():
-    yield from _running("false")
+def fast(tmp_path_factory):
+    yield from _running("false", tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
-def plain():
-    yield from _running("true")
+def plain(tmp_path_factory):
+    yield from _running("true", tmp_path_factory)
 
 
 def message(body, *lines, path="/v1/execute", media_type=MSGPACK):
@@ -159,9 +177,29 @@ def _any_message(draw, serial):
     return message(call(op, x, dimensions=dimensions), *lines)
 
 
-def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain):
+def _any_expression(draw, serial):
+    """Graphs and functions on floats whose every digit counts. Some have a value or a parameter that is at fault."""
+    x = np.random.default_rng(serial).standard_normal((2, 37))
+    x[0, :2] = draw.choice([*[x[0, :2]] * 6, np.nan, (np.inf, -np.inf), 1.7e308, x.max()])
+    lines = KEY, f"X-Request-Id: {serial}"
+    match draw.randrange(4):
+        case 0:
+            return graph({"x": x, "y": x[1]}, ["log_softmax(x, dimensions=1) * y", "var(y0)", "dot(x, y)"], *lines)
+        case 1:
+            name, inputs = "share", {"x": tensor(x[0]), "parts": tensor(draw.randrange(4))}
+        case _:
+            logits = tensor(np.clip(x, -np.inf, 1e38).astype(np.float32))
+            name, inputs = (
+                "classify",
+                {"logits": logits, **draw.choice([{}, {}, {"k": 2}, {"k": 99}, {"temperature": 0.7}])},
+            )
+    return message(msgpack.packb({"inputs": inputs}), *lines, path=f"/v1/functions/{name}")
+
+
+@pytest.mark.parametrize("any_message", [_any_message, _any_expression], ids=["ops", "expressions"])
+def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain, any_message):
     draw = random.Random(0)
-    messages = [_any_message(draw, serial) for serial in range(150)]
+    messages = [any_message(draw, serial) for serial in range(150)]
     expected = {each: alone(plain, each) for each in messages}
 
     def converse(seed):

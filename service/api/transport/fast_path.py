@@ -191,9 +191,8 @@ class FastPath:
             batch = answered
         if batch:
             headers = b"content-type: %s\r\n" % plan.question.encoding.format.value.encode()
-            self._respond(
-                plan, batch, 200, headers, list(filter(None, replies)), (perf_counter() - started) / len(replies)
-            )
+            seconds_each = (perf_counter() - started) / len(replies)
+            self._respond(plan, batch, 200, headers, list(filter(None, replies)), seconds_each)
 
     def _respond(
         self,
