@@ -45,14 +45,14 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
 
     if frame and will_run:  # under overload, a refusal should not cost the opening of files
         context.state.admission.check(caller, frame.plan.schedule, frame.plan.is_remote, context.run.clock.seconds_left)
-    inputs = await _opened(context, question, operands)
+    inputs = await opened(context, question, operands)
     plan = await planned(context, question, inputs)
     if not frame or frame.plan is not plan:  # a file may have changed its shape or its layout
         plans.learn(head, body, operands, plan, caller)
     return plan, inputs
 
 
-async def _opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
+async def opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
     inputs: list[Input] = []
     for index, x in enumerate(operands):
         reader = OWNER if question.supplies(index) else context.caller

@@ -6,8 +6,8 @@ from weakref import WeakSet
 
 from service.api.access import guard_for
 from service.api.admission import Admission
-from service.api.functions.file import load_functions
 from service.api.callers import Caller
+from service.api.functions.file import load_functions
 from service.api.plans.cache import PlanCache
 from service.core.errors import Refusal
 from service.engine.engine import Engine

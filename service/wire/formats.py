@@ -15,6 +15,7 @@ class Format(Enum):
     NPY = "application/x-npy"
     CSV = "text/csv"
     NETCDF = "application/x-netcdf"
+    RAW = "application/octet-stream"  # the binary tensors of /v2, which Accept does not choose
 
     @property
     def is_export(self) -> bool:
@@ -31,7 +32,8 @@ _DOCUMENTS = {
     "application/x-msgpack": Format.MSGPACK,
     Format.JSON.value: Format.JSON,
 }
-_REPLIES = _DOCUMENTS | {each.value: each for each in Format} | {"application/netcdf": Format.NETCDF}
+_ACCEPTABLE = {each.value: each for each in Format if each is not Format.RAW}
+_REPLIES = _DOCUMENTS | _ACCEPTABLE | {"application/netcdf": Format.NETCDF}
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
 
 
@@ -65,5 +67,5 @@ def reply_format(accept: str, default: Format) -> Format:
     liked = dict.fromkeys((default, Format.JSON, Format.MSGPACK), _UNNAMED if anything is None else anything) | named
     best = max(liked, key=lambda format: (liked[format], format in named, format is default))
     if not liked[best]:
-        raise Refusal("not_acceptable", f"Accept rules out {either(format.value for format in Format)}.")
+        raise Refusal("not_acceptable", f"Accept rules out {either(_ACCEPTABLE)}.")
     return best

@@ -1,8 +1,7 @@
-"""The Open Inference Protocol, with Triton's binary tensors. A model is an op."""
+"""The Open Inference Protocol, with Triton's binary tensors. A model is an op or a function."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -10,28 +9,28 @@ from pydantic import Field, SkipValidation, StrictStr
 
 from service.calls.registry import ARGUMENT_FIELDS
 from service.core.coordinates import Coordinates
-from service.core.dtypes import SPELLINGS, Array, raw_bytes, read_dtype
-from service.core.errors import Refusal, at_field, show
+from service.core.dtypes import Array, Shape, read_dtype
+from service.core.errors import Refusal, at_field, either, shorten, show
 from service.core.fields import Flag, Integer, Model, documented_as, flag, integer, is_unset
 from service.core.labels import Axis, labels_from
 from service.core.names import simplify
-from service.core.specs import Spec
+from service.core.text import read_scalar
 from service.engine.loops.sources import Source, spec_of
-from service.graph.leaves import given
+from service.graph.leaves import Bare, given
 from service.labels.applying import apply
 from service.labels.labelled import Labelled
 from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.wire.documents import Buffer
 from service.wire.formats import Format
+from service.wire.functions import ANY_SIZE, Function
+from service.wire.inference_replies import VERSION, InferenceReply, describe_tensor
 from service.wire.queries import read_text_fields
-from service.wire.replies import json_list
+from service.wire.replies import Encoding
 from service.wire.requests import MAX_GRAPH, read_arguments
-from service.wire.tensors import InlineTensor, read_data
+from service.wire.tensors import InlineTensor, Operand, read_data
 
 OUTPUT = "output"
-VERSION = "1"
-HEADER_LENGTH = b"inference-header-content-length"
 EXTENSIONS = ("binary_tensor_data", "parameters")
 
 # Clients add these by themselves: tritonclient for scheduling, and MLServer to name its own codec.
@@ -44,7 +43,7 @@ _Parameters = Annotated[dict[str, Any], documented_as("Parameters")]
 
 class InferenceInput(Model):
     name: StrictStr = Field(
-        "", description="input0, input1 and so on say which input it is. Others are taken in order."
+        "", description="A function's own. For an op, input0, input1 and so on, or else any, taken in order."
     )
     datatype: SkipValidation[str] = Field(description="BOOL, INT8 to UINT64, FP16, BF16, FP32 or FP64.")
     shape: Annotated[Any, documented_as("Shape")] = Field(description="The size of each axis.")
@@ -55,16 +54,16 @@ class InferenceInput(Model):
 
 
 class InferenceOutputRequest(Model):
-    name: StrictStr = Field(description=f"Always {OUTPUT}.")
+    name: StrictStr = Field(description=f"One of a function's outputs. An op has only {OUTPUT}.")
     parameters: _Parameters = Field({})
 
 
 class InferenceRequest(Model):
     id: StrictStr | None = Field(None, description="Echoed in the reply.")
-    model_name: StrictStr | None = Field(None, description="Ignored: the path names the op.")
-    parameters: _Parameters = Field({}, description="The op's arguments, in their text forms.")
+    model_name: StrictStr | None = Field(None, description="Ignored: the path names the model.")
+    parameters: _Parameters = Field({}, description="A function's parameters, or an op's arguments as text.")
     inputs: list[Annotated[Any, documented_as("InferenceInput")]] = Field([], max_length=MAX_GRAPH)
-    outputs: list[Annotated[Any, documented_as("InferenceOutputRequest")]] = Field([], max_length=1)
+    outputs: list[Annotated[Any, documented_as("InferenceOutputRequest")]] = Field([], max_length=MAX_GRAPH)
 
 
 class _InputParameters(Model):
@@ -76,28 +75,14 @@ class _OutputParameters(Model):
 
 
 class Inference(NamedTuple):
-    """A validated request to /v2, and how to answer it."""
+    """A validated request to /v2, as far as it is the same for any model."""
 
-    op: Op
-    arguments: Arguments
+    names: list[str]  # of the inputs
     inputs: list[Array | Source]
+    parameters: dict[str, Any]  # the model's own
+    encoding: Encoding
     id: str | None
-    binary: bool
     timeout: float | None
-
-    def write(self, arrays: Sequence[Array]) -> list[Buffer]:
-        """With a binary output, the first piece is the JSON and the second the data."""
-        (array,) = arrays
-        output: dict[str, Any] = {"name": OUTPUT, "datatype": SPELLINGS[array.dtype].triton_name, "shape": array.shape}
-        reply = {"model_name": self.op.name, "model_version": VERSION} | ({"id": self.id} if self.id else {})
-        if self.is_binary(array):
-            output["parameters"] = {"binary_data_size": array.nbytes}
-            return [json.dumps({**reply, "outputs": [output]}).encode(), raw_bytes(array)]
-        opening = json.dumps({**reply, "outputs": [output]}).removesuffix("}]}")
-        return [f'{opening}, "data": '.encode(), *json_list(array), b"}]}"]
-
-    def is_binary(self, array: Array) -> bool:
-        return self.binary and array.size > 0  # tritonclient reads zero bytes as float64
 
 
 def split_body(body: Buffer, header_length: str) -> tuple[memoryview, memoryview]:
@@ -140,8 +125,21 @@ def _in_order(names: list[str], inputs: list[Array | Source]) -> list[Array | So
     return [placed[position] if position in placed else next(rest) for position in range(len(inputs))]
 
 
-def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
+def read_inference(raw: object, binary: memoryview, model: str, outputs: Sequence[str]) -> Inference:
     request = InferenceRequest.read(raw)
+    names, inputs = _tensors(request, binary)
+    parameters = {name: value for name, value in request.parameters.items() if name not in _IGNORED}
+    with at_field("parameters"):
+        wants_binary = flag(parameters.pop("binary_data_output", False))
+        microseconds = integer(parameters.pop("timeout", 0))
+    wanted = _wanted(request, outputs, wants_binary) or dict.fromkeys(outputs, wants_binary)
+    reply = InferenceReply(model, tuple(wanted.items()))
+    encoding = Encoding(Format.RAW if all(wanted.values()) else Format.JSON, names=tuple(wanted), protocol=reply)
+    timeout = microseconds / 1e6 if 0 < microseconds < 2**63 else None
+    return Inference(names, inputs, parameters, encoding, request.id, timeout)
+
+
+def _tensors(request: InferenceRequest, binary: memoryview) -> tuple[list[str], list[Array | Source]]:
     names, inputs = [], []
     for index, entry in enumerate(request.inputs):
         with at_field(f"inputs[{index}]", f"Input {index}: "):
@@ -160,21 +158,51 @@ def read_inference(raw: object, binary: memoryview, op: Op) -> Inference:
             inputs.append(read_data(inline, Format.JSON))
     if binary:
         raise Refusal("wrong_length", f"The body has {len(binary)} bytes that no input's binary_data_size claims.")
+    return names, inputs
 
-    parameters = {name: value for name, value in request.parameters.items() if name not in _IGNORED}
+
+def _wanted(request: InferenceRequest, outputs: Sequence[str], wants_binary: bool) -> dict[str, bool]:
+    """The outputs that it asks for, and whether each is to be binary."""
+    wanted: dict[str, bool] = {}
+    for index, entry in enumerate(request.outputs):
+        with at_field(f"outputs[{index}]"):
+            output = InferenceOutputRequest.read(entry)
+            if output.name not in outputs:
+                detail = f"There is no output {show(output.name)}. Ask for {either(map(repr, outputs))}."
+                raise Refusal("invalid_field", detail, "name")
+            if output.name in wanted:
+                raise Refusal("duplicate_field", f"The output {output.name} is asked for twice.", "name")
+            own_choice = _OutputParameters.read(_supported(output.parameters)).binary_data
+        wanted[output.name] = wants_binary if own_choice is None else own_choice
+    return wanted
+
+
+def call_of_op(asked: Inference, op: Op) -> tuple[Arguments, list[Array | Source]]:
     with at_field("parameters"):
-        wants_binary = flag(parameters.pop("binary_data_output", False))
-        microseconds = integer(parameters.pop("timeout", 0))
-        arguments = read_arguments(op, read_text_fields(parameters.items(), ARGUMENT_FIELDS, op.arguments))
-    for entry in request.outputs:
-        with at_field("outputs[0]"):
-            wanted = InferenceOutputRequest.read(entry)
-            if wanted.name != OUTPUT:
-                raise Refusal("invalid_field", f"There is no output {show(wanted.name)}. Ask for {OUTPUT!r}.", "name")
-            own_choice = _OutputParameters.read(_supported(wanted.parameters)).binary_data
-        wants_binary = wants_binary if own_choice is None else own_choice
-    timeout = microseconds / 1e6 if 0 < microseconds < 2**63 else None
-    return Inference(op, arguments, _in_order(names, inputs), request.id, wants_binary, timeout)
+        arguments = read_arguments(op, read_text_fields(asked.parameters.items(), ARGUMENT_FIELDS, op.arguments))
+    return arguments, _in_order(asked.names, asked.inputs)
+
+
+def call_of_function(asked: Inference, function: Function) -> dict[str, Operand | Bare]:
+    """MLServer's codec calls a lone array input-0. Some clients can send a parameter only as text."""
+    names = list(function.inputs) if asked.names == ["input-0"] and len(function.inputs) == 1 else asked.names
+    tensors: dict[str, Operand] = {}
+    for index, (name, x) in enumerate(zip(names, asked.inputs, strict=True)):
+        with at_field(f"inputs[{index}].name"):
+            if name not in function.inputs:
+                raise function.lacks("input", name)
+            if name in tensors:
+                raise Refusal("duplicate_field", f"Two inputs are called {name}.")
+        tensors[name] = x
+    parameters = {}
+    for name, value in asked.parameters.items():
+        with at_field(f"parameters.{shorten(name)}"):
+            if name in function.parameters and value is not None:
+                is_spelt_out = isinstance(value, str) and not isinstance(function.parameters[name], str)
+                parameters[name] = function.parameter(name, read_scalar(value) if is_spelt_out else value)
+            elif value is not None:
+                raise function.lacks("parameter", name)
+    return function.operands(tensors, parameters)
 
 
 def model_metadata(op: Op) -> dict[str, Any]:
@@ -185,13 +213,22 @@ def model_metadata(op: Op) -> dict[str, Any]:
     labelled = [Labelled(x) if position else Labelled(x, labels) for position, x in enumerate(inputs)]
     output = apply(op, op.arguments.read(op.example.arguments), labelled).node
 
-    def describe(name: str, spec: Spec) -> dict[str, Any]:
-        return {"name": name, "datatype": SPELLINGS[spec.dtype].triton_name, "shape": [-1] * len(spec.shape)}
+    described = [describe_tensor(_input_name(position), x.dtype, _any(x.shape)) for position, x in enumerate(inputs)]
+    return _metadata(op.name, described, {OUTPUT: Labelled(output)})
 
-    return {
-        "name": op.name,
-        "versions": [VERSION],
-        "platform": "opserve",
-        "inputs": [describe(_input_name(position), x.spec) for position, x in enumerate(inputs)],
-        "outputs": [describe(OUTPUT, output.spec)],
-    }
+
+def function_metadata(function: Function, outputs: Mapping[str, Labelled]) -> dict[str, Any]:
+    return _metadata(function.name, [describe_tensor(name, *x) for name, x in function.inputs.items()], outputs)
+
+
+def _metadata(model: str, inputs: list[dict[str, Any]], outputs: Mapping[str, Labelled]) -> dict[str, Any]:
+    """An output's sizes may depend on the inputs', on parameters, and on data that changes."""
+    described = [
+        describe_tensor(name, x.node.dtype if x.labels.codebook is None else None, _any(x.shape))
+        for name, x in outputs.items()
+    ]
+    return {"name": model, "versions": [VERSION], "platform": "opserve", "inputs": inputs, "outputs": described}
+
+
+def _any(shape: Shape) -> Shape:
+    return (ANY_SIZE,) * len(shape)

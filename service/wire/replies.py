@@ -144,6 +144,7 @@ class Encoding(NamedTuple):
     bare: bool = False
     stored: Sequence[str | None] = ()  # for each output, the upload that it goes to, if any do
     with_labels: bool = False
+    protocol: Callable[[Any, Sequence[Labels]], list[Buffer]] | None = None  # that writes it, if it is not ours
 
     def check(self, job: Job) -> None:
         if self.format.is_export and (any(self.stored) or not job.outputs):
@@ -180,6 +181,8 @@ class Encoding(NamedTuple):
 
     def write(self, outputs: Sequence[Output], labels: Sequence[Labels] = ()) -> list[Buffer]:
         """`labels` are those of the outputs that are arrays."""
+        if self.protocol:
+            return self.protocol(outputs, labels)
         if self.format is Format.NPY:
             array = outputs[0]
             assert not isinstance(array, StoredOutput)

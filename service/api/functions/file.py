@@ -48,7 +48,7 @@ def load_functions(settings: Settings) -> dict[str, Function]:
         except _Fault as fault:
             raise file.fault((name, *fault.keys), f"Function {show(name)}: {fault.detail}") from None
         except Refusal as refusal:
-            raise file.fault((name, "steps", str(refusal.field)), f"Function {show(name)}: {refusal}") from None
+            raise file.fault((name, *str(refusal.field).split(".")), f"Function {show(name)}: {refusal}") from None
     return functions
 
 

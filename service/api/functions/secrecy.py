@@ -18,6 +18,6 @@ def for_callers(function: Function, refusal: Refusal, request_id: bytes) -> Refu
         log.warning("a function's data cannot be read", extra={"fields": fields})
         detail = f"The data of {function.name} cannot be read now. The server's log has the cause, under X-Request-Id."
         return Refusal("storage_unavailable", detail)
-    if field.startswith(("steps[", "data.")):
+    if field.startswith(("steps", "data.")):
         return Refusal(refusal.code, SPOT.sub("", refusal.detail))
     return refusal

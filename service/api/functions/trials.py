@@ -78,9 +78,18 @@ def _needs_labels(op: Op, arguments: Arguments) -> bool:
 
 
 def tried(function: Function) -> Function:
-    """With what a trial tells of it. A refusal's field is the step at fault."""
+    """With what a trial tells of it. A refusal's field is steps.NAME."""
     shapes, trial = fitted(function, {})
     return replace(function, size=trial.ops, sample_shapes=shapes)
+
+
+def outputs_of(function: Function, data: Mapping[str, Input]) -> dict[str, Labelled]:
+    """For some inputs that fit its data and have no labels, as under /v2."""
+    _, trial = fitted(function, data)
+    outputs = {name: trial.named[name] for name in function.outputs}
+    if any(x.node is _UNKNOWN.node for x in outputs.values()):
+        raise Refusal("invalid_axis", f"{function.name} needs labels that its inputs lack. Call it under /v1.")
+    return outputs
 
 
 def fitted(function: Function, data: Mapping[str, Input]) -> tuple[tuple[Shape, ...], Trial]:
@@ -106,7 +115,7 @@ def fitted(function: Function, data: Mapping[str, Input]) -> tuple[tuple[Shape, 
     if len({refusal.detail for at, refusal, _ in faults if at == index}) > 1:
         example = ", ".join(f"{show(name)} as {spec}" for name, spec in shown.items())
         detail += f" That is with {example}. No other size for -1 was found to fit: if one does, write it in."
-    raise Refusal(fault.code, detail, function.steps[index].name)
+    raise Refusal(fault.code, detail, f"steps.{function.steps[index].name}")
 
 
 def _shapes(function: Function, sizes_of_data: Sequence[int]) -> Iterator[tuple[Shape, ...]]:

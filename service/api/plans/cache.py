@@ -55,9 +55,9 @@ class PlanCache:
 
         One that names files or uploads is known only from this caller. To another it would show that they exist.
         """
-        if len(head.url) + len(head.content_type) + len(head.accept) > MOST_FRAME_BYTES:
+        if len(head.url) + len(head.content_type) + len(head.accept) + len(head.json_length) > MOST_FRAME_BYTES:
             return
-        if plan in self._kept and (frame := Frame.of(body, operands, plan)):
+        if plan in self._kept and (frame := Frame.of(body, operands, plan, head.id_end)):
             key = (head, caller) if frame.has_references else head
             older = self._frames.get(key, [])
             self._frames[key] = [frame, *older[: MOST_OF_ONE_HEAD - 1]]

@@ -35,6 +35,8 @@ class Head(NamedTuple):
     content_type: bytes
     accept: bytes
     length: int
+    json_length: bytes = b""  # under /v2, where binary tensors follow the JSON
+    id_end: int = 0  # there too. A body may open with an id, which is only echoed, and so is no part of its frame.
 
 
 class View(NamedTuple):
@@ -78,7 +80,7 @@ class Frame:
         self.label_bytes = sum([slot.labels.nbytes for slot in slots if isinstance(slot, LabelledView)])
 
     @classmethod
-    def of(cls, body: Buffer, operands: Operands, plan: Plan) -> "Frame | None":
+    def of(cls, body: Buffer, operands: Operands, plan: Plan, start: int = 0) -> "Frame | None":
         """None unless the inline tensors are all plain views of the body, and little else is in it."""
         values = [x.values if isinstance(x, WithLabels) else x for x in operands]
         if len(body) - sum([x.nbytes for x in values if isinstance(x, np.ndarray)]) > MOST_FRAME_BYTES:
@@ -86,7 +88,7 @@ class Frame:
         address = np.frombuffer(body, np.uint8).ctypes.data
         gaps: list[slice] = []
         slots: list[Slot] = []
-        end = 0  # of the last tensor
+        end = start  # of the last tensor
         for x, operand in zip(values, operands, strict=True):
             if isinstance(x, Reference | Bare):
                 slots.append(x)

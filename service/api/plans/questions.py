@@ -24,6 +24,7 @@ from service.ops.arguments import Arguments
 from service.ops.op import Op
 from service.wire.formats import Format, reply_format
 from service.wire.functions import Function, read_function_call
+from service.wire.inference import OUTPUT, Inference, call_of_function, call_of_op, read_inference
 from service.wire.replies import Encoding
 from service.wire.requests import Call, read_call, read_graph
 from service.wire.tensors import Operand
@@ -208,3 +209,12 @@ def function_question(function: Function, raw: Any, format: Format, accept: str)
         reply_format(accept, format), call.numpy_layout, function.outputs, with_labels=call.wants_labels
     )
     return FunctionQuestion.of(function, encoding, call.operands), list(call.operands.values())
+
+
+def inference_question(model: Op | Function, raw: Any, binary: memoryview) -> tuple[Question, Operands, Inference]:
+    asked = read_inference(raw, binary, model.name, model.outputs if isinstance(model, Function) else [OUTPUT])
+    if isinstance(model, Function):
+        operands = call_of_function(asked, model)
+        return FunctionQuestion.of(model, asked.encoding, operands), list(operands.values()), asked
+    arguments, inputs = call_of_op(asked, model)
+    return OpQuestion(asked.encoding, model, arguments), list(inputs), asked

@@ -127,7 +127,7 @@ def listing(schema: str) -> Route:
 
 
 def inference_reply(schema: str, *, of_a_model: bool = False) -> Route:
-    extra = {"parameters": [_MODEL], "responses": {"404": {}}} if of_a_model else None
+    extra = {"parameters": [_MODEL], "responses": {"404": {}, "422": {}, "503": {}}} if of_a_model else None
     return {"response_model": None, "responses": {200: _json(schema)}, "openapi_extra": extra}
 
 

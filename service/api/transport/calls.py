@@ -1,6 +1,8 @@
 """Validating and planning a whole small request without waiting for anything. It uses the routes' own readers."""
 
-from functools import partial
+import re
+from functools import lru_cache, partial
+from typing import Any
 
 from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
@@ -12,6 +14,7 @@ from service.api.plans.questions import (
     function_question,
     gradient_question,
     graph_question,
+    inference_question,
     op_question,
 )
 from service.api.state import AppState
@@ -24,15 +27,21 @@ from service.storage.formats import npy
 from service.wire import documents
 from service.wire.documents import Buffer
 from service.wire.formats import Format, reply_format, request_format
+from service.wire.functions import Function
+from service.wire.inference import split_body
+from service.wire.inference_replies import VERSION
 from service.wire.queries import query_pairs, read_stream_query
 from service.wire.replies import Encoding
 from service.wire.tensors import FileBody, Reference
 
 MOST_VALUES = 2000  # in a body, which take about as long to decode as inline work may
 LONGEST_JSON = 2**16
+SHORTEST_TIMEOUT = 0.05  # seconds. Light work is not watched, so a nearer deadline is left to the app.
 
+MODELS = b"/v2/models/"
 _OPS = b"/v1/ops/"
 _FUNCTIONS = b"/v1/functions/"
+_INFER = re.compile(rb"/v2/models/([^/]+)(/versions/%s)?/infer" % VERSION.encode())
 _READERS = {b"/v1/execute": op_question, b"/v1/gradient": gradient_question, b"/v1/graph": graph_question}
 
 
@@ -40,18 +49,24 @@ class ForTheApp(Exception):  # noqa: N818 - not an error
     """There may be nothing wrong with a request, but it would take waiting."""
 
 
+@lru_cache(maxsize=64)
 def route_of(url: bytes) -> str:
     """As the metrics name it. Empty for a route that only the app serves."""
     if url in _READERS:
         return url.decode()
+    if found := _INFER.fullmatch(url):
+        return "/v2/models/{model}/versions/{version}/infer" if found[2] else "/v2/models/{model}/infer"
     if function_in(url):
         return "/v1/functions/{function}"
     return "/v1/ops/{op}" if url.startswith(_OPS) and url.isascii() else ""
 
 
+@lru_cache(maxsize=64)
 def function_in(url: bytes) -> str:
     """The name that it calls, which may be no function's. Empty for any other route."""
-    return url.removeprefix(_FUNCTIONS).decode("latin-1") if url.startswith(_FUNCTIONS) else ""
+    if url.startswith(_FUNCTIONS):
+        return url.removeprefix(_FUNCTIONS).decode("latin-1")
+    return found[1].decode("latin-1") if (found := _INFER.fullmatch(url)) else ""
 
 
 def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tensor]]:
@@ -78,17 +93,31 @@ def _asked(head: Head, body: Buffer, state: AppState) -> tuple[Question, Operand
     if head.url in _READERS:
         return _in_a_document(head, body, _READERS[head.url], state.settings)
     if function := state.functions.get(function_in(head.url)):
+        if head.url.startswith(MODELS):
+            return _in_an_inference(head, body, function, state.settings)
         return _in_a_document(head, body, partial(function_question, function), state.settings)
     return _in_a_query(head, body)
 
 
 def _in_a_document(head: Head, body: Buffer, read: Reader, settings: Settings) -> tuple[Question, Operands]:
     format = request_format(head.content_type.decode("latin-1"))
+    return read(_decoded(body, format, settings), format, head.accept.decode("latin-1"))
+
+
+def _in_an_inference(head: Head, body: Buffer, function: Function, settings: Settings) -> tuple[Question, Operands]:
+    text, binary = split_body(body, head.json_length.decode("latin-1"))
+    question, operands, asked = inference_question(function, _decoded(text, Format.JSON, settings), binary)
+    if (asked.id and not head.id_end) or (asked.timeout and asked.timeout < SHORTEST_TIMEOUT):
+        raise ForTheApp
+    return question, operands
+
+
+def _decoded(body: Buffer, format: Format, settings: Settings) -> Any:
     if format is Format.JSON and len(body) > LONGEST_JSON:
         raise ForTheApp
     found = documents.survey(body, format, min(MOST_VALUES, settings.max_values))
     _check_cost(found.cost, settings)
-    return read(documents.decode(body, format, found), format, head.accept.decode("latin-1"))
+    return documents.decode(body, format, found)
 
 
 def _in_a_query(head: Head, body: Buffer) -> tuple[Question, Operands]:

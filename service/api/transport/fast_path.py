@@ -23,19 +23,21 @@ from service.api.problems import problem
 from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.api.telemetry.served import Served, log_access
-from service.api.transport.calls import function_in, prepare, route_of
+from service.api.transport.calls import MODELS, SHORTEST_TIMEOUT, function_in, prepare, route_of
 from service.core import costs
 from service.core.errors import Refusal
 from service.runtime.memory import Account
 from service.runtime.time_slices import SLICE_SECONDS
 from service.runtime.turns import Turns
 from service.wire.documents import Buffer
-from service.wire.formats import wants_events
+from service.wire.formats import Format, wants_events
+from service.wire.inference_replies import HEADER_LENGTH, addressed, end_of_id
 
 LONGEST_BODY = 2**21  # bytes
-SHORTEST_TIMEOUT = 0.05  # seconds. Light work is not watched, so a nearer deadline is left to the app.
 
 _FOR_THE_APP = (b"content-encoding", b"expect")
+_AS_JSON = b"content-type: %s\r\n" % Format.JSON.value.encode()
+_AS_RAW = b"content-type: %s\r\n%s: " % (Format.RAW.value.encode(), HEADER_LENGTH)
 
 
 class Client(Protocol):
@@ -92,7 +94,8 @@ class FastPath:
             return None
         if (name := function_in(url)) and not (name in self._state.functions and caller.may_call(name)):
             return None
-        head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length)
+        json_length = headers.get(HEADER_LENGTH, b"")
+        head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length, json_length)
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
             return None
         return Request(client, caller, head, headers, allowance, perf_counter())
@@ -108,6 +111,8 @@ class FastPath:
 
     def add(self, request: Request) -> None:
         """Its body has arrived."""
+        if request.head.url.startswith(MODELS) and (id_end := end_of_id(request.body)):
+            request.head = request.head._replace(id_end=id_end)
         if not self._arrived:
             asyncio.get_running_loop().call_soon(self._serve)
         self._arrived.add(request.caller.name, request)
@@ -171,9 +176,9 @@ class FastPath:
 
     def _refuse(self, plan: Plan, batch: list[Request], refusal: Refusal) -> None:
         metrics.count_refusal(refusal, len(batch))
-        reply = problem(refusal)
+        reply = problem(refusal, batch[0].head.url.decode())
         headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
-        self._respond(plan, batch, reply.status_code, headers, [b"".join(reply.pieces)] * len(batch), 0)
+        self._respond(plan, batch, reply.status_code, [(headers, b"".join(reply.pieces))] * len(batch), 0)
 
     def _answer(self, plan: Plan, batch: list[Request], work: Callable[[], Sequence[bytes | None]]) -> None:
         nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded
@@ -189,28 +194,33 @@ class FastPath:
                 if not reply:
                     request.client.hand_on()
             batch = answered
-        if batch:
-            headers = b"content-type: %s\r\n" % plan.question.encoding.format.value.encode()
-            seconds_each = (perf_counter() - started) / len(replies)
-            self._respond(plan, batch, 200, headers, list(filter(None, replies)), seconds_each)
+        if not batch:
+            return
+        encoding = plan.question.encoding
+        bodies = list(filter(None, replies))
+        if encoding.protocol:
+            responses = list(map(_as_inference, batch, bodies))
+        else:
+            headers = b"content-type: %s\r\n" % encoding.format.value.encode()
+            responses = [(headers, body) for body in bodies]
+        self._respond(plan, batch, 200, responses, (perf_counter() - started) / len(replies))
 
     def _respond(
         self,
         plan: Plan,
         batch: Sequence[Request],
         status: int,
-        headers: bytes,
-        replies: Sequence[bytes],
+        responses: Sequence[tuple[bytes, bytes]],  # the headers and the body of each
         compute_seconds: float,
     ) -> None:
         route = route_of(batch[0].head.url)
         op = plan.question.name
         timing = access.server_timing(0, compute_seconds)
-        headers += b"%sserver-timing: %s\r\nx-request-id: " % (self._vary, timing)
+        shared = b"%sserver-timing: %s\r\nx-request-id: " % (self._vary, timing)
         records = []
-        for request, reply in zip(batch, replies, strict=True):
+        for request, (headers, reply) in zip(batch, responses, strict=True):
             request_id = access.request_id(request.headers)
-            request.client.respond(status, headers + request_id, reply)
+            request.client.respond(status, headers + shared + request_id, reply)
             seconds = perf_counter() - request.began
             key, received = request.caller.name, request.head.length
             records.append(Served(route, op, status, key, received, len(reply), seconds, 0, compute_seconds))
@@ -219,3 +229,9 @@ class FastPath:
                 log_access(records[-1], request_id, request.client.client, "POST", path)
         metrics.record(records)
         metrics.FAST.inc(len(records))
+
+
+def _as_inference(request: Request, reply: bytes) -> tuple[bytes, bytes]:
+    """The headers and the body of a reply under /v2."""
+    reply, json_length = addressed(reply, bytes(request.body[: request.head.id_end]))
+    return b"%s%d\r\n" % (_AS_RAW, json_length) if json_length else _AS_JSON, reply
