@@ -13,7 +13,7 @@ from service.core.errors import Refusal, at_field, shorten, show
 from service.core.fields import Flag, Model, documented_as, flag, integer, number
 from service.core.names import simplify
 from service.core.specs import Spec
-from service.graph.leaves import Bare, bare
+from service.graph.leaves import LONGEST_TEXT, Bare, bare
 from service.wire.formats import Format
 from service.wire.requests import WantsLabels, named_tensors
 from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor
@@ -21,6 +21,13 @@ from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tenso
 ANY_SIZE = -1
 
 Parameter: TypeAlias = bool | int | float | str
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number within int64",
+    float: "a number",
+    str: f"text of up to {LONGEST_TEXT} printable characters",
+}
 
 
 class TensorType(NamedTuple):
@@ -88,10 +95,9 @@ class Function:
                     return whole
                 case float():
                     return float(number(raw))
-                case str() if isinstance(raw, str):
+                case str() if isinstance(raw, str) and bare(raw):
                     return raw
-        kind = {bool: "true or false", int: "a whole number within int64", float: "a number", str: "text"}
-        raise Refusal("invalid_field", f"The parameter {name} must be {kind[type(default)]}, but is {show(raw)}.")
+        raise Refusal("invalid_field", f"The parameter {name} must be {_KINDS[type(default)]}, but is {show(raw)}.")
 
     def lacks(self, kind: str, name: str) -> Refusal:
         """Its data get the same answer as any other name, so that callers can neither set nor find them."""

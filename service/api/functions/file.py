@@ -16,6 +16,7 @@ from service.core.errors import Refusal, show
 from service.core.names import Names
 from service.core.specs import check_shape
 from service.core.toml import TomlFile
+from service.graph.leaves import bare
 from service.settings import Settings
 from service.storage.upload_format import check_upload_name
 from service.wire.formats import Format
@@ -127,6 +128,8 @@ def _default(keys: Sequence[str], value: object) -> Parameter:
         raise _Fault(keys, f"The default of {keys[-1]} must be a number, true, false, or text or a date in quotes.")
     if not isinstance(value, str) and not (abs(value) < 2**63 if isinstance(value, int) else math.isfinite(value)):
         raise _Fault(keys, f"The default of {keys[-1]} must be finite, and within int64 if it is whole.")
+    with _at(*keys):
+        bare(value)  # which refuses long text
     return value
 
 

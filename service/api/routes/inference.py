@@ -95,7 +95,7 @@ async def model_ready(request: Request, context: CurrentContext) -> dict[str, An
 async def infer(request: Request, context: CurrentContext) -> Reply:
     """Call a function, or run an op.
 
-    An op's inputs go by the names input0, input1 and so on, or else by position. Its arguments are `parameters` as text.
+    An op's inputs go by the names input0, input1 and so on, or else by position. `parameters` has its arguments.
     """
     model, run = _model(request, context), context.run
     context.op = model.name
