@@ -1,6 +1,6 @@
 package opserve
 
-// An Input is a [Tensor], a [Ref], a [File], or a bare number: an [Int], a [Uint], a [Float] or a [Bool].
+// An Input is a [Tensor], a [Ref], a [File], a [Text], or a bare number: an [Int], a [Uint], a [Float] or a [Bool].
 type Input interface{ isInput() }
 
 // A Ref names an upload.
@@ -31,6 +31,9 @@ type (
 	Bool  bool
 )
 
+// A Text is a function's parameter, or in a graph a selection's bound, such as "2020-03".
+type Text string
+
 func (Tensor) isInput() {}
 func (Ref) isInput()    {}
 func (File) isInput()   {}
@@ -38,3 +41,4 @@ func (Int) isInput()    {}
 func (Uint) isInput()   {}
 func (Float) isInput()  {}
 func (Bool) isInput()   {}
+func (Text) isInput()   {}

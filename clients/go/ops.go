@@ -45,8 +45,8 @@ type Op struct {
 	Example   map[string]any // a JSON body for POST /v1/execute
 }
 
-func postTo(route string) call {
-	return call{method: http.MethodPost, path: []string{route}}
+func postTo(path ...string) call {
+	return call{method: http.MethodPost, path: path}
 }
 
 func compute[Outputs any](ctx context.Context, c *Client, post call, request Args) (outputs Outputs, err error) {
@@ -101,7 +101,10 @@ func (c *Client) outputsOf(ctx context.Context, graph Graph) (map[string]output,
 
 // Graph runs a graph and returns its outputs by name, apart from those that are stored.
 func (c *Client) Graph(ctx context.Context, graph Graph) (map[string]Tensor, error) {
-	outputs, err := c.outputsOf(ctx, graph)
+	return tensorsOf(c.outputsOf(ctx, graph))
+}
+
+func tensorsOf(outputs map[string]output, err error) (map[string]Tensor, error) {
 	if err != nil {
 		return nil, err
 	}

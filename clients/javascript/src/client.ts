@@ -5,8 +5,9 @@ import { type DType, type Tensor, toBytes } from "./tensor.js";
 import type { Call, CallOptions, ClientOptions, WorkOptions, WriteOptions } from "./transport.js";
 import { Transport } from "./transport.js";
 import type { Answer, Arguments, Description, Explanation, Format, Graph, Input, LabelOptions } from "./types.js";
-import type { ListOptions, Op, Operand, Unreadable } from "./types.js";
-import { fromWire, labelsOf, mapValues, type Output, packed, packedCall, packedGraph, parseExactly } from "./wire.js";
+import type { Inputs, ListOptions, Op, Operand, Signature, Unreadable } from "./types.js";
+import { fromWire, labelsOf, mapValues, type Output, packed, packedCall, packedGraph } from "./wire.js";
+import { packedInputs, parseExactly } from "./wire.js";
 
 const MSGPACK = "application/vnd.msgpack";
 const NPY = "application/x-npy";
@@ -78,11 +79,32 @@ export class Client {
   /** Work out an expression such as `max(abs(a - b))`, whose names are the keys of `inputs`. */
   async evaluate<Labelled extends boolean = false>(
     expression: string,
-    inputs?: Graph["inputs"],
+    inputs?: Inputs,
     options?: Options<Labelled>,
   ): Promise<Answer<Labelled>> {
     const steps = [{ name: ONLY_STEP, expression }];
     return (await this.graph({ inputs, steps, outputs: [ONLY_STEP] }, options))[ONLY_STEP];
+  }
+
+  /** Call one of the server's functions. `inputs` has its tensors, and any of its parameters. */
+  async call<Name extends string = string, Labelled extends boolean = false>(
+    name: string,
+    inputs?: Inputs,
+    options?: Options<Labelled>,
+  ): Promise<Record<Name, Answer<Labelled>>> {
+    const body = packedInputs(inputs, options?.labels);
+    const outputs = await this.#post<Record<string, Output>>(`functions/${segment(name)}`, body, options);
+    return mapValues(outputs, (each) => fromWire(each, options?.labels)) as Record<Name, Answer<Labelled>>;
+  }
+
+  /** The functions that this key may call. */
+  async functions(options?: CallOptions): Promise<Signature[]> {
+    return (await this.#described<{ functions: Signature[] }>("functions", { ...options })).functions;
+  }
+
+  /** What one function takes and gives. */
+  async function(name: string, options?: CallOptions): Promise<Signature> {
+    return this.#described(`functions/${segment(name)}`, { ...options });
   }
 
   /** A graph's outputs as a file, with their labels. Read it with `text()`, `arrayBuffer()` or `stream()`. */
@@ -100,7 +122,7 @@ export class Client {
   async store(
     name: string,
     expression: string,
-    inputs?: Graph["inputs"],
+    inputs?: Inputs,
     options?: WorkOptions & WriteOptions,
   ): Promise<Description> {
     const graph = { inputs, steps: [{ name: ONLY_STEP, expression, store: segment(name) }] };
@@ -208,7 +230,7 @@ export class Client {
     return JSON.parse(new TextDecoder().decode(await this.#transport.send(...call)));
   }
 
-  /** A file's fill value and attributes may be past 2^53. */
+  /** A fill value, an attribute or a default may be past 2^53. */
   async #described<Reply>(path: string, call: Call): Promise<Reply> {
     return parseExactly(await this.#transport.exchange("GET", path, call, (response) => response.text()));
   }

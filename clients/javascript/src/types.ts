@@ -10,6 +10,9 @@ export type Input = Tensor | { ref: string; slice?: string } | { file: string; s
 /** An input, or a bare number, which follows the dtype of the tensors beside it. */
 export type Operand = Input | number | bigint | boolean;
 
+/** By name. Text or a date is a function's parameter, or in a graph a selection's bound. */
+export type Inputs = Readonly<Record<string, Operand | string | Date>>;
+
 export interface LabelOptions<Labelled extends boolean = boolean> {
   /** Whether answers have their labels. Only then may one be of times or text. */
   labels?: Labelled;
@@ -61,10 +64,21 @@ export interface ExpressionStep {
 }
 
 export interface Graph<Output extends string = string> {
-  inputs?: Readonly<Record<string, Operand>>;
+  inputs?: Inputs;
   steps: readonly (Step | ExpressionStep)[];
   /** By default, every step. */
   outputs?: readonly Output[];
+}
+
+/** What one of the server's functions takes and gives. */
+export interface Signature {
+  name: string;
+  summary: string;
+  /** A length of -1 is any size. */
+  inputs: Record<string, { dtype: DType; shape: number[] }>;
+  /** Each one's default. */
+  parameters: Record<string, number | bigint | boolean | string>;
+  outputs: string[];
 }
 
 export interface Explanation {

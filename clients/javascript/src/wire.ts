@@ -3,7 +3,7 @@ import { encode } from "@msgpack/msgpack";
 
 import { fromBase64 } from "./events.js";
 import { type DType, fromBytes, type Labels, type Tensor, type TextTensor, toBytes } from "./tensor.js";
-import type { Arguments, Graph, Operand } from "./types.js";
+import type { Arguments, Graph, Inputs, Operand } from "./types.js";
 
 export function mapValues<From, To>(record: Record<string, From>, convert: (value: From) => To): Record<string, To> {
   return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, convert(value)]));
@@ -37,7 +37,7 @@ export function fromWire(output: Output, labels?: boolean): Tensor | TextTensor 
 }
 
 /** A whole number is an integer even past 2^53, where a float would turn the int64 tensors beside it into floats. */
-function operand(value: Operand | string): Operand | string {
+function operand(value: Inputs[string]): Inputs[string] {
   return typeof value === "number" && Number.isInteger(value) && fitsIn64Bits(value) ? BigInt(value) : value;
 }
 
@@ -73,6 +73,11 @@ export function packedCall(op: string, inputs: readonly Operand[], args?: Argume
 export function packedGraph(graph: Graph, labels?: boolean): Uint8Array {
   const steps = graph.steps.map((step) => given("op" in step ? { ...step, inputs: step.inputs?.map(operand) } : step));
   return packed({ ...graph, labels: labels || undefined, inputs: mapValues(graph.inputs ?? {}, operand), steps });
+}
+
+/** The server knows which parameters are integers, so it can refuse a Number that may have been rounded. */
+export function packedInputs(inputs: Inputs = {}, labels?: boolean): Uint8Array {
+  return packed({ labels: labels || undefined, inputs: given(inputs) });
 }
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;

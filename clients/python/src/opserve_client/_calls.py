@@ -12,7 +12,7 @@ import msgpack
 from ._errors import error_in, error_of, warn
 from ._files import replacing
 from ._progress import EVENTS, Events, Progress, reporting
-from ._values import Answer, Array, Description, Explanation, Expression, Operand, Slice, Step, Unreadable, WantsLabels
+from ._values import Answer, Array, Description, Explanation, Expression, Operand, Signature, Slice, Step, Unreadable, WantsLabels
 from ._wire import (
     MSGPACK,
     Body,
@@ -21,7 +21,9 @@ from ._wire import (
     array_of,
     bare,
     document,
+    function_input,
     given,
+    graph_input,
     is_labelled,
     plain,
     query,
@@ -138,7 +140,7 @@ def _step(step: Step | Expression) -> dict[str, Any]:
 def _graph(
     inputs: Mapping[str, Operand] | None, steps: Sequence[Step | Expression], outputs: Sequence[str] | None = None
 ) -> dict[str, Any]:
-    tensors = {name: tensor(value) for name, value in (inputs or {}).items()}
+    tensors = {name: graph_input(value) for name, value in (inputs or {}).items()}
     return {"inputs": tensors, "steps": list(map(_step, steps)), "outputs": outputs}
 
 
@@ -207,6 +209,31 @@ def evaluate(
     request = _graph(inputs, [Expression(_ONLY_STEP, expression)]) | _asking_for(labels)
     outputs = yield from _outputs("graph", request, progress)
     return answer_of(outputs[_ONLY_STEP], labels, (inputs or {}).values())
+
+
+def call(
+    name: str,
+    inputs: Mapping[str, Operand] | None = None,
+    *,
+    labels: WantsLabels = False,
+    progress: Progress = False,
+) -> Call[dict[str, Answer]]:
+    """Call one of the server's functions. `inputs` has its tensors, and any of its parameters."""
+    inputs = inputs or {}
+    request = {"inputs": {key: function_input(value) for key, value in inputs.items() if value is not None}}
+    found = yield from _outputs(f"functions/{segment(name)}", request | _asking_for(labels), progress)
+    return {key: answer_of(each, labels, inputs.values(), key) for key, each in found.items()}
+
+
+def functions() -> Call[list[Signature]]:
+    """The functions that this key may call."""
+    signatures: list[Signature] = (yield from _json("GET", "functions"))["functions"]
+    return signatures
+
+
+def function(name: str) -> Call[Signature]:
+    """What one function takes and gives."""
+    return _json("GET", f"functions/{segment(name)}")
 
 
 def _exported(post: Request) -> Call[httpx.Response]:

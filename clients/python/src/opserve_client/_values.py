@@ -123,6 +123,16 @@ class Explanation(TypedDict):
     plan: list[str]  # lines of text, for people
 
 
+class Signature(TypedDict):
+    """What one of the server's functions takes and gives."""
+
+    name: str
+    summary: str
+    inputs: dict[str, dict[str, Any]]  # the dtype and shape of each, in which -1 is any size
+    parameters: dict[str, float | str]  # with their defaults
+    outputs: list[str]
+
+
 class Unreadable(TypedDict):
     """An array of a known format that the server cannot read, and why."""
 

@@ -114,6 +114,16 @@ def tensor(value: Operand) -> Any:
     return layout | given(labels) | {"data": values}
 
 
+def graph_input(value: Operand) -> Any:
+    """Text and dates are bounds of selections."""
+    return plain(value) if isinstance(value, str) or hasattr(value, "isoformat") else tensor(value)
+
+
+def function_input(value: Operand) -> Any:
+    """A list takes its dtype from the function's signature, and a NumPy scalar may be a parameter."""
+    return plain(value) if isinstance(value, list | tuple | np.generic) else graph_input(value)
+
+
 def slice_text(index: Slice) -> str | None:
     def whole(item: Any) -> str:
         if isinstance(item, bool | np.bool_) or np.ndim(item):

@@ -17,7 +17,6 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -38,6 +37,8 @@ public final class Client {
     private record Reply<T>(T outputs) {}
 
     private record Catalogue(List<Op> ops) {}
+
+    private record Functions(List<Signature> functions) {}
 
     private record Page(
             @JsonAlias({"tensors", "files"}) List<Description> entries, List<Unreadable> unreadable,
@@ -179,13 +180,23 @@ public final class Client {
     /** Runs several steps in one request. Returns the named outputs, or with none named, every step's. */
     public Map<String, Tensor> graph(
             Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, String... outputs) {
-        var tensors = new LinkedHashMap<String, Tensor>();
-        outputsOf(inputs, steps, outputs).forEach((name, packed) -> {
-            if (packed.ref() == null) {
-                tensors.put(name, packed.unpack());
-            }
-        });
-        return tensors;
+        return Packed.unpackAll(outputsOf(inputs, steps, outputs));
+    }
+
+    /** Calls one of the server's functions. The inputs are its tensors, and any of its parameters. */
+    public Map<String, Tensor> call(String name, Map<String, ? extends Input> inputs) {
+        var type = new TypeReference<Reply<Map<String, Packed>>>() {};
+        return Packed.unpackAll(post(transport, "functions/" + segment(name), Map.of("inputs", inputs), type));
+    }
+
+    /** The functions that this client's key may call. */
+    public List<Signature> functions() {
+        return get("functions", new TypeReference<Functions>() {}).functions;
+    }
+
+    /** What one function takes and gives. */
+    public Signature function(String name) {
+        return get("functions/" + segment(name), new TypeReference<>() {});
     }
 
     /** Works out an expression such as {@code max(abs(a - b))}, whose names are the keys of the inputs. */

@@ -5,8 +5,8 @@ import static com.fasterxml.jackson.annotation.JsonInclude.Include.NON_NULL;
 import com.fasterxml.jackson.annotation.JsonInclude;
 import com.fasterxml.jackson.annotation.JsonValue;
 
-/** What an op reads: a {@link Tensor}, an upload, a file or a bare number. */
-public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare {
+/** What an op reads: a {@link Tensor}, an upload, a file, a bare number or text. */
+public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare, Input.Text, Input.Flag {
     /** The upload of this name. */
     static Ref ref(String name) {
         return new Ref(name, null);
@@ -20,6 +20,16 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare 
     /** A bare number, such as {@code 2} or {@code 0.5}. It follows the dtype of the tensors beside it. */
     static Bare number(Number value) {
         return new Bare(value);
+    }
+
+    /** A function's parameter, or in a graph a selection's bound, such as {@code 2020-03}. */
+    static Text text(String value) {
+        return new Text(value);
+    }
+
+    /** A bare true or false. */
+    static Flag flag(boolean value) {
+        return new Flag(value);
     }
 
     @JsonInclude(NON_NULL)
@@ -44,4 +54,8 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare 
     }
 
     record Bare(@JsonValue Number value) implements Input {}
+
+    record Text(@JsonValue String value) implements Input {}
+
+    record Flag(@JsonValue boolean value) implements Input {}
 }

@@ -17,6 +17,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Base64;
 import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -45,6 +46,17 @@ final class Wire {
             }
             var bytes = data instanceof String base64 ? Base64.getDecoder().decode(base64) : (byte[]) data;
             return new Tensor(dtype, shape, bytes, List.of(), labels);
+        }
+
+        /** Apart from those that were stored. */
+        static Map<String, Tensor> unpackAll(Map<String, Packed> outputs) {
+            var tensors = new LinkedHashMap<String, Tensor>();
+            outputs.forEach((name, packed) -> {
+                if (packed.ref() == null) {
+                    tensors.put(name, packed.unpack());
+                }
+            });
+            return tensors;
         }
     }
 
