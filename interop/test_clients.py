@@ -44,7 +44,7 @@ def checkout(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """The variables that lead a client's tests to a server with a key, a store and the files they expect."""
+    """The variables that lead a client's tests to a server with a key, a store, and the files and functions they expect."""
     data = tmp_path_factory.mktemp("data")
     (data / "odd dir").mkdir()
     np.save(data / "grid.npy", np.arange(12, dtype=np.int32).reshape(3, 4))
@@ -55,7 +55,8 @@ def live(tmp_path_factory):
     packing = {"attributes": {"scale_factor": 0.5, "missing_value": -1}, "dimension_names": ["time"]}
     zarr.create_array(data / "z-packed", data=np.int16([1, 4]), **packing)
     (data / "z-bad.npy").write_text("no")
-    with running_server("--api-key", API_KEY, "--store", tmp_path_factory.mktemp("store"), "--data", data) as server:
+    flags = ("--api-key", API_KEY, "--store", tmp_path_factory.mktemp("store"), "--data", data)
+    with running_server(*flags, "--functions", ROOT / "clients/functions.toml") as server:
         yield {"OPSERVE_URL": server.url, "OPSERVE_API_KEY": API_KEY}
         assert '"level": "error"' not in server.log, server.log
 

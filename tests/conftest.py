@@ -2,6 +2,7 @@ import gc
 import math
 import zlib
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -74,6 +75,15 @@ def server(tmp_path_factory, data_folder):
     with running_server("--store", tmp_path_factory.mktemp("store"), "--data", data_folder) as running:
         yield running
         assert '"level": "error"' not in running.log, running.log
+
+
+@pytest.fixture(scope="session")
+def server_of_functions(data_folder):
+    """It has the functions that the clients' tests call."""
+    with running_server(
+        "--functions", Path(__file__).parents[1] / "clients/functions.toml", "--data", data_folder
+    ) as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
-"""What `run` and `eval` share: their flags, opening inputs, and printing, saving or drawing the result."""
+"""What `run`, `eval` and `call` share: their flags, opening inputs, and printing, saving or drawing the result."""
 
 import asyncio
 import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from service.cli.printing import print_result
 from service.cli.questions import Operand, Question
 from service.cli.terminal import printable, progress_bar
 from service.core.dtypes import Array
-from service.core.errors import either
+from service.core.errors import either, show
 from service.core.extras import require
 from service.core.labels import UNLABELLED, Labels
 from service.core.text import read_list, read_scalar
@@ -34,14 +34,16 @@ from service.wire.replies import Encoding
 FILE_FORMS = "x.npy, model.safetensors/<tensor name>, sst.nc/<variable>, s3://bucket/x.npy, -, a number or [1,2,3]"
 
 
-def add_options(parser: Parser) -> None:
+def add_options(parser: Parser, *, can_store: bool = True) -> None:
     parser.add_argument("--slice", dest="slicing", metavar="SLICE", help="a part of each file, such as 0:10,:,5")
     add_backend_options(parser, "work on this server. ref:NAME is one of its uploads, and file:PATH one of its files")
     output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", action="store_true", help="print the result as /v1/execute gives it")
+    output.add_argument("--json", action="store_true", help="print the result as a server gives it")
     output.add_argument("--output", "-o", type=Path, metavar="FILE", help=f"write it to a {either(outputs.FORMATS)}")
     parser.add_argument("--labels", action="store_true", help="with --json, add names, coordinates and units")
-    parser.add_argument("--store", metavar="NAME", help="with --url, keep it on the server as the upload ref:NAME")
+    parser.set_defaults(store=None)
+    if can_store:
+        parser.add_argument("--store", metavar="NAME", help="with --url, keep it on the server as the upload ref:NAME")
     parser.add_argument("--plot", type=Path, metavar="X.png", help="draw it, as a line, as bars or as a map")
     parser.add_argument("--explain", action="store_true", help="print the plan, and run nothing")
     parser.add_argument(
@@ -54,27 +56,36 @@ def is_value(word: str) -> bool:
     return not word.startswith("--") and word not in ("-h", "-o")
 
 
+def named_files(words: Sequence[str]) -> dict[str, str]:
+    files = {}
+    for word in words:
+        name, _, file = word.partition("=")
+        if not (name.isidentifier() and file):
+            raise CommandError(f"{show(word)} is not NAME=FILE, as a=x.npy is.")
+        if name in files:
+            raise CommandError(f"{name} is given twice. Keep one.")
+        files[name] = file
+    return files
+
+
 def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Question], flags: Namespace) -> None:
     """`files` has what the command line gives for each input."""
 
-    _check_flags(flags)
-    format = flags.output and outputs.format_of(flags.output)
+    check_flags(flags)
 
     async def work() -> None:
         async with backend_for(flags) as backend:
-            question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
+            question = plan({name: await operand(backend, file, flags.slicing) for name, file in files.items()})
             job = question.job
-            if format and not flags.url:  # a server gets the question, and not this job
-                question = question._replace(job=job._replace(outputs=tuple(map(format.fit, job.outputs))))
+            if not flags.url:  # a server gets the question, and not this job
+                question = fitted(question, flags)
             if flags.explain:
-                is_written = bool(flags.store or (flags.output and not flags.plot))
-                explanation = await backend.explain(question, is_written=is_written)
-                print(json.dumps(explanation) if flags.json else "\n".join(map(printable, explanation["plan"])))
+                await print_plan(backend, question, flags)
             elif flags.store:
                 with progress_bar() as report:
                     kept = await backend.store(question, flags.store, report)
                 _print_kept(kept, flags)
-            elif (result := await _answer(backend, question, files, flags)) is not None:
+            elif (result := await answer(backend, question, files, flags)) is not None:
                 answers.append((result, job.labels[0]))
 
     answers: list[tuple[Array, Labels]] = []  # printed afterwards, as asyncio would not let Ctrl-C end a blocked write
@@ -87,13 +98,29 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
             print_result(result, labels)
 
 
-def _check_flags(flags: Namespace) -> None:
+def fitted(question: Question, flags: Namespace) -> Question:
+    """With its result in a dtype that --output can hold."""
+    if not flags.output:
+        return question
+    fit = outputs.format_of(flags.output).fit
+    return question._replace(job=question.job._replace(outputs=tuple(map(fit, question.job.outputs))))
+
+
+async def print_plan(backend: Backend, question: Question, flags: Namespace) -> None:
+    is_written = bool(flags.store or (flags.output and not flags.plot))
+    explanation = await backend.explain(question, is_written=is_written)
+    print(json.dumps(explanation) if flags.json else "\n".join(map(printable, explanation["plan"])))
+
+
+def check_flags(flags: Namespace) -> None:
     if flags.output and flags.plot and os.path.realpath(flags.plot) == os.path.realpath(flags.output):
         raise CommandError("--output and --plot lead to the same file. Give each its own.")
     if flags.store is not None and not (flags.url and flags.store):
         raise CommandError("--store takes the name of an upload, and needs --url. For a file here, use --output.")
     if flags.store and (flags.output or flags.plot):
         raise CommandError("--store leaves the result on the server. Write or draw it afterwards, from ref:NAME.")
+    if flags.output:
+        outputs.format_of(flags.output)  # an unknown ending is refused before any work
 
 
 def _print_kept(kept: Mapping[str, Any], flags: Namespace) -> None:
@@ -120,7 +147,7 @@ async def _operand(backend: Backend, file: str, slicing: str | None) -> Operand:
     return bare(value)
 
 
-async def _answer(backend: Backend, question: Question, files: Mapping[str, str], flags: Namespace) -> Array | None:
+async def answer(backend: Backend, question: Question, files: Mapping[str, str], flags: Namespace) -> Array | None:
     """It saves and draws too. A result that is only saved is never held, and so is not returned."""
     (node,) = question.job.outputs
     guard = Guard(

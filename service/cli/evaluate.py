@@ -3,10 +3,9 @@
 from argparse import Namespace
 from functools import partial
 
-from service.cli.computing import FILE_FORMS, add_options, compute, is_value
-from service.cli.flags import CommandError, Parser
+from service.cli.computing import FILE_FORMS, add_options, compute, is_value, named_files
+from service.cli.flags import Parser
 from service.cli.questions import expression_question
-from service.core.errors import show
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,12 +17,4 @@ def add_arguments(parser: Parser) -> None:
 
 
 def handle(flags: Namespace) -> None:
-    files = {}
-    for word in flags.inputs:
-        name, _, file = word.partition("=")
-        if not (name.isidentifier() and file):
-            raise CommandError(f"{show(word)} is not NAME=FILE, as a=x.npy is.")
-        if name in files:
-            raise CommandError(f"{name} is given twice. Keep one.")
-        files[name] = file
-    compute(files, partial(expression_question, flags.expression), flags)
+    compute(named_files(flags.inputs), partial(expression_question, flags.expression), flags)

@@ -94,8 +94,11 @@ class Local:
         return Requester(Clock(), self._engine.memory.cache).serve(partial(self._files.open, name, slicing))
 
     async def answer(self, question: Question, report: Report) -> Array:
-        (result,) = await self._execute(question.job, report)
+        (result,) = await self.answers(question, report)
         return result
+
+    async def answers(self, question: Question, report: Report) -> list[Array]:
+        return await self._execute(question.job, report)
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
         await self._execute(question.job.storing("result"), report, output.writer)
@@ -104,11 +107,10 @@ class Local:
         raise CommandError("Only a server has uploads. Give --url.")
 
     async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
-        from service.cli.questions import RESULT  # noqa: PLC0415
         from service.engine.explain.document import explain  # noqa: PLC0415 - other work starts faster without it
 
-        outputs = {RESULT: question.job.outputs[0]}
-        job = question.job.storing(RESULT) if is_written else question.job
+        outputs = dict(zip(question.names, question.job.outputs, strict=True))
+        job = question.job.storing(*question.names) if is_written else question.job
         engine = self._engine
         return explain(
             job, engine.schedule(job), list(question.inputs), outputs, engine.resources.memory, engine.scratch

@@ -34,6 +34,7 @@ COMMANDS = {
     "key": Command("key", "Make a key for a caller, and print its entry for the file of --keys."),
     "run": Command("run", "Run an op on array files, in this process or on a server."),
     "eval": Command("evaluate", "Work out an expression, such as 'max(abs(a - b))', on array files."),
+    "call": Command("call", "Call a function, from a file of them or on a server. With no name, list them."),
     "ls": Command("ls", "List the arrays in a folder or a file."),
     "stats": Command("stats", "Sum up each array in a folder or a file.", gives_a_verdict=True),
     "diff": Command("diff", "Compare two files or folders, array by array.", gives_a_verdict=True),

@@ -26,9 +26,10 @@ class Call(NamedTuple):
 
 
 class Question(NamedTuple):
-    asked: Call | str  # an op, or the text of an expression
+    asked: Call | str  # an op, the text of an expression, or a function's name
     inputs: Mapping[str, Operand]
     job: Job
+    names: Sequence[str] = (RESULT,)  # of its outputs. Only a function has several.
 
 
 def op_question(op: Op, pairs: Sequence[tuple[str, Any]], inputs: Mapping[str, Operand]) -> Question:

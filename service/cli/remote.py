@@ -10,14 +10,14 @@ from typing import Any, cast
 
 import httpx
 
-from service.cli.client import AsyncClient, Expression, File, Labelled, OpserveError, Ref, Unreadable
+from service.cli.client import AsyncClient, Expression, File, Labelled, OpserveError, Ref, Signature, Unreadable
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.outputs import Output
 from service.cli.paths import FILE, REF, check_not_a_path, local_path
-from service.cli.questions import RESULT, Call, Question
+from service.cli.questions import RESULT, Call, Operand, Question
 from service.cli.readings import Reading
-from service.cli.sending import OnServer, arguments_for_a_stream, as_planned, blocks_of, inputs_of, step_of
+from service.cli.sending import OnServer, arguments_for_a_stream, as_planned, blocks_of, inputs_of, received, step_of
 from service.cli.terminal import Report
 from service.core.calendars import STANDARD
 from service.core.coordinates import Coordinates
@@ -122,17 +122,17 @@ class Remote:
 
     async def _values(self, question: Question, report: Report) -> Array:
         if not isinstance(question.asked, Call):
-            return (await self._client.graph(inputs_of(question), [step_of(question)], progress=report))[RESULT]
+            return (await self._client.graph(inputs_of(question.inputs), [step_of(question)], progress=report))[RESULT]
         op, arguments = question.asked
         if (streamed := arguments_for_a_stream(question)) is not None:  # so it may be larger than the server's memory
             (source,) = question.inputs.values()
             assert isinstance(source, Source)
             return await self._client.stream(op.name, blocks_of(source, report), **streamed)
-        return await self._client.execute(op.name, *inputs_of(question).values(), progress=report, **arguments)
+        return await self._client.execute(op.name, *inputs_of(question.inputs).values(), progress=report, **arguments)
 
     async def store(self, question: Question, name: str, report: Report) -> Mapping[str, Any]:
         with self._plain_errors():
-            await self._client.graph(inputs_of(question), [step_of(question, store=name)], progress=report)
+            await self._client.graph(inputs_of(question.inputs), [step_of(question, store=name)], progress=report)
         return await self._describe(Ref(name))
 
     async def write(self, question: Question, output: Output, report: Report) -> None:
@@ -146,7 +146,7 @@ class Remote:
         with self._plain_errors():
             try:
                 step = step_of(question, store=name)
-                await self._client.graph(inputs_of(question), [step], progress=lambda done: report(done / 2))
+                await self._client.graph(inputs_of(question.inputs), [step], progress=lambda done: report(done / 2))
                 await self._download(name, question, output, lambda done: report((1 + done) / 2))
             finally:
                 with suppress(OpserveError):
@@ -155,7 +155,23 @@ class Remote:
     async def explain(self, question: Question, *, is_written: bool) -> Mapping[str, Any]:
         """`write` starts as `answer` does, so both have one plan."""
         with self._plain_errors():
-            return await self._client.explain(inputs_of(question), [step_of(question)])
+            return await self._client.explain(inputs_of(question.inputs), [step_of(question)])
+
+    async def functions(self) -> list[Signature]:
+        with self._plain_errors():
+            return await self._client.functions()
+
+    async def function(self, name: str) -> Signature:
+        with self._plain_errors():
+            return await self._client.function(name)
+
+    async def call(
+        self, name: str, tensors: Mapping[str, Operand], parameters: Mapping[str, float | str], report: Report
+    ) -> dict[str, Array | Source]:
+        inputs = {**inputs_of(tensors), **parameters}
+        with self._plain_errors():
+            answers = await self._client.call(name, inputs, labels=Labelled, progress=report)
+        return {key: received(cast("Labelled", each)) for key, each in answers.items()}
 
     async def _download(self, name: str, question: Question, output: Output, report: Report) -> None:
         stored = await self._client.describe(name)

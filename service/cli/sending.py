@@ -24,8 +24,10 @@ from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.leaves import Bare
+from service.wire.formats import Format
 from service.wire.labels import label_fields
 from service.wire.requests import read_arguments
+from service.wire.tensors import TEXT, Reference, read_tensor
 
 LEAST_READ = 4 * MIB
 MOST_READ = 512 * MIB
@@ -50,7 +52,7 @@ class OnServer(Source):
         raise NotImplementedError("only the server reads it")
 
 
-def inputs_of(question: Question) -> dict[str, Any]:
+def inputs_of(operands: Mapping[str, Operand]) -> dict[str, Any]:
     def sent(x: Operand) -> Any:
         if isinstance(x, Bare):
             return x.value
@@ -59,7 +61,7 @@ def inputs_of(question: Question) -> dict[str, Any]:
         blocks = blocks_of(x)
         return blocks if x.labels == UNLABELLED else Labelled(blocks, _fields(x))
 
-    return {name: sent(x) for name, x in question.inputs.items()}
+    return {name: sent(x) for name, x in operands.items()}
 
 
 def blocks_of(x: Source, report: Report = lambda _: None) -> Blocks:
@@ -105,6 +107,15 @@ def as_planned(values: Array, question: Question) -> Array:
         if codebook.calendar:  # a reply has fractions of seconds only if one of its own times needs them
             positions[text.removesuffix(".000000")] = position
     return np.array([positions[text] for text in values.ravel().tolist()], INT64).reshape(values.shape)
+
+
+def received(answer: Labelled) -> Array | Source:
+    """An answer for which there is no plan here. What a reply has can be read as an input."""
+    values = np.asarray(answer.values)
+    dtype, data = (TEXT, values.ravel().tolist()) if values.dtype == object else (values.dtype.name, values.tobytes())
+    found = read_tensor({**answer.labels, "dtype": dtype, "shape": list(values.shape), "data": data}, Format.MSGPACK)
+    assert not isinstance(found, Reference)
+    return found
 
 
 def _blocks(source: Source, report: Report) -> Iterator[Array]:

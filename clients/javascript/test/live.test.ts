@@ -264,3 +264,33 @@ test("exports", async () => {
   await client.exportFile(graph, "netcdf", fileAt("build/n.nc"));
   assert.match(readFileSync("build/n.nc", "latin1"), /^(CDF|.HDF)/);
 });
+
+test("a function takes tensors and parameters", async () => {
+  const shares: number[] = [];
+  for (const options of [{}, { onProgress: (done: number) => shares.push(done) }]) {
+    assert.deepEqual(await client.call("best", { x: matrix, k: 2, scale: 2, smallest: true }, options), {
+      places: tensor(BigInt64Array.of(0n, 1n, 1n, 0n), [2, 2]),
+      values: tensor(Float32Array.of(0, 2, 0, 6), [2, 2]),
+    });
+  }
+  assert.equal(shares.at(-1), 1);
+  assert.equal((await client.call("constant")).answer!.data[0], 42n);
+  await assert.rejects(client.call("absent"), { status: 404, code: "function_not_found" });
+});
+
+test("text and dates are inputs", async () => {
+  const coordinates = { time: ["2020-02-01", "2020-02-02"] };
+  const t = { ...tensor(Float32Array.of(1, 3)), dimensionNames: ["time"], coordinates };
+  for (const start of ["2020-02-02", new Date("2020-02-02")]) {
+    const { part } = await client.call("since", { t, start }, { labels: true });
+    assert.deepEqual(part!.coordinates, { time: ["2020-02-02T00:00:00"] });
+    assert.deepEqual(await client.evaluate("sel(t, time=slice(start, None))", { t, start }, { labels: true }), part);
+  }
+});
+
+test("functions are listed and described", async () => {
+  const best = await client.function("best");
+  assert.deepEqual(best.inputs, { x: { dtype: "float32", shape: [-1, 3] } });
+  assert.deepEqual(best.parameters, { k: 1, scale: 1, smallest: false });
+  assert.deepEqual((await client.functions()).find(({ name }) => name === "best"), best);
+});

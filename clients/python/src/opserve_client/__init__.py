@@ -3,7 +3,19 @@
 # Imports are relative throughout, because the `opserve` command has this package under another name.
 from ._clients import AsyncClient, Client
 from ._errors import OpserveError, OpserveWarning
-from ._values import Blocks, Description, Explanation, Expression, File, Labelled, Labels, Ref, Signature, Step, Unreadable
+from ._values import (
+    Blocks,
+    Description,
+    Explanation,
+    Expression,
+    File,
+    Labelled,
+    Labels,
+    Ref,
+    Signature,
+    Step,
+    Unreadable,
+)
 
 __all__ = [
     "AsyncClient",

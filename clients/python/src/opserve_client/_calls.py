@@ -12,7 +12,19 @@ import msgpack
 from ._errors import error_in, error_of, warn
 from ._files import replacing
 from ._progress import EVENTS, Events, Progress, reporting
-from ._values import Answer, Array, Description, Explanation, Expression, Operand, Signature, Slice, Step, Unreadable, WantsLabels
+from ._values import (
+    Answer,
+    Array,
+    Description,
+    Explanation,
+    Expression,
+    Operand,
+    Signature,
+    Slice,
+    Step,
+    Unreadable,
+    WantsLabels,
+)
 from ._wire import (
     MSGPACK,
     Body,

@@ -116,7 +116,7 @@ def tensor(value: Operand) -> Any:
 
 def graph_input(value: Operand) -> Any:
     """Text and dates are bounds of selections."""
-    return plain(value) if isinstance(value, str) or hasattr(value, "isoformat") else tensor(value)
+    return plain(value) if isinstance(value, str | np.datetime64) or hasattr(value, "isoformat") else tensor(value)
 
 
 def function_input(value: Operand) -> Any:
