@@ -44,7 +44,7 @@ def checkout(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """The variables that lead a client's tests to a server with a key, a store, and the files and functions they expect."""
+    """The variables that lead a client's tests to a server with a key, a store, files and functions."""
     data = tmp_path_factory.mktemp("data")
     (data / "odd dir").mkdir()
     np.save(data / "grid.npy", np.arange(12, dtype=np.int32).reshape(3, 4))

@@ -150,7 +150,7 @@ def _opened(reference: Reference, opened: ExitStack, flags: Namespace) -> Operan
     """A function's own data, which is read as its file says, whatever --decode and --slice do."""
     if reference.kind == "ref":
         raise CommandError(
-            f"{flags.name} reads the upload {show(reference.name)}, which only a server has. Give --url."
+            f"{flags.name} reads ref:{reference.name}, which only a server has. Give --url."
         )
     files = opened.enter_context(closing(LocalFiles(reference.decode, flags.data_auth)))
     return files.open(posixpath.join(flags.data, reference.name), reference.slice)
