@@ -80,9 +80,7 @@ def server(tmp_path_factory, data_folder):
 @pytest.fixture(scope="session")
 def server_of_functions():
     """It has the functions that the clients' tests call."""
-    with running_server(
-        "--functions", Path(__file__).parents[1] / "clients/functions.toml", "--data", data_folder
-    ) as running:
+    with running_server("--functions", Path(__file__).parents[1] / "clients/functions.toml") as running:
         yield running
 
 

@@ -7,7 +7,7 @@ import posixpath
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, aclosing, closing
+from contextlib import ExitStack, aclosing, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from service.cli.backend import Backend
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError, Parser
 from service.cli.local import Local
+from service.cli.paths import TEXT, check_not_a_path
 from service.cli.printing import print_result
 from service.cli.questions import Operand, Question
 from service.cli.remote import Remote
@@ -25,12 +26,11 @@ from service.core.dtypes import Array
 from service.core.errors import either, show
 from service.core.text import read_scalar
 from service.engine.jobs import graph_job
-from service.engine.loops.sources import spec_of
-from service.graph.leaves import Bare
+from service.engine.loops.sources import Source, spec_of
 from service.machine import reuse_freed_memory
 from service.settings import Settings
 from service.wire.formats import Format
-from service.wire.functions import Function, Parameter, read_function_call
+from service.wire.functions import Function, read_function_call
 from service.wire.replies import Encoding
 from service.wire.tensors import Reference
 
@@ -88,11 +88,10 @@ async def _work(words: Mapping[str, str], flags: Namespace) -> tuple[Question, l
 async def _planned(words: Mapping[str, str], local: Local, opened: ExitStack, flags: Namespace) -> Question:
     function = _function(flags)
     names = _wanted(function.outputs, flags)
-    tensors, parameters = await _inputs(words, function.describe(), local, flags)
+    tensors, values = await _inputs(words, function.describe(), local, flags)
     # A call is read as a server reads it, with each open file in the place of a reference.
-    raw = {name: x.array.item() if isinstance(x, Bare) else {"file": name} for name, x in tensors.items()}
-    inputs: dict[str, Any] = read_function_call(function, {"inputs": raw | parameters}, Format.JSON).operands
-    inputs |= {name: x for name, x in tensors.items() if not isinstance(x, Bare)}
+    body = {"inputs": {name: {"file": name} for name in tensors} | values}
+    inputs: dict[str, Any] = {**read_function_call(function, body, Format.JSON).operands, **tensors}
     for name, wanted in function.inputs.items():
         wanted.check(name, spec_of(inputs[name]))
     inputs |= {name: _opened(reference, opened, flags) for name, reference in function.data.items()}
@@ -104,23 +103,37 @@ async def _answered(words: Mapping[str, str], files: LocalFiles, flags: Namespac
     async with aclosing(Remote(flags.url, flags.api_key, files)) as remote:
         signature = await remote.function(flags.name)
         names = _wanted(signature["outputs"], flags)
-        tensors, parameters = await _inputs(words, signature, remote, flags)
+        tensors, values = await _inputs(words, signature, remote, flags)
         with progress_bar() as report:
-            answers = await remote.call(flags.name, tensors, parameters, report)
+            answers = await remote.call(flags.name, tensors, values, report)
     return Question(flags.name, tensors, graph_job(answers, [], names), names)
 
 
 async def _inputs(
     words: Mapping[str, str], signature: Signature, backend: Backend, flags: Namespace
-) -> tuple[dict[str, Operand], dict[str, Parameter]]:
-    """The signature says which words are files, and which are text even if they look like numbers."""
-    tensors, parameters = {}, {}
+) -> tuple[dict[str, Source], dict[str, Any]]:
+    """Open files, and the values that are written out. The signature says which are text, even if they are digits."""
+    tensors: dict[str, Source] = {}
+    values: dict[str, Any] = {}
     for name, word in words.items():
-        if name in signature["inputs"]:
-            tensors[name] = await computing.operand(backend, word, flags.slicing)
+        if isinstance(signature["parameters"].get(name), str):
+            values[name] = word.removeprefix(TEXT)
+        elif name not in signature["inputs"]:
+            values[name] = read_scalar(word)
+        elif isinstance(numbers := _numbers(word), str):
+            tensors[name] = await backend.open(word, flags.slicing)
         else:
-            parameters[name] = word if isinstance(signature["parameters"].get(name), str) else read_scalar(word)
-    return tensors, parameters
+            check_not_a_path(word, "numbers")
+            values[name] = numbers
+    return tensors, values
+
+
+def _numbers(word: str) -> Any:
+    """A number or a nested list, which will take its dtype from the signature. For any other word it gives text."""
+    if word.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(word)
+    return read_scalar(word)
 
 
 def _wanted(outputs: Sequence[str], flags: Namespace) -> Sequence[str]:
@@ -149,9 +162,7 @@ def _function(flags: Namespace) -> Function:
 def _opened(reference: Reference, opened: ExitStack, flags: Namespace) -> Operand:
     """A function's own data, which is read as its file says, whatever --decode and --slice do."""
     if reference.kind == "ref":
-        raise CommandError(
-            f"{flags.name} reads ref:{reference.name}, which only a server has. Give --url."
-        )
+        raise CommandError(f"{flags.name} reads ref:{reference.name}, which only a server has. Give --url.")
     files = opened.enter_context(closing(LocalFiles(reference.decode, flags.data_auth)))
     return files.open(posixpath.join(flags.data, reference.name), reference.slice)
 

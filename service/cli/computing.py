@@ -75,7 +75,7 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
 
     async def work() -> None:
         async with backend_for(flags) as backend:
-            question = plan({name: await operand(backend, file, flags.slicing) for name, file in files.items()})
+            question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
             job = question.job
             if not flags.url:  # a server gets the question, and not this job
                 question = fitted(question, flags)

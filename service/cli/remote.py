@@ -166,9 +166,9 @@ class Remote:
             return await self._client.function(name)
 
     async def call(
-        self, name: str, tensors: Mapping[str, Operand], parameters: Mapping[str, float | str], report: Report
+        self, name: str, tensors: Mapping[str, Operand], values: Mapping[str, Any], report: Report
     ) -> dict[str, Array | Source]:
-        inputs = {**inputs_of(tensors), **parameters}
+        inputs = {**inputs_of(tensors), **values}
         with self._plain_errors():
             answers = await self._client.call(name, inputs, labels=Labelled, progress=report)
         return {key: received(cast("Labelled", each)) for key, each in answers.items()}

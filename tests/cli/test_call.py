@@ -49,6 +49,10 @@ def test_every_output_is_printed(call):
     }
 
 
+def test_a_list_takes_the_dtype_of_the_signature(call):
+    assert call("best", "x=[[4, 9, 1]]", "--only", "values").out == "values: float32[1, 1]\n[[9.]]\n"
+
+
 def test_text_is_a_parameter_even_if_it_looks_like_a_number(call):
     part = call("since", "t=t.nc/t", "start=2020", "--json", "--labels").json["outputs"]["part"]
     assert (part["data"], part["coordinates"]["time"][0]) == ([1, 3, 5], "2020-01-31T00:00:00")
