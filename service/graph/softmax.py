@@ -1,4 +1,7 @@
-"""Softmax and its logarithm: one pass for each line's sum of exponentials, and one more for the elements."""
+"""Softmax and its logarithm: one pass for each line's sum of exponentials, and one more for the elements.
+
+The softmax of a small tensor is made at once instead, which takes each exponential only once.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -8,13 +11,15 @@ from service.core.dtypes import FLOAT64, Array, DType, Shape
 from service.core.specs import Spec
 from service.graph.elementwise import formula
 from service.graph.expr import Expr, Primitive
-from service.graph.forms import Elementwise
+from service.graph.forms import Elementwise, Whole
 from service.graph.rearranging import total
 from service.graph.reductions import Scope, state_of
 from service.graph.slopes import times_slope
 from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.logarithms import LOG_OF_EXPONENTIALS
-from service.kernels.numeric import as_float64, as_result
+from service.kernels.numeric import as_float64, as_result, canonical, working
+
+LARGEST_AT_ONCE = 2**14  # elements
 
 
 def _shifted(x: Array, top: Array, rest: Array) -> Array:
@@ -62,5 +67,41 @@ def _along_an_axis(
     )
 
 
-softmax = _along_an_axis(_softmax, _softmax_vjp)
+def _lower_at_once(node: Expr) -> Whole:
+    (axes, dtype), size = node.arguments, node.spec.size
+
+    def at_once(x: Array) -> Array:
+        shares = working(canonical(x)).astype(FLOAT64, "C")  # the order decides how a line is added up
+        shares -= np.maximum.reduce(shares, axes, keepdims=True)  # an infinite one leaves a NaN, which the sum spreads
+        np.exp(shares, out=shares)
+        shares /= np.add.reduce(shares, axes, keepdims=True)
+        return as_result(shares, dtype)
+
+    return Whole(at_once, 32 * size, WIDE_TEMPORARIES * size)
+
+
+def _at_once_vjp(node: Expr, g: Expr, _: int) -> Expr:
+    (axes, dtype), (x,) = node.arguments, node.inputs
+    return _softmax_vjp(g, axes, {"x": x, **state_of(LOG_OF_EXPONENTIALS, Scope(axes, dtype), [x])})
+
+
+def _at_once_in_a_stack(node: Expr, x: Expr) -> Expr:
+    axes, dtype = node.arguments
+    return node.op((tuple(axis + 1 for axis in axes), dtype), x)
+
+
+_AT_ONCE = Primitive(
+    "softmax", lambda arguments, x: Spec(arguments[1], x.shape), _lower_at_once, _at_once_vjp, _at_once_in_a_stack
+)
+_in_two_passes = _along_an_axis(_softmax, _softmax_vjp)
+
+
+def softmax(x: Expr, axes: Shape, dtype: DType) -> Expr:
+    """Gaps and failed searches can be followed only through the two passes."""
+    is_marked = x.marks.has_missing_values or x.marks.is_from_search
+    if x.spec.size > LARGEST_AT_ONCE or is_marked:
+        return _in_two_passes(x, axes, dtype)
+    return _AT_ONCE((axes, dtype), x)
+
+
 log_softmax = _along_an_axis(_log_softmax, _log_softmax_vjp)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from service.calls.registry import POSITIONAL_OPS, find_op
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
-from service.graph import percentiles
+from service.graph import percentiles, softmax
 from tests.ops.cases import (
     LARGE_SHAPES,
     REDUCTIONS,
@@ -75,6 +76,16 @@ def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, 
     case = data.draw(cases(op, dtype))
     # With groups, the tables of counts are cut into blocks too, and tiny ones would take minutes.
     check(op, case, storages, USUAL if "groups" in case.arguments else cut_into(4, 7), tally)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", dtypes_of(find_op("softmax")))
+@examples(10)
+@given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
+def test_softmax_in_two_passes_gives_the_reference(dtype, data, storages, tuning, tally):
+    op = find_op("softmax")
+    with mock.patch.object(softmax, "LARGEST_AT_ONCE", -1):
+        check(op, data.draw(cases(op, dtype)), storages, tuning, tally)
 
 
 def test_the_registry_and_the_reference_have_the_same_ops():
