@@ -46,8 +46,12 @@ TOO_MANY = 1.3  # arrivals for each job that is served
 LONGEST_WAIT = 0.5  # seconds under lasting overload, or four jobs' duration if that is more
 EARLY = 0.7  # of that wait, in an early check, so that the dearer refusal seldom follows one that has passed
 
+MOST_OF_ONE_CALLER = 1024  # requests that wait for the event loop, while there are other callers
+COMPANY_SECONDS = 10  # for which a caller counts as being there
+
 _TOO_LATE = "The work that is waiting would take this request past its deadline."
 _LASTING = "Work has been arriving faster than it can be done."
+EXCESS = "This key has too many requests waiting, and other keys are in use. Try again after Retry-After."
 _FULL = "--max-queue was full."
 
 
@@ -174,6 +178,8 @@ class Queue:
         self._time_slices = time_slices
         self._levels: dict[_Key, _Level] = {}
         self._loop_demand = Demand()
+        self._last_caller: str | None = None
+        self._shared_until = -math.inf
 
     @property
     def waiting(self) -> int:
@@ -183,8 +189,22 @@ class Queue:
     def running(self) -> int:
         return sum([len(level.running) for level in self._levels.values()])
 
+    def is_excess(self, caller: str, on_the_fast_path: int = 0) -> bool:
+        """Asked of each new request.
+
+        Turns alone would let a flood pile up connections, and others could not get theirs accepted.
+        """
+        if caller != self._last_caller:
+            if self._last_caller is not None:
+                self._shared_until = perf_counter() + COMPANY_SECONDS
+            self._last_caller = caller
+        waiting = self._time_slices.waiting_of(caller) + on_the_fast_path
+        return waiting >= MOST_OF_ONE_CALLER and perf_counter() < self._shared_until
+
     async def wait_for_event_loop(self, caller: str = "") -> None:
         """Where a new request waits, before its size is known. Light work needs nothing more."""
+        if self.is_excess(caller):
+            raise Refusal("overloaded", EXCESS)
         if self._time_slices.is_free():
             return
         began = perf_counter()

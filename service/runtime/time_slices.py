@@ -23,6 +23,9 @@ class TimeSlices:
         """For a new request, which goes behind those that wait."""
         return self._has_time() and not (self._begun or self._new)
 
+    def waiting_of(self, caller: str) -> int:
+        return self._new.count_of(caller)
+
     async def wait(self, caller: str) -> None:
         self._new.add(caller, woken := asyncio.get_running_loop().create_future())
         await woken

@@ -1,7 +1,6 @@
 """A waiting line in which callers take turns, so that one caller's many do not keep another's few waiting."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -17,8 +16,8 @@ class Turns(Generic[T]):
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[T]:
-        return (item for line in self._lines.values() for item in line.values())
+    def count_of(self, caller: str) -> int:
+        return len(self._lines.get(caller, ()))
 
     def firsts(self) -> list[T]:
         """Of each caller."""

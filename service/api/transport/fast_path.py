@@ -27,6 +27,7 @@ from service.api.transport.calls import MODELS, SHORTEST_TIMEOUT, function_in, p
 from service.core import costs
 from service.core.errors import Refusal
 from service.runtime.memory import Account
+from service.runtime.queue import EXCESS
 from service.runtime.time_slices import SLICE_SECONDS
 from service.runtime.turns import Turns
 from service.wire.documents import Buffer
@@ -60,6 +61,7 @@ class Request:
     headers: dict[bytes, bytes]
     seconds_allowed: float
     began: float
+    is_excess: bool = False  # of its caller's flood, and so to be refused
     keeps_alive: bool = True
     body: Buffer = b""  # once it is whole, and until it has been answered or handed on
 
@@ -77,6 +79,7 @@ class FastPath:
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
         self._vary = b"vary: Origin\r\n" if settings.cors_origin else b""
         self._arrived = Turns[Request]()
+        self._excess = defaultdict[bytes, list[Request]](list)  # by their URL
         self._bodies = Account()
         self._temporaries = Account()
 
@@ -85,12 +88,15 @@ class FastPath:
         headers = dict(pairs)
         length = int(headers.get(b"content-length", 0))
         is_plain = len(headers) == len(pairs) and headers.keys().isdisjoint(self._for_the_app)
-        if not (is_plain and 0 < length <= self._longest and route_of(url)):
+        if not (is_plain and 0 < length <= self._longest and url.isascii()):
             return None
         try:
             caller = self._state.guard.check(headers)
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
+            return None
+        is_excess = self._state.admission.queue.is_excess(caller.name, self._arrived.count_of(caller.name))
+        if not (is_excess or route_of(url)):
             return None
         if (name := function_in(url)) and not (name in self._state.functions and caller.may_call(name)):
             return None
@@ -98,7 +104,7 @@ class FastPath:
         head = Head(url, headers.get(b"content-type", b""), headers.get(b"accept", b""), length, json_length)
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
             return None
-        return Request(client, caller, head, headers, allowance, perf_counter())
+        return Request(client, caller, head, headers, allowance, perf_counter(), is_excess)
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""
@@ -111,6 +117,11 @@ class FastPath:
 
     def add(self, request: Request) -> None:
         """Its body has arrived."""
+        if request.is_excess:
+            if not self._excess:
+                asyncio.get_running_loop().call_soon(self._refuse_excess)
+            self._excess[request.head.url].append(request)
+            return
         if request.head.url.startswith(MODELS) and (id_end := end_of_id(request.body)):
             request.head = request.head._replace(id_end=id_end)
         if not self._arrived:
@@ -171,14 +182,20 @@ class FastPath:
                 request.client.hand_on()
                 handed_on[caller] += 1
         for detail, alike in refused.items():
-            self._refuse(plan, alike, Refusal("overloaded", detail))
+            self._refuse(plan.question.name, alike, Refusal("overloaded", detail))
         return handed_on.total()
 
-    def _refuse(self, plan: Plan, batch: list[Request], refusal: Refusal) -> None:
+    def _refuse_excess(self) -> None:
+        """Here, whatever their route, since refusals by the app would cost as much as light work."""
+        while self._excess:
+            if batch := [request for request in self._excess.popitem()[1] if request.body]:
+                self._refuse("", batch, Refusal("overloaded", EXCESS))
+
+    def _refuse(self, op: str, batch: list[Request], refusal: Refusal) -> None:
         metrics.count_refusal(refusal, len(batch))
         reply = problem(refusal, batch[0].head.url.decode())
         headers = b"".join([b"%s: %s\r\n" % each for each in reply.raw_headers if each[0] != b"content-length"])
-        self._respond(plan, batch, reply.status_code, [(headers, b"".join(reply.pieces))] * len(batch), 0)
+        self._respond(op, batch, reply.status_code, [(headers, b"".join(reply.pieces))] * len(batch), 0)
 
     def _answer(self, plan: Plan, batch: list[Request], work: Callable[[], Sequence[bytes | None]]) -> None:
         nbytes = 2 * len(batch) * plan.nbytes  # a stack is padded
@@ -203,18 +220,17 @@ class FastPath:
         else:
             headers = b"content-type: %s\r\n" % encoding.format.value.encode()
             responses = [(headers, body) for body in bodies]
-        self._respond(plan, batch, 200, responses, (perf_counter() - started) / len(replies))
+        self._respond(plan.question.name, batch, 200, responses, (perf_counter() - started) / len(replies))
 
     def _respond(
         self,
-        plan: Plan,
+        op: str,
         batch: Sequence[Request],
         status: int,
         responses: Sequence[tuple[bytes, bytes]],  # the headers and the body of each
         compute_seconds: float,
     ) -> None:
         route = route_of(batch[0].head.url)
-        op = plan.question.name
         timing = access.server_timing(0, compute_seconds)
         shared = b"%sserver-timing: %s\r\nx-request-id: " % (self._vary, timing)
         records = []
