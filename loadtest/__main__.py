@@ -6,11 +6,11 @@ from functools import partial
 
 from benchmarks.host import describe_host
 from benchmarks.report import print_targets
-from loadtest import burst, crowd, health, idle, overload, passing, restart, soak, teams
+from loadtest import burst, crowd, fairness, health, idle, overload, passing, restart, soak, teams
 
 SCENARIOS = {
     module.__name__.removeprefix("loadtest."): module
-    for module in (overload, burst, passing, health, crowd, idle, restart, soak, teams)
+    for module in (overload, fairness, burst, passing, health, crowd, idle, restart, soak, teams)
 }
 
 

@@ -48,7 +48,7 @@ class Trial(NamedTuple):
     slowdown: float  # of those, over the calm before
 
 
-def _seconds_each(port: int, question: Question, seconds: float) -> float:
+def seconds_each(port: int, question: Question, seconds: float) -> float:
     """The inverse of capacity, from clients that keep the server busy."""
     with repeating(port, [question] * 3) as outcomes:
         time.sleep(seconds)
@@ -58,7 +58,7 @@ def _seconds_each(port: int, question: Question, seconds: float) -> float:
 
 
 def _costs(port: int, questions: dict[str, Question], seconds: float) -> dict[str, float]:
-    return {name: _seconds_each(port, question, seconds) for name, question in questions.items()}
+    return {name: seconds_each(port, question, seconds) for name, question in questions.items()}
 
 
 def _arrivals(costs: dict[str, float], load: float, start: float, end: float) -> Iterator[tuple[float, str]]:
