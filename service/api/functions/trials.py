@@ -48,6 +48,8 @@ class Trial(GraphBuilder):
 
     def _apply(self, op: Op, arguments: Arguments, inputs: Sequence[Labelled]) -> Labelled:
         self.ops += 1
+        if len(inputs) not in op.input_counts:
+            op.check_inputs([x.node for x in inputs])  # which refuses them
         if all(x.node is not _UNKNOWN.node for x in inputs):
             try:
                 return super()._apply(op, arguments, inputs)
