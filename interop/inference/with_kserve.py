@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+from kserve.protocol.infer_type import RequestedOutput
 
 
 def tensor(name, values, binary):
@@ -27,6 +28,12 @@ async def main(url):
         found["binary" if binary else "listed"] = reply.outputs[0].as_numpy().tolist()
     request = InferRequest("sum", [tensor("x", np.float32([[1, 2], [3, 4]]), False)], parameters={"dimensions": "1"})
     found["sums"] = (await client.infer(url, request, "sum")).outputs[0].as_numpy().tolist()
+    for binary in False, True:
+        request = InferRequest("best", [tensor("scores", np.float32([[1, 5, 3]]), binary)], "id-7", parameters={"k": 2})
+        request.request_outputs = [RequestedOutput("values", {"binary_data": True})] if binary else None
+        reply = await client.infer(url, request, "best")
+        outputs = {each.name: each.as_numpy().tolist() for each in reply.outputs}
+        found["binary function" if binary else "function"] = {"id": reply.id, **outputs}
     await client.close()
     print(json.dumps(found))
 

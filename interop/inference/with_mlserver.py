@@ -12,6 +12,7 @@ from mlserver.types import (
     MetadataModelResponse,
     MetadataServerResponse,
     RepositoryIndexResponse,
+    RequestOutput,
 )
 
 URL, X = f"{sys.argv[1]}/v2", np.float32([[1, 2], [3, 4]])
@@ -28,7 +29,11 @@ def infer(op, request):
 
 both = InferenceRequest(inputs=[NumpyCodec.encode_input("a", X), NumpyCodec.encode_input("b", X.T)])
 index = RepositoryIndexResponse.model_validate(fetch("/repository/index", "{}"))
+best = NumpyRequestCodec.encode_request(X)
+best.id, best.outputs = "id-7", [RequestOutput(name="values")]
 found = {
+    "function": NumpyRequestCodec.decode_response(infer("best", best)).tolist(),
+    "its outputs": [each.name for each in MetadataModelResponse.model_validate(fetch("/models/best")).outputs],
     "by input": NumpyCodec.decode_output(infer("subtract", both).outputs[0]).tolist(),
     "by request": NumpyRequestCodec.decode_response(infer("square", NumpyRequestCodec.encode_request(X))).tolist(),
     "first op": index[0].name,

@@ -184,8 +184,8 @@ def call_of_op(asked: Inference, op: Op) -> tuple[Arguments, list[Array | Source
 
 
 def call_of_function(asked: Inference, function: Function) -> dict[str, Operand | Bare]:
-    """MLServer's codec calls a lone array input-0. Some clients can send a parameter only as text."""
-    names = list(function.inputs) if asked.names == ["input-0"] and len(function.inputs) == 1 else asked.names
+    """MLServer's codec calls a lone array input-1. Some clients can send a parameter only as text."""
+    names = list(function.inputs) if asked.names == ["input-1"] and len(function.inputs) == 1 else asked.names
     tensors: dict[str, Operand] = {}
     for index, (name, x) in enumerate(zip(names, asked.inputs, strict=True)):
         with at_field(f"inputs[{index}].name"):

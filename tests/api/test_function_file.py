@@ -1,11 +1,16 @@
 """The file that --functions names."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
 from service.api.functions.file import load_functions
+from service.api.plans.cache import LARGEST_KEPT
+from service.api.plans.frames import Head
+from service.api.state import AppState
+from service.api.transport.calls import prepare
 from service.core.errors import Refusal
 from service.settings import Settings
 
@@ -122,3 +127,16 @@ def test_a_bad_file_stops_the_server_with_one_line(tmp_path, workers):
     (said,) = ran.stderr.splitlines()
     assert ran.returncode == 1
     assert "f.toml, line 12: Function 'best': Step 'top'" in said
+
+
+def test_a_long_function_is_planned_once_for_each_shape(tmp_path):
+    steps = "".join(f'x{n + 1} = "sqrt(abs(x{n}) + {n})"\n' for n in range(100))
+    functions = loaded(tmp_path, '[f]\ninputs.x0 = "float32[-1]"\noutputs = ["x100"]\n[f.steps]\n' + steps)
+    state = AppState(Settings(inline_below=10**12), functions)
+
+    def plan_for(values):
+        body = json.dumps({"inputs": {"x0": values}}).encode()
+        return prepare(Head(b"/v1/functions/f", b"application/json", b"", len(body)), body, state)[0]
+
+    assert plan_for([1, 2]) is plan_for([3, 4.5]) is not plan_for([1])
+    assert plan_for([1]).job.size > LARGEST_KEPT

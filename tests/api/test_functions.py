@@ -163,15 +163,18 @@ def test_a_function_sees_the_current_version_of_a_file_or_an_upload(client, priv
         assert outputs(call(client, "shifted", x=np.float32([0])))["y"] == values[0]
 
 
-def test_a_pattern_gains_files_and_replies_have_labels_progress_and_csv(client, private):
+def test_a_pattern_gains_files_and_replies_have_labels_and_progress(client, private):
     path, body = "/v1/functions/since", {"inputs": {"start": "2020-02"}, "labels": True}
     kept = client.post(path, json=body).json()["outputs"]["kept"]
     assert (kept["data"], kept["dimensionNames"]) == ([20], ["time"])
     write_month(private, 3)
     assert array(result_of(client, body, path)["kept"]).tolist() == [20, 30]
-    header, *rows = client.post(path, json={}, headers={"accept": "text/csv"}).text.splitlines()
-    assert (header, len(rows)) == ("time,kept,best", 3)
     (private / "month3.nc").unlink()
+
+
+def test_a_reply_may_be_csv(client):
+    header, *rows = call(client, "scaled", {"accept": "text/csv"}, x=[1, 2], w=1.5).text.splitlines()
+    assert [float(row.split(",")[header.split(",").index("y")]) for row in rows] == [1.5, 3]
 
 
 def test_text_stays_a_value(client):

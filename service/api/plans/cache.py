@@ -4,13 +4,18 @@ from collections.abc import Sequence
 
 from service.api.plans.frames import MOST_FRAME_BYTES, Frame, Head
 from service.api.plans.plan import Plan
-from service.api.plans.questions import Operands, Question
+from service.api.plans.questions import FunctionQuestion, Operands, Question
 from service.engine.jobs import COORDINATE_BYTES_PER_STEP, Input, Signature, signature_of
 from service.wire.documents import Buffer
 
 CAPACITY = 2048  # steps, in all the plans. A frame counts as one, and more if it has long coordinates.
 LARGEST_KEPT = 256  # steps
 MOST_OF_ONE_HEAD = 32  # frames, which are compared one by one
+
+
+def _largest_kept(question: Question) -> int:
+    """A function is there to be called again and again."""
+    return CAPACITY // 2 if isinstance(question, FunctionQuestion) else LARGEST_KEPT
 
 
 class PlanCache:
@@ -27,13 +32,13 @@ class PlanCache:
         self._steps = 0
 
     def find(self, question: Question, inputs: Sequence[Input]) -> Plan | None:
-        if question.size(inputs) > LARGEST_KEPT:  # even to hash it might take long
+        if question.size(inputs) > _largest_kept(question):  # even to hash it might take long
             return None
         return self._plans.get((question, signature_of(inputs)))
 
     def add(self, plan: Plan, inputs: Sequence[Input]) -> None:
         steps = max(plan.question.size(inputs), plan.job.size, 1)
-        if steps <= LARGEST_KEPT:
+        if steps <= _largest_kept(plan.question):
             self._make_room(steps)
             self._plans[plan.question, signature_of(inputs)] = plan
             self._kept.add(plan)
