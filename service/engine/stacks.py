@@ -38,7 +38,7 @@ class Stacks:
         can_stack = self.inputs and is_in_c_order and schedule.is_uncut and len(nodes) <= MOST_NODES
         self.tallest = max([each for each in HEIGHTS if can_stack and each * largest <= LARGEST], default=1)
 
-    def run(self, data: Mapping[int, Sequence[bytes | memoryview]], count: int) -> list[Array] | None:
+    def run(self, data: Mapping[int, Sequence[bytes | bytearray | memoryview]], count: int) -> list[Array] | None:
         """From the bytes of each of the `inputs` in each call, a stack of each output. `count` is at most `tallest`.
 
         None if the calls must run one by one, as when the values of one are refused.

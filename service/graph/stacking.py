@@ -78,7 +78,8 @@ def _infer(arguments: tuple[Expr, int], *_: Expr) -> Spec:
 
 def _lower(node: Expr) -> Form:
     alone, height = node.arguments
-    match form := alone.op.lower(alone):
+    form: Form = alone.op.lower(alone)
+    match form:
         case Reduction(Reducing() as fold, finish):
             stack = stacked_fold(fold, height)
             return Reduction(stack, stack.finishing(finish))
