@@ -102,7 +102,7 @@ def test_files_join_in_order_of_time_and_each_is_decoded_by_its_own_attributes(t
     [
         ({"days": [1, 3]}, "overlap along 'time', where they have 2000-01-01 to 2000-01-03 and 2000-01-02 to"),
         ({"days": [2, 3], "since": 1}, "repeat along 'time'"),
-        ({"days": [0, 1, 2]}, "repeat along 'time'"),
+        ({"days": [0, 1, 2]}, "coordinates are the same along every axis"),
         ({"days": [4, 3]}, "rises in one and falls in the other"),
         ({"days": [3], "lat": (10, 21)}, "different grids: 'lat' has 20.0 in one where it has 21.0"),
         ({"days": [3], "lat": (20, 10)}, "different grids"),

@@ -17,9 +17,9 @@ from service.storage.series.members import Member
 _LONGEST_SHOWN = 200  # characters, from the end of a name, since that is where the files of a series differ
 
 
-def misfit(first: Member, second: Member, fault: str) -> Refusal:
+def misfit(first: Member, second: Member, fault: str, mend: str = " Use a pattern that leaves one out.") -> Refusal:
     a, b = (repr(each.name[-_LONGEST_SHOWN:]) for each in (first, second))
-    return Refusal("unreadable_file", f"{a} and {b} cannot be joined. {fault} Use a pattern that leaves one out.")
+    return Refusal("unreadable_file", f"{a} and {b} cannot be joined. {fault}{mend}")
 
 
 def axis_of(member: Member, axis: int) -> Axis:
@@ -48,6 +48,12 @@ def joined(members: Sequence[Member]) -> tuple[int, list[Member]]:
         if each != axis:
             raise misfit(first, other, f"They are on different grids: {_difference(first, other, each)}.")
     filled = [each for each in members if each.shape[axis]] or [first]
+    if not unlike and len(filled) > 1 and axis_of(first, axis).coordinates is not None:
+        fault = (
+            "Their coordinates are the same along every axis, so there is none to join them along. Ensemble members "
+            "are like that, and so are files whose time is a scalar. Give each as an input, and use stack."
+        )
+        raise misfit(first, others[0], fault, mend="")
     return axis, filled if axis_of(first, axis).coordinates is None else _in_order(filled, axis)
 
 
@@ -102,7 +108,7 @@ def _difference(first: Member, other: Member, axis: int) -> str | None:
 
 
 def _axis_to_join(first: Member, second: Member, differing: Sequence[int]) -> int:
-    """If several differ, all but this one are at fault. If its coordinates do not, their repeats are."""
+    """If several differ, all but this one are at fault."""
     if not first.shape:
         raise misfit(first, second, "They are scalars, and have no axis to join them along.")
     every = [axis_of(first, axis).coordinates for axis in range(len(first.shape))]
