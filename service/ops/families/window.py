@@ -8,21 +8,32 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, PlainValidator
 
-from service.core.dtypes import AS_COUNT, AS_FLOAT, BOOL, INT64, Shape, is_float
+from service.core.dtypes import AS_COUNT, AS_FLOAT, BOOL, INT64, Array, Shape, is_float
 from service.core.errors import Refusal, either, show
 from service.core.fields import Flag, integer, one_of
 from service.core.names import Names
 from service.core.specs import MAX_EXTENT, MAX_RANK
 from service.core.views import Pick, View, view_of
+from service.graph.elementwise import formula
 from service.graph.expr import Expr
+from service.graph.leaves import positions
 from service.graph.rearranging import place, rearrange, reshape
 from service.graph.reductions import Scope, reducer
 from service.graph.windows import rolling
 from service.kernels import runs
 from service.kernels.windows import ACCUMULATORS, Window
-from service.ops.arguments import Arguments, Axes, Count, OneAxisArguments, at_least_one, counted_from_start
-from service.ops.axes import AxisRule, Blocks, ResultAxis
-from service.ops.families import boolean, count, floating, order, same, stats
+from service.ops.arguments import (
+    Arguments,
+    Axes,
+    Count,
+    GroupArguments,
+    OneAxisArguments,
+    at_least_one,
+    counted_from_start,
+)
+from service.ops.axes import REDUCED, AxisRule, Blocks, ResultAxis
+from service.ops.families import boolean, count, floating, gather, order, same, scan, stats
+from service.ops.grouped import group_ids
 from service.ops.op import Example, Op
 
 MOST_PADDED = 6  # axes. Each doubles the kinds of block that there are.
@@ -159,8 +170,41 @@ def _coarsen(given: CoarsenArguments, x: Expr) -> Expr:
     return place(results, views)
 
 
-def _longest_run(given: OneAxisArguments, x: Expr) -> Expr:
-    return _LONGEST_RUN(Scope((given.axis(len(x.shape)),), INT64, skip_nan=is_float(x.dtype)), x)
+class RunArguments(OneAxisArguments, GroupArguments):
+    pass
+
+
+def _break_at(x: Array, is_first: Array, at: Array) -> Array:
+    return np.where((x != 0) & ~np.isnan(x), np.where(is_first, at - 1, -1), at)
+
+
+_BREAK_AT = formula("break", _break_at, cost=4, temporaries=4)
+_BEFORE = formula("before", lambda at: np.maximum(at - 1, 0))
+_DIFFERS = formula("differs", np.not_equal)
+_SINCE = formula("since", np.subtract)
+_AT_LEAST_0 = formula("at least 0", lambda longest: np.maximum(longest, 0))
+
+
+def _longest_run(given: RunArguments, x: Expr, *others: Expr) -> Expr:
+    """With groups, a run also ends where the group changes.
+
+    x             1  1  0  1  1  1
+    ids           0  0  0  0  1  1
+    last break   -1 -1  2  2  3  3
+    run so far    1  2  0  1  1  2      of which each group takes its greatest
+    """
+    axis = given.axis(len(x.shape))
+    if not (ids := group_ids(given, x, *others)):
+        return _LONGEST_RUN(Scope((axis,), INT64, given.keep_dims, skip_nan=is_float(x.dtype)), x)
+    line = tuple(size if each == axis else 1 for each, size in enumerate(x.shape))
+    at = positions(x.shape[axis])
+    is_first = _DIFFERS(BOOL, ids.slots, gather.GATHER(ids.slots, _BEFORE(INT64, at)))
+    breaks = _BREAK_AT(INT64, x, reshape(is_first, line), reshape(at, line))
+    so_far = _SINCE(INT64, reshape(at, line), scan.CUMMAX(breaks, dimensions=axis))
+    greatest = same.MAX if x.shape[axis] else same.SUM  # max refuses an empty axis
+    return _AT_LEAST_0(
+        INT64, greatest(so_far, ids.values, dimensions=axis, groups=ids.groups, keepDims=given.keep_dims)
+    )
 
 
 def _units_of_the_reduction(given: RollingArguments | CoarsenArguments, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -170,11 +214,6 @@ def _units_of_the_reduction(given: RollingArguments | CoarsenArguments, inputs: 
 
 def _axes_of_blocks(given: CoarsenArguments, shapes: Sequence[Shape], _: Shape) -> list[ResultAxis]:
     return [Blocks(axis, side) if side > 1 else axis for axis, side in enumerate(given.sides(*shapes))]
-
-
-def _other_axes(given: OneAxisArguments, shapes: Sequence[Shape], _: Shape) -> list[ResultAxis]:
-    rank = len(shapes[0])
-    return [axis for axis in range(rank) if axis != given.axis(rank)]
 
 
 ROLLING = windowed(
@@ -204,10 +243,11 @@ COARSEN = windowed(
 LONGEST_RUN = windowed(
     "longest_run",
     "The length of the longest stretch of true values along one axis.",
-    arguments=OneAxisArguments,
+    arguments=RunArguments,
+    input_counts=(1, 2),
     returns=AS_COUNT.about,
     build=_longest_run,
-    axes=AxisRule(_other_axes),
-    edges="A zero or a NaN ends a run. An empty line gives 0.",
+    axes=REDUCED,
+    edges="A zero or a NaN ends a run, and so does a change of group. An empty line or group gives 0.",
     example=Example(np.array([1, 0, 1, 1, 1, 0], BOOL), gives=3),
 )
