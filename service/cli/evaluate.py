@@ -1,11 +1,16 @@
 """`opserve eval`."""
 
+import re
 from argparse import Namespace
 from functools import partial
 
 from service.cli.computing import FILE_FORMS, add_options, compute, is_value, named_files
-from service.cli.flags import Parser
+from service.cli.flags import CommandError, Parser
+from service.cli.paths import TEXT
 from service.cli.questions import expression_question
+from service.core.errors import Refusal
+
+_DATE = re.compile(r"\d{4}-\d\d[-\dT:]*")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,4 +22,11 @@ def add_arguments(parser: Parser) -> None:
 
 
 def handle(flags: Namespace) -> None:
-    compute(named_files(flags.inputs), partial(expression_question, flags.expression), flags)
+    files = named_files(flags.inputs)
+    try:
+        compute(files, partial(expression_question, flags.expression), flags)
+    except Refusal as refusal:
+        dates = [f"{name}={TEXT}{file}" for name, file in files.items() if _DATE.fullmatch(file)]
+        if dates and refusal.code == "file_not_found":
+            raise CommandError(f"{refusal.detail} For a date, write {dates[0]}.") from None
+        raise

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.calls import outputs, post, refusal, tensor
 from tests.api.test_expressions import A, B, ask, graph
@@ -119,6 +121,37 @@ def test_a_fault_gets_its_place_and_a_mend(client, text, place, mend):
 )
 def test_what_is_refused(client, texts, inputs, code):
     refusal(ask(client, *texts, **inputs), 422, code)
+
+
+@given(
+    st.sampled_from(
+        [
+            "top_k(a, k={}, axis=1)",
+            "sum(a, axis=[0, {}])",
+            "mean(a, keepdims={})",
+            "percentile(a, q=[{}, 50])",
+            "count(a, condition={{'mode': 'less_than', 'value': {}}})",
+            "a[:, {}:]",
+            "sel(t, dim=slice({}, 7))",
+            "sel(u, station={})",
+        ]
+    ),
+    st.integers(-4, 4) | st.booleans() | st.sampled_from([0.5, -2.5, 1e300, "", "1", "Oslo", "NaN", "0, 1", "a"]),
+)
+def test_an_input_as_an_argument_is_as_if_it_were_written(client, form, value):
+    texts = form.format(repr(value)), form.format("v")
+    written, named = (ask(client, text, t=PLACES, u=STATIONS, v=value) for text in texts)
+    assert written.status_code == named.status_code < 500
+    assert written.content == named.content or not written.is_success
+
+
+@given(st.lists(st.sampled_from(["{} * a", "({}).T.T", "-({})[::-1]", "{} - max({}, axis=0)"]), max_size=4), st.data())
+def test_naming_the_parts_changes_nothing(client, forms, data):
+    whole, text = "b", "s = b"
+    for form in forms:
+        whole = form.replace("{}", f"({whole})")
+        text += data.draw(st.sampled_from([";", " ; ", "\n", ";\r\n  "])) + "s = " + form.replace("{}", "s")
+    assert_same(answer(client, f"{text}\ns"), answer(client, whole))
 
 
 def test_text_is_no_tensor_for_a_step_or_an_output(client):

@@ -143,6 +143,7 @@ async def _condition(data):
 
 async def _expression(data):
     inputs = {"a": CUBE, "b": CUBE[0].astype(np.int8), "i": np.array([1, -2]), "k": bare(2)}
+    inputs |= {"half": bare(0.5), "metric": bare("dot"), "far": bare("Infinity")}
     await _answer(graph_job(inputs, [ExpressionStep("y", data.decode(errors="replace"))], ["y"]))
 
 
@@ -255,6 +256,9 @@ _EXPRESSIONS = [
     "sum(a, condition={'and': ['is_finite', {'mode': 3, 'value': 1e-3}]}) / (a @ transpose(b))",
     "grad(softmax(gather(a, i), dimensions=-1) * concat(a[:1], a[1:]), a)",
     "trace(reshape(cast(stack(b, b * 0x10), datatype='bf16'), newShape=(-1, 2, 2)))",
+    "s = a[0] @ b.T; n = size(s, 0); arg_top_k(s[-n:, ::k], k=k, axis=-1) * pi",
+    "s = all_distances(b, b, metric=metric)\ns = s *\n [half, -k, far]\nsum(s, dim=0, keepdims=True, skipna=True)",
+    "sum(label(a, names=[metric, None, 'x;y']), condition={'mode': 'less_than', 'value': far}, dim=metric);",
 ]
 _QUERY = {"dtype": "<f4", "shape": "2,3,4", "order": "F"}
 _INPUT = {"name": "x", "datatype": "FP32", "shape": [2, 3, 4]}
