@@ -144,7 +144,7 @@ def _fitted_case(draw, op, x, fill, filling, mixed):
         return Case([x, Tensor(dtype, shapes[0], values)], arguments)
     if can_group(op) and len(x.shape) < 30 and draw(st.booleans()):
         groups = draw(st.integers(1, 4))
-        reduced = tuple(x.shape[axis] for axis in reduced_axes(x.shape, arguments["dimensions"]))
+        reduced = tuple(x.shape[axis] for axis in reduced_axes(x.shape, arguments.get("dimensions", ())))
         return Case([x, _labels(draw, reduced, groups)], arguments | {"groups": groups})
     others = [Tensor(x.dtype, shape, fill(math.prod(shape))) for shape in shapes]
     return Case([x, *(_of_another_kind(draw, y, filling) if mixed else y for y in others)], arguments)

@@ -4,7 +4,7 @@ import itertools
 
 from tests.ops import reference_arithmetic as precise
 from tests.ops.reference_numbers import NAN, convert, is_nan
-from tests.ops.reference_order import each_line
+from tests.ops.reference_order import each_line, group_of, over_axes_with_new
 from tests.ops.reference_shapes import one_axis
 from tests.ops.reference_tensors import RefusedError, Tensor, float_of, over_axes, tabulate
 
@@ -49,9 +49,19 @@ def coarsening(reductions):
     return run
 
 
-def longest_run(x, dimensions=()):
+def longest_run(x, labels=None, groups=0, dimensions=(), keep_dims=False):
     def of(line):
         stretches = itertools.groupby(line, lambda value: value != 0 and not is_nan(value))
         return max((len(list(values)) for is_true, values in stretches if is_true), default=0)
 
-    return over_axes(x, "int64", of, [one_axis(dimensions, len(x.shape))])
+    axes = [one_axis(dimensions, len(x.shape))]
+    if not groups:
+        return over_axes(x, "int64", of, axes, keep_dims)
+    ids = [group_of(label, groups) for label in labels.values]
+
+    def of_each_group(line):
+        return [
+            of([value if own == group else 0 for value, own in zip(line, ids, strict=True)]) for group in range(groups)
+        ]
+
+    return over_axes_with_new(x, "int64", of_each_group, groups, axes, keep_dims)

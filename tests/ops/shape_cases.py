@@ -190,7 +190,7 @@ FITS = {
     **dict.fromkeys(("softmax", "log_softmax"), _along_one_axis()),
     "rolling": _rolling,
     "coarsen": _coarsen,
-    "longest_run": _along_one_axis(),
+    "longest_run": _along_one_axis("keep_dims"),
     **dict.fromkeys(("cummax", "cummin"), _along_one_axis("reverse", "skip_nan")),
     "repeat": _repeat,
     "size": lambda rng, shape: Fit({"dimensions": _over_axes(rng, shape)[0]["dimensions"]}),
