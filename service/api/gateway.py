@@ -9,10 +9,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.api.access import check_address, is_health, is_open
 from service.api.context import SCOPE_KEY, RequestContext
-from service.api.functions.secrecy import for_callers
 from service.api.incoming import HungUp
 from service.api.problems import internal_error, problem
 from service.api.reply import Reply
+from service.api.secrecy import for_callers
 from service.api.state import AppState
 from service.api.telemetry import metrics
 from service.api.telemetry.served import Served, log_access

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from service.core.dtypes import SPELLINGS, Array, DType, Shape, raw_bytes
 from service.core.labels import Labels
@@ -24,7 +25,8 @@ def describe_tensor(name: str, dtype: DType | None, shape: Shape) -> dict[str, A
     return {"name": name, "datatype": "BYTES" if dtype is None else SPELLINGS[dtype].triton_name, "shape": shape}
 
 
-class InferenceReply(NamedTuple):
+@dataclass(frozen=True)
+class InferenceReply:
     """It writes JSON, and after that the bytes of any binary outputs."""
 
     model: str
