@@ -14,7 +14,7 @@ from service.cli.readings import dtype_as_read
 from service.cli.terminal import Report
 from service.core.dtypes import INT64, Array, read_dtype
 from service.core.errors import Refusal
-from service.core.labels import UNLABELLED, Axis, Labels
+from service.core.labels import TEXT, UNLABELLED, Axis, Labels
 from service.core.regions import Ranges, ranges_of
 from service.core.sizes import MIB
 from service.core.slices import read_slice
@@ -27,7 +27,7 @@ from service.graph.leaves import Bare
 from service.wire.formats import Format
 from service.wire.labels import label_fields
 from service.wire.requests import read_arguments
-from service.wire.tensors import TEXT, Reference, read_tensor
+from service.wire.tensors import Reference, read_tensor
 
 LEAST_READ = 4 * MIB
 MOST_READ = 512 * MIB
