@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
 
 import h5py
@@ -163,11 +163,11 @@ def as_(name):
     return {"authorization": f"Bearer {name}-key"}
 
 
-@pytest.fixture(scope="module", params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
-def servers(request, tmp_path_factory):
+@contextmanager
+def two_servers(tmp_path_factory, s3_port=None):
     """One with secrets, and one without."""
     with ExitStack() as stack:
-        started, s3_port = [], request.param == "s3" and stack.enter_context(moto_server())
+        started = []
         for with_secrets in True, False:
             home = tmp_path_factory.mktemp("rights")
             (home / "keys.toml").write_text(KEYS)
@@ -190,6 +190,12 @@ def servers(request, tmp_path_factory):
         assert not any(word in each.log for each in started for word in ("-key", '"level": "error"'))
 
 
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with two_servers(tmp_path_factory) as both:
+        yield both
+
+
 @pytest.fixture
 def server(servers):
     return servers[0]
@@ -202,16 +208,14 @@ def test_every_route_has_its_cases():
     )
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("route", [route for route, cases in CASES.items() if cases])
-def test_what_a_key_may_not_read_makes_no_difference_to_it(servers, route):
+def assert_no_difference(servers, route, cases):
     def answers(caller, path, options):
         options = options | {"headers": options.get("headers", {}) | as_(caller)}
         replies = [each.client.request(route.split()[0], path, **options) for each in servers]
         return [(reply.status_code, reply.text) for reply in replies]
 
     owner_can_tell = False
-    for path, options in CASES[route]:
+    for path, options in cases:
         if '"store"' not in json.dumps(options) and route != "PUT /v1/tensors/{name}":
             with_secrets, without = answers("owner", path, options)  # which also fills the caches
             owner_can_tell |= with_secrets != without
@@ -220,6 +224,21 @@ def test_what_a_key_may_not_read_makes_no_difference_to_it(servers, route):
             assert with_secrets == without, (caller, path, options)
             assert with_secrets[0] not in (401, 500), (caller, path, options)
     assert owner_can_tell or route.startswith("PUT"), "no case comes near a secret"
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("route", [route for route, cases in CASES.items() if cases])
+def test_what_a_key_may_not_read_makes_no_difference_to_it(servers, route):
+    assert_no_difference(servers, route, CASES[route])
+
+
+@pytest.mark.slow
+def test_nor_does_it_in_a_bucket(tmp_path_factory):
+    """All routes share one view of the store, so two of them stand for the rest."""
+    with moto_server() as port, two_servers(tmp_path_factory, port) as both:
+        assert_no_difference(both, "GET /v1/files", pages("/v1/files", ["secret/", "*/a.npy"]))
+        assert_no_difference(both, "GET /v1/files/{path:path}", CASES["GET /v1/files/{path:path}"])
+        test_a_key_reads_its_own_files(both[0])
 
 
 def test_a_key_reads_its_own_files(server):
