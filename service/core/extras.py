@@ -9,6 +9,7 @@ from service.core.errors import Refusal
 MODULES = {
     "zarr": ("zarr", "deflate", "numcodecs", "zstandard"),
     "netcdf": ("h5py", "hdf5plugin", "deflate", "google_crc32c", "numcodecs", "zstandard"),
+    "gguf": ("gguf",),
     "s3": ("obstore", "botocore"),
     "dask": ("distributed",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),

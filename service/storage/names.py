@@ -82,6 +82,8 @@ def array_at(location: Location, files: ExitStack) -> tuple[StoredArray, Content
     if contents := contents_of(entry, folder, files):
         if (spelt := spelling_in(contents.members, member)) is not None:
             return contents.open(spelt), contents
+        if contents.whole:
+            raise unreadable(entry.name, f"It is only a part of a model. Name {show(contents.whole)}, for all of it.")
         raise missing(location.name.removesuffix("/"), map(entry.name_of, filter(None, contents.members)))
     if entry.is_folder:
         raise missing(entry.name, (each.name for each in Walk(Page()).folder(entry)))

@@ -1,15 +1,19 @@
-"""8-bit weights, multiplied by their scales as they are read."""
+"""Quantised weights, multiplied by their scales as they are read. Those lie in other tensors, or in each block."""
 
-from collections.abc import Callable, Iterable
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from service.core.dtypes import FLOAT32, Array
 from service.core.errors import Refusal, show
-from service.core.regions import Ranges, cut, lengths
+from service.core.regions import Ranges, cut, innermost_first, lengths, place_in
 from service.core.specs import Spec
+from service.engine.loops.layouts import REMOTE_GAP, SHORT_GAP
 from service.engine.loops.tiling import consecutive_tiles
-from service.runtime.requester import requester
+from service.runtime.requester import UNCOUNTED, requester
 from service.storage.arrays import CONVERTED_AT_ONCE, Quantization, StoredArray
 
 
@@ -53,6 +57,65 @@ class Dequantized(StoredArray):
                     spread = spread.take(places[axis] - places[axis][0], axis)
             target = cut(values, tile)
             ufunc(target, spread, out=target)
+
+
+class InBlocks(StoredArray):
+    """Rows of blocks, each of which decodes by itself to `side` float32s. `stored` is bytes: [..., block, byte]."""
+
+    def __init__(self, stored: StoredArray, side: int, decode: Callable[[Array], Array]) -> None:
+        self._stored, self._side, self._decode = stored, side, decode
+        *rows, count, self._block_bytes = stored.spec.shape
+        self.name, self.spec = stored.name, Spec(FLOAT32, (*rows, count * side))
+        self.layout = stored.layout._replace(
+            order=innermost_first(len(self.spec.shape)),
+            contiguous=False,
+            chunk_bytes=FLOAT32.itemsize,
+            page=stored.layout.page * side * FLOAT32.itemsize // self._block_bytes,
+        )
+
+    def begin(self, ranges: Ranges) -> Callable[[], Array]:
+        """A column lies in blocks that are far larger than it is, so they are fetched only some at a time."""
+        most_bytes = max(self.layout.in_flight_bytes(lengths(ranges)), UNCOUNTED // 2)
+        parts = (part for each in self._evenly(ranges) for part in self._parts(each, most_bytes // self._block_bytes))
+        arriving = ((part, self._stored.begin((*self._blocks(part), range(self._block_bytes)))) for part in parts)
+        first = next(arriving)
+
+        def finish() -> Array:
+            values = np.empty(lengths(ranges), FLOAT32)
+            for part, fetched in chain([first], arriving):
+                self._fill(values[place_in(part, ranges)], part, fetched())
+            return values
+
+        return finish
+
+    def _fill(self, target: Array, ranges: Ranges, stored: Array) -> None:
+        for part in self._parts(ranges, CONVERTED_AT_ONCE // self._side):
+            blocks, columns = self._blocks(part), part[-1]
+            decoded = self._decode(stored[place_in(blocks, self._blocks(ranges))]).reshape(*lengths(part[:-1]), -1)
+            step = columns.step if blocks[-1].step == 1 else self._side
+            target[place_in(part, ranges)] = decoded[..., columns[0] % self._side :: step][..., : len(columns)]
+
+    def _blocks(self, ranges: Ranges) -> Ranges:
+        return (*ranges[:-1], _blocks_under(ranges[-1], self._side))
+
+    def _evenly(self, ranges: Ranges) -> list[Ranges]:
+        """Columns that are far apart, as several sets whose blocks are evenly spaced, so that none between is read.
+
+        With blocks of 32, `::5000` is `0::20000`, `5000::20000`, `10000::20000` and `15000::20000`.
+        """
+        columns = ranges[-1]
+        gap = (columns.step // self._side - 1) * self._block_bytes
+        is_far = gap > (REMOTE_GAP if self.layout.remote else SHORT_GAP)
+        period = self._side // math.gcd(columns.step, self._side) if is_far else 1
+        return [(*ranges[:-1], columns[start::period]) for start in range(min(period, len(columns)))]
+
+    def _parts(self, ranges: Ranges, most_blocks: int) -> Iterator[Ranges]:
+        blocks, columns = self._blocks(ranges), ranges[-1]
+        for tile in consecutive_tiles(lengths(blocks), most_blocks):
+            *rows, own = (each[part] for each, part in zip(blocks, tile, strict=True))
+            start, stop = (bisect_left(columns, block * self._side) for block in (own[0], own[-1] + 1))
+            if start < stop:
+                yield (*rows, columns[start:stop])
 
 
 def _begin_factors(factors: StoredArray, blocks: Ranges) -> Callable[[], Array]:

@@ -149,10 +149,10 @@ def test_a_skipped_array_makes_diff_end_in_trouble(ended, folder, where):
 
 def test_a_format_that_cannot_be_read_is_skipped_by_name(ended, folder, where):
     np.save(folder / "x.npy", np.ones(2))
-    (folder / "m.gguf").write_bytes(b"GGUF\3" + bytes(43))
+    (folder / "m.tflite").write_bytes(b"\0\0\0\0TFL3" + bytes(40))
     for words in ["stats", folder], ["diff", folder, folder]:
         status, _, err = ended(*words, *where)
-        assert (status, err.count("m.gguf")) == (2, 1)
+        assert (status, err.count("m.tflite")) == (2, 1)
 
 
 def test_a_dot_could_be_here_or_on_the_server(ended, server):

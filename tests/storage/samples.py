@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import gguf
 import iris_sample_data
 import msgpack
 import numcodecs
@@ -132,6 +133,34 @@ def small_netcdf(format, **options):
             packed.scale_factor, packed.valid_range = 0.5, np.int16([0, 99])
             packed[:] = [[1, 2, 3], [4, 5, 6]]
         return Path(path).read_bytes()
+
+
+def save_gguf(path, tensors, prepare=lambda writer: None, **options):
+    """With the `gguf` package. A tensor is an array, or the bytes of its blocks and the name of their type."""
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    prepare(writer)
+    for name, each in tensors.items():
+        values, kind = each if isinstance(each, tuple) else (each, None)
+        writer.add_tensor(name, values, raw_dtype=kind and gguf.GGMLQuantizationType[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def quantized(values, kind):
+    return gguf.quantize(values, gguf.GGMLQuantizationType[kind]), kind
+
+
+def small_gguf():
+    def describe(writer):
+        writer.add_token_list(["a", "bc"])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_custom_alignment(8)
+
+    with tempfile.TemporaryDirectory() as folder:
+        save_gguf(path := Path(folder, "x"), {"q": quantized(noise((2, 32)), "Q4_0"), "f": noise(4)}, describe)
+        return path.read_bytes()
 
 
 def small_npz(save):

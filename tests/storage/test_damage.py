@@ -18,6 +18,7 @@ from tests.storage.samples import (
     assert_unreadable,
     nd4j_bytes,
     noise,
+    small_gguf,
     small_netcdf,
     small_npz,
     small_zarr_stores,
@@ -32,6 +33,7 @@ SOUND = {
     "npz": lambda: small_npz(np.savez_compressed),
     "npy": lambda: npy(noise((5, 6))),
     "safetensors": lambda: save({"a": noise(9), "b": noise((2, 2), "i2")}),
+    "gguf": small_gguf,
     "nd4j": lambda: nd4j_bytes(noise((3, 4))),
 }
 

@@ -45,7 +45,7 @@ def test_formats_that_we_cannot_read_are_named(tmp_path):
         "model.onnx": (onnx.helper.make_model(onnx.GraphProto()).SerializeToString(), "ONNX"),
         "modis.nc": (b"\x0e\x03\x13\x01" + bytes(9), "HDF4"),
         "forecast": (b"GRIB\0\0\0\2", "GRIB"),
-        "llama": (b"GGUF\3\0\0\0", "GGUF"),
+        "llama.ggml": (b"tjgg", "GGML"),
         "brain.nii.gz": (b"\x1f\x8b", "NIfTI"),
         "sst.nc.gz": (b"\x1f\x8b", "Unpack"),
         "FLAX.MSGPACK": (b"\x81", "Flax"),

@@ -302,6 +302,7 @@ TARGETS = {
     "slice": Target(_slice, [b"0:10,:,3", b"...,None,::-2", b"[-1, 1:, 3:0:-1]"]),
     "netcdf3": Target(_file, [samples.small_netcdf(f"NETCDF3_{kind}") for kind in samples.NETCDF3_KINDS]),
     "npz": Target(_file, [samples.small_npz(np.savez), samples.small_npz(np.savez_compressed)]),
+    "gguf": Target(_file, [samples.small_gguf()]),
     "nd4j": Target(_nd4j, [samples.nd4j_bytes(CUBE), samples.nd4j_bytes(CUBE.T.astype("i2"))]),
     "zarr": Target(_zarr, list(samples.small_zarr_stores())),
     "safetensors": Target(

@@ -7,7 +7,11 @@ from typing import NamedTuple
 from service.core.errors import Refusal
 from service.storage.stores.store import unreadable
 
-_FROM_PYTORCH = "Convert it with safetensors.torch.save_file(torch.load(path, weights_only=True), 'model.safetensors')."
+_FROM_PYTORCH = (  # save_file refuses tensors that share memory, as tied weights do, and those that are not contiguous
+    "Convert it in Python: import torch, safetensors.torch; "
+    "w = torch.load(path, map_location='cpu', weights_only=True); w = w.get('state_dict', w); "
+    "safetensors.torch.save_file({k: v.contiguous().clone() for k, v in w.items()}, 'model.safetensors')"
+)
 _NO_PICKLES = "Nothing is ever unpickled."
 
 
@@ -46,7 +50,7 @@ FOREIGN = (
     ),
     Foreign("a PyTorch checkpoint or raw bytes", "bin", mend=f"{_NO_PICKLES} {_FROM_PYTORCH}"),
     Foreign("ONNX", r"onnx|onnx[._]data|ort"),
-    Foreign("GGUF", "gguf|ggml", rb"GGUF[\x00-\x09]"),
+    Foreign("GGML, from before GGUF", "ggml", mend="Convert it to GGUF."),
     Foreign("TensorFlow Lite", "tflite", rb".{4}TFL3"),
     Foreign("a TensorFlow model or checkpoint", r"pb|tfrecords?|data-\d{5}-of-\d{5}"),
     Foreign("a Keras archive", "keras", member=r"model\.weights\.h5", mend="Unzip it, and use model.weights.h5."),
@@ -71,7 +75,7 @@ FOREIGN = (
 )
 _PACKING = r"\.(gz|bz2|xz|zst|tar|tgz)"
 _PACKED = Foreign("an array file that has been compressed or archived", mend="Unpack it.")
-_OURS = "npy|npz|safetensors|nc|nc4|h5|hdf5|zarr"
+_OURS = "npy|npz|safetensors|nc|nc4|h5|hdf5|zarr|gguf"
 
 
 def by_content(head: bytes) -> Foreign | None:

@@ -29,10 +29,16 @@ class Contents(NamedTuple):
     # Whether a pickled copy of its arrays can serve any request: they read no other file, and have no audit.
     can_be_kept: bool = False
     version: Hashable = None  # of the file, which `contents_of` fills in
+    whole: str | None = None  # the name of another file, if this is only a part of that and so has no members
 
 
 def lone(array: Callable[[], StoredArray], *, can_be_kept: bool = False) -> Contents:
     return Contents([""], lambda _: array(), can_be_kept)
+
+
+def part_of(whole: str) -> Contents:
+    arrays: dict[str, StoredArray] = {}
+    return Contents([], arrays.__getitem__, whole=whole)
 
 
 class FileFormat(NamedTuple):
