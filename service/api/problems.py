@@ -66,6 +66,7 @@ CODES = {
     "invalid_selection": Kind(422, "sel selects nothing, or asks for a value that the axis does not have."),
     "invalid_slice": Kind(422, "The slice does not parse, or does not fit the shape."),
     "wrong_input_count": Kind(422, "The op takes another number of inputs."),
+    "missing_match": Kind(422, "An input with {n} in its name lacks an array that the first such input has."),
     "shape_mismatch": Kind(422, "Shapes that must broadcast or agree do not."),
     "empty_reduction": Kind(422, "An index of an extreme was asked for along an axis of length 0."),
     "unreadable_file": Kind(422, "A file is damaged, unsupported, or changed while it was read."),

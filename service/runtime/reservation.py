@@ -48,3 +48,27 @@ class Reservation:
         if self._buffer is not None:
             self._memory.keep(self._buffer)
             self._buffer = None
+
+
+class Loan(Reservation):
+    """Bytes that another reservation holds already. It reserves any more through that, until `close`."""
+
+    def __init__(self, lender: Reservation, nbytes: int) -> None:
+        self._memory, self.account = lender._memory, lender.account
+        self._lender, self._free, self._more = lender, nbytes, 0
+
+    async def reserve(self, nbytes: int, *, is_body: bool = False) -> None:
+        self._free -= nbytes  # before any wait, as another of its threads may ask meanwhile
+        if (lacking := min(-self._free, nbytes)) > 0:
+            self._free += lacking
+            await self._lender.reserve(lacking)
+            self._more += lacking
+
+    def release(self, nbytes: int) -> None:
+        returned = min(nbytes, self._more)
+        self._lender.release(returned)
+        self._more -= returned
+        self._free += nbytes - returned
+
+    def close(self) -> None:
+        self.release(self._more)

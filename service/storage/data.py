@@ -4,15 +4,16 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from service.core.errors import Refusal
+from service.core.errors import Refusal, show
 from service.storage.arrays import StoredArray
 from service.storage.formats.registry import contents_of
 from service.storage.listing import Listed, Page, Walk, listed
-from service.storage.names import Location, array_at, follow, start_of
+from service.storage.names import Location, array_at, follow, spelling_in, start_of
 from service.storage.patterns import has_wildcards, is_at_a_pattern, matches
 from service.storage.series.array import open_pattern
 from service.storage.stores.reach import Reach
 from service.storage.stores.store import Entry
+from service.storage.templates import PLACEHOLDER, Template, matches_among, of_members
 
 
 class Data:
@@ -36,6 +37,46 @@ class Data:
                     self._root.check_available()
                 raise
             yield array
+
+    @contextmanager
+    def template(self, name: str) -> Iterator[Template | None]:
+        """None for a name with no `{n}`, and for one that exists as it is written."""
+        if PLACEHOLDER not in name or self._has(name):
+            yield None
+            return
+        location = follow(start_of(self._root, name), lambda at: is_at_a_pattern(at) or _is_at_the_placeholder(at))
+        with ExitStack() as files:
+            is_in_a_file = PLACEHOLDER in location.rest and not location.goes_on
+            if is_in_a_file and (contents := contents_of(location.entry, location.folder, files)):
+                yield of_members(name, location, contents)
+            else:
+                yield Template(name, partial(self._matches_in_folders, name, location), self.open)
+
+    def _has(self, name: str) -> bool:
+        try:
+            with self.open(name):
+                return True
+        except Refusal as refusal:
+            if refusal.code != "file_not_found":
+                raise
+            return False
+
+    def _matches_in_folders(self, name: str, location: Location) -> Iterator[str | None]:
+        folder, rest = location.entry, location.rest
+        if not (location.goes_on and PLACEHOLDER in rest):
+            return iter(())
+        before = rest.partition(PLACEHOLDER)[0]
+        start = before.rpartition("/")[0]
+        if has_wildcards(rest[len(start) :]):
+            detail = (
+                f"In {show(name)}, * and ? may join files only in a part of the name before that with {PLACEHOLDER}."
+            )
+            raise Refusal("invalid_field", detail)
+        if start:  # of a series
+            return matches_among(rest[len(start) + 1 :], self.under(name.removesuffix(rest) + start, False))
+        base = folder.name_of("")
+        inside = Walk(Page(prefix=base + before, with_extents=False)).folder(folder)
+        return matches_among(rest, ((each.name[len(base) :], each) for each in inside))
 
     def list(self, page: Page) -> Generator[Listed]:
         """A prefix that is a pattern lists the arrays of its series."""
@@ -83,6 +124,11 @@ class Data:
             if start.goes_on and not any(name.startswith(start.rest) for name in start.entry.names(fresh=False)):
                 return start
         return None
+
+
+def _is_at_the_placeholder(location: Location) -> bool:
+    part = location.rest.partition("/")[0]
+    return PLACEHOLDER in part and spelling_in(location.entry.names(), part) is None
 
 
 def _of_a_series(start: Location, after: str = "") -> Iterator[Listed]:

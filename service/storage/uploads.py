@@ -27,6 +27,7 @@ from service.storage.ledger import Ledger, new_incoming, size_of, turn
 from service.storage.listing import Listed, Page, listed
 from service.storage.preconditions import ANYHOW, Preconditions
 from service.storage.stores.disk import File, names_in, opening, refusal_for
+from service.storage.templates import PLACEHOLDER, Template, match_in
 from service.storage.upload_format import SUFFIX, UPLOAD_NAME, read_upload, upload_header, upload_status
 
 Proceed = Callable[[], None]  # called just before the first change, which it can still prevent by raising
@@ -115,6 +116,19 @@ class Uploads:
                 yield array
             finally:
                 self._being_read.pop(reading, None)
+
+    @contextmanager
+    def template(self, name: str) -> Iterator[Template | None]:
+        """None for a name with no `{n}`."""
+
+        def find() -> Iterator[str | None]:
+            with _using_the_disk():
+                names = names_in(self._folder, SUFFIX)
+            for each in filter(self._has, filter(UPLOAD_NAME.fullmatch, names)):
+                if (match := match_in(name, each)) and upload_status(self._folder / f"{each}{SUFFIX}"):
+                    yield match
+
+        yield Template(name, find, self.open) if PLACEHOLDER in name else None
 
     def _file(self, name: str) -> File:
         with opening(name, _missing(name)):
