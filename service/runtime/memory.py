@@ -1,7 +1,7 @@
 """The memory budget: a request holds a share of one budget of bytes for everything that it allocates."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from service.core.dtypes import Array
@@ -51,7 +51,7 @@ class Memory:
         self._admitted: list[_Claim] = []
         self._spares, self._peak = Spares(), 0
         self._arriving = Turns[_Claim]()
-        self._held_by = Counter[str]()
+        self._held_by = defaultdict[str, int](int)
 
     @property
     def waiting(self) -> int:

@@ -5,7 +5,7 @@ arrived together can run as one stack. For a heavy plan, it passes on the queue'
 """
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ from service.wire.inference_replies import HEADER_LENGTH, addressed, end_of_id
 LONGEST_BODY = 2**21  # bytes
 
 _FOR_THE_APP = (b"content-encoding", b"expect")
-_AS_JSON = b"content-type: %s\r\n" % Format.JSON.value.encode()
+_CONTENT_TYPES = {each: b"content-type: %s\r\n" % each.value.encode() for each in Format}
 _AS_RAW = b"content-type: %s\r\n%s: " % (Format.RAW.value.encode(), HEADER_LENGTH)
 
 
@@ -66,6 +66,15 @@ class Request:
     body: Buffer = b""  # once it is whole, and until it has been answered or handed on
 
 
+class _InTurns(Turns[Request]):
+    """Stands in for a deque, on a server that has several callers."""
+
+    def append(self, request: Request) -> None:
+        self.add(request.caller.name, request)
+
+    popleft = Turns.pop
+
+
 class FastPath:
     """One for each process."""
 
@@ -78,7 +87,7 @@ class FastPath:
         self._longest = min(LONGEST_BODY, settings.max_body, settings.max_stream)
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
         self._vary = b"vary: Origin\r\n" if settings.cors_origin else b""
-        self._arrived = Turns[Request]()
+        self._arrived: _InTurns | deque[Request] = _InTurns() if settings.keys else deque()
         self._excess = defaultdict[bytes, list[Request]](list)  # by their URL
         self._bodies = Account()
         self._temporaries = Account()
@@ -95,7 +104,9 @@ class FastPath:
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None
-        is_excess = self._state.admission.queue.is_excess(caller.name, self._arrived.count_of(caller.name))
+        is_excess = False
+        if isinstance(self._arrived, _InTurns):
+            is_excess = self._state.admission.queue.is_excess(caller.name, self._arrived.count_of(caller.name))
         if not (is_excess or route_of(url)):
             return None
         if (name := function_in(url)) and not (name in self._state.functions and caller.may_call(name)):
@@ -126,7 +137,7 @@ class FastPath:
             request.head = request.head._replace(id_end=id_end)
         if not self._arrived:
             asyncio.get_running_loop().call_soon(self._serve)
-        self._arrived.add(request.caller.name, request)
+        self._arrived.append(request)
 
     def _serve(self) -> None:
         """As many as there is time for in one slice."""
@@ -138,7 +149,7 @@ class FastPath:
         try:
             with np.errstate(all="ignore"):
                 while requests and perf_counter() < end:
-                    if not (request := requests.pop()).body:
+                    if not (request := requests.popleft()).body:
                         continue
                     if not (frame := recognise(request.head, request.body, request.caller.name)):
                         self._serve_unfamiliar(request)
@@ -149,8 +160,10 @@ class FastPath:
                         heavy[frame.plan].append(request)
                 for frame, batch in batches.items():
                     self._answer(frame.plan, batch, partial(frame.replies, [each.body for each in batch]))
+            if not heavy:
+                return
             handed_on = sum([self._hand_on_or_refuse(plan, batch) for plan, batch in heavy.items()])
-            if heavy and not (handed_on or batches or requests):
+            if not (handed_on or batches or requests):
                 # Let arrivals gather. To wake for each, only to refuse it, would take much of a core from the threads.
                 self._state.engine.pools.workers.wait_while_full()
         finally:
@@ -205,7 +218,8 @@ class FastPath:
             with suppress(Exception):  # the app will meet the fault too, and report it
                 replies = work()
             self._memory.give(self._temporaries, nbytes, 0)
-        if None in replies:
+        bodies = list(filter(None, replies))
+        if len(bodies) < len(batch):
             answered = [request for request, reply in zip(batch, replies, strict=True) if reply]
             for request, reply in zip(batch, replies, strict=True):
                 if not reply:
@@ -214,11 +228,10 @@ class FastPath:
         if not batch:
             return
         encoding = plan.question.encoding
-        bodies = list(filter(None, replies))
         if encoding.protocol:
             responses = list(map(_as_inference, batch, bodies))
         else:
-            headers = b"content-type: %s\r\n" % encoding.format.value.encode()
+            headers = _CONTENT_TYPES[encoding.format]
             responses = [(headers, body) for body in bodies]
         self._respond(plan.question.name, batch, 200, responses, (perf_counter() - started) / len(replies))
 
@@ -250,4 +263,4 @@ class FastPath:
 def _as_inference(request: Request, reply: bytes) -> tuple[bytes, bytes]:
     """The headers and the body of a reply under /v2."""
     reply, json_length = addressed(reply, bytes(request.body[: request.head.id_end]))
-    return b"%s%d\r\n" % (_AS_RAW, json_length) if json_length else _AS_JSON, reply
+    return b"%s%d\r\n" % (_AS_RAW, json_length) if json_length else _CONTENT_TYPES[Format.JSON], reply
