@@ -18,6 +18,7 @@ from starlette.routing import Match, Route
 
 from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
+from service.api.docs_page import STATIC, docs_page
 from service.api.gateway import Gateway, refuse
 from service.api.routes import compute, health, inference, ops, stored
 from service.api.routes.functions import router as functions_router
@@ -100,8 +101,9 @@ def create_app(settings: Settings | None = None, functions: Mapping[str, Functio
         title="opserve",
         version=version("opserve"),
         description=ABOUT,
+        docs_url=None,
         redoc_url=None,
-        static_url="/docs/static",
+        static_url=STATIC,
         redirect_slashes=False,
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_route},
@@ -112,6 +114,7 @@ def create_app(settings: Settings | None = None, functions: Mapping[str, Functio
     app.router.routes[:0] = compute.router.routes  # tried first, and only once: an included route is matched twice
     for router in (functions_router, ops.router, stored.router, inference.router, health.router):
         app.include_router(router)
+    app.add_route("/docs", docs_page, include_in_schema=False)
     app.add_route("/", _to_the_docs, include_in_schema=False)
     app.openapi = cache(lambda: openapi.document(app, state.functions.values()))  # type: ignore[method-assign]
 

@@ -116,7 +116,7 @@ CASES = {
     "GET /openapi.json": [("/openapi.json", {})],
     "GET /metrics": [("/metrics", {})],
     **dict.fromkeys(("POST /v1/ops/{op}", "GET /v1/ops", "GET /v1/ops/{op}", "GET /v2", "GET /v2/"), NAMES_NOTHING),
-    **dict.fromkeys(("GET /", "GET /docs", "GET /docs/oauth2-redirect"), NAMES_NOTHING),
+    **dict.fromkeys(("GET /", "GET /docs"), NAMES_NOTHING),
     **{f"GET {start}/health/{end}": NAMES_NOTHING for start in ("", "/v2") for end in ("live", "ready")},
 }
 
