@@ -13,6 +13,7 @@ from service.api import access
 from service.api.callers import STRANGER, Caller
 from service.api.incoming import HungUp, patience
 from service.api.link import LINK_KEY, AsgiLink, Link
+from service.api.secrecy import CallersSource
 from service.api.state import AppState
 from service.core.errors import Refusal
 from service.core.fields import Model
@@ -56,6 +57,7 @@ class RequestContext:
         self.headers = _joined(scope["headers"])
         self.id = access.request_id(self.headers)
         self.started = perf_counter()
+        self.callers_sources: list[CallersSource] = []  # in a call of a function that has data
         self._send = send
 
     @property

@@ -96,7 +96,7 @@ async def _last_words(context: RequestContext, refusal: Refusal, receive: Receiv
     if link.is_lost:
         return
     if context.function:
-        refusal = for_callers(context.function, refusal, context.id)
+        refusal = for_callers(context.function, refusal, context.callers_sources, context.id)
     if context.has_begun_commit:
         detail = "The change may have been made, or may not last a crash. Read the upload before you send this again."
         refusal = Refusal("outcome_unknown", f"{detail} {refusal.detail}")

@@ -11,9 +11,11 @@ from service.api.plans.frames import Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, Question, Reader
 from service.api.references import open_reference
+from service.api.secrecy import CallersSource
 from service.core import costs
-from service.core.errors import Refusal, shorten
+from service.core.errors import Refusal, at_field, shorten
 from service.engine.jobs import Input
+from service.engine.loops.sources import Source
 from service.graph.expr import METER, Meter
 from service.runtime.requester import UNCOUNTED, Requester, requester
 from service.storage.quantized import check_scaled_once
@@ -59,7 +61,14 @@ async def opened(context: RequestContext, question: Question, operands: Operands
         inputs.append(
             await open_reference(context, x, question.field(index), reader) if isinstance(x, Reference) else x
         )
-    check_scaled_once(inputs)
+    own = [index for index, x in enumerate(operands) if isinstance(x, Reference) and not question.supplies(index)]
+    check_scaled_once([inputs[index] for index in own])
+    if context.function and context.function.data:
+        with at_field("data"):
+            check_scaled_once(inputs)
+        for index in own:
+            inputs[index] = source = CallersSource(cast("Source", inputs[index]), question.field(index))
+            context.callers_sources.append(source)
     return inputs
 
 
@@ -69,7 +78,7 @@ async def planned(context: RequestContext, question: Question, inputs: Sequence[
         job = await planning(context, question.size(inputs), partial(question.job, inputs))
         schedule = await planning(context, job.size, partial(engine.preferred_schedule, job))
         plan = Plan(question, job, schedule, engine)
-        plans.add(plan, inputs)
+        plans.add(plan, inputs, context.caller.name)
     if engine.has_scratch_for(plan.schedule):
         return plan
     job = plan.job_for(inputs)

@@ -32,11 +32,17 @@ class Stacks:
         self._outputs = job.outputs
         self._engine = engine
         self._schedules: dict[int, Schedule | None] = {}  # by height
+        self._node_count = len(nodes)
 
         largest = max([node.spec.size for node in nodes], default=1)
         is_in_c_order = all(layout_of(job.tensors[position]).contiguous for position in self.inputs)
         can_stack = self.inputs and is_in_c_order and schedule.is_uncut and len(nodes) <= MOST_NODES
         self.tallest = max([each for each in HEIGHTS if can_stack and each * largest <= LARGEST], default=1)
+
+    @property
+    def steps(self) -> int:
+        """Roughly, those of the schedules that it has made so far."""
+        return self._node_count * len(self._schedules)
 
     def run(self, data: Mapping[int, Sequence[bytes | bytearray | memoryview]], count: int) -> list[Array] | None:
         """From the bytes of each of the `inputs` in each call, a stack of each output. `count` is at most `tallest`.

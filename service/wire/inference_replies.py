@@ -62,6 +62,11 @@ def end_of_id(body: Buffer) -> int:
     return found.end() if (found := _OPENING_WITH_ID.match(body)) else 0
 
 
+def opening_of(body: Buffer, id_end: int) -> bytes:
+    """What `opening_with` gives for the id that a request opens with."""
+    return bytes(body[:id_end]).replace(b'{"id": ', b'{"id":', 1)
+
+
 def addressed(start: bytes, opening: bytes) -> tuple[bytes, int]:
     """A reply or its first piece, with any id. Also the length of its JSON if bytes follow that, and otherwise 0."""
     if opening:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 import xarray
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from tritonclient.utils import InferenceServerException
 
@@ -38,6 +39,15 @@ parameters = { start = "2020-01" }
 data.t = { file = "private/month*.nc/t" }
 steps.kept = "sel(t, time=slice(start, None))"
 steps.best = "idxmax(kept, dimensions='time')"
+
+[plus]
+inputs = { x = "float64[-1]" }
+data.t = { file = "private/grid.zarr/t" }
+steps.y = "sum(coord(x, dimensions='lat')) + sum(x) + sum(t)"
+
+[counted]
+data.table = { file = "private/table.npy" }
+steps.n = "size(table)"
 
 [missing]
 data.x = { file = "private/nowhere.npy" }
@@ -161,6 +171,7 @@ def test_a_function_sees_the_current_version_of_a_file_or_an_upload(client, priv
         client.put("/v1/tensors/private.offset", json=upload).raise_for_status()
         assert outputs(call(client, "picked", rows=np.int64([2])))["found"] == values[2]
         assert outputs(call(client, "shifted", x=np.float32([0])))["y"] == values[0]
+        assert outputs(call(client, "counted"))["n"] == size  # for which nothing is read
 
 
 def test_a_pattern_gains_files_and_replies_have_labels_and_progress(client, private):
@@ -201,11 +212,29 @@ def test_callers_see_neither_steps_nor_the_names_of_data(server, client):
     assert "private/nowhere.npy" in line
 
 
+@pytest.mark.parametrize("damaged", ["own.zarr/t", "own.zarr/lat", "private/grid.zarr/t"])
+def test_a_damaged_chunk_is_the_callers_fault_only_in_a_file_that_it_named(client, private, damaged):
+    for name in "own.zarr", "private/grid.zarr":
+        grid = zarr.open_group(private.parent / name, mode="w")
+        for key in "t", "lat":
+            grid.create_array(key, data=np.arange(1.0, 4), dimension_names=["lat"])
+    assert outputs(call(client, "plus", x={"file": "own.zarr/t"}))["y"] == 18
+    (private.parent / damaged / "c/0").write_bytes(b"no")
+    reply = call(client, "plus", x={"file": "own.zarr/t"})
+    if damaged.startswith("own"):
+        problem = refusal(reply, 422, "unreadable_file")
+        assert problem["field"] == "inputs.x"
+        assert damaged in problem["detail"]
+    else:
+        refusal(reply, 503, "storage_unavailable")
+    assert "private" not in reply.text
+
+
 def test_each_function_has_an_entry_whose_example_works(client):
     paths = client.get("/openapi.json").json()["paths"]
     names = [each["name"] for each in client.get("/v1/functions").json()["functions"]]
-    assert names == ["classify", "scaled", "picked", "shifted", "since", "missing"]
-    for path in (f"/v1/functions/{name}" for name in names[:-1]):
+    assert names == ["classify", "scaled", "picked", "shifted", "since", "plus", "counted", "missing"]
+    for path in (f"/v1/functions/{name}" for name in names if name not in ("plus", "missing")):
         example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
         assert client.post(path, json=example).status_code == 200
     entry = paths["/v1/functions/scaled"]["post"]

@@ -114,7 +114,44 @@ def test_the_cache_is_bounded(state, monkeypatch):
     monkeypatch.setattr(cache, "CAPACITY", 20)
     bodies = [call("sum", tensor(np.ones(size))) for size in range(1, 26)]
     plans = [weakref.ref(prepare(head_of(body), body, state)[0]) for body in bodies]
-    assert [bool(plan()) for plan in plans] == [False] * 20 + [True] * 5  # each counts once, and once for its frame
+    assert [bool(plan()) for plan in plans] == [False] * 15 + [True] * 10  # each counts once, and once for its frame
+
+
+def _is_kept(body, state):
+    return bool(state.plans.recognise(head_of(body), body))
+
+
+@pytest.mark.parametrize(("caller", "repeats"), [("quiet", 1), ("other", 1), ("other", 2)])
+def test_a_number_that_keeps_changing_does_not_push_out_a_plan_in_use(state, monkeypatch, caller, repeats):
+    monkeypatch.setattr(cache, "CAPACITY", 40)
+    usual = call("add", tensor(X), 0.5)
+    for _ in range(2):
+        prepare(head_of(usual), usual, state, "quiet")
+    for number in range(50):
+        body = call("add", tensor(X), float(number))
+        prepare(head_of(body), body, state, caller)
+        for _ in range(repeats - 1):
+            assert _is_kept(body, state)
+    assert _is_kept(usual, state)
+
+
+def test_nor_does_it_push_out_its_frame(state):
+    usual = call("add", tensor(X), 0.5)
+    frame_of(usual, state)
+    for number in range(2 * cache.MOST_OF_ONE_HEAD):
+        prepare(head_of(usual), call("add", tensor(X), float(number)), state)
+    assert _is_kept(usual, state)
+
+
+def test_the_schedules_of_stacks_count(state, monkeypatch):
+    monkeypatch.setattr(cache, "CAPACITY", 12)
+    older, body = call("max", tensor(X)), call("abs", tensor(X))
+    frame_of(older, state)
+    frame = frame_of(body, state)
+    for count in 2, 3, 4, 6, 8, 12:
+        frame.replies([body] * count)
+        state.plans.count_stacks(frame.plan)
+    assert not _is_kept(older, state)
 
 
 def test_only_so_many_frames_are_compared(state):

@@ -69,7 +69,7 @@ def function_in(url: bytes) -> str:
     return found[1].decode("latin-1") if (found := _INFER.fullmatch(url)) else ""
 
 
-def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tensor]]:
+def prepare(head: Head, body: Buffer, state: AppState, caller: str = "") -> tuple[Plan, list[Tensor]]:
     question, operands = _asked(head, body, state)
     inputs = [x for x in operands if not isinstance(x, Reference)]
     if len(inputs) < len(operands):
@@ -79,7 +79,7 @@ def prepare(head: Head, body: Buffer, state: AppState) -> tuple[Plan, list[Tenso
         job = question.job(inputs)
         _check_cost(job.size * costs.PER_PLANNED_STEP, state.settings)
         plan = Plan(question, job, state.engine.preferred_schedule(job), state.engine)
-        state.plans.add(plan, inputs)
+        state.plans.add(plan, inputs, caller)
     state.plans.learn(head, body, operands, plan)
     return plan, tensors_of(inputs)
 

@@ -32,7 +32,7 @@ from service.runtime.time_slices import SLICE_SECONDS
 from service.runtime.turns import Turns
 from service.wire.documents import Buffer
 from service.wire.formats import Format, wants_events
-from service.wire.inference_replies import HEADER_LENGTH, addressed, end_of_id
+from service.wire.inference_replies import HEADER_LENGTH, addressed, end_of_id, opening_of
 
 LONGEST_BODY = 2**21  # bytes
 
@@ -160,6 +160,7 @@ class FastPath:
                         heavy[frame.plan].append(request)
                 for frame, batch in batches.items():
                     self._answer(frame.plan, batch, partial(frame.replies, [each.body for each in batch]))
+                    self._state.plans.count_stacks(frame.plan)
             if not heavy:
                 return
             handed_on = sum([self._hand_on_or_refuse(plan, batch) for plan, batch in heavy.items()])
@@ -173,7 +174,7 @@ class FastPath:
     def _serve_unfamiliar(self, request: Request) -> None:
         plan = None
         with suppress(Exception):  # if there is a fault, the app will meet it too, and report it
-            plan, tensors = prepare(request.head, request.body, self._state)
+            plan, tensors = prepare(request.head, request.body, self._state, request.caller.name)
         if plan and plan.is_light:
             self._answer(plan, [request], lambda: [plan.reply(tensors)])
         else:
@@ -262,5 +263,5 @@ class FastPath:
 
 def _as_inference(request: Request, reply: bytes) -> tuple[bytes, bytes]:
     """The headers and the body of a reply under /v2."""
-    reply, json_length = addressed(reply, bytes(request.body[: request.head.id_end]))
+    reply, json_length = addressed(reply, opening_of(request.body, request.head.id_end))
     return b"%s%d\r\n" % (_AS_RAW, json_length) if json_length else _CONTENT_TYPES[Format.JSON], reply

@@ -43,7 +43,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "b
 
 def refusal_for(name: str, error: OSError) -> Refusal:
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        return Refusal("overloaded", f"Too many files were open to read {show(name)}. Try again after Retry-After.")
+        return Refusal("overloaded", "Too many files were open to read another. Try again after Retry-After.")
     return unreadable(name, f"{error.strerror}.")
 
 
