@@ -11,6 +11,7 @@ import pytest
 
 from harness.calls import MSGPACK, npy, tensor
 from harness.servers import running_server, wait_until
+from service.api.keys import digest_of
 from tests.api.sockets import SMALL, call, connect, read_to_end
 
 FLAGS = ("--api-key", "secret", "--cors-origin", "https://a.example", "--access-log", "--max-body", "1MiB")
@@ -33,11 +34,22 @@ scores = "top_k(p, k=k, dimensions=-1)"
 inputs = { x = "float64[-1]", parts = "int64[]" }
 steps = { spread = "std(x) / sum(x)", each = "100 // parts" }
 """
+KEYS = f"""
+[all]
+sha256 = "{digest_of(b"all").hex()}"
+functions = "*"
+
+[one]
+sha256 = "{digest_of(b"one").hex()}"
+functions = ["share"]
+"""
 
 
 def _running(no_fast_path, folders):
     (functions := folders.mktemp("functions") / "functions.toml").write_text(FUNCTIONS)
-    with running_server(*FLAGS, "--functions", functions, env={"OPSERVE_NO_FAST_PATH": no_fast_path}) as server:
+    (keys := functions.with_name("keys.toml")).write_text(KEYS)
+    flags = *FLAGS, "--functions", functions, "--keys", keys
+    with running_server(*flags, env={"OPSERVE_NO_FAST_PATH": no_fast_path}) as server:
         server.client.headers["authorization"] = "Bearer secret"
         yield server
         server.wait_until_idle()
@@ -196,8 +208,35 @@ def _any_expression(draw, serial):
     return message(msgpack.packb({"inputs": inputs}), *lines, path=f"/v1/functions/{name}")
 
 
-@pytest.mark.parametrize("any_message", [_any_message, _any_expression], ids=["ops", "expressions"])
-def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain, any_message):
+def _any_inference(draw, serial):
+    """Under /v2, with ids that are as long as each other, and keys that may not all call the model."""
+    x = np.random.default_rng(serial).standard_normal((2, 37))
+    model, inputs, parameters = draw.choice(
+        [
+            ("share", {"x": ("FP64", x[0]), "parts": ("INT64", np.array(draw.randrange(4)))}, {}),
+            ("classify", {"logits": ("FP32", x.astype(np.float32))}, draw.choice([{}, {}, {"k": 2}, {"k": 99}])),
+        ]
+    )
+    document = draw.choice([{}, {"id": f"{serial:03}"}]) | {
+        "inputs": [
+            {"name": name, "datatype": datatype, "shape": x.shape, "parameters": {"binary_data_size": x.nbytes}}
+            for name, (datatype, x) in inputs.items()
+        ],
+        "parameters": parameters | {"binary_data_output": draw.choice([True, True, False])},
+    }
+    text = json.dumps(document).encode()
+    key = draw.choice(["secret", "all", "all", "one", "one", "wrong"])
+    lines = f"Authorization: Bearer {key}", f"X-Request-Id: {serial}", f"Inference-Header-Content-Length: {len(text)}"
+    body = b"".join([text, *(x.tobytes() for _, x in inputs.values())])
+    return message(body, *lines, path=f"/v2/models/{model}/infer", media_type="application/octet-stream")
+
+
+@pytest.mark.parametrize(
+    ("any_message", "statuses"),
+    [(_any_message, {200, 422}), (_any_expression, {200, 422}), (_any_inference, {200, 401, 404, 422})],
+    ids=["ops", "expressions", "models and keys"],
+)
+def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain, any_message, statuses):
     draw = random.Random(0)
     messages = [any_message(draw, serial) for serial in range(150)]
     expected = {each: alone(plain, each) for each in messages}
@@ -227,7 +266,7 @@ def test_mixed_concurrent_calls_get_the_answers_that_they_get_alone(fast, plain,
     with ThreadPoolExecutor(3) as clients:
         list(clients.map(converse, range(3)))
     assert fast.metric(FAST) - before > 100
-    assert {status.split()[1] for status, *_ in expected.values()} == {b"200", b"422"}
+    assert {int(status.split()[1]) for status, *_ in expected.values()} == statuses
 
 
 def test_a_draining_server_closes_each_connection_after_its_reply():
