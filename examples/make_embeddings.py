@@ -9,12 +9,15 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from huggingface_hub import hf_hub_download
 from onnxruntime import InferenceSession
 from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"  # the ONNX export of sentence-transformers/all-MiniLM-L6-v2
 MODULES = ["calendar", "ipaddress", "logging", "mailbox", "pickle", "statistics", "tarfile", "threading"]
+ROWS_IN_A_PART = 250
 
 
 def first_lines(module: str) -> Iterator[str]:
@@ -44,8 +47,12 @@ def main() -> None:
     labels = {text: label for label, module in enumerate(MODULES) for text in first_lines(module)}
     embeddings = np.stack(list(embed(list(labels))))
     folder.mkdir(parents=True, exist_ok=True)
-    np.save(folder / "embeddings.npy", embeddings)
-    np.save(folder / "labels.npy", np.array(list(labels.values()), np.int32))
+    modules = np.array(list(labels.values()), np.int32)
+    table = pa.table({"text": list(labels), "module": modules, "embedding": list(embeddings)})
+    for number, start in enumerate(range(0, len(table), ROWS_IN_A_PART)):
+        pq.write_table(table[start : start + ROWS_IN_A_PART], folder / f"part-{number}.parquet")
+    np.save(folder / "embeddings.npy", embeddings)  # these two are for the guide to functions
+    np.save(folder / "labels.npy", modules)
     (folder / "texts.json").write_text(json.dumps({"classes": MODULES, "texts": list(labels)}))
     print(f"Wrote {folder}: {embeddings.dtype} {list(embeddings.shape)}, in {len(MODULES)} classes")
 

@@ -14,7 +14,7 @@ from harness.calls import execute, outputs, post
 from harness.servers import free_port, is_listening, running_server, wait_until
 from interop.environments import ROOT, environment
 from tests.storage.buckets import Bucket, moto_server, variables_for
-from tests.storage.samples import assert_same, download, nd4j_bytes, save_zarr, small_netcdf, values_of
+from tests.storage.samples import assert_same, download, nd4j_bytes, save_zarr, small_netcdf, small_parquet, values_of
 
 NEWEST = ROOT / ".cache/python"  # .ci/run puts it there, with the HDF5 library for when h5py has no wheel yet
 
@@ -22,6 +22,7 @@ X = np.float32([[1, 2, 3], [4, 5, 6]])
 NAMES = [
     *("x.npy", "x.npz/x", "x.safetensors/x", "model.safetensors.index.json/x", "nd4j.bin"),
     *("3.nc/t", "4.nc/t", "lzf.h5/x", "more.h5/bitshuffle", "more.h5/grown", "2.zarr", "3.zarr", "sharded.zarr"),
+    "x.parquet/x",
 ]
 
 
@@ -43,6 +44,7 @@ def files(tmp_path_factory):
     safetensors.numpy.save_file({"x": X}, folder / "x.safetensors")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"x": "x.safetensors"}}))
     (folder / "nd4j.bin").write_bytes(nd4j_bytes(X))
+    (folder / "x.parquet").write_bytes(small_parquet())
     (folder / "3.nc").write_bytes(small_netcdf("NETCDF3_CLASSIC"))
     (folder / "4.nc").write_bytes(small_netcdf("NETCDF4", compression="zlib"))
     with h5py.File(folder / "lzf.h5", "w") as file:

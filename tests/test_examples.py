@@ -4,6 +4,8 @@ import json
 import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from opserve_client import Client, File
@@ -31,8 +33,9 @@ def test_the_search_equals_numpy(run, server, data_folder, tmp_path):
     labels = random.integers(3, size=90, dtype=np.int32)
     x = (random.normal(size=(3, 16))[labels] + random.normal(0, 2, (90, 16))).astype(np.float32)
     (data_folder / "searched").mkdir()
-    np.save(data_folder / "searched/embeddings.npy", x)
-    np.save(data_folder / "searched/labels.npy", labels)
+    table = pa.table({"module": labels, "embedding": list(x)})
+    pq.write_table(table[:50], data_folder / "searched/part-0.parquet", row_group_size=20)
+    pq.write_table(table[50:], data_folder / "searched/part-1.parquet")
     texts = tmp_path / "texts.json"
     texts.write_text(json.dumps({"classes": classes, "texts": [f"text{row}" for row in range(90)]}))
 
@@ -43,7 +46,8 @@ def test_the_search_equals_numpy(run, server, data_folder, tmp_path):
     assert own.sum() < 90  # the classes overlap, so the two counts differ
 
     with Client(server.url) as client:
-        found = search_embeddings.centroids(client, File("searched/embeddings.npy"), File("searched/labels.npy"), 3)
+        columns = File("searched/part-*.parquet/embedding"), File("searched/part-*.parquet/module")
+        found = search_embeddings.centroids(client, *columns, 3)
     assert_array_equal(found["centroids"], centroids, strict=True)
 
     lines = run(search_embeddings, "searched", texts, "--rows", *rows, "-k", 5, "--url", server.url)
@@ -53,3 +57,6 @@ def test_the_search_equals_numpy(run, server, data_folder, tmp_path):
         [name, str(np.sum(labels == label)), str(own[label]), f"text{to_centroids[:, label].argmin()}"]
         for label, name in enumerate(classes)
     ]
+
+    lines = run(search_embeddings, "searched", texts, "--rows", 41, "-k", 90, "--only", "red", "--url", server.url)
+    assert [int(line.split()[0]) for line in lines[:-5]] == [row for row in distances[2].argsort() if labels[row] == 0]

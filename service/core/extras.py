@@ -10,6 +10,7 @@ MODULES = {
     "zarr": ("zarr", "deflate", "numcodecs", "zstandard"),
     "netcdf": ("h5py", "hdf5plugin", "deflate", "google_crc32c", "numcodecs", "zstandard"),
     "gguf": ("gguf",),
+    "parquet": ("pyarrow",),
     "s3": ("obstore", "botocore"),
     "dask": ("distributed",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),

@@ -17,6 +17,8 @@ from itertools import islice
 import distributed
 import httpx
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
@@ -213,6 +215,14 @@ def test_a_fused_question_of_two_files_in_two_passes(dask, front, client):
     assert (dask.executed() > executed).all()
     for text in texts:
         assert_same(found[text], expected[text])
+
+
+def test_parquet_parts_of_which_one_has_a_null(dask, front, data_folder, x):
+    pq.write_table(pa.table({"x": list(x[:900])}), data_folder / "cluster-0.parquet")
+    pq.write_table(pa.table({"x": [None, x[900]]}), data_folder / "cluster-1.parquet")
+    executed = dask.executed()
+    assert_same(execute(front.client, "max", {"file": "cluster-*.parquet/x"}, dimensions=[0]), x[:901].max(0))
+    assert (dask.executed() > executed).any()
 
 
 def test_a_small_second_operand_goes_to_the_workers(dask, front, client, x):

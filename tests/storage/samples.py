@@ -11,6 +11,8 @@ import iris_sample_data
 import msgpack
 import numcodecs
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
@@ -165,6 +167,16 @@ def small_gguf():
 
 def small_npz(save):
     save(file := io.BytesIO(), a=np.arange(6.0).reshape(2, 3).T, b=np.int8(3))
+    return file.getvalue()
+
+
+def lists_of(matrix):
+    return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
+
+
+def small_parquet(**options):
+    columns = {"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "fixed": lists_of(noise((2, 2))), "n": [1, None]}
+    pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=1, **options)
     return file.getvalue()
 
 

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save
 
@@ -21,6 +23,7 @@ from tests.storage.samples import (
     small_gguf,
     small_netcdf,
     small_npz,
+    small_parquet,
     small_zarr_stores,
     total_of,
 )
@@ -34,6 +37,7 @@ SOUND = {
     "npy": lambda: npy(noise((5, 6))),
     "safetensors": lambda: save({"a": noise(9), "b": noise((2, 2), "i2")}),
     "gguf": small_gguf,
+    "parquet": lambda: small_parquet(store_schema=False),
     "nd4j": lambda: nd4j_bytes(noise((3, 4))),
 }
 
@@ -118,6 +122,14 @@ def test_a_helper_that_crashes_takes_nothing_with_it(watched, spinning):
         refused = pool.submit(assert_unreadable, watched.client, spinning)
         wait_until(lambda: helpers_of(watched))[0].send_signal(signal.SIGSEGV)
     assert "crashed" in refused.result()
+
+
+@pytest.mark.slow
+def test_a_parquet_row_that_inflates_past_memory(watched):
+    row = pa.LargeListArray.from_arrays([0, 2**26], np.zeros(2**26, "i1"))
+    pq.write_table(pa.table({"x": row}), watched.data / "bomb.parquet", compression="zstd")
+    assert (watched.data / "bomb.parquet").stat().st_size < 2**12
+    assert "limit" in assert_unreadable(watched.client, "bomb.parquet/x")
 
 
 def test_chunks_that_claim_more_than_memory(watched):

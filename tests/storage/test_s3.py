@@ -33,6 +33,7 @@ from tests.storage.samples import (
     save_zarr,
     small_netcdf,
     small_npz,
+    small_parquet,
     total_of,
     values_of,
 )
@@ -49,6 +50,7 @@ def originals(tmp_path_factory):
         "3.nc": small_netcdf("NETCDF3_CLASSIC"),
         "4.nc": (IRIS / "rotated_pole.nc").read_bytes(),
         "a.npz": small_npz(np.savez_compressed),
+        "t.parquet": small_parquet(),
         "a/w.bin": nd4j_bytes(noise((2, 3)).T),
         "a/1.safetensors": save({"w": noise(5)}),
         "a/index": json.dumps({"weight_map": {"w": "1.safetensors"}}).encode(),
@@ -108,7 +110,7 @@ def test_a_bucket_gives_what_a_folder_gives(front, originals):
     with running_server("--data", originals) as local:
         listing = local.client.get("/v1/files").json()
         assert front.client.get("/v1/files").json() == listing
-        assert (len(listing["files"]), len(listing["unreadable"])) == (21, 2)
+        assert (len(listing["files"]), len(listing["unreadable"])) == (24, 2)
         for each in listing["files"]:
             assert_same(*(values_of(server.client, each["name"], decode=True) for server in (front, local)))
         assert pages(front.client, "files", limit=3) == pages(local.client, "files", limit=3)

@@ -62,7 +62,6 @@ FOREIGN = (
     Foreign("a Faiss index or vector file", "faiss|[fib]vecs"),
     Foreign("TIFF", "tiff?", rb"II[*+]\x00|MM\x00[*+]"),
     Foreign("GRIB", "gri?b[12]?", rb"GRIB.{3}[\x01\x02]"),
-    Foreign("Parquet", "parquet", rb"PAR1\x15"),
     Foreign("Arrow", "arrow|feather", rb"ARROW1\x00\x00"),
     Foreign("a MATLAB file from before v7.3", "mat", rb"MATLAB 5\.0 MAT", mend="Save it with save(..., '-v7.3')."),
     Foreign("HDF4", "hdf|hdf4|h4|he4", rb"\x0e\x03\x13\x01", mend="Convert it with h4toh5."),
@@ -75,7 +74,7 @@ FOREIGN = (
 )
 _PACKING = r"\.(gz|bz2|xz|zst|tar|tgz)"
 _PACKED = Foreign("an array file that has been compressed or archived", mend="Unpack it.")
-_OURS = "npy|npz|safetensors|nc|nc4|h5|hdf5|zarr|gguf"
+_OURS = "npy|npz|safetensors|nc|nc4|h5|hdf5|zarr|gguf|parquet"
 
 
 def by_content(head: bytes) -> Foreign | None:

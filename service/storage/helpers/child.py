@@ -48,10 +48,13 @@ class ParentsFile(io.RawIOBase):
         self._seen: set[int] = set()
         self._block = lru_cache(KEPT_BLOCKS)(partial(_fetch, parent, size=BLOCK))
 
+    def note_progress(self) -> None:
+        signal.setitimer(signal.ITIMER_PROF, self._seconds)
+
     def readinto(self, target: Any) -> int:
         if self._position not in self._seen:
             self._seen.add(self._position)
-            signal.setitimer(signal.ITIMER_PROF, self._seconds)
+            self.note_progress()
         count = 0
         while size := min(len(target) - count, 2**20, max(self.size - self._position, 0)):
             within = self._position % BLOCK

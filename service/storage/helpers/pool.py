@@ -28,6 +28,7 @@ MOST_HELPERS = 4
 
 # A thread's stack counts toward a helper's memory, and these libraries would start one for each core.
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "BLOSC_NTHREADS"), "1")
+_PLAIN_MALLOC = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # Arrow's own would claim more than all of it at once
 
 _places = threading.Semaphore(MOST_HELPERS)
 _idle: list["_Helper"] = []
@@ -41,7 +42,7 @@ class _Helper:
     def __init__(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "OPSERVE_"))}
         paths = filter(None, [str(Path(service.__file__).parents[1]), os.getenv("PYTHONPATH")])
-        environment |= {"PYTHONPATH": os.pathsep.join(paths), **_ONE_THREAD}
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), **_ONE_THREAD, **_PLAIN_MALLOC}
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self.process = subprocess.Popen(

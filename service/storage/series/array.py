@@ -15,8 +15,9 @@ from service.core.errors import Refusal
 from service.core.regions import Ranges, along, lengths, with_range
 from service.core.specs import Spec
 from service.runtime.requester import requester
-from service.storage.arrays import Composite, StoredArray, as_json
+from service.storage.arrays import Composite, Converted, StoredArray, as_json
 from service.storage.conventions import BOUNDS, MARKS, PACKING, decoded
+from service.storage.decoding import Decoding, Missing
 from service.storage.names import Location, array_at, follow
 from service.storage.patterns import matches
 from service.storage.series.members import REMOTE_THREADS, in_threads
@@ -92,7 +93,7 @@ class Series(Composite):
         requester().check()
         with requester().on_one_of_many(), ExitStack() as files:
             if self._keys[index] is not None:
-                key = "member", self._keys[index], self._names[index], self._decode
+                key = "member", self._keys[index], self._names[index], self._decode, self.spec.dtype
                 array = requester().remembered(key, partial(self._to_keep, index))
             else:
                 array = self._decoded(index, files)
@@ -109,6 +110,9 @@ class Series(Composite):
         array = decoded(self._stored(index, files), self._decode)
         if not np.can_cast(array.spec.dtype, self.spec.dtype):
             raise changed(array.name)
+        own, common = array.spec.dtype, self.spec.dtype
+        if own.itemsize == 8 and own != common:  # integers, among floats that may round them
+            return Converted(array, common, Decoding(array.name, own, common, Missing(), 1, 0, (), False))
         return array
 
     def _stored(self, index: int, files: ExitStack) -> StoredArray:

@@ -32,9 +32,17 @@ def coordinates_of(member: Member, axis: int) -> Coordinates:
     return coordinates
 
 
+def _with_widths(members: Sequence[Member]) -> list[Member]:
+    """A table with no rows cannot say how long its lists are, so it takes that from the others."""
+    width = next((each.shape[1] for each in members if len(each.shape) == 2 and each.shape[0]), 0)
+    return [
+        each._replace(shape=(0, width)) if each.shape == (0, 0) and not each.labels.axes else each for each in members
+    ]
+
+
 def joined(members: Sequence[Member]) -> tuple[int, list[Member]]:
     """The axis, and two or more members in their order along it. Those that are empty there are left out."""
-    first, *others = members = sorted(members, key=lambda each: natural_order(each.name))
+    first, *others = members = sorted(_with_widths(members), key=lambda each: natural_order(each.name))
     unlike: dict[int, Member] = {}  # for each axis, the first member that differs there
     for other in others:
         requester().check()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.coordinates import Coordinates
-from service.core.dtypes import DTYPES, Array, DType, Shape, is_float, name_of
+from service.core.dtypes import DTYPES, FLOAT64, Array, DType, Shape, is_float, name_of
 from service.core.errors import Refusal
 from service.core.labels import Labels
 from service.core.specs import check_shape
@@ -121,6 +121,11 @@ def _holds(wide: DType, narrow: DType) -> bool:
     return bool(np.can_cast(narrow, wide)) and not rounds
 
 
+def _stores_integers(member: Member) -> bool:
+    stored = member.values_for(False)
+    return isinstance(stored, Values) and not is_float(stored.dtype)
+
+
 def _common_values(members: Sequence[Member], decode: bool | None) -> Values | Refusal:
     kinds: dict[Values, Member] = {}
     for member in members:
@@ -130,6 +135,8 @@ def _common_values(members: Sequence[Member], decode: bool | None) -> Values | R
     dtypes = {values.dtype: member for values, member in kinds.items()}
     candidates = [*dtypes, *sorted(DTYPES, key=lambda each: (each.itemsize, is_float(each)))]
     dtype = next((wide for wide in candidates if all(_holds(wide, each) for each in dtypes)), None)
+    if dtype is None and FLOAT64 in dtypes and all(map(_stores_integers, members)):
+        dtype = FLOAT64  # Only some have gaps. A read refuses any integer that this rounds, as it does in those.
     if dtype is None:
         a = max(dtypes, key=lambda each: (each.itemsize, not is_float(each)))
         b = next(each for each in dtypes if not _holds(a, each))
