@@ -10,7 +10,9 @@ import numpy as np
 from opserve_client import Client, Expression, File, OpserveError
 
 
-def neighbours(client: Client, x: File, labels: File, rows: list[int], k: int, only: int | None) -> dict[str, np.ndarray]:
+def neighbours(
+    client: Client, x: File, labels: File, rows: list[int], k: int, only: int | None
+) -> dict[str, np.ndarray]:
     """For each of the rows, the k nearest rows and their distances. With `only`, other classes are infinitely far."""
     distances = 'all_distances(gather(x, rows, dimensions=[0]), x, metric="cosinedistance")'
     inputs = {"x": x, "rows": rows}
