@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 
-# "extras" has Zarr, NetCDF, S3, Dask, OpenTelemetry and plots. "serve" leaves them out.
+# "extras" has Zarr, NetCDF, Parquet, S3, Dask, OpenTelemetry and plots. "serve" leaves them out.
 ARG REQUIREMENTS=extras
 WORKDIR /src
 COPY requirements/${REQUIREMENTS}.txt requirements.txt
