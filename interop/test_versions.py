@@ -14,7 +14,17 @@ from harness.calls import execute, outputs, post
 from harness.servers import free_port, is_listening, running_server, wait_until
 from interop.environments import ROOT, environment
 from tests.storage.buckets import Bucket, moto_server, variables_for
-from tests.storage.samples import assert_same, download, nd4j_bytes, save_zarr, small_netcdf, small_parquet, values_of
+from tests.storage.samples import (
+    assert_same,
+    download,
+    nd4j_bytes,
+    quantized,
+    save_gguf,
+    save_zarr,
+    small_netcdf,
+    small_parquet,
+    values_of,
+)
 
 NEWEST = ROOT / ".cache/python"  # .ci/run puts it there, with the HDF5 library for when h5py has no wheel yet
 
@@ -22,7 +32,7 @@ X = np.float32([[1, 2, 3], [4, 5, 6]])
 NAMES = [
     *("x.npy", "x.npz/x", "x.safetensors/x", "model.safetensors.index.json/x", "nd4j.bin"),
     *("3.nc/t", "4.nc/t", "lzf.h5/x", "more.h5/bitshuffle", "more.h5/grown", "2.zarr", "3.zarr", "sharded.zarr"),
-    "x.parquet/x",
+    *("x.parquet/x", "x.gguf/x", "split-00001-of-00002.gguf/x"),
 ]
 
 
@@ -45,6 +55,9 @@ def files(tmp_path_factory):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"x": "x.safetensors"}}))
     (folder / "nd4j.bin").write_bytes(nd4j_bytes(X))
     (folder / "x.parquet").write_bytes(small_parquet())
+    blocks = quantized(np.tile(np.float32([127, 1]), (2, 16)), "Q8_0")
+    save_gguf(folder / "x.gguf", {"x": X, "q": blocks})
+    save_gguf(folder / "split.gguf", {"q": blocks, "x": X}, split_max_tensors=1)
     (folder / "3.nc").write_bytes(small_netcdf("NETCDF3_CLASSIC"))
     (folder / "4.nc").write_bytes(small_netcdf("NETCDF4", compression="zlib"))
     with h5py.File(folder / "lzf.h5", "w") as file:
@@ -66,6 +79,7 @@ def serving(programs, *flags, **options):
 def assert_all_are_read(server):
     for name in NAMES:
         np.testing.assert_array_equal(values_of(server.client, name), X, name)
+    assert values_of(server.client, "x.gguf/q", slice="1, 3:6").tolist() == [1, 127, 1]
 
 
 def test_each_format_on_disk_and_a_stored_result(programs, files, tmp_path):
@@ -102,6 +116,7 @@ def test_a_reduction_on_dask(programs, files):
         flags = ("--data", files, "--scheduler", f"tcp://127.0.0.1:{port}", "--distribute-above", 1)
         with serving(programs, *flags) as server:
             assert execute(server.client, "sum", {"file": "3.zarr"}) == 21
+            assert execute(server.client, "sum", {"file": "x.gguf/q"}) == 32 * 128
 
 
 def test_the_command_draws_and_surveys(programs, files, tmp_path):
