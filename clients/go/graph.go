@@ -7,6 +7,7 @@ type Graph struct {
 	Inputs  map[string]Input
 	Steps   []GraphStep
 	Outputs []string // nil: every step
+	Floats  bool     // whether {n} matches only float arrays
 }
 
 // A GraphStep is a [Step] or an [ExpressionStep].
@@ -68,7 +69,11 @@ func (graph Graph) request() Args {
 	for i, step := range graph.Steps {
 		steps[i] = step.fields()
 	}
-	return Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
+	request := Args{"inputs": graph.Inputs, "steps": steps, "outputs": graph.Outputs}
+	if graph.Floats {
+		request["floats"] = true
+	}
+	return request
 }
 
 // writes says whether running the graph changes an upload.

@@ -56,19 +56,25 @@ func compute[Outputs any](ctx context.Context, c *Client, post call, request Arg
 	if c.labels {
 		request["labels"] = true
 	}
-	post.body, err = msgpack.Marshal(request)
-	if err != nil {
-		return outputs, err
-	}
-	type reply = struct {
+	found, err := result[struct {
 		Outputs Outputs `msgpack:"outputs"`
+		Matches []match `msgpack:"matches"`
+	}](ctx, c, post, request)
+	if found.Matches != nil {
+		return outputs, errors.New("opserve: an input has {n} in its name; use EvaluateEach or GraphEach")
 	}
-	fetch := fetchMsgpack[reply]
-	if c.progress != nil {
-		fetch = fetchByEvents[reply]
-	}
-	found, err := fetch(ctx, c, post)
 	return found.Outputs, err
+}
+
+// result posts a request, and reports its progress if the client does that.
+func result[Reply any](ctx context.Context, c *Client, post call, request Args) (reply Reply, err error) {
+	if post.body, err = msgpack.Marshal(request); err != nil {
+		return reply, err
+	}
+	if c.progress != nil {
+		return fetchByEvents[Reply](ctx, c, post)
+	}
+	return fetchMsgpack[Reply](ctx, c, post)
 }
 
 // Execute runs any op in the catalogue.

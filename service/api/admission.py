@@ -1,6 +1,6 @@
 """Which jobs wait in the queue, and how long each is expected to take."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from weakref import WeakKeyDictionary
 
@@ -52,6 +52,15 @@ class Admission:
     def admit(self, job: Job, schedule: Schedule, run: Run) -> AbstractAsyncContextManager[None]:
         """The block runs when the job may start."""
         return self._queued(job, schedule, run) if self._has_to_queue(job, schedule) else nullcontext()
+
+    def admit_many(self, jobs: Sequence[tuple[Schedule, bool, int]], run: Run) -> AbstractAsyncContextManager[None]:
+        """As one. Each schedule comes with whether its files are remote, and how often it is to run."""
+        seconds = sum([count * self._estimates.of(schedule, is_remote) for schedule, is_remote, count in jobs])
+        estimate = Estimate(seconds, any(is_remote for _, is_remote, _ in jobs), run.caller)
+        before = run.threads.thread_seconds
+        return self.queue.admit(
+            lambda: estimate, run.clock, lambda: run.threads.thread_seconds - before, run.progress.on_accepted
+        )
 
     def check(
         self, caller: str, schedule: Schedule, is_remote: bool, seconds_left: float, on_their_way: int | None = None

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from service.api import bodies
 from service.api.callers import OWNER
 from service.api.context import RequestContext
-from service.api.plans.frames import Head
+from service.api.plans.frames import Frame, Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, Question, Reader
 from service.api.references import open_reference
@@ -19,14 +19,24 @@ from service.engine.loops.sources import Source
 from service.graph.expr import METER, Meter
 from service.runtime.requester import UNCOUNTED, Requester, requester
 from service.storage.quantized import check_scaled_once
+from service.wire.documents import Buffer
 from service.wire.formats import request_format
 from service.wire.tensors import Reference
 
 T = TypeVar("T")
 
 
-async def prepared(context: RequestContext, read: Reader, *, will_run: bool = True) -> tuple[Plan, list[Input]]:
-    """For a request whose body is a document."""
+class Asked(NamedTuple):
+    """A request whose body is a document, once that has been read."""
+
+    question: Question
+    operands: Operands
+    head: Head
+    body: Buffer
+    frame: Frame | None  # by which it was recognised
+
+
+async def read_request(context: RequestContext, read: Reader) -> Asked:
     if context.scope["query_string"] and (pairs := context.query_pairs()):
         raise Refusal("unknown_field", "This route takes no query. Put arguments in the body.", shorten(pairs[0][0]))
     format = request_format(context.header(b"content-type"))
@@ -34,14 +44,23 @@ async def prepared(context: RequestContext, read: Reader, *, will_run: bool = Tr
     accept = b"" if context.is_long else context.headers.get(b"accept", b"")
     head = Head(context.path.encode(), context.headers[b"content-type"], accept, len(body))
 
-    plans, caller = context.state.plans, context.caller.name
-    if frame := plans.recognise(head, body, caller):
+    if frame := context.state.plans.recognise(head, body, context.caller.name):
         question, operands = frame.plan.question, frame.operands(body)
     else:
         question, operands = await bodies.decoded(
             context, body, format, lambda raw: read(raw, format, accept.decode("latin-1"))
         )
     context.op = context.op or question.name
+    return Asked(question, operands, head, body, frame)
+
+
+async def prepared(context: RequestContext, read: Reader) -> tuple[Plan, list[Input]]:
+    return await plan_for(context, await read_request(context, read))
+
+
+async def plan_for(context: RequestContext, asked: Asked, *, will_run: bool = True) -> tuple[Plan, list[Input]]:
+    question, operands, head, body, frame = asked
+    plans, caller = context.state.plans, context.caller.name
     if frame and not frame.has_references:
         return frame.plan, cast("list[Input]", operands)
 
@@ -85,9 +104,10 @@ async def planned(context: RequestContext, question: Question, inputs: Sequence[
     return Plan(question, job, await planning(context, job.size, partial(engine.without_scratch, job)), engine)
 
 
-async def planning(context: RequestContext, steps: int, work: Callable[[], T]) -> T:
-    """Planning takes no data, but for a long graph it still takes too long for the event loop."""
-    return await context.run.threads.do(partial(_metered, work), steps * costs.PER_PLANNED_STEP)
+async def planning(context: RequestContext, steps: int | None, work: Callable[[], T]) -> T:
+    """Planning takes no data, but for a long graph it still takes too long for the event loop, as `None` does."""
+    cost = costs.BLOCKING if steps is None else steps * costs.PER_PLANNED_STEP
+    return await context.run.threads.do(partial(_metered, work), cost)
 
 
 def _metered(work: Callable[[], T]) -> T:

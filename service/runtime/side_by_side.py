@@ -10,6 +10,12 @@ from service.runtime.run import Run
 T = TypeVar("T")
 
 
+def lanes_for(run: Run, wanted: int, nbytes: int) -> int:
+    """How many jobs of this size may run at once. Several leave half of the budget for what nobody foresaw."""
+    room = (run.memory.capacity - run.memory.account.total) // 2
+    return max(min(wanted, room // max(nbytes, 1)), 1)
+
+
 async def side_by_side(
     run: Run, work: Callable[[int, Run], Awaitable[T]], costs: Sequence[float], at_once: int, nbytes: int = 0
 ) -> list[T]:
@@ -18,8 +24,7 @@ async def side_by_side(
     `nbytes` is the most that one is expected to hold. That is reserved once for each lane, so work that has begun
     does not have to compete for memory again. What outlives its job is for the caller to reserve.
     """
-    room = (run.memory.capacity - run.memory.account.total) // 2
-    lanes = max(min(at_once, len(costs), room // max(nbytes, 1)), 1)
+    lanes = lanes_for(run, min(at_once, len(costs)), nbytes)
     await run.memory.reserve(lanes * nbytes)
     run.progress.on_accepted()
     waiting = enumerate(costs)

@@ -1,8 +1,9 @@
 """A reply that is a CSV or a NetCDF file. All of it counts toward --max-output and --memory."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 from service.core.dtypes import Array
 from service.core.errors import Refusal
@@ -24,6 +25,22 @@ from service.wire.replies import Encoding
 
 RESERVED_AT_ONCE = 2 * MIB
 COPIES_OF_COORDINATES = 8  # at most, while they are turned into a file's
+
+
+def within_limits(text: Iterable[Buffer], max_output: int) -> list[Buffer]:
+    """For a reply whose length is known only as it is written."""
+    asking = requester()
+    pieces: list[Buffer] = []
+    size = reserved = 0
+    for piece in text:
+        asking.check()
+        size += len(piece)
+        check_output(size, max_output)
+        if size > reserved + MIB:
+            asking.reserve(more := size - reserved + RESERVED_AT_ONCE)
+            reserved += more
+        pieces.append(piece)
+    return pieces
 
 
 class Export:
@@ -60,21 +77,8 @@ class Export:
         return self._csv(results, arrays) if self._format is Format.CSV else self._netcdf(results, arrays)
 
     def _csv(self, results: Sequence[Result], arrays: Sequence[Array]) -> list[Buffer]:
-        """Its length is known only as it is written."""
-        asking = requester()
         table = Table(results)
-        pieces: list[Buffer] = [table.header]
-        size = len(table.header)
-        reserved = 0
-        for rows in table.rows([partial(cut, x) for x in arrays]):
-            asking.check()
-            size += len(rows)
-            check_output(size, self._max_output)
-            if size > reserved + MIB:
-                asking.reserve(more := size - reserved + RESERVED_AT_ONCE)
-                reserved += more
-            pieces.append(rows)
-        return pieces
+        return within_limits(chain([table.header], table.rows([partial(cut, x) for x in arrays])), self._max_output)
 
     def _netcdf(self, results: Sequence[Result], arrays: Sequence[Array]) -> list[Buffer]:
         from service.storage.exports import netcdf  # noqa: PLC0415 - an optional extra

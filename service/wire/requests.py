@@ -15,6 +15,7 @@ from service.graph.syntax import MAX_LENGTH
 from service.ops.arguments import Arguments
 from service.ops.condition_forms import MAX_TERMS
 from service.ops.op import Op
+from service.storage.templates import PLACEHOLDER
 from service.storage.upload_format import check_upload_name
 from service.wire.formats import Format
 from service.wire.tensors import Operand, Reference, is_numpy_layout, read_tensor
@@ -65,6 +66,8 @@ def _step_input(raw: object) -> str | Bare:
 def _upload_name(name: object) -> str:
     if not isinstance(name, str):
         raise Refusal("invalid_field", f"store must be the name for an upload, but is {show(name)}.")
+    if PLACEHOLDER in name:
+        raise Refusal("invalid_name", f"store takes no {PLACEHOLDER}. Store each match by a request of its own.")
     check_upload_name(name)
     return name
 
@@ -122,6 +125,7 @@ class GraphRequest(Model):
         default_factory=list, description="Absent: every step."
     )
     labels: WantsLabels = False
+    floats: Flag = Field(False, description="Let {n} match only the first such input's float arrays.")
 
 
 _CALL = Fields((*GradientRequest.fields.names, *ARGUMENT_FIELDS.names))
@@ -148,6 +152,7 @@ class Graph(NamedTuple):
     outputs: list[str]
     numpy_layout: bool
     wants_labels: bool
+    only_floats: bool
 
     @property
     def stored(self) -> list[str | None]:
@@ -247,9 +252,11 @@ def read_graph(raw: object, format: Format) -> Graph:
         if step.store and any(step.store == earlier.store for earlier in steps[:index]):
             detail = f"An earlier step is stored as {show(step.store)} too. Choose another name."
             raise Refusal("invalid_graph", detail, f"steps[{index}].store")
+    if request.floats and not any(isinstance(x, Reference) and PLACEHOLDER in x.name for x in inputs.values()):
+        raise Refusal("invalid_field", f"floats chooses among matches, but no input has {PLACEHOLDER}.", "floats")
     outputs = request.outputs or [step.name for step in steps]
     numpy_layout = any(map(is_numpy_layout, request.inputs.values()))
-    return Graph(inputs, steps, list(dict.fromkeys(outputs)), numpy_layout, request.labels)
+    return Graph(inputs, steps, list(dict.fromkeys(outputs)), numpy_layout, request.labels, request.floats)
 
 
 def _called(step: object) -> str | None:

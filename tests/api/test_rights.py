@@ -77,7 +77,17 @@ def pages(path, names):
 
 SENT = {"dtype": "float32", "shape": [4], "data": X.tolist()}
 INFERENCE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [4], "data": X.tolist()}]}
-GRAPHS = [*map(graph, REFERENCES), *(graph(SENT, store=name) for name in STORES)]
+TEMPLATES = [
+    *({"file": name} for name in ("{n}", "{n}/a.npy", "secret/{n}", "deep/{n}", "ours/{n}", "grid.zarr/{n}")),
+    *({"file": name} for name in ("ours/{n}/secret.npy", "model/1.safetensors/{n}", "model/*.safetensors/{n}")),
+    *({"ref": name} for name in ("{n}", "{n}.a", "secret.{n}")),
+]
+PAIRS = [{"x": {"file": "ours/{n}.npy"}, "z": {"file": "secret/{n}.npy"}}]
+GRAPHS = [
+    *map(graph, REFERENCES + TEMPLATES),
+    *(graph(SENT) | {"inputs": each} for each in PAIRS),
+    *(graph(SENT, store=name) for name in STORES),
+]
 NAMES_NOTHING = []
 
 CASES = {

@@ -15,6 +15,8 @@ const FORMATS = { csv: "text/csv", netcdf: "application/x-netcdf" };
 const ONLY_STEP = "the expression";
 
 type Options<Labelled extends boolean> = WorkOptions & LabelOptions<Labelled>;
+/** With `floats`, only float arrays match. */
+type MatchOptions<Labelled extends boolean> = Options<Labelled> & { floats?: boolean };
 
 /** Escaping cannot protect these few names: URL parsers and routers would take them to another route. */
 function segment(name: string): string {
@@ -84,6 +86,30 @@ export class Client {
   ): Promise<Answer<Labelled>> {
     const steps = [{ name: ONLY_STEP, expression }];
     return (await this.graph({ inputs, steps, outputs: [ONLY_STEP] }, options))[ONLY_STEP];
+  }
+
+  /** What `graph` gives, for each match of `{n}` in an input's name, in order of name. */
+  async graphEach<Name extends string, Labelled extends boolean = false>(
+    graph: Graph<Name>,
+    options?: MatchOptions<Labelled>,
+  ): Promise<Map<string, Record<Name, Answer<Labelled>>>> {
+    type Match = { name: string; outputs: Record<string, Output> };
+    const body = packedGraph(graph, options?.labels, options?.floats);
+    const { matches } = await this.#result<{ matches?: Match[] }>("graph", body, options);
+    if (!matches) throw new TypeError("No input stands for several arrays. Put {n} in the name of a file or a ref.");
+    const answers = ({ outputs }: Match) => mapValues(outputs, (each) => fromWire(each, options?.labels));
+    return new Map(matches.map((match) => [match.name, answers(match) as Record<Name, Answer<Labelled>>]));
+  }
+
+  /** What `evaluate` gives, for each match of a name such as `m.safetensors/{n}.weight`. */
+  async evaluateEach<Labelled extends boolean = false>(
+    expression: string,
+    inputs: Inputs,
+    options?: MatchOptions<Labelled>,
+  ): Promise<Map<string, Answer<Labelled>>> {
+    const steps = [{ name: ONLY_STEP, expression }];
+    const matches = await this.graphEach({ inputs, steps, outputs: [ONLY_STEP] }, options);
+    return new Map([...matches].map(([name, outputs]) => [name, outputs[ONLY_STEP]]));
   }
 
   /** Call one of the server's functions. `inputs` has its tensors, and any of its parameters. */
@@ -253,12 +279,18 @@ export class Client {
   }
 
   async #post<Outputs>(path: string, body: Uint8Array, options?: WorkOptions & Call): Promise<Outputs> {
+    const { outputs } = await this.#result<{ outputs?: Outputs }>(path, body, options);
+    if (!outputs) throw new TypeError("An input has {n} in its name. Use evaluateEach or graphEach.");
+    return outputs;
+  }
+
+  async #result<Reply>(path: string, body: Uint8Array, options?: WorkOptions & Call): Promise<Reply> {
     const onProgress = options?.onProgress;
     const headers = { "Content-Type": MSGPACK, ...(onProgress && { Accept: "text/event-stream" }) };
     const call = { ...options, headers, body, isLong: Boolean(onProgress) };
     const reply = onProgress
       ? await this.#transport.exchange("POST", path, call, (response) => resultOfEvents(response, onProgress))
       : decode(await this.#transport.send("POST", path, call));
-    return (reply as { outputs: Outputs }).outputs;
+    return reply as Reply;
   }
 }

@@ -70,9 +70,10 @@ export function packedCall(op: string, inputs: readonly Operand[], args?: Argume
   return packed({ ...args, labels: labels || undefined, op, inputs: inputs.map(operand) });
 }
 
-export function packedGraph(graph: Graph, labels?: boolean): Uint8Array {
+export function packedGraph(graph: Graph, labels?: boolean, floats?: boolean): Uint8Array {
   const steps = graph.steps.map((step) => given("op" in step ? { ...step, inputs: step.inputs?.map(operand) } : step));
-  return packed({ ...graph, labels: labels || undefined, inputs: mapValues(graph.inputs ?? {}, operand), steps });
+  const inputs = mapValues(graph.inputs ?? {}, operand);
+  return packed({ ...graph, labels: labels || undefined, floats: floats || undefined, inputs, steps });
 }
 
 /** The server knows which parameters are integers, so it can refuse a Number that may have been rounded. */

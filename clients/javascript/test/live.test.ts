@@ -294,3 +294,19 @@ test("functions are listed and described", async () => {
   assert.deepEqual(best.parameters, { k: 1, scale: 1, smallest: false });
   assert.deepEqual((await client.functions()).find(({ name }) => name === "best"), best);
 });
+
+test("each match of {n}", async () => {
+  await client.upload("layer.10", int64(4, 5));
+  await client.upload("layer.2", matrix);
+  const inputs = { w: { ref: "layer.{n}" } };
+  for (const options of [{}, { onProgress() {} }]) {
+    const found = await client.evaluateEach("size(w)", inputs, options);
+    assert.deepEqual([...found.keys()], ["2", "10"]);
+    assert.deepEqual(found.get("10")?.data, BigInt64Array.of(2n));
+    await assert.rejects(client.evaluate("size(w)", inputs, options), /evaluateEach/);
+  }
+  const floats = await client.graphEach({ inputs, steps: [{ name: "y", expression: "w" }] }, { floats: true });
+  assert.deepEqual([...floats], [["2", { y: matrix }]]);
+  await assert.rejects(client.evaluateEach("1", {}), /No input/);
+  for (const name of ["layer.10", "layer.2"]) await client.delete(name);
+});

@@ -18,6 +18,7 @@ from service.core.specs import check_shape
 from service.core.toml import TomlFile
 from service.graph.leaves import bare
 from service.settings import Settings
+from service.storage.templates import PLACEHOLDER
 from service.storage.upload_format import check_upload_name
 from service.wire.formats import Format
 from service.wire.functions import Function, Parameter, TensorType
@@ -139,6 +140,8 @@ def _reference(keys: Sequence[str], raw: object, settings: Settings) -> Referenc
     with _at(*keys):
         reference = read_tensor(raw, Format.JSON)
         assert isinstance(reference, Reference)
+        if PLACEHOLDER in reference.name:
+            raise Refusal("invalid_name", f"A function's data takes no {PLACEHOLDER}. Name one array.")
         if reference.kind == "ref":
             check_upload_name(reference.name)
     setting = "store" if reference.kind == "ref" else "data"

@@ -1,5 +1,6 @@
 """A question is a validated request without its inputs. Equal questions on like inputs have one plan."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -117,6 +118,7 @@ class GraphQuestion(Question):
     input_names: tuple[str, ...]
     steps: tuple[Step, ...]
     outputs: tuple[str, ...]
+    only_floats: bool = dataclasses.field(default=False, kw_only=True)  # among the matches of {n}
 
     def job(self, inputs: Sequence[Input]) -> Job:
         return graph_job(dict(zip(self.input_names, inputs, strict=True)), self.steps, self.outputs)
@@ -200,7 +202,8 @@ def graph_question(raw: Any, format: Format, accept: str) -> tuple[Question, Ope
         with_labels=graph.wants_labels,
     )
     steps = [step._replace(inputs=tuple(step.inputs)) if isinstance(step, OpStep) else step for step in graph.steps]
-    return GraphQuestion(encoding, tuple(graph.inputs), tuple(steps), outputs), list(graph.inputs.values())
+    question = GraphQuestion(encoding, tuple(graph.inputs), tuple(steps), outputs, only_floats=graph.only_floats)
+    return question, list(graph.inputs.values())
 
 
 def function_question(function: Function, raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:

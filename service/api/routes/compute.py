@@ -1,17 +1,21 @@
 """The routes that run ops."""
 
+from functools import partial
+
 from fastapi import APIRouter, Response
 
 from service.api import bodies
 from service.api.answers import accepted, answer
 from service.api.context import CurrentContext
 from service.api.explaining import explanation
-from service.api.planning import planned, prepared
+from service.api.matching import answer_matches, explained_matches, matched
+from service.api.planning import plan_for, planned, prepared, read_request
 from service.api.plans.questions import OpQuestion, gradient_question, graph_question, op_question
 from service.api.reply import Reply
 from service.api.routing import DirectRoute, operation_id
 from service.api.spec import openapi
 from service.calls.registry import find_op
+from service.core import costs
 from service.engine.jobs import Input
 from service.wire.formats import Format
 from service.wire.queries import read_stream_query
@@ -36,18 +40,28 @@ async def gradient(context: CurrentContext) -> Response:
 
 @router.post("/graph", **openapi.GRAPH)
 async def graph(context: CurrentContext) -> Response:
-    """Run named steps over named tensors. A step is an op or an expression, and steps are fused into few passes."""
+    """Run named steps over named tensors. A step is an op or an expression, and steps are fused into few passes.
+
+    With `{n}` in the name of a file or an upload, the graph is run once for each match.
+    """
     context.op = "graph"
     context.offer_events()
-    return await answer(context, *await prepared(context, graph_question))
+    asked = await read_request(context, graph_question)
+    if matching := await matched(context, asked):
+        return await answer_matches(context, matching)
+    return await answer(context, *await plan_for(context, asked))
 
 
 @router.post("/explain", **openapi.EXPLAIN)
 async def explain(context: CurrentContext) -> Reply:
     """What a graph would give and what it would take. No stored values are read, and nothing is run."""
     context.op = "explain"
-    plan, inputs = await prepared(context, graph_question, will_run=False)
-    format = plan.question.encoding.format
+    asked = await read_request(context, graph_question)
+    format = asked.question.encoding.format
+    if document := await explained_matches(context, asked):
+        body = await context.run.threads.do(partial(write_document, document, format), costs.BLOCKING)
+        return Reply([body], format.value)
+    plan, inputs = await plan_for(context, asked, will_run=False)
     return Reply([write_document(await explanation(context, plan, inputs), format)], format.value)
 
 

@@ -165,7 +165,7 @@ _CONDITIONS = [
 
 EXECUTE = _long("Outputs", _documents("ExecuteRequest", _EXAMPLES))
 GRADIENT = _long("Outputs", _documents("GradientRequest", _GRADIENT_EXAMPLES))
-GRAPH = _long("NamedOutputs", _documents("GraphRequest", _GRAPHS))
+GRAPH = _long("GraphOutputs", _documents("GraphRequest", _GRAPHS))
 CALL = _long("NamedOutputs", _documents("FunctionRequest"))
 FUNCTION: Route = {"response_model": None, "responses": {200: _json("Function"), **errors(404, 422)}}
 FUNCTION_LIST: Route = {"response_model": None, "responses": {200: _json("FunctionList"), **errors()}}

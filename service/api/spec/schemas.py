@@ -49,6 +49,9 @@ class DownloadQuery(Model):
     labels: WantsLabels = False
 
 
+_MATCHES = "If an input has {n} in its name: each match, in natural order."
+
+
 def ref(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
@@ -165,6 +168,13 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
         "FunctionRequest": _request(FunctionRequest, Argument=ref(f"Argument{suffix}")),
         "Outputs": record({"outputs": array(output)}),
         "NamedOutputs": record({"outputs": named(output)}),
+        "GraphOutputs": record(
+            {},
+            {
+                "outputs": named(output) | {"description": "Unless an input has {n} in its name."},
+                "matches": array(record({"name": TEXT, "outputs": named(output)}), description=_MATCHES),
+            },
+        ),
     }
     return {name + suffix: schema for name, schema in schemas.items()}
 
@@ -197,6 +207,12 @@ def components() -> dict[str, Schema]:
     flat = "Flat, in C order. For the dtype text, each is text or null."
     raw = BYTES | {"description": "Little-endian, in C order."}
     base64 = {"type": "string", "contentEncoding": "base64"}
+    explained = named(
+        record(
+            {"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")},
+            _label_properties(),
+        )
+    )
     more = {
         "next": TEXT | {"description": "`after` for the next page, if there is one."},
         "unreadable": array(record({"name": TEXT, "detail": TEXT})),
@@ -243,18 +259,14 @@ def components() -> dict[str, Schema]:
         ),
         "Explanation": record(
             {
-                "outputs": named(
-                    record(
-                        {"dtype": ref("DType"), "shape": array(_COUNT, description="-1 depends on the data.")},
-                        _label_properties(),
-                    )
-                ),
+                "outputs": explained,
                 "passes": named(_COUNT) | {"description": "The most times that any part of each input is read."},
                 "memory": _COUNT | {"description": "The most bytes that the work would hold."},
                 "bytesRead": _COUNT | {"description": "From the inputs' files. A chunk counts whole, as decoded."},
                 "scratch": _COUNT | {"description": "The bytes that the work would write to --scratch."},
                 "plan": array({"type": "string"}, description="The stages and the reasons for them, as lines to read."),
-            }
+            },
+            {"matches": array(record({"name": TEXT, "outputs": explained}), description=_MATCHES)},
         ),
         "Function": record(
             {

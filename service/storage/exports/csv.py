@@ -66,7 +66,9 @@ def _cells_from(coordinates: Coordinates | None) -> Callable[[Array], list[str]]
 
 
 class Table:
-    def __init__(self, results: Sequence[Result]) -> None:
+    def __init__(self, results: Sequence[Result], match: str | None = None) -> None:
+        """With a match of `{n}`, the first column is `name`, and has that in every row."""
+        self._start = "" if match is None else text_cell(match) + ","
         first = results[0]
         for other in results[1:]:
             if other.spec.shape != first.spec.shape or not all(map(is_same_axis, first.axes, other.axes)):
@@ -75,14 +77,15 @@ class Table:
         self._axes = [_cells_from(axis.coordinates) for axis in first.axes]
         self._results = [_cells_from(each.labels.codebook) for each in results]
 
-        titles: dict[str, None] = {}
+        titles: dict[str, None] = {} if match is None else {"name": None}
         for name in [*(str(axis.name) for axis in first.axes), *(each.name for each in results)]:
             titles[unused(name, titles)] = None
         self.header = _encoded(",".join(map(text_cell, titles)) + "\n")
 
         columns = [*(axis.coordinates for axis in first.axes), *(each.labels.codebook for each in results)]
         self._widest_row = sum(WIDEST_NUMBER + (0 if each is None else each.values.itemsize) for each in columns)
-        self.least_bytes = len(self.header) + 2 * len(columns) * math.prod(self._shape)
+        self._widest_row += len(self._start)
+        self.least_bytes = len(self.header) + (len(self._start) + 2 * len(columns)) * math.prod(self._shape)
 
     def rows(self, reads: Sequence[Read]) -> Iterator[bytes]:
         if not math.prod(self._shape):
@@ -91,7 +94,7 @@ class Table:
             along = [cells(np.arange(part.start, part.stop)) for cells, part in zip(self._axes, region, strict=True)]
             values = [cells(read(region).reshape(-1)) for cells, read in zip(self._results, reads, strict=True)]
             rows = zip(product(*along), zip(*values, strict=True), strict=True)
-            yield _encoded("".join([",".join(place + own) + "\n" for place, own in rows]))
+            yield _encoded("".join([self._start + ",".join(place + own) + "\n" for place, own in rows]))
 
 
 def _encoded(text: str) -> bytes:

@@ -104,10 +104,16 @@ def _post(path: str, request: Mapping[str, Any], accept: str, conditions: Mappin
 def _outputs(
     path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}
 ) -> Call[Any]:
+    if "matches" in (result := (yield from _result(path, request, progress, conditions))):
+        raise TypeError("An input has {n} in its name. Use evaluate_each or graph_each.")
+    return result["outputs"]
+
+
+def _result(path: str, request: Mapping[str, Any], progress: Progress, conditions: Mapping[str, str] = {}) -> Call[Any]:
     post = _post(path, request, MSGPACK, conditions)
     if not progress:
         reply = yield post
-        return _decoded(reply, msgpack.unpackb)["outputs"]
+        return _decoded(reply, msgpack.unpackb)
     with reporting(progress) as report:
         events = Events(report)
         reply = yield post._replace(accept=EVENTS, take=events.take)
@@ -116,7 +122,7 @@ def _outputs(
     name, data = events.last
     if name == b"error":
         raise error_in(data, data["status"], reply)
-    return data["outputs"]
+    return data
 
 
 def _conditions(if_match: str | None, if_none_match: str | None) -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 import httpx
 
 from . import _calls as calls
+from . import _matches as matches
 from ._address import base_url, is_loopback, without_proxies
 from ._calls import Call, Request
 from ._errors import error_of
@@ -139,6 +140,8 @@ class Client(_Base[httpx.Client]):
     stream = _blocking(calls.stream)
     graph = _blocking(calls.graph)
     evaluate = _blocking(calls.evaluate)
+    graph_each = _blocking(matches.graph_each)
+    evaluate_each = _blocking(matches.evaluate_each)
     call = _blocking(calls.call)
     functions = _blocking(calls.functions)
     function = _blocking(calls.function)
@@ -195,6 +198,8 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     stream = _awaitable(calls.stream)
     graph = _awaitable(calls.graph)
     evaluate = _awaitable(calls.evaluate)
+    graph_each = _awaitable(matches.graph_each)
+    evaluate_each = _awaitable(matches.evaluate_each)
     call = _awaitable(calls.call)
     functions = _awaitable(calls.functions)
     function = _awaitable(calls.function)

@@ -17,6 +17,7 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -35,6 +36,10 @@ import opserve.Wire.Packed;
  */
 public final class Client {
     private record Reply<T>(T outputs) {}
+
+    private record Match(String name, Map<String, Packed> outputs) {}
+
+    private record Matches(List<Match> matches) {}
 
     private record Catalogue(List<Op> ops) {}
 
@@ -202,6 +207,30 @@ public final class Client {
     /** Works out an expression such as {@code max(abs(a - b))}, whose names are the keys of the inputs. */
     public Tensor evaluate(String expression, Map<String, ? extends Input> inputs) {
         return graph(inputs, List.of(Step.expression(ONLY_STEP, expression))).get(ONLY_STEP);
+    }
+
+    /**
+     * What {@link #graph} gives, for each match of <code>{n}</code> in an input's name, in order of name. With
+     * {@code floats}, only float arrays match.
+     */
+    public Map<String, Map<String, Tensor>> graphEach(
+            Map<String, ? extends Input> inputs, List<? extends GraphStep> steps, boolean floats, String... outputs) {
+        var request = Wire.merged(graphRequest(inputs, steps, outputs), Map.of("floats", floats));
+        var matches = result(transport, "graph", labelled(request), new TypeReference<Matches>() {}).matches;
+        if (matches == null) {
+            throw new IllegalArgumentException("No input stands for several arrays. Put {n} in a file's or ref's name.");
+        }
+        var found = new LinkedHashMap<String, Map<String, Tensor>>();
+        matches.forEach(match -> found.put(match.name, Packed.unpackAll(match.outputs)));
+        return found;
+    }
+
+    /** What {@link #evaluate} gives, for each match of a name such as <code>m.safetensors/{n}.weight</code>. */
+    public Map<String, Tensor> evaluateEach(String expression, Map<String, ? extends Input> inputs) {
+        var found = new LinkedHashMap<String, Tensor>();
+        var matches = graphEach(inputs, List.of(Step.expression(ONLY_STEP, expression)), false);
+        matches.forEach((name, outputs) -> found.put(name, outputs.get(ONLY_STEP)));
+        return found;
     }
 
     /** Works out an expression, and keeps its value on the server as {@link Input#ref}, whatever its size. */
@@ -402,13 +431,25 @@ public final class Client {
     }
 
     private <T> T post(Transport sender, String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
-        var packed = Wire.MSGPACK.write(labels ? Wire.merged(request, Map.of("labels", true)) : request);
+        var outputs = result(sender, route, labelled(request), type).outputs;
+        if (outputs == null) {
+            throw new IllegalArgumentException("An input has {n} in its name. Use evaluateEach or graphEach.");
+        }
+        return outputs;
+    }
+
+    private Map<String, ?> labelled(Map<String, ?> request) {
+        return labels ? Wire.merged(request, Map.of("labels", true)) : request;
+    }
+
+    private <T> T result(Transport sender, String route, Map<String, ?> request, TypeReference<T> type) {
+        var packed = Wire.MSGPACK.write(request);
         var headers = headers(onProgress == null ? Wire.MSGPACK_TYPE : "text/event-stream");
         if (onProgress == null) {
-            return Wire.MSGPACK.read(sender.send("POST", route, packed, headers), type).outputs;
+            return Wire.MSGPACK.read(sender.send("POST", route, packed, headers), type);
         }
         var body = BodyPublishers.ofByteArray(packed);
-        return Wire.JSON.read(sender.stream("POST", route, body, new Events(onProgress), headers), type).outputs;
+        return Wire.JSON.read(sender.stream("POST", route, body, new Events(onProgress), headers), type);
     }
 
     private <T> T get(String target, TypeReference<T> type) {
