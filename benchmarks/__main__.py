@@ -6,6 +6,7 @@ import re
 import time
 
 from benchmarks import (
+    checkpoints,
     cliffs,
     climate,
     contention,
@@ -41,6 +42,7 @@ PARTS = {
     "files": files.measure,
     "climate": climate.measure,
     "surveys": surveys.measure,
+    "checkpoints": checkpoints.measure,
     "stalls": stalls.measure,
     "progress": progress.measure,
 }
@@ -55,7 +57,7 @@ def main() -> None:
         "--only",
         type=re.compile,
         metavar="REGEX",
-        help="of kernels, http, functions, order, cliffs, files, climate and surveys, the cases whose names match",
+        help="of kernels, http, functions, order, cliffs, files, climate, surveys and checkpoints, the matching cases",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

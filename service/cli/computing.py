@@ -75,7 +75,7 @@ def compute(files: Mapping[str, str], plan: Callable[[dict[str, Operand]], Quest
 
     async def work() -> None:
         async with backend_for(flags) as backend:
-            question = plan({name: await _operand(backend, file, flags.slicing) for name, file in files.items()})
+            question = plan({name: await operand(backend, file, flags.slicing) for name, file in files.items()})
             job = question.job
             if not flags.url:  # a server gets the question, and not this job
                 question = fitted(question, flags)
@@ -131,7 +131,7 @@ def _print_kept(kept: Mapping[str, Any], flags: Namespace) -> None:
         print(printable(f"{REF}{kept['name']} is {kept['dtype']}{kept['shape']}"))
 
 
-async def _operand(backend: Backend, file: str, slicing: str | None) -> Operand:
+async def operand(backend: Backend, file: str, slicing: str | None) -> Operand:
     if file.startswith(TEXT):
         check_not_a_path(file, "text")
         return bare(file.removeprefix(TEXT))

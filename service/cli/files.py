@@ -16,6 +16,7 @@ from service.storage.data import Data
 from service.storage.listing import Listed
 from service.storage.quantized import check_scaled_once
 from service.storage.stores.roots import S3, local_root, s3_root
+from service.storage.templates import Template
 
 
 class LocalFiles:
@@ -45,6 +46,11 @@ class LocalFiles:
         self._inputs.append(array)
         check_scaled_once(self._inputs)
         return sliced(array, slicing)
+
+    def template(self, name: str) -> Template | None:
+        """For a name with {n}. Its file stays open until `close`."""
+        data, inner = self._locate(name)
+        return self._cleanup.enter_context(data.template(inner))
 
     def _locate(self, name: str) -> tuple[Data, str]:
         """The store that a name on the command line is in, and its name there."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from collections.abc import Hashable, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Hashable, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,7 @@ from service.engine.loops.writing import OpenWriter
 from service.machine import memory_limit
 from service.runtime.clock import Clock
 from service.runtime.requester import Requester
+from service.runtime.run import Run
 from service.settings import Settings, Size
 from service.storage.listing import Listed
 
@@ -55,12 +56,12 @@ class Local:
     def __init__(self, files: LocalFiles) -> None:
         self._files = files
         settings = _settings()
-        self._engine = Engine(settings)
+        self.engine = Engine(settings)
         self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
         self.concurrency = settings.threads
 
     async def aclose(self) -> None:
-        await self._engine.close()
+        await self.engine.close()
 
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         return self._files.under(path, with_extents)
@@ -91,7 +92,7 @@ class Local:
 
     async def open(self, name: str, slicing: str | None) -> Source:
         """With the engine's cache, so that its reads find the headers that were parsed here."""
-        return Requester(Clock(), self._engine.memory.cache).serve(partial(self._files.open, name, slicing))
+        return Requester(Clock(), self.engine.memory.cache).serve(partial(self._files.open, name, slicing))
 
     async def answer(self, question: Question, report: Report) -> Array:
         (result,) = await self.answers(question, report)
@@ -111,13 +112,18 @@ class Local:
 
         outputs = dict(zip(question.names, question.job.outputs, strict=True))
         job = question.job.storing(*question.names) if is_written else question.job
-        engine = self._engine
+        engine = self.engine
         return explain(
             job, engine.schedule(job), list(question.inputs), outputs, engine.resources.memory, engine.scratch
         )
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
-        run = self._engine.open_run()
+        async with self.running(report) as run:
+            return await self.engine.execute(job, self.engine.schedule(job), run, files)
+
+    @asynccontextmanager
+    async def running(self, report: Report) -> AsyncIterator[Run]:
+        run = self.engine.open_run()
 
         async def keep_reporting() -> None:
             while True:
@@ -126,7 +132,7 @@ class Local:
 
         reporting = asyncio.create_task(keep_reporting())
         try:
-            return await self._engine.execute(job, self._engine.schedule(job), run, files)
+            yield run
         finally:
             reporting.cancel()
             await run.close()

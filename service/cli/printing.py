@@ -35,7 +35,7 @@ def print_result(values: Array, labels: Labels) -> None:
     if values.ndim and values.size and labels.every_coordinates:
         _print_grid(values, labels)
     elif labels.codebook is not None:
-        print(printable(" ".join(_value_texts(values.reshape(-1), labels))))
+        print(printable(" ".join(value_texts(values.reshape(-1), labels))))
     else:
         print(np.array2string(values if values.dtype == bool else working(values), separator=", "))
 
@@ -62,10 +62,10 @@ def _print_grid(values: Array, labels: Labels) -> None:
 
     titles = [LONE_NAME]
     if values.ndim > 1:
-        titles = _with_gap(_axis_texts(axes[-1], columns), columns, LEFT_OUT)
+        titles = _with_gap(axis_texts(axes[-1], columns), columns, LEFT_OUT)
         names[down - 1] += f" \\ {names[-1]}"
-    stubs = zip(*map(_axis_texts, axes, places), strict=True)
-    cells = np.array(_value_texts(shown[:, columns].reshape(-1), labels), object).reshape(len(rows), -1).tolist()
+    stubs = zip(*map(axis_texts, axes, places), strict=True)
+    cells = np.array(value_texts(shown[:, columns].reshape(-1), labels), object).reshape(len(rows), -1).tolist()
     body = [[*stub, *_with_gap(own, columns, LEFT_OUT)] for stub, own in zip(stubs, cells, strict=True)]
     header = [*(name.lstrip(">") for name in names[:down]), *(f">{title}" for title in titles)]
     print_table(header, _with_gap(body, rows, [LEFT_OUT] * len(header)))
@@ -98,13 +98,13 @@ def coordinate_texts(coordinates: Coordinates, positions: Array) -> list[str]:
     return texts
 
 
-def _axis_texts(axis: Axis, positions: Array) -> list[str]:
+def axis_texts(axis: Axis, positions: Array) -> list[str]:
     if axis.coordinates is None or not axis.coordinates.is_read:
         return [f"[{each}]" for each in positions]
     return coordinate_texts(axis.coordinates, positions)
 
 
-def _value_texts(values: Array, labels: Labels) -> list[str]:
+def value_texts(values: Array, labels: Labels) -> list[str]:
     if labels.codebook is not None:
         found = iter(coordinate_texts(labels.codebook, values[values >= 0]))
         return [next(found) if each >= 0 else "none" for each in values]

@@ -130,6 +130,27 @@ class Remote:
             return await self._client.stream(op.name, blocks_of(source, report), **streamed)
         return await self._client.execute(op.name, *inputs_of(question.inputs).values(), progress=report, **arguments)
 
+    async def has(self, name: str) -> bool:
+        """Whether one of the server's arrays has just this name."""
+        try:
+            return name.startswith(FILE) and bool(await self._describe(_reference(name)))
+        except Refusal as refusal:
+            if refusal.code != "file_not_found":
+                raise
+            return False
+
+    async def each(
+        self, text: str, inputs: Mapping[str, Operand | str], slicing: str | None, report: Report, *, only_floats: bool
+    ) -> dict[str, Array | Source]:
+        """An expression's value for each match. An input that is a str is a name with {n}."""
+        sent = {
+            name: _reference(x, slicing, self._files.decode) if isinstance(x, str) else inputs_of({name: x})[name]
+            for name, x in inputs.items()
+        }
+        with self._plain_errors():
+            found = await self._client.evaluate_each(text, sent, floats=only_floats, labels=Labelled, progress=report)
+        return {match: received(cast("Labelled", each)) for match, each in found.items()}
+
     async def store(self, question: Question, name: str, report: Report) -> Mapping[str, Any]:
         with self._plain_errors():
             await self._client.graph(inputs_of(question.inputs), [step_of(question, store=name)], progress=report)

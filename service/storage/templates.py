@@ -22,6 +22,8 @@ class Template(NamedTuple):
     name: str
     find: Callable[[], Iterable[str | None]]  # what `{n}` is in each candidate, if that fits
     open_name: Callable[[str], AbstractContextManager[StoredArray]]
+    file: str = ""  # if all its matches are in one, the start of their names that leads there
+    contents: Contents | None = None  # of that file
 
     def matches(self) -> list[str]:
         """In natural order."""
@@ -75,4 +77,7 @@ def of_members(name: str, location: Location, contents: Contents) -> Template:
             array = contents.open(member)
         yield array
 
-    return Template(name, lambda: (match_in(location.rest, each) for each in contents.members), open_name)
+    def find() -> Iterator[str | None]:
+        return (match_in(location.rest, each) for each in contents.members)
+
+    return Template(name, find, open_name, name[:start], contents)

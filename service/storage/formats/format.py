@@ -1,9 +1,9 @@
 """What a file format has to say for itself."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from service.core.errors import Refusal, shorten
 from service.storage.arrays import StoredArray
@@ -21,6 +21,17 @@ class Found(NamedTuple):
     files: ExitStack  # for others that are opened on its behalf
 
 
+class Verbatim(NamedTuple):
+    """A tensor as a safetensors file has it, whatever its dtype."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    file: Blob
+    offset: int
+    metadata: Mapping[str, Any]  # of that file
+
+
 class Contents(NamedTuple):
     """The arrays in a file."""
 
@@ -30,6 +41,7 @@ class Contents(NamedTuple):
     can_be_kept: bool = False
     version: Hashable = None  # of the file, which `contents_of` fills in
     whole: str | None = None  # the name of another file, if this is only a part of that and so has no members
+    verbatim: Callable[[str], Verbatim] | None = None  # of a member, in a safetensors checkpoint
 
 
 def lone(array: Callable[[], StoredArray], *, can_be_kept: bool = False) -> Contents:

@@ -18,7 +18,7 @@ from service.graph.marks import UNMARKED, Marks
 from service.storage.arrays import Quantization, StoredArray, widened
 from service.storage.documents import json_map
 from service.storage.flat import FlatArray, Header
-from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, named_with, parsing
+from service.storage.formats.format import Contents, FileFormat, Found, Verbatim, foreign_dtype, named_with, parsing
 from service.storage.formats.kept_labels import LABELS, PREFIX, KeptLabels, to_keep
 from service.storage.formats.scales import cannot_scale, quantization_of, scale_keys
 from service.storage.formats.shard_index import Index, beside, index_of_shard, is_one_of_several
@@ -72,11 +72,23 @@ class Safetensors:
                 kept.give_to(array, transposed=transposed)
         return array
 
-    def _unlabelled(self, key: str, name: str, *, transposed: bool = False) -> StoredArray:
+    def verbatim(self, key: str, name: str) -> Verbatim:
+        entry = self._entry(key, name)
+        start, end = entry.data_offsets
+        if entry.dtype in _DTYPES:
+            self._unlabelled(key, name)  # which checks its size
+        elif not start <= end <= self._file.size - self._data_start:
+            raise damaged(name, "its data_offsets are not within the file")
+        return Verbatim(entry.dtype, entry.shape, end - start, self._file, self._data_start + start, self.metadata)
+
+    def _entry(self, key: str, name: str) -> _Entry:
         try:
-            entry = _Entry.model_validate(self.entries.get(key))
+            return _Entry.model_validate(self.entries.get(key))
         except ValidationError:
             raise damaged(name, "its entry in the header has no sound dtype, shape and data_offsets") from None
+
+    def _unlabelled(self, key: str, name: str, *, transposed: bool = False) -> StoredArray:
+        entry = self._entry(key, name)
         if entry.dtype not in _DTYPES:
             raise foreign_dtype(name, show(entry.dtype))
         with parsing(name):
@@ -136,6 +148,9 @@ class Checkpoint:
                 array.quantization = refusal  # it can still be read as it is stored
         return array
 
+    def verbatim(self, key: str) -> Verbatim:
+        return self._file_with(key).verbatim(key, f"{self._found.file.name}/{key}")
+
     def _open_as_stored(self, key: str) -> StoredArray:
         return self._file_with(key).open(key, f"{self._found.file.name}/{key}")
 
@@ -175,7 +190,8 @@ def _lacks_its_scale(file: Safetensors, key: str) -> bool:
 
 def _open(found: Found) -> Contents:
     stored = Safetensors(found.file, found.head)
-    return Contents(stored.keys, Checkpoint(found, own=stored).open)
+    checkpoint = Checkpoint(found, own=stored)
+    return Contents(stored.keys, checkpoint.open, verbatim=checkpoint.verbatim)
 
 
 FORMAT = FileFormat(

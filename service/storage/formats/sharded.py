@@ -9,7 +9,8 @@ from service.storage.formats.shard_index import SUFFIX, read_index
 
 def _open(found: Found) -> Contents:
     index = read_index(found.file)
-    return Contents(index.keys, Checkpoint(found, index=index).open)
+    checkpoint = Checkpoint(found, index=index)
+    return Contents(index.keys, checkpoint.open, verbatim=checkpoint.verbatim)
 
 
 def _claims(head: bytes) -> bool:

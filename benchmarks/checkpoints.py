@@ -1,0 +1,100 @@
+"""`opserve eval` writing checkpoints, as whole commands, against a plain NumPy script."""
+
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import NamedTuple
+
+import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from benchmarks.report import at_least, at_most, print_table, under
+from benchmarks.rig import CACHE, ROOT, Findings, Options, check_answer, median_ratio, sample, take_turns
+from benchmarks.surveys import BERT, SMOL, TUNED
+
+CASES = {
+    "average, the two DistilBERTs": [BERT, TUNED],
+    "average, SmolLM2 with itself": [SMOL, SMOL],
+    "to bfloat16, DistilBERT": [BERT],
+}
+GROWTH = "ten times the tensors"
+
+
+class Finished(NamedTuple):
+    seconds: float
+    peak_mib: float
+
+
+def _run(output: Path, *words: object) -> Finished:
+    """A child's peak starts from its parent's size, so a small process stands between."""
+    report = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(resource.getrusage(-1).ru_maxrss)"
+    )
+    output.unlink(missing_ok=True)
+    started = perf_counter()
+    peak = subprocess.check_output([sys.executable, "-S", "-c", report, sys.executable, *map(str, words)], cwd=ROOT)
+    return Finished(perf_counter() - started, int(peak) / 1024)
+
+
+def _ours(output: Path, paths: list[str]) -> Finished:
+    expression = "(a + b) / 2" if paths[1:] else 'cast(a, datatype="bfloat16")'
+    inputs = [f"{name}={path}/{{n}}" for name, path in zip("ab", paths, strict=False)]
+    flags = ["--floats", "--common", "--copy-rest", "--output", output]
+    return _run(output, "-m", "service", "eval", expression, *inputs, *flags)
+
+
+def _theirs(output: Path, paths: list[str]) -> Finished:
+    return _run(output, "benchmarks/peers/checkpoint.py", output, *paths)
+
+
+def _checked(case: str, folder: Path, paths: list[str]) -> dict[str, partial[Finished]]:
+    """The contenders, once they have written the same. That also brings the files into memory."""
+    outputs = folder / "ours.safetensors", folder / "theirs.safetensors"
+    contenders = {"opserve": partial(_ours, outputs[0], paths), "numpy": partial(_theirs, outputs[1], paths)}
+    for run in contenders.values():
+        run()
+    ours, theirs = (safe_open(each, "np") for each in outputs)
+    check_answer(case, (ours.keys(), ours.metadata()) == (theirs.keys(), theirs.metadata()), True)
+    for name in theirs.keys():  # noqa: SIM118 - it is no dict
+        got, expected = ours.get_tensor(name), theirs.get_tensor(name)
+        check_answer(f"{case}, {name}", got, expected.astype(got.dtype), 0)  # NumPy widens a bfloat16 over an int
+    return contenders
+
+
+def _growth(options: Options, folder: Path) -> dict[str, list[float]]:
+    contenders = {}
+    for count in options.size(1000), 10 * options.size(1000):
+        path = folder / f"{count}.safetensors"
+        values = sample(64 * 64).reshape(64, 64)
+        save_file({f"layers.{index}.weight": values + index for index in range(count)}, path)
+        contenders[f"{count} tensors"] = _checked(GROWTH, folder, [str(path)] * 2)["opserve"]
+    return {name: [turn.seconds for turn in each] for name, each in take_turns(contenders, options.rounds).items()}
+
+
+def measure(options: Options) -> Findings:
+    rows, targets, raw = [], [], {}
+    with TemporaryDirectory(dir=CACHE) as folder:
+        for case, models in CASES.items():
+            if not options.wants(case):
+                continue
+            paths = [hf_hub_download(each, "model.safetensors", local_dir=CACHE / "models" / each) for each in models]
+            turns = take_turns(_checked(case, Path(folder), paths), options.rounds)
+            seconds = raw[case] = {name: [turn.seconds for turn in each] for name, each in turns.items()}
+            ratio = median_ratio(seconds["numpy"], seconds["opserve"])
+            peaks = [max(turn.peak_mib for turn in each) for each in turns.values()]
+            rows.append((case, *map(median, seconds.values()), ratio, *peaks))
+            targets += [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
+        print_table(("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB"), rows)
+        if options.wants(GROWTH):
+            seconds = raw[GROWTH] = _growth(options, Path(folder))
+            print_table(("Average of", "opserve, s"), [(name, median(each)) for name, each in seconds.items()])
+            few, many = seconds.values()
+            targets.append(at_most(f"Time for {GROWTH}", median_ratio(many, few), 12, " times"))
+    return Findings(targets, raw)
