@@ -1,5 +1,6 @@
 """`opserve eval` writing checkpoints, as whole commands, against a plain NumPy script."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -24,6 +25,7 @@ CASES = {
     "to bfloat16, DistilBERT": [BERT],
 }
 GROWTH = "ten times the tensors"
+WITH_BYTECODE = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an installed package has it
 
 
 class Finished(NamedTuple):
@@ -39,7 +41,8 @@ def _run(output: Path, *words: object) -> Finished:
     )
     output.unlink(missing_ok=True)
     started = perf_counter()
-    peak = subprocess.check_output([sys.executable, "-S", "-c", report, sys.executable, *map(str, words)], cwd=ROOT)
+    command = [sys.executable, "-S", "-c", report, sys.executable, *map(str, words)]
+    peak = subprocess.check_output(command, cwd=ROOT, env=WITH_BYTECODE)
     return Finished(perf_counter() - started, int(peak) / 1024)
 
 
