@@ -1,4 +1,4 @@
-"""The checkpoint guide's commands with {n}, as they are written, against NumPy. Small models stand in for the real ones."""
+"""The checkpoint guide's commands with {n}, as they are written, against NumPy. Small models stand in."""
 
 import shlex
 import sys
