@@ -1,11 +1,14 @@
 """Parse the command line, and turn every expected failure into one line and a non-zero status."""
 
 import argparse
+import gc
 import io
 import os
 import sys
 from contextlib import nullcontext
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from service.cli.flags import CommandError, Parser, expansion_hint
@@ -57,6 +60,17 @@ def _top_parser() -> Parser:
     return parser
 
 
+@cache
+def _imported(command: Command) -> ModuleType:
+    """Imports leave little garbage. Looking for it among them, now and at the exit, would take a third of the start."""
+    gc.disable()
+    try:
+        return import_module(f"service.cli.{command.module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> None:
     name, *words = sys.argv[1:] or [""]
     if not (command := COMMANDS.get(name)):
@@ -65,7 +79,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module = import_module(f"service.cli.{command.module}")
+        module = _imported(command)
         parser = Parser(prog=f"opserve {name}", description=command.about, allow_abbrev=False)
         module.add_arguments(parser)
         flags, extra = parser.parse_known_intermixed_args(words)
