@@ -1,9 +1,9 @@
 """A new checkpoint, with an array for each match of `{n}`: what goes into it, and what the user is told of the rest."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +28,7 @@ from service.storage.stores.store import Extent
 from service.storage.templates import Template
 
 COPIED_AT_ONCE = 4 * MIB
+SENT_AT_ONCE = 16 * MIB  # to the disk
 _ABOUT_THE_VALUES = (LABELS, "missing", "notFound")  # our own metadata, which would not hold for the new ones
 
 
@@ -151,6 +152,7 @@ class Draft:
 
     def __init__(self, file: BinaryIO, header: bytes, starts: Mapping[str, int]) -> None:
         self._descriptor, self._starts = file.fileno(), starts
+        self._unsent = 0
         write_all(self._descriptor, memoryview(header), 0)
 
     async def writer(self, key: str, _: Spec) -> WriteAt:
@@ -165,6 +167,7 @@ class Draft:
 
     def _write(self, data: memoryview, offset: int) -> None:
         write_all(self._descriptor, data, offset)
-        if len(data) >= MIB:
-            with suppress(AttributeError, OSError):  # on Linux this starts the disk, so the last fsync has less to do
-                os.posix_fadvise(self._descriptor, offset, len(data), os.POSIX_FADV_DONTNEED)
+        self._unsent += len(data)  # threads may miscount, which does no harm
+        if self._unsent >= SENT_AT_ONCE and sys.platform == "linux":
+            self._unsent = 0  # The disk starts now, so the last fsync has little left to wait for.
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -204,7 +204,7 @@ def test_files_in_a_folder_are_called_by_their_matches(ended, folder):
         ([*HALVED, "--copy-rest"], "is for writing a checkpoint"),
         ([*HALVED, "--sort"], "one number for each match"),
         ([*HALVED, "--explain"], "take one array"),
-        (["choose(w, condition=\"greater_than:0\")", HALVED[1], *OUTPUT], "known beforehand"),
+        (['choose(w, condition="greater_than:0")', HALVED[1], *OUTPUT], "known beforehand"),
         (["w", "w=a.safetensors/{n}", "-o", "x.csv"], "must have the same axes"),
         (["w @ transpose(w[:, :5])", HALVED[1], *OUTPUT], "Where {n} is 'layers.2'"),
         (["w", "w=a.safetensors/ids", "--floats"], "--floats needs {n}"),
