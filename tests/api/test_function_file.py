@@ -41,6 +41,19 @@ def as_notepad_saves(text):
     return text.replace("\n", "\r\n").encode("utf-8-sig")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "line 1: It has no functions"),
+        ("# [best]\n", "line 1: It has no functions"),
+        ('[best.steps]\nprivate = "1"\ntop = "private + 1"\noutputs = "top"', "line 4: .* move it above"),
+    ],
+)
+def test_a_file_that_would_serve_nothing_or_too_much_is_refused(tmp_path, text, cause):
+    with pytest.raises(Refusal, match=cause):
+        loaded(tmp_path, text)
+
+
 def test_a_file_may_have_a_byte_order_mark_and_crlf(tmp_path):
     function = loaded(tmp_path, as_notepad_saves(GOOD))["best"]
     assert function.describe() == loaded(tmp_path, GOOD)["best"].describe()

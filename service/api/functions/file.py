@@ -43,6 +43,8 @@ def load_functions(settings: Settings) -> dict[str, Function]:
     if not settings.functions:
         return {}
     file = TomlFile(settings.functions)
+    if not file.document:
+        raise file.fault((), "It has no functions. Add one under a heading such as [classify].")
     functions = {}
     for name, table in file.document.items():
         try:
@@ -75,6 +77,8 @@ def _function(name: str, table: object, settings: Settings) -> Function:
     inputs, parameters, data, steps = _sections(table)
     if not steps:
         raise _Fault((), f'It has no steps. Add [{name}.steps], with lines such as total = "sum(x)".')
+    if "outputs" in steps and "outputs" not in table:  # every step would be sent, even those meant to stay private
+        raise _Fault(("steps", "outputs"), "outputs is among the steps. Rename it, or move it above their heading.")
     return Function(
         name,
         summary,
