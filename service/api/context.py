@@ -11,9 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from service.api import access
 from service.api.callers import STRANGER, Caller
+from service.api.callers_source import CallersSource
 from service.api.incoming import HungUp, patience
 from service.api.link import LINK_KEY, AsgiLink, Link
-from service.api.secrecy import CallersSource
 from service.api.state import AppState
 from service.core.errors import Refusal
 from service.core.fields import Model

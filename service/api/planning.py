@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeVar, cast
 
 from service.api import bodies
 from service.api.callers import OWNER
+from service.api.callers_source import CallersSource
 from service.api.context import RequestContext
 from service.api.plans.frames import Frame, Head
 from service.api.plans.plan import Plan
 from service.api.plans.questions import Operands, Question, Reader
 from service.api.references import open_reference
-from service.api.secrecy import CallersSource
 from service.core import costs
 from service.core.errors import Refusal, at_field, shorten
 from service.engine.jobs import Input
