@@ -152,6 +152,9 @@ def parse(text: str) -> Program:
     line = re.sub(r"\s", " ", text)
     *earlier, (start, stop) = parts_of(text) or [(len(text), len(text))]
     named = [_named_part(line, *part) for part in earlier]
+    if earlier and line[start] in "+-" and ";" not in line[earlier[-1][1] : start]:
+        mend = "End the line above with ; if this is the result, or with this sign if it goes on from there."
+        raise Spot(start, line[start:stop].rstrip()).invalid(f"A line that starts with a sign is ambiguous. {mend}")
     if _NAMING.match(line, start, stop):
         name, _ = _named_part(line, start, stop)
         raise name.invalid(f"The last part is the result, and has no name. End with {show('; ' + name.text)}.")

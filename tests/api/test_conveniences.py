@@ -29,7 +29,7 @@ def answer(client, *texts, **inputs):
     ("text", "expected"),
     [
         ("s = a @ a.T; arg_top_k(s[0], k=1)", np.int64([0])),
-        ("\n  s = a + 1\r\n\n  t = s * 2\n  -t\n", -(A + 1) * 2),
+        ("\n  s = a + 1\r\n\n  t = s * 2;\n  -t\n", -(A + 1) * 2),
         ("s = a\n(s > 0) & (b > 0)", (A > 0) & (B > 0)),
         ("s = (a\n - b); t = s *\n 2\nt;", (A - B) * 2),
         ("a\n- b", A - B),
@@ -49,6 +49,10 @@ def answer(client, *texts, **inputs):
 )
 def test_the_short_forms(client, text, expected):
     assert_same(answer(client, text), np.asarray(expected))
+
+
+def test_a_line_that_starts_with_a_sign_is_neither_joined_nor_parted(client):
+    assert "ambiguous" in refusal(ask(client, "t = a\n  - b"), 422, "invalid_expression")["detail"]
 
 
 @pytest.mark.parametrize(
