@@ -22,7 +22,7 @@ const wrong: Schemas["ExecuteRequest"] = { op: "imin", axis: 1 };
 console.log(
   JSON.stringify({
     counted: counted.data?.outputs[0],
-    total: graph.data?.outputs.total.data,
+    total: graph.data?.outputs?.total.data,
     name: entry.data?.name,
     refused: [refused.error?.code, refused.error?.field],
   }),

@@ -84,6 +84,7 @@ def test_a_file_may_have_a_byte_order_mark_and_crlf(tmp_path):
         ('{ file = "later.npy" }', '"later.npy"', 6, "file = "),
         ('"later.npy"', '"later.npy", slise = "0"', 6, "slice"),
         ("file =", "ref =", 6, "--store"),
+        ("later.npy", "{n}.npy", 6, "takes no {n}"),
         ('["top"]', '["tops"]', 7, "'tops' is no step"),
         ('["top"]', '["top", "top"]', 7, "twice"),
         ('["top"]', '"top"', 7, "a list"),
