@@ -56,7 +56,13 @@ class Admission:
     def admit_many(self, jobs: Sequence[tuple[Schedule, bool, int]], run: Run) -> AbstractAsyncContextManager[None]:
         """As one. Each schedule comes with whether its files are remote, and how often it is to run."""
         seconds = sum([count * self._estimates.of(schedule, is_remote) for schedule, is_remote, count in jobs])
-        estimate = Estimate(seconds, any(is_remote for _, is_remote, _ in jobs), run.caller)
+        return self._as_one(Estimate(seconds, any(is_remote for _, is_remote, _ in jobs), run.caller), run)
+
+    def admit_reading(self, visits: int, is_remote: bool, run: Run) -> AbstractAsyncContextManager[None]:
+        """For many jobs on stored arrays, which are planned only as they are reached."""
+        return self._as_one(Estimate(visits * costs.SECONDS_PER_VISIT * FROM_STORAGE, is_remote, run.caller), run)
+
+    def _as_one(self, estimate: Estimate, run: Run) -> AbstractAsyncContextManager[None]:
         before = run.threads.thread_seconds
         return self.queue.admit(
             lambda: estimate, run.clock, lambda: run.threads.thread_seconds - before, run.progress.on_accepted

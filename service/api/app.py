@@ -20,7 +20,7 @@ from service.api.commits import let_commits_answer
 from service.api.context import SCOPE_KEY
 from service.api.docs_page import STATIC, docs_page
 from service.api.gateway import Gateway, refuse
-from service.api.routes import compute, health, inference, ops, stored
+from service.api.routes import compute, health, inference, ops, stored, surveys
 from service.api.routes.functions import router as functions_router
 from service.api.routing import Shortcut, operation_id
 from service.api.spec import openapi
@@ -112,7 +112,7 @@ def create_app(settings: Settings | None = None, functions: Mapping[str, Functio
     )
     app.router.routes.insert(0, Route("/openapi.json", _document, include_in_schema=False))  # before FastAPI's own
     app.router.routes[:0] = compute.router.routes  # tried first, and only once: an included route is matched twice
-    for router in (functions_router, ops.router, stored.router, inference.router, health.router):
+    for router in (functions_router, ops.router, stored.router, surveys.router, inference.router, health.router):
         app.include_router(router)
     app.add_route("/docs", docs_page, include_in_schema=False)
     app.add_route("/", _to_the_docs, include_in_schema=False)

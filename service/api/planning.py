@@ -20,7 +20,7 @@ from service.graph.expr import METER, Meter
 from service.runtime.requester import UNCOUNTED, Requester, requester
 from service.storage.quantized import check_scaled_once
 from service.wire.documents import Buffer
-from service.wire.formats import request_format
+from service.wire.formats import Format, request_format
 from service.wire.tensors import Reference
 
 T = TypeVar("T")
@@ -36,10 +36,14 @@ class Asked(NamedTuple):
     frame: Frame | None  # by which it was recognised
 
 
-async def read_request(context: RequestContext, read: Reader) -> Asked:
+def document_format(context: RequestContext) -> Format:
     if context.scope["query_string"] and (pairs := context.query_pairs()):
         raise Refusal("unknown_field", "This route takes no query. Put arguments in the body.", shorten(pairs[0][0]))
-    format = request_format(context.header(b"content-type"))
+    return request_format(context.header(b"content-type"))
+
+
+async def read_request(context: RequestContext, read: Reader) -> Asked:
+    format = document_format(context)
     body = await bodies.whole(context)
     accept = b"" if context.is_long else context.headers.get(b"accept", b"")
     head = Head(context.path.encode(), context.headers[b"content-type"], accept, len(body))

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from service.cli.files import LocalFiles
 from service.cli.local import Local
-from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
-from service.core.labels import Labels
 from service.engine.loops.sources import Source
 from service.machine import reuse_freed_memory
 from service.storage.listing import Listed
@@ -20,22 +18,20 @@ from service.storage.listing import Listed
 if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
     from service.cli.outputs import Output
     from service.cli.questions import Question
+    from service.surveys.diff import Rules
 
 
 class Backend(Protocol):
-    """Names are as on the command line. `ls`, `stats` and `diff` use three methods, and `run` and `eval` the rest."""
-
-    concurrency: int  # how many arrays are best worked on at once
+    """Names are as on the command line. `ls`, `stats` and `diff` have a method each, and `run` and `eval` the rest."""
 
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         """The arrays in a folder or a file, by their names from there on. A file that is one array has it as ""."""
 
-    async def labels(self, array: Reading) -> Labels: ...
+    async def stats(self, path: str, report: Report) -> dict[str, Any]:
+        """As /v1/stats gives them."""
 
-    async def evaluate(
-        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
-    ) -> dict[str, Array]:
-        """The values of some expressions, apart from those whose names start with _."""
+    async def diff(self, a: str, b: str, rules: Rules, report: Report) -> dict[str, Any]:
+        """As /v1/diff gives it."""
 
     async def open(self, name: str, slicing: str | None) -> Source:
         """An input for a question. It stays open as long as the backend."""

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from service.cli.paths import STANDARD_INPUT
@@ -17,6 +17,7 @@ from service.storage.listing import Listed
 from service.storage.quantized import check_scaled_once
 from service.storage.stores.roots import S3, local_root, s3_root
 from service.storage.templates import Template
+from service.surveys.places import Place
 
 
 class LocalFiles:
@@ -34,15 +35,17 @@ class LocalFiles:
         with _interruptible():
             return dict(data.under(inner, with_extents))
 
-    def reading(
-        self, name: str, decode: bool | None, with_coordinates: bool = True
-    ) -> AbstractContextManager[StoredArray]:
+    def place(self, path: str) -> Place:
+        data, inner = self._locate(path)
+        return Place(path, partial(data.under, inner), self._stored, self.decode)
+
+    def _stored(self, name: str) -> AbstractContextManager[StoredArray]:
         data, inner = self._locate(name)
-        return readable(data.open(inner), decode, with_coordinates=with_coordinates)
+        return data.open(inner)
 
     def open(self, name: str, slicing: str | None) -> StoredArray:
         """An input of the command's one question, which stays open until `close`."""
-        array = self._cleanup.enter_context(self.reading(name, self.decode))
+        array = self._cleanup.enter_context(readable(self._stored(name), self.decode))
         self._inputs.append(array)
         check_scaled_once(self._inputs)
         return sliced(array, slicing)

@@ -5,23 +5,20 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from service.calls.graphs import ExpressionStep
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
-from service.cli.readings import Reading
 from service.cli.terminal import Report
 from service.core.dtypes import Array
-from service.core.labels import Labels
 from service.engine.engine import Engine
-from service.engine.jobs import Job, graph_job
+from service.engine.jobs import Job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
 from service.machine import memory_limit
@@ -30,6 +27,9 @@ from service.runtime.requester import Requester
 from service.runtime.run import Run
 from service.settings import Settings, Size
 from service.storage.listing import Listed
+from service.surveys.diff import Comparison, Rules
+from service.surveys.stats import stats_of
+from service.surveys.survey import Survey
 
 if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
     from service.cli.outputs import Output
@@ -55,10 +55,7 @@ def _settings() -> Settings:
 class Local:
     def __init__(self, files: LocalFiles) -> None:
         self._files = files
-        settings = _settings()
-        self.engine = Engine(settings)
-        self._plans: dict[Hashable, Job] = {}  # a checkpoint has hundreds of arrays, in a few shapes
-        self.concurrency = settings.threads
+        self.engine = Engine(_settings())
 
     async def aclose(self) -> None:
         await self.engine.close()
@@ -66,29 +63,16 @@ class Local:
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
         return self._files.under(path, with_extents)
 
-    async def labels(self, array: Reading) -> Labels:
-        with self._files.reading(array.name, array.decode) as opened:
-            return opened.labels
+    async def stats(self, path: str, report: Report) -> dict[str, Any]:
+        return await self._survey(partial(stats_of, self._files.place(path)), report)
 
-    async def evaluate(
-        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
-    ) -> dict[str, Array]:
-        wanted = [name for name in steps if not name.startswith("_")]
-        has_meeting = len(arrays) > 1  # without which a survey needs no coordinates
-        with ExitStack() as opened:
-            inputs = {
-                name: opened.enter_context(self._files.reading(x.name, x.decode, has_meeting))
-                for name, x in arrays.items()
-            }
-            key = (
-                *steps.items(),
-                *((name, x.spec, x.labels, x.has_missing_values) for name, x in inputs.items()),
-            )
-            if key not in self._plans:
-                job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)
-                self._plans[key] = job._replace(tensors=())
-            job = self._plans[key]._replace(tensors=list(inputs.values()))
-            return dict(zip(wanted, await self._execute(job, report), strict=True))
+    async def diff(self, a: str, b: str, rules: Rules, report: Report) -> dict[str, Any]:
+        return await self._survey(Comparison(self._files.place(a), self._files.place(b), rules).survey, report)
+
+    async def _survey(self, find: Callable[[], Survey], report: Report) -> dict[str, Any]:
+        async with self.running(report) as run:
+            survey = await run.threads.on_disk(find)
+            return await survey.answer(self.engine, run)
 
     async def open(self, name: str, slicing: str | None) -> Source:
         """With the engine's cache, so that its reads find the headers that were parsed here."""

@@ -9,13 +9,13 @@ from pydantic import ByteSize
 from service.cli.backend import backend_for
 from service.cli.folding import Folded, find_repeats, find_series
 from service.cli.paths import FILE, REF
-from service.cli.readings import dtype_as_read
-from service.cli.surveys import PATH_FORMS, add_options, label, print_json, size_of
+from service.cli.surveys import PATH_FORMS, add_options, print_json
 from service.cli.terminal import print_table, printable, shape_text
 from service.core.calendars import STANDARD, is_date
 from service.core.dtypes import read_dtype
-from service.storage.formats.format import is_for_text
 from service.storage.listing import Listed
+from service.surveys.places import label, size_of
+from service.surveys.readings import dtype_as_read
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,10 +80,14 @@ def handle(flags: argparse.Namespace) -> None:
     found, series = asyncio.run(_find(path, flags))
 
     def entry(name: str, array: Listed) -> dict[str, Any]:
-        return _as_read(array, flags.decode) | {"name": label(name, path)}
+        return _as_read(array, flags.decode) | {"name": label(name, path.removeprefix(FILE))}
 
     arrays = {name: entry(name, each) for name, each in found.items() if each.is_readable}
-    unreadable = [each.entry | {"name": label(name, path)} for name, each in found.items() if not each.is_readable]
+    unreadable = [
+        each.entry | {"name": label(name, path.removeprefix(FILE))}
+        for name, each in found.items()
+        if not each.is_readable
+    ]
     if flags.json:
         joined = [entry(pattern, each.array) | {"members": list(each.names)} for pattern, each in series.items()]
         print_json({"arrays": list(arrays.values()), "unreadable": unreadable} | ({"series": joined} if joined else {}))
@@ -96,5 +100,5 @@ def handle(flags: argparse.Namespace) -> None:
     if arrays:
         _print_arrays(list(arrays.values()))
     for each in unreadable:
-        line = f"text: {each['name']}" if is_for_text(each["detail"]) else f"unreadable: {each['detail']}"
+        line = f"text: {each['name']}" if each.get("holdsText") else f"unreadable: {each['detail']}"
         print(printable(line))

@@ -10,13 +10,12 @@ from typing import Any, cast
 
 import httpx
 
-from service.cli.client import AsyncClient, Expression, File, Labelled, OpserveError, Ref, Signature, Unreadable
+from service.cli.client import AsyncClient, File, Labelled, OpserveError, Ref, Signature, Unreadable
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.outputs import Output
 from service.cli.paths import FILE, REF, check_not_a_path, local_path
 from service.cli.questions import RESULT, Call, Operand, Question
-from service.cli.readings import Reading
 from service.cli.sending import OnServer, arguments_for_a_stream, as_planned, blocks_of, inputs_of, received, step_of
 from service.cli.terminal import Report
 from service.core.calendars import STANDARD
@@ -29,6 +28,7 @@ from service.core.specs import Spec
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.storage.listing import Listed
+from service.surveys.diff import Rules
 from service.wire.labels import LabelFields, read_texts
 
 FETCHED_BYTES = 8 * MIB  # at a time
@@ -36,8 +36,6 @@ FETCHED_BYTES = 8 * MIB  # at a time
 
 class Remote:
     """Inputs that are on the server stay there, and the others are sent."""
-
-    concurrency = 2
 
     def __init__(self, url: str, api_key: str | None, files: LocalFiles) -> None:
         self._url = url
@@ -49,12 +47,7 @@ class Remote:
         await self._client.aclose()
 
     async def under(self, path: str, with_extents: bool = True) -> dict[str, Listed]:
-        reference = _reference(path)
-        if not path.startswith((REF, FILE)) and local_path(path):
-            raise CommandError(
-                f"{show(path)} could be here or on the server. Write {FILE}{reference.name} for the server's, or leave "
-                "out --url for this one. `opserve eval` can read from both."
-            )
+        reference = _on_the_server(path)
         kind = REF if isinstance(reference, Ref) else FILE
         listing = self._client.tensors if kind == REF else self._client.files
         unreadable: list[Unreadable] = []
@@ -70,14 +63,15 @@ class Remote:
             return {"": Listed(path, await self._describe(reference), True)}
         return dict(sorted(found.items()))
 
-    async def evaluate(
-        self, arrays: Mapping[str, Reading], steps: Mapping[str, str], report: Report
-    ) -> dict[str, Array]:
-        inputs = {name: _reference(x.name, decode=x.decode) for name, x in arrays.items()}
-        expressions = [Expression(name, text) for name, text in steps.items()]
-        wanted = [name for name in steps if not name.startswith("_")]
+    async def stats(self, path: str, report: Report) -> dict[str, Any]:
+        place = _on_the_server(path, self._files.decode)
         with self._plain_errors():
-            return await self._client.graph(inputs, expressions, wanted, progress=report)
+            return await self._client.stats(place, progress=report)
+
+    async def diff(self, a: str, b: str, rules: Rules, report: Report) -> dict[str, Any]:
+        places = [_on_the_server(each, self._files.decode) for each in (a, b)]
+        with self._plain_errors():
+            return await self._client.diff(places[0], places[1], **rules._asdict(), progress=report)
 
     async def open(self, name: str, slicing: str | None) -> Source:
         if not name.startswith((REF, FILE)):
@@ -86,10 +80,6 @@ class Remote:
         reference = _reference(name, slicing, self._files.decode)
         described = await self._describe(reference)
         return OnServer(reference, described, await self._labels(reference, described), slicing)
-
-    async def labels(self, array: Reading) -> Labels:
-        reference = _reference(array.name, decode=array.decode)
-        return await self._labels(reference, await self._describe(reference))
 
     async def _labels(self, reference: Ref | File, described: Mapping[str, Any]) -> Labels:
         """Of the whole array. A slice with no values brings all of its coordinates."""
@@ -260,6 +250,17 @@ def _reference(name: str, slicing: str | None = None, decode: bool | None = None
         return Ref(name.removeprefix(REF), slicing)
     parts = [part for part in name.removeprefix(FILE).split("/") if part not in ("", ".")]
     return File("/".join(parts), slicing, decode)
+
+
+def _on_the_server(path: str, decode: bool | None = None) -> Ref | File:
+    """What `ls`, `stats` or `diff` is to look at."""
+    reference = _reference(path, decode=decode)
+    if not path.startswith((REF, FILE)) and local_path(path):
+        raise CommandError(
+            f"{show(path)} could be here or on the server. Write {FILE}{reference.name} for the server's, or leave "
+            "out --url for this one. `opserve eval` can read from both."
+        )
+    return reference
 
 
 def _reason(error: BaseException) -> str:

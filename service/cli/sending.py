@@ -10,7 +10,6 @@ import numpy as np
 
 from service.cli.client import Blocks, Expression, File, Labelled, Ref, Step
 from service.cli.questions import RESULT, Call, Operand, Question
-from service.cli.readings import dtype_as_read
 from service.cli.terminal import Report
 from service.core.dtypes import INT64, Array, read_dtype
 from service.core.errors import Refusal
@@ -24,6 +23,7 @@ from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.leaves import Bare
+from service.surveys.readings import dtype_as_read
 from service.wire.formats import Format
 from service.wire.labels import label_fields
 from service.wire.requests import read_arguments

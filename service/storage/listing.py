@@ -16,6 +16,7 @@ from service.runtime.requester import requester
 from service.storage import hub_cache
 from service.storage.arrays import StoredArray
 from service.storage.conventions import described
+from service.storage.formats.format import HoldsText
 from service.storage.formats.registry import contents_of
 from service.storage.stores.store import Entry, is_hidden, unreadable
 
@@ -62,7 +63,8 @@ def failure(name: str, refusal: Refusal) -> Listed:
     """A fault of the moment, or of the whole store, says nothing about this file and ends the listing."""
     if refusal.code not in ("unreadable_file", "file_not_found", "exceeds_memory"):
         raise refusal
-    return Listed(name, {"name": name, "detail": refusal.detail}, False)
+    kind = {"holdsText": True} if isinstance(refusal, HoldsText) else {}
+    return Listed(name, {"name": name, "detail": refusal.detail, **kind}, False)
 
 
 def listed(name: str, open_array: Callable[[], StoredArray], with_extents: bool = True) -> Listed:

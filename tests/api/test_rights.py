@@ -88,6 +88,7 @@ GRAPHS = [
     *(graph(SENT) | {"inputs": each} for each in PAIRS),
     *(graph(SENT, store=name) for name in STORES),
 ]
+PLACES = [*REFERENCES, {"file": ""}, {"ref": ""}, {"file": "ours"}, {"file": "model"}]
 NAMES_NOTHING = []
 
 CASES = {
@@ -101,6 +102,11 @@ CASES = {
     "POST /v1/gradient": bodies("/v1/gradient", [{"op": "sum", "inputs": [x]} for x in REFERENCES]),
     "POST /v1/graph": bodies("/v1/graph", GRAPHS),
     "POST /v1/explain": bodies("/v1/explain", GRAPHS),
+    "POST /v1/stats": bodies("/v1/stats", PLACES),
+    "POST /v1/diff": [
+        *bodies("/v1/diff", [{"a": x, "b": {"file": "ours/a.npy"}} for x in PLACES]),
+        *bodies("/v1/diff", [{"a": {"ref": "ours.a"}, "b": x} for x in PLACES[-12:]]),
+    ],
     "GET /v1/files": pages("/v1/files", FILES),
     "GET /v1/files/{path:path}": paths("/v1/files/{}", [quote(name, safe="").replace(".", "%2e") for name in FILES]),
     "GET /v1/tensors": pages("/v1/tensors", UPLOADS),

@@ -141,6 +141,46 @@ def test_diffs_tolerances_are_numpys(ended, folder, atol, rtol):
     assert done.status == int(not np.allclose(a, b, rtol, atol, equal_nan=True))
 
 
+def test_a_prefix_is_stripped_only_whole_and_never_merges_names(ended, folder, where):
+    a, b, x = folder / "a.safetensors", folder / "b.safetensors", np.ones(2)
+    save_file({"net.w": x, "net.own": x, "net1.v": x, "head": x}, a)
+    save_file({"w": x, "1.v": x, "net.head": 2 * x}, b)
+    for prefix in "net", "net.":
+        rows = by_name(ended("diff", a, b, "--strip-prefix", prefix, "--json", *where))
+        assert rows.pop("w") == {"names": ["net.w", "w"], "verdict": "equal"}
+        assert rows.pop("head")["differing"] == 2
+        assert {name: row["onlyIn"] for name, row in rows.items()} == {"net.own": "A", "net1.v": "A", "1.v": "B"}
+    save_file({"w": x, "net.w": x}, b)
+    status, out, err = ended("diff", a, b, "--strip-prefix", "net.", *where)
+    assert (status, out, "'net.w' and 'w' in B" in err) == (2, "", True)
+
+
+def test_values_of_other_dtypes_are_compared_exactly(ended, folder):
+    pairs = {
+        "halves": (np.float16([1.5, np.inf, np.nan]), np.array([1.5, np.inf, np.nan], ml_dtypes.bfloat16)),
+        "long": (np.int64([2**62, -5, -(2**63)]), np.float32([2**62, -5, -(2**63)])),
+        "unsigned": (np.uint64([2**63 - 1]), np.int64([2**63 - 1])),
+        "mask": (np.array([True, False]), np.float32([1, -0.0])),
+        "tenth": (np.float32([0.1]), np.float64([0.1])),
+        "narrow": (np.float16([1 + 2**-10]), np.ones(1, ml_dtypes.bfloat16)),
+        "past 2**24": (np.int32([2**24 + 1]), np.float32([2**24])),
+        "past 2**53": (np.int64([2**53 + 1]), np.float64([2**53])),
+        "past 2**63": (np.uint64([2**63]), np.int64([2**63 - 1])),
+        "greatest": (np.float64([2**64]), np.uint64([2**64 - 1])),
+        "fraction": (np.int64([-5]), np.float64([-5 + 2**-50])),
+    }
+    for side, name in enumerate("ab"):
+        save_file({key: pair[side] for key, pair in pairs.items()}, folder / f"{name}.safetensors")
+    rows = by_name(ended("diff", folder / "a.safetensors", folder / "b.safetensors", "--ignore-dtype", "--json"))
+    assert {name: row.get("largest", row["verdict"]) for name, row in rows.items()} == {
+        **dict.fromkeys(["halves", "long", "unsigned", "mask"], "equal"),
+        **dict.fromkeys(["past 2**24", "past 2**53", "past 2**63", "greatest"], 1),
+        "tenth": float(np.float32(0.1)) - 0.1,
+        "narrow": 2**-10,
+        "fraction": 2**-50,
+    }
+
+
 def test_a_skipped_array_makes_diff_end_in_trouble(ended, folder, where):
     (path := folder / "m.safetensors").write_bytes(with_header(FP8 | FP4, bytes(4)))
     status, out, err = ended("diff", path, path, *where)

@@ -1,6 +1,7 @@
 import { decode } from "@msgpack/msgpack";
 
 import { resultOfEvents } from "./events.js";
+import { type Diff, type DiffRules, type Place, type Stats, withNumbers } from "./surveys.js";
 import { type DType, type Tensor, toBytes } from "./tensor.js";
 import type { Call, CallOptions, ClientOptions, WorkOptions, WriteOptions } from "./transport.js";
 import { Transport } from "./transport.js";
@@ -162,6 +163,16 @@ export class Client {
     return this.#json("POST", "explain", { ...options, headers, body: packedGraph(graph) });
   }
 
+  /** Sum up each array in a file, a folder or an upload. */
+  async stats(place: Place, options?: WorkOptions): Promise<Stats> {
+    return this.#survey("stats", place, options);
+  }
+
+  /** Compare two files, folders or uploads, array by array. */
+  async diff(a: Place, b: Place, rules?: DiffRules, options?: WorkOptions): Promise<Diff> {
+    return this.#survey("diff", { ...rules, a, b }, options);
+  }
+
   /** The catalogue. */
   async ops(options?: CallOptions): Promise<Op[]> {
     return (await this.#json<{ ops: Op[] }>("GET", "ops", { ...options })).ops;
@@ -263,6 +274,16 @@ export class Client {
 
   async #outputsOf(graph: Graph, options?: Options<boolean>): Promise<Record<string, Output>> {
     return this.#post("graph", packedGraph(graph, options?.labels), { ...options, writes: stores(graph) });
+  }
+
+  async #survey<Reply extends Stats | Diff>(path: string, request: object, options?: WorkOptions): Promise<Reply> {
+    const onProgress = options?.onProgress;
+    const headers = { "Content-Type": MSGPACK, Accept: onProgress ? "text/event-stream" : "application/json" };
+    const call = { ...options, headers, body: packed(request), isLong: Boolean(onProgress) };
+    const reply = await this.#transport.exchange("POST", path, call, async (response) =>
+      onProgress ? resultOfEvents(response, onProgress, parseExactly) : parseExactly(await response.text()),
+    );
+    return withNumbers(reply);
   }
 
   /** The request is made here, so that `file` is aborted if a name or an input is refused too. */

@@ -17,12 +17,16 @@ async function* lines(body: ReadableStream<Uint8Array>): AsyncGenerator<string> 
 }
 
 /** The result that a reply's server-sent events end in. */
-export async function resultOfEvents(response: Response, onProgress: (done: number) => void): Promise<unknown> {
+export async function resultOfEvents(
+  response: Response,
+  onProgress: (done: number) => void,
+  parse: (json: string) => any = JSON.parse,
+): Promise<unknown> {
   let name = "";
   for await (const line of lines(response.body!)) {
     if (line.startsWith("event:")) name = line.slice(6).trim();
     if (!line.startsWith("data:")) continue;
-    const data = JSON.parse(line.slice(5));
+    const data = parse(line.slice(5));
     if (name === "progress") onProgress(data.done);
     if (name === "result") return data;
     if (name === "error") {

@@ -46,6 +46,7 @@ _HEADERS = {
 }
 _E_TAG = {"headers": {"ETag": {"description": "This version of the upload.", "schema": TEXT}}}
 _RETRY_AFTER = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
+_EVENTS = TEXT | {"description": "`progress` events, and then one `result` or `error`."}
 _NOT_MODIFIED = {"description": "If-None-Match names this version."}
 _PATH_EXAMPLES = {
     "op": OPS[0].name,
@@ -115,10 +116,16 @@ def _computing(reply: str, content: dict[str, Any], query: dict[str, Schema] | N
 def _long(reply: str, content: dict[str, Any]) -> Route:
     """For the routes that can store their results, and report progress."""
     route = _computing(reply, content)
-    events = TEXT | {"description": "`progress` events, and then one `result` or `error`."}
-    route["responses"][200]["content"][EVENTS] = {"schema": events}
+    route["responses"][200]["content"][EVENTS] = {"schema": _EVENTS}
     route["responses"] |= errors(412, 507)
     return route
+
+
+def _survey(reply: str, request: str, example: dict[str, Any]) -> Route:
+    body = {"schema": ref(request)}
+    found = _json(reply, also={MSGPACK: {"schema": ref(reply)}, EVENTS: {"schema": _EVENTS}})
+    content = {JSON: body | {"example": example}, MSGPACK: body}
+    return _route({200: found, **errors(*_WITH_BODY, 406)}, content, [_shared("parameters", "RequestTimeout")])
 
 
 def listing(schema: str) -> Route:
@@ -173,6 +180,8 @@ EXPLAIN = _route(
     {200: _json("Explanation", also={MSGPACK: {"schema": ref("Explanation")}}), **errors(*_WITH_BODY, 406)},
     _documents("GraphRequest", _GRAPHS),
 )
+STATS = _survey("Stats", "SurveyPlace", {"file": "scores.npy"})
+DIFF = _survey("Diff", "DiffRequest", {"a": {"file": "scores.npy"}, "b": {"ref": "scores"}})
 STREAM = _computing(
     "Outputs",
     _BINARY,

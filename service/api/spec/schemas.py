@@ -18,6 +18,7 @@ from service.wire.functions import FunctionRequest
 from service.wire.inference import InferenceInput, InferenceOutputRequest, InferenceRequest
 from service.wire.queries import ReplyQuery
 from service.wire.requests import ExecuteRequest, GradientRequest, GraphRequest, StepRequest, WantsLabels
+from service.wire.surveys import DiffRequest, SurveyPlace
 from service.wire.tensors import FileReference, LabelledTensor, Slice, TensorLayout, UploadReference
 
 Schema = dict[str, Any]
@@ -91,7 +92,7 @@ def _model_schemas() -> dict[str, Schema]:
         ReplyQuery,
         *{op.arguments: 0 for op in OPS},
     ]
-    models += LabelledTensor, UploadReference, FileReference
+    models += LabelledTensor, UploadReference, FileReference, SurveyPlace, DiffRequest
     models += ExecuteRequest, GradientRequest, GraphRequest, StepRequest, FunctionRequest
     models += InferenceRequest, InferenceInput, InferenceOutputRequest
     _, schema = models_json_schema([(model, "validation") for model in models], ref_template=ref("{model}")["$ref"])
@@ -199,6 +200,43 @@ def _inference(listed: Schema) -> dict[str, Schema]:
     }
 
 
+def _surveys() -> dict[str, Schema]:
+    left_out = {"leftOut": array(TEXT, description="The arrays of text beside the numbers, which are not read.")}
+    counts = dict.fromkeys(("zeros", "nans", "infinities"), _COUNT)
+    finite = {"anyOf": [ref("Element"), {"type": "null"}], "description": "Of the finite values, if there are any."}
+    placeholder = {"type": "boolean", "description": "It is a scalar that only describes a projection or a mesh."}
+    return {
+        "SurveyPlace": _request(SurveyPlace),
+        "DiffRequest": _request(DiffRequest),
+        "ArrayStats": record(
+            {"name": TEXT, "dtype": ref("DType"), "shape": SHAPE, **counts, "histogram": array(_COUNT)}
+            | dict.fromkeys(("least", "mean", "greatest", "std"), finite),
+            {"isPlaceholder": placeholder},
+        ),
+        "Stats": record(
+            {"arrays": array(ref("ArrayStats")), "skipped": array(record({"name": TEXT, "detail": TEXT}))}, left_out
+        ),
+        "ArrayDiff": record(
+            {"name": TEXT, "verdict": TEXT | {"enum": ["equal", "close", "different", "skipped"]}},
+            {
+                "names": array(TEXT, description="In A and in B, if stripPrefix has paired two names."),
+                "differing": _COUNT | {"description": "How many values are past the tolerance."},
+                "largest": ref("Element"),
+                "at": SHAPE | {"description": "Where in A the largest difference is."},
+                "relativeError": ref("Element"),
+                "onlyIn": TEXT | {"enum": ["A", "B"]},
+                "shapes": array(SHAPE),
+                "dtypes": array(ref("DType")),
+                "units": array(TEXT),
+                "dimensionNames": array(_NAMES),
+                "coordinates": record({"axis": TEXT, "position": _COUNT, "values": array(_COORDINATE)}),
+                "detail": TEXT | {"description": "Why it was skipped."},
+            },
+        ),
+        "Diff": record({"arrays": array(ref("ArrayDiff"))}, left_out),
+    }
+
+
 def components() -> dict[str, Schema]:
     nested = array({"anyOf": [ref("Element"), {"type": "null", "description": "NaN, among floats."}, array({})]})
     listed = [*_SCALARS, nested | {"description": "Flat, or nested to any depth."}]
@@ -215,7 +253,7 @@ def components() -> dict[str, Schema]:
     )
     more = {
         "next": TEXT | {"description": "`after` for the next page, if there is one."},
-        "unreadable": array(record({"name": TEXT, "detail": TEXT})),
+        "unreadable": array(record({"name": TEXT, "detail": TEXT}, {"holdsText": {"type": "boolean"}})),
     }
     return {
         "OpName": TEXT
@@ -292,5 +330,6 @@ def components() -> dict[str, Schema]:
             },
             {"field": TEXT | {"description": "The field at fault, such as inputs[0].shape."}},
         ),
+        **_surveys(),
         **_inference(nested),
     }

@@ -1,6 +1,5 @@
 """What a file format has to say for itself."""
 
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -70,16 +69,16 @@ def named_with(*suffixes: str) -> Callable[[Found], bool]:
 
 
 # As NetCDF, HDF5 and Zarr name it.
-_HOLDS_TEXT = re.compile(r"It holds (text[^,]*|string|fixed_length_utf32|null_terminated_bytes), which is not one of")
+_TEXT_DTYPES = ("text", "text or objects", "string", "fixed_length_utf32", "null_terminated_bytes")
+
+
+class HoldsText(Refusal):
+    """An array that is sound, but has no numbers."""
 
 
 def foreign_dtype(name: str, dtype: object) -> Refusal:
-    return unreadable(name, f"It holds {shorten(str(dtype))}, which is not one of our dtypes.")
-
-
-def is_for_text(detail: str) -> bool:
-    """Whether this is why `foreign_dtype` refused an array. A listing, here or a server's, has only the words."""
-    return bool(_HOLDS_TEXT.search(detail))
+    refusal = unreadable(name, f"It holds {shorten(str(dtype))}, which is not one of our dtypes.")
+    return HoldsText(refusal.code, refusal.detail) if dtype in _TEXT_DTYPES else refusal
 
 
 @contextmanager

@@ -18,7 +18,9 @@ from ._values import (
     Description,
     Explanation,
     Expression,
+    File,
     Operand,
+    Ref,
     Signature,
     Slice,
     Step,
@@ -309,6 +311,32 @@ def explain(
 ) -> Call[Explanation]:
     """What `graph` would give and take, and its plan, without running it."""
     return _msgpack("POST", "explain", document(_graph(inputs, steps, outputs)))
+
+
+def _place(place: Ref | File) -> dict[str, Any]:
+    if not isinstance(place, Ref | File):
+        raise TypeError("Only what is on the server can be surveyed. Give File(path) or Ref(name).")
+    return given(tensor(place))
+
+
+def stats(place: Ref | File, *, progress: Progress = False) -> Call[dict[str, Any]]:
+    """The statistics of each array in a file, a folder or an upload, as `opserve stats --json` prints them."""
+    return _result("stats", _place(place), progress)
+
+
+def diff(
+    a: Ref | File,
+    b: Ref | File,
+    *,
+    atol: float = 0,
+    rtol: float = 0,
+    strip_prefix: str = "",
+    ignore_dtype: bool = False,
+    progress: Progress = False,
+) -> Call[dict[str, Any]]:
+    """Compare two files, folders or uploads array by array, as `opserve diff --json` does."""
+    rules = {"atol": float(atol), "rtol": float(rtol), "stripPrefix": strip_prefix, "ignoreDtype": bool(ignore_dtype)}
+    return _result("diff", {"a": _place(a), "b": _place(b)} | rules, progress)
 
 
 def ops() -> Call[list[dict[str, Any]]]:

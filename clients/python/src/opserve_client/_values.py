@@ -138,3 +138,4 @@ class Unreadable(TypedDict):
 
     name: str
     detail: str
+    holdsText: NotRequired[bool]

@@ -61,7 +61,7 @@ def _array(file: Blob, survey: dict[str, Any], member: str) -> StoredArray:
     if "fault" in about:
         raise unreadable(name, about["fault"])
     if "filters" not in about:
-        raise foreign_dtype(name, about["dtype"])
+        raise foreign_dtype(name, "text" if "text_width" in about else about["dtype"])
     empty = about.get("matlab_empty")
     shape = empty["shape"] if empty else about["full_shape"] + about["element_shape"]
     with parsing(name):

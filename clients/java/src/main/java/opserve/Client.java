@@ -271,6 +271,19 @@ public final class Client {
         return Wire.MSGPACK.read(body, new TypeReference<>() {});
     }
 
+    /** Sums up each array in a file, a folder or an upload. */
+    public Stats stats(Place place) {
+        return survey("stats", place, new TypeReference<>() {});
+    }
+
+    /** Compares two files, folders or uploads, array by array. */
+    public Diff diff(Place a, Place b, Diff.Options options) {
+        var request = Map.of(
+                "a", a, "b", b, "atol", options.atol(), "rtol", options.rtol(),
+                "stripPrefix", options.stripPrefix(), "ignoreDtype", options.ignoreDtype());
+        return survey("diff", request, new TypeReference<>() {});
+    }
+
     /** The catalogue. */
     public List<Op> ops() {
         return get("ops", new TypeReference<Catalogue>() {}).ops;
@@ -450,6 +463,16 @@ public final class Client {
         }
         var body = BodyPublishers.ofByteArray(packed);
         return Wire.JSON.read(sender.stream("POST", route, body, new Events(onProgress), headers), type);
+    }
+
+    private <T> T survey(String route, Object request, TypeReference<T> type) {
+        var packed = Wire.MSGPACK.write(request);
+        if (onProgress == null) {
+            return Wire.JSON.read(transport.send("POST", route, packed, headers("application/json")), type);
+        }
+        var body = BodyPublishers.ofByteArray(packed);
+        var result = transport.stream("POST", route, body, new Events(onProgress), headers("text/event-stream"));
+        return Wire.JSON.read(result, type);
     }
 
     private <T> T get(String target, TypeReference<T> type) {

@@ -33,7 +33,7 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare,
     }
 
     @JsonInclude(NON_NULL)
-    record Ref(String ref, String slice) implements Input {
+    record Ref(String ref, String slice) implements Input, Place {
         /** A part of the whole upload, by NumPy's basic slicing, such as {@code 0:10,:,5}. */
         public Ref withSlice(String slice) {
             return new Ref(ref, slice);
@@ -41,7 +41,7 @@ public sealed interface Input permits Tensor, Input.Ref, Input.File, Input.Bare,
     }
 
     @JsonInclude(NON_NULL)
-    record File(String file, String slice, Boolean decode) implements Input {
+    record File(String file, String slice, Boolean decode) implements Input, Place {
         /** A part of the whole array, as in {@link Ref#withSlice}. */
         public File withSlice(String slice) {
             return new File(file, slice, decode);

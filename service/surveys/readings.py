@@ -1,4 +1,4 @@
-"""How a command reads an array, going by its description and by --decode."""
+"""How a survey reads an array, going by its description and by `decode`."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,0 +1,1 @@
+"""`stats` and `diff`: a few fixed questions for every array of a file or a folder."""
