@@ -35,6 +35,9 @@ class LocalFiles:
         with _interruptible():
             return dict(data.under(inner, with_extents))
 
+    def reading(self, name: str, decode: bool | None) -> AbstractContextManager[StoredArray]:
+        return readable(self._stored(name), decode)
+
     def place(self, path: str) -> Place:
         data, inner = self._locate(path)
         return Place(path, partial(data.under, inner), self._stored, self.decode)
@@ -45,7 +48,7 @@ class LocalFiles:
 
     def open(self, name: str, slicing: str | None) -> StoredArray:
         """An input of the command's one question, which stays open until `close`."""
-        array = self._cleanup.enter_context(readable(self._stored(name), self.decode))
+        array = self._cleanup.enter_context(self.reading(name, self.decode))
         self._inputs.append(array)
         check_scaled_once(self._inputs)
         return sliced(array, slicing)

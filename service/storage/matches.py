@@ -13,7 +13,7 @@ from service.runtime.run import Run
 from service.runtime.side_by_side import side_by_side
 from service.storage.arrays import sliced
 from service.storage.conventions import readable
-from service.storage.formats.format import is_for_text
+from service.storage.formats.format import HoldsText
 from service.storage.quantized import check_scaled_once
 from service.storage.templates import PLACEHOLDER, Template
 
@@ -94,10 +94,8 @@ class Matching(Generic[P]):
             try:
                 with opening as array:
                     return is_float(array.spec.dtype) and array.labels.codebook is None
-            except Refusal as refusal:
-                if is_for_text(refusal.detail):
-                    return False
-                raise
+            except HoldsText:
+                return False
 
     def plan(self, names: Sequence[str]) -> None:
         """Adds them to `matches`."""

@@ -85,7 +85,7 @@ def size_of(array: Listed) -> int:
 
 def is_text(array: Listed) -> bool:
     """Such as the names of stations, or an upload of times. Beside numbers, it is no sign of trouble."""
-    return array.entry["dtype"] == "text" if array.is_readable else array.entry.get("holdsText", False)
+    return array.entry["dtype"] == "text" if array.is_readable else "holdsText" in array.entry
 
 
 def fault_of(array: Listed) -> str | None:
