@@ -20,7 +20,7 @@ from service.surveys.survey import Asker, Inputs, Row, Survey, reason_for
 EQUAL, CLOSE, DIFFERENT, SKIPPED = "equal", "close", "different", "skipped"
 NARROW_FLOATS = {"float16", "bfloat16", "float32"}
 LONG_INTEGERS = {"int64", "uint64"}
-LOW_BITS = 0x7FF  # those of a long integer that a float64 may lack
+LOW_BITS = 11  # those of a long integer that a float64 may lack
 
 
 class Rules(NamedTuple):
@@ -70,8 +70,9 @@ def _rounded_off(name: str, x: Reading) -> str:
     """What an input has lost as float64, exactly. For 2**53 + 1 that is (2**53 - 2**53) + 1."""
     if x.dtype not in LONG_INTEGERS:
         return "0"
-    low = f"({name} & {LOW_BITS})"
-    return f"((cast({name} - {low}, datatype='float64') - _{name}) + cast({low}, datatype='float64'))"
+    high = f"cast(right_shift({name}, {LOW_BITS}), datatype='float64') * {2**LOW_BITS}"
+    low = f"cast(bitwise_and({name}, {2**LOW_BITS - 1}), datatype='float64')"
+    return f"(({high} - _{name}) + {low})"
 
 
 def _verdict(found: Row, shape: list[int]) -> Row:

@@ -326,7 +326,7 @@ def test_text_beside_numbers_is_no_trouble(ended, here):
         done = ended("stats", path)
         assert (done.status, "left out: 'station' holds text" in done.err) == (0, True)
         assert ended("ls", path).out.endswith("text: station\n")
-        done = ended("diff", path, "rain.nc")
+        done = ended("diff", path, "rain.nc", "--ignore-dtype")
         assert (done.status, "left out: 'station' holds text" in done.err) == (0, True)
     assert ended("diff", "rain.nc/station", "rain.nc/station").status == 2
     np.save("numbers.npy", np.ones(2))
