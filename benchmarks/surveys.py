@@ -1,17 +1,20 @@
 """`opserve stats` and `opserve diff` on real checkpoints, as whole commands, against a plain NumPy script."""
 
+import compileall
 import json
 import subprocess
 import sys
 from functools import partial
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from safetensors.numpy import save_file
 
-from benchmarks.report import at_least, print_table, under
+from benchmarks.report import Target, at_least, at_most, print_table, under
 from benchmarks.rig import CACHE, ROOT, Findings, Options, check_answer, median_ratio, take_turns
 
 SMOL, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased"
@@ -23,6 +26,7 @@ CASES = {
     "diff, the two DistilBERTs": [BERT, TUNED],
     "diff, SmolLM2 with itself": [SMOL, SMOL],
 }
+MORE_TENSORS = "ten times the tensors"
 # The script takes norms and places edges in float32.
 TOLERANCES = {"relativeError": 2e-2, "mean": 1e-2, "std": 1e-2}
 
@@ -53,8 +57,23 @@ def _check(case: str, ours: Finished, theirs: Finished) -> None:
             check_answer(f"{case}, {key} of {name}", got, expected, TOLERANCES.get(key, 2e-7))
 
 
+def _growth(options: Options) -> list[Target]:
+    targets = []
+    with TemporaryDirectory() as folder:
+        paths = {count: f"{folder}/{count}.safetensors" for count in (500, 5000)}
+        for count, path in paths.items():
+            save_file({f"layers.{n}.weight": np.arange(4096, dtype=np.float32) + n for n in range(count)}, path)
+        for command, sides in ("stats", 1), ("diff", 2):
+            words = {str(count): ["-m", "service", command, "--json", *[path] * sides] for count, path in paths.items()}
+            turns = take_turns({count: partial(_run, *each) for count, each in words.items()}, options.rounds)
+            few, many = ([turn.seconds for turn in each] for each in turns.values())
+            targets.append(at_most(f"Time of {command}, with {MORE_TENSORS}", median_ratio(many, few), 12))
+    return targets
+
+
 def measure(options: Options) -> Findings:
     rows, targets, raw = [], [], {}
+    compileall.compile_dir(ROOT / "service", quiet=1)  # as an install does, and has done for NumPy
     for case, models in CASES.items():
         if not options.wants(case):
             continue
@@ -71,4 +90,6 @@ def measure(options: Options) -> Findings:
         rows.append((case, *map(median, seconds.values()), ratio, *peaks))
         targets += [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
     print_table(("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB"), rows)
+    if options.wants(MORE_TENSORS):
+        targets += _growth(options)
     return Findings(targets, raw)

@@ -65,10 +65,22 @@ def _imported(command: Command) -> ModuleType:
     """Imports leave little garbage. Looking for it among them, now and at the exit, would take a third of the start."""
     gc.disable()
     try:
-        return import_module(f"service.cli.{command.module}")
+        return _loaded(f"service.cli.{command.module}")
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _loaded(name: str) -> ModuleType:
+    """What imports make is never garbage, so the collector is spared it, as it grows and at exit."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def main() -> None:

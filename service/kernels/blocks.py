@@ -69,7 +69,7 @@ class Block:
 
     @property
     def non_zero(self) -> Array:
-        return halves.non_zero(self.stored) if self.is_half else np.asarray(self.stored != 0)
+        return halves.non_zero(self.stored) if self.is_half else np.asarray(working(self.stored) != 0)
 
     @property
     def kept(self) -> Array | None:

@@ -75,6 +75,10 @@ def make_consistent(case, draw):
             case.body = generated | call | {"inputs": [tensor]}
         case "POST", "/v1/graph" | "/v1/explain":
             case.body = {"inputs": {"x": tensor}, "steps": [call | {"name": "y", "inputs": ["x"]}]}
+        case "POST", "/v1/stats":
+            case.body = {"file": "cube.npy"}
+        case "POST", "/v1/diff":
+            case.body = {"a": {"file": draw(st.sampled_from(["cube.npy", ""]))}, "b": {"ref": "cube"}}
         case "POST", "/v2/models/{model}/infer":
             described = {"datatype": SPELLINGS[x.dtype].triton_name, "shape": x.shape, "data": x.tolist()}
             case.body = {"inputs": [described], "parameters": {"binary_data_output": draw(st.booleans())}}

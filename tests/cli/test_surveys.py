@@ -155,6 +155,15 @@ def test_a_prefix_is_stripped_only_whole_and_never_merges_names(ended, folder, w
     assert (status, out, "'net.w' and 'w' in B" in err) == (2, "", True)
 
 
+def test_equal_values_need_not_have_equal_bits(ended, folder):
+    np.save(folder / "a.npy", np.float32([[0, np.nan], [1, 2]]))
+    np.save(folder / "signs.npy", np.float32([[-0.0, -np.nan], [1, 2]]))
+    np.save(folder / "layout.npy", np.asfortranarray(np.load(folder / "a.npy")).astype(">f4"))
+    np.save(folder / "bits.npy", np.load(folder / "a.npy").view(np.int32))
+    for name, status in ("signs", 0), ("layout", 0), ("bits", 1):
+        assert ended("diff", folder / "a.npy", folder / f"{name}.npy", "--ignore-dtype").status == status
+
+
 def test_values_of_other_dtypes_are_compared_exactly(ended, folder):
     pairs = {
         "halves": (np.float16([1.5, np.inf, np.nan]), np.array([1.5, np.inf, np.nan], ml_dtypes.bfloat16)),
