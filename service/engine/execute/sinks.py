@@ -68,7 +68,8 @@ class Finishing:
 
     def _write(self, region: Region, state: State) -> None:
         canvas, shape = self._canvas, shape_of(region)
-        if math.prod(shape) <= self._most:
+        is_ready = self._finish is np.asarray and state[0].dtype == canvas.dtype and state[0].flags.c_contiguous
+        if is_ready or math.prod(shape) <= self._most:  # blocks only keep the temporaries small
             canvas[region] = as_result(self._finish(*state), canvas.dtype)
             return
         for block in consecutive_tiles(shape, self._most):
