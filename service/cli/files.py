@@ -40,7 +40,7 @@ class LocalFiles:
 
     def place(self, path: str) -> Place:
         data, inner = self._locate(path)
-        return Place(path, partial(data.under, inner), self._stored, self.decode)
+        return Place(path, partial(data.under, inner), self._stored, self.decode, members=partial(data.members, inner))
 
     def _stored(self, name: str) -> AbstractContextManager[StoredArray]:
         data, inner = self._locate(name)

@@ -27,9 +27,9 @@ from service.runtime.requester import Requester
 from service.runtime.run import Run
 from service.settings import Settings, Size
 from service.storage.listing import Listed
-from service.surveys.diff import Comparison, Rules
+from service.surveys.diff import Rules, diff_of
 from service.surveys.stats import stats_of
-from service.surveys.survey import Survey
+from service.surveys.survey import Survey, prepared
 
 if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
     from service.cli.outputs import Output
@@ -64,14 +64,15 @@ class Local:
         return self._files.under(path, with_extents)
 
     async def stats(self, path: str, report: Report) -> dict[str, Any]:
-        return await self._survey(partial(stats_of, self._files.place(path)), report)
+        return await self._survey(stats_of, [path], report)
 
     async def diff(self, a: str, b: str, rules: Rules, report: Report) -> dict[str, Any]:
-        return await self._survey(Comparison(self._files.place(a), self._files.place(b), rules).survey, report)
+        return await self._survey(partial(diff_of, rules), [a, b], report)
 
-    async def _survey(self, find: Callable[[], Survey], report: Report) -> dict[str, Any]:
+    async def _survey(self, make: Callable[..., Survey], paths: list[str], report: Report) -> dict[str, Any]:
+        places = list(map(self._files.place, paths))
         async with self.running(report) as run:
-            survey = await run.threads.on_disk(find)
+            survey = await prepared(run, make, places)
             return await survey.answer(self.engine, run)
 
     async def open(self, name: str, slicing: str | None) -> Source:

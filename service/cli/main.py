@@ -74,6 +74,7 @@ def _imported(command: Command) -> ModuleType:
 def _loaded(name: str) -> ModuleType:
     """What imports make is never garbage, so the collector is spared it, as it grows and at exit."""
     if name not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine uses no more, and starting them takes time
         gc.disable()
         try:
             import_module(name)

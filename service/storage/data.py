@@ -1,6 +1,7 @@
 """The arrays in a store, by name. Nothing here writes, and no name leads outside the store's root."""
 
-from collections.abc import Generator, Iterable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -85,6 +86,22 @@ class Data:
             yield from _of_a_series(start, page.after)
         else:
             yield from Walk(page).folder(self._root)
+
+    @contextmanager
+    def members(self, name: str) -> Iterator[Mapping[str, Callable[[], StoredArray]]]:
+        """If a name leads to one file, it is kept open, and these open its arrays by the names that `under` lists."""
+        location, opening = self._follow(name), threading.Lock()
+        with ExitStack() as files:
+            entry = location.entry
+            if entry.is_folder or not (contents := contents_of(entry, location.folder, files)):
+                yield {}
+                return
+
+            def open_member(member: str) -> StoredArray:
+                with opening:
+                    return contents.open(member)
+
+            yield {entry.name_of(each): partial(open_member, each) for each in contents.members if each}
 
     def under(self, name: str, with_extents: bool = True) -> Iterator[tuple[str, Listed]]:
         """The arrays that a name stands for or holds, each with its name from there on."""

@@ -121,7 +121,7 @@ class _Bits(Source):
         return lambda: finish().view(self.spec.dtype)
 
 
-class Comparison:
+class _Comparison:
     """How the arrays of two places are compared."""
 
     _expects_equal = True  # as the last pair was. It decides only what is asked first.
@@ -131,7 +131,6 @@ class Comparison:
         self._allowed = Tolerance(float(rules.atol), float(rules.rtol))
 
     def survey(self) -> Survey:
-        """It reads files, so it is for a thread."""
         pairs = paired(self._a, self._b, self._rules.strip_prefix)
         numbers = [pair for pair in pairs if not pair.is_text]
         left_out = [pair.name for pair in pairs if pair.is_text] if numbers else []
@@ -194,6 +193,11 @@ class Comparison:
             if math.isfinite(found["distance"]) and math.isfinite(found["length"]):
                 return found
         return await asker.ask(run, inputs, self._allowed.careful_steps(a, b))
+
+
+def diff_of(rules: Rules, a: Place, b: Place) -> Survey:
+    """It reads files, so it is for a thread."""
+    return _Comparison(a, b, rules).survey()
 
 
 def _dtype(array: Listed, place: Place) -> str:

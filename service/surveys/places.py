@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from service.core.errors import Refusal, at_field, show
@@ -16,6 +17,8 @@ from service.storage.stores.store import unreadable
 from service.storage.uploads import Uploads
 from service.surveys.readings import Reading
 
+Members = Mapping[str, Callable[[], StoredArray]]
+
 ROW_BYTES = 4096  # for an array's description, its row and that row's text, beside what is particular to it
 
 
@@ -27,6 +30,15 @@ class Place(NamedTuple):
     open: Callable[[str], AbstractContextManager[StoredArray]]
     decode: bool | None = None
     field: str = ""  # where it is in a request
+    members: Callable[[], AbstractContextManager[Members]] = lambda: nullcontext({})  # as `Data.members`
+
+    @contextmanager
+    def kept_open(self) -> Iterator["Place"]:
+        """So that a checkpoint is found and opened once, and not for each of its arrays."""
+        with ExitStack() as files:
+            with at_field(self.field):
+                members = files.enter_context(self.members())
+            yield self._replace(open=lambda name: nullcontext(members[name]()) if name in members else self.open(name))
 
     def arrays(self, *, with_extents: bool) -> dict[str, Listed]:
         """By their names from here on. Finding none is trouble, so that a check of the wrong folder does not pass."""
@@ -54,12 +66,12 @@ class Place(NamedTuple):
 def in_files(data: Data, name: str, decode: bool | None, field: str) -> Place:
     """No name stands for all of them."""
 
-    def under(with_extents: bool) -> Iterable[tuple[str, Listed]]:
-        if name in ("", "."):
-            return ((each.name, each) for each in data.list(Page(with_extents=with_extents)))
-        return data.under(name, with_extents)
+    def everything(with_extents: bool) -> Iterable[tuple[str, Listed]]:
+        return ((each.name, each) for each in data.list(Page(with_extents=with_extents)))
 
-    return Place(name or ".", under, data.open, decode, field)
+    if name in ("", "."):
+        return Place(".", everything, data.open, decode, field)
+    return Place(name, partial(data.under, name), data.open, decode, field, partial(data.members, name))
 
 
 def in_uploads(store: Uploads, name: str, field: str) -> Place:

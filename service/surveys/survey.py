@@ -17,6 +17,7 @@ from service.engine.loops.sources import Source
 from service.runtime.run import Run
 from service.runtime.side_by_side import side_by_side
 from service.storage.listing import failure
+from service.surveys.places import Place
 from service.wire.replies import json_number
 
 Row = dict[str, Any]
@@ -99,6 +100,12 @@ class Survey(NamedTuple):
             return {key: json_number(value) if isinstance(value, float) else value for key, value in found.items()}
 
         return self.document(await side_by_side(run, row, self.visits, engine.resources.threads))
+
+
+async def prepared(run: Run, make: Callable[..., Survey], places: Sequence[Place]) -> Survey:
+    """`make` takes the places, which stay open as long as the run."""
+    kept = [await run.hold(place.kept_open()) for place in places]
+    return await run.threads.on_disk(partial(make, *kept))
 
 
 def reason_for(refusal: Refusal) -> str:

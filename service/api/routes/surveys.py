@@ -16,10 +16,10 @@ from service.api.spec import openapi
 from service.api.telemetry import tracing
 from service.core import costs
 from service.core.errors import at_field
-from service.surveys.diff import Comparison, Rules
+from service.surveys.diff import Rules, diff_of
 from service.surveys.places import Place, in_files, in_uploads
 from service.surveys.stats import stats_of
-from service.surveys.survey import Survey
+from service.surveys.survey import Survey, prepared
 from service.wire.documents import Buffer
 from service.wire.formats import Format
 from service.wire.replies import write_document
@@ -36,7 +36,7 @@ async def stats(context: CurrentContext) -> Response:
     """Each array's zeros, NaNs, extremes, mean, standard deviation and histogram."""
     context.op = "stats"
     reference, format = await _request(context, read_place)
-    return await _answer(context, partial(stats_of, _place(context, reference, "")), format)
+    return await _answer(context, stats_of, [_place(context, reference, "")], format)
 
 
 @router.post("/diff", **openapi.DIFF)
@@ -45,8 +45,8 @@ async def diff(context: CurrentContext) -> Response:
     context.op = "diff"
     request, format = await _request(context, DiffRequest.read)
     rules = Rules(request.atol, request.rtol, request.strip_prefix, request.ignore_dtype)
-    comparison = Comparison(_place(context, request.a, "a."), _place(context, request.b, "b."), rules)
-    return await _answer(context, comparison.survey, format)
+    places = [_place(context, request.a, "a."), _place(context, request.b, "b.")]
+    return await _answer(context, partial(diff_of, rules), places, format)
 
 
 async def _request(context: RequestContext, read: Callable[[Any], T]) -> tuple[T, Format]:
@@ -67,12 +67,14 @@ def _place(context: RequestContext, reference: Reference, within: str) -> Place:
         return in_files(context.data, reference.name, reference.decode, field)
 
 
-async def _answer(context: RequestContext, find: Callable[[], Survey], format: Format) -> Response:
+async def _answer(
+    context: RequestContext, make: Callable[..., Survey], places: list[Place], format: Format
+) -> Response:
     state, run = context.state, context.run
     is_remote = isinstance(context.settings.data, str)  # a bucket
 
     async def pieces() -> list[Buffer]:
-        survey = await run.threads.on_disk(find)
+        survey = await prepared(run, make, places)
         with tracing.span("opserve.run", context):
             async with state.admission.admit_reading(sum(survey.visits), is_remote, run):
                 document = await survey.answer(state.engine, run)
