@@ -10,6 +10,7 @@ import pytest
 
 from service.api import planning
 from service.api.app import create_app
+from service.api.callers import OWNER
 from service.api.plans.questions import GraphQuestion
 from service.api.state import AppState
 from service.calls.graphs import ExpressionStep
@@ -31,7 +32,7 @@ def chain(length):
 def with_a_request(work, **settings):
     async def run():
         state = AppState(Settings(**settings))
-        context = SimpleNamespace(state=state, run=state.engine.open_run())
+        context = SimpleNamespace(state=state, caller=OWNER, run=state.engine.open_run())
         try:
             return await work(context)
         finally:

@@ -22,6 +22,7 @@ import pytest
 
 from harness import calls
 from harness.calls import npy
+from service.api.plans.questions import inference_question
 from service.api.problems import problem
 from service.api.spec.catalogue import example_request
 from service.calls.graphs import ExpressionStep
@@ -39,9 +40,10 @@ from service.storage.data import Data
 from service.storage.formats import safetensors
 from service.storage.listing import Page
 from service.storage.stores.roots import local_root
-from service.wire import documents, inference, requests
+from service.wire import documents, requests
 from service.wire.compression import Inflater
 from service.wire.formats import Format
+from service.wire.inference_replies import addressed
 from service.wire.queries import read_stream_query
 from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
@@ -149,10 +151,11 @@ async def _expression(data):
 
 async def _inference(data):
     text, _, binary = data.partition(b"\n")
-    asked = inference.read_inference(_decoded(text, Format.JSON), memoryview(binary), find_op("max"))
-    arrays = await _results(op_job(asked.op, asked.arguments, asked.inputs))
-    pieces = asked.write(arrays)
-    assert _strict_json(pieces[:1] if asked.is_binary(arrays[0]) else pieces)["model_name"] == asked.op.name
+    question, inputs, _ = inference_question(find_op("max"), _decoded(text, Format.JSON), memoryview(binary))
+    job = question.job(inputs)
+    reply = b"".join(question.encoding.write(await _results(job), job.labels))
+    reply, json_length = addressed(reply, b"")
+    assert _strict_json([reply[: json_length or None]])["model_name"] == question.op.name
 
 
 async def _inflate(encoding, oracle, data):
