@@ -46,7 +46,7 @@ TOO_MANY = 1.3  # arrivals for each job that is served
 LONGEST_WAIT = 0.5  # seconds under lasting overload, or four jobs' duration if that is more
 EARLY = 0.7  # of that wait, in an early check, so that the dearer refusal seldom follows one that has passed
 
-MOST_OF_ONE_CALLER = 256  # requests that wait for the event loop, while there are other callers
+MOST_OF_ONE_CALLER = 1024  # requests that wait for the event loop, while there are other callers
 COMPANY_SECONDS = 10  # for which a caller counts as being there
 
 _TOO_LATE = "The work that is waiting would take this request past its deadline."

@@ -88,6 +88,7 @@ class FastPath:
         self._for_the_app = {*_FOR_THE_APP, *([b"origin"] if settings.cors_origin else [])}
         self._vary = b"vary: Origin\r\n" if settings.cors_origin else b""
         self._arrived: _InTurns | deque[Request] = _InTurns() if settings.keys else deque()
+        self._let_in = Counter[str]()  # by caller, in this iteration
         self._excess = defaultdict[bytes, list[Request]](list)  # by their URL
         self._bodies = Account()
         self._temporaries = Account()
@@ -104,9 +105,7 @@ class FastPath:
             allowance = access.allowed_seconds(headers, self._timeout)
         except Refusal:
             return None
-        is_excess = False
-        if isinstance(self._arrived, _InTurns):
-            is_excess = self._state.admission.queue.is_excess(caller.name, self._arrived.count_of(caller.name))
+        is_excess = isinstance(self._arrived, _InTurns) and self._is_excess(caller.name, self._arrived)
         if not (is_excess or route_of(url)):
             return None
         if (name := function_in(url)) and not (name in self._state.functions and caller.may_call(name)):
@@ -116,6 +115,15 @@ class FastPath:
         if allowance < SHORTEST_TIMEOUT or (head.accept and wants_events(head.accept.decode("latin-1"))):
             return None
         return Request(client, caller, head, headers, allowance, perf_counter(), is_excess)
+
+    def _is_excess(self, caller: str, arrived: _InTurns) -> bool:
+        """Those for the app join its line only in the next iteration. Uncounted, a whole burst would pass."""
+        if not self._let_in:
+            asyncio.get_running_loop().call_soon(self._let_in.clear)
+        unseen = max(arrived.count_of(caller), self._let_in[caller])
+        is_excess = self._state.admission.queue.is_excess(caller, unseen)
+        self._let_in[caller] += not is_excess
+        return is_excess
 
     def reserve(self, nbytes: int) -> bool:
         """For a long body. The app reserves one that it is handed again, so these get only a small share."""
