@@ -168,7 +168,8 @@ class FastPath:
                         heavy[frame.plan].append(request)
                 for frame, batch in batches.items():
                     self._answer(frame.plan, batch, partial(frame.replies, [each.body for each in batch]))
-                    self._state.plans.count_stacks(frame.plan)
+                    if len(batch) > 1:
+                        self._state.plans.count_stacks(frame.plan)
             if not heavy:
                 return
             handed_on = sum([self._hand_on_or_refuse(plan, batch) for plan, batch in heavy.items()])

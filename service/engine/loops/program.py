@@ -10,7 +10,7 @@ import numpy as np
 from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, compact, cut, lengths, shape_of, stretched
 from service.core.specs import Spec
-from service.engine.loops.readers import Access, Bound, Reader
+from service.engine.loops.readers import Access, Bound, Reader, Stored
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.tuning import Tuning
 from service.kernels.numeric import canonical
@@ -40,11 +40,21 @@ class Program:
     def accesses(self) -> tuple[Access, ...]:
         return tuple(access for reader in self.readers for access in reader.accesses)
 
+    @cached_property
+    def _output_slots(self) -> list[int] | None:
+        """If its outputs are just arrays, as they are. That is so in most small calls."""
+        slots = [reader.slot for reader in self.readers if isinstance(reader, Stored) and reader.is_free]
+        if self.instructions or self.constants or len(slots) < len(self.readers):
+            return None
+        return [slots[index] for index in self.outputs]
+
     def read(self, ranges: Ranges, bound: Bound) -> list[Array]:
         return [reader.read(ranges, bound) for reader in self.readers]
 
     def run_on_all(self, shape: Shape, bound: Bound) -> list[Array]:
         """With all of the domain as one block."""
+        if slots := self._output_slots:
+            return [bound.tensors[slot] for slot in slots]
         return self.run([reader.read_whole(bound) for reader in self.readers], shape)
 
     def reading_bytes(self, size: int) -> int:
