@@ -95,7 +95,7 @@ def test_the_stored_anomaly(folder, sst, server, capsys):
 @pytest.mark.slow
 def test_the_index_is_the_same_from_zarr_from_many_files_and_from_s3(sst, server, data_folder, tmp_path):
     with xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea:
-        sea.to_zarr(tmp_path / "ostia.zarr")
+        sea.to_zarr(tmp_path / "ostia.zarr", consolidated=False)
         for year, part in sea.groupby("time.year"):
             part.to_netcdf(tmp_path / f"ostia_{year}.nc")
     shutil.copytree(tmp_path, data_folder / "sea")

@@ -21,6 +21,13 @@ from tests.wire.targets import CUBE
 NPY, BINARY = "application/x-npy", "application/octet-stream"
 DOCUMENT = json.loads((Path(__file__).parents[2] / "openapi/openapi.json").read_text())
 ROUTES = [(method.upper(), path) for path, operations in DOCUMENT["paths"].items() for method in operations]
+FUNCTIONS = """
+[scaled]
+inputs = { x = "float32[-1]" }
+parameters = { by = 2 }
+outputs = ["y"]
+steps = { y = "x * by" }
+"""
 CHECKS = [
     checks.status_code_conformance,
     checks.content_type_conformance,
@@ -54,7 +61,9 @@ schemathesis.serializer.alias(NPY, BINARY)
 def api(tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     np.save(data / "cube.npy", CUBE)
-    with running_server("--store", tmp_path_factory.mktemp("store"), "--data", data) as server:
+    (functions := tmp_path_factory.mktemp("functions") / "functions.toml").write_text(FUNCTIONS)
+    flags = "--store", tmp_path_factory.mktemp("store"), "--data", data, "--functions", functions
+    with running_server(*flags) as server:
         yield server, schemathesis.openapi.from_dict(DOCUMENT)
         assert '"level": "error"' not in server.log, server.log
 
@@ -66,7 +75,7 @@ def make_consistent(case, draw):
     raw = case.media_type == MSGPACK
     tensor = {"dtype": x.dtype.name, "shape": x.shape, "data": x.tobytes() if raw else x.tolist()}
     call = {"op": op.name, **op.example.arguments}
-    known = {"op": "sum", "model": "sum", "name": "cube", "path": "cube.npy"}
+    known = {"op": "sum", "model": "sum", "name": "cube", "path": "cube.npy", "function": "scaled"}
     case.path_parameters = {name: known[name] for name in case.path_parameters or {}}
     case.query, case.headers = {}, {"Accept": draw(st.sampled_from(["*/*", "application/json", MSGPACK]))}
     match case.method, case.path:
@@ -75,6 +84,8 @@ def make_consistent(case, draw):
             case.body = generated | call | {"inputs": [tensor]}
         case "POST", "/v1/graph" | "/v1/explain":
             case.body = {"inputs": {"x": tensor}, "steps": [call | {"name": "y", "inputs": ["x"]}]}
+        case "POST", "/v1/functions/{function}":
+            case.body = {"inputs": {"x": {"dtype": "float32", "data": [1, 2]}, "by": draw(st.integers(0, 9))}}
         case "POST", "/v1/stats":
             case.body = {"file": "cube.npy"}
         case "POST", "/v1/diff":

@@ -153,7 +153,7 @@ def _rolling(rng, shape):
 
 
 def _coarsen(rng, shape):
-    axes = rng.sample(range(len(shape)), rng.randint(1, min(len(shape), 3)))
+    axes = rng.sample(range(len(shape)), rng.randint(min(len(shape), 1), min(len(shape), 3)))
     window = rng.choices([1, 2, 2, 3, 5], k=len(axes))
     is_exact = not any(shape[axis] % side for axis, side in zip(axes, window, strict=True))
     reduce = rng.choice(["reduce_mean", "reduce_sum", "reduce_max", "std", "median", "countZero"])
