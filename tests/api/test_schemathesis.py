@@ -7,9 +7,10 @@ import msgpack
 import numpy as np
 import pytest
 import schemathesis
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, reject, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
+from schemathesis.core.errors import UnsupportedSchema
 from schemathesis.specs.openapi import checks
 
 from harness.calls import MSGPACK, npy
@@ -99,6 +100,14 @@ def make_consistent(case, draw):
             case.body = tensor
 
 
+def drawn(data, strategy):
+    """Schemathesis finds only in mid-draw that it cannot make some kinds of invalid value. Then another is drawn."""
+    try:
+        return data.draw(strategy)
+    except UnsupportedSchema:
+        reject()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_replies_conform(api, method, path):
@@ -109,9 +118,12 @@ def test_replies_conform(api, method, path):
     assert server.client.put("/v1/tensors/cube", content=npy(CUBE)).is_success
 
     def run(mode, examples, consistent=False, media_type=None):
+        strategy = operation.as_strategy(mode)
+
         @settings(max_examples=examples, phases=[Phase.generate])
-        @given(operation.as_strategy(mode), st.data())
-        def check(case, data):
+        @given(st.data())
+        def check(data):
+            case = drawn(data, strategy)
             if consistent:
                 case.media_type = media_type
                 make_consistent(case, data.draw)
