@@ -212,6 +212,13 @@ def test_callers_see_neither_steps_nor_the_names_of_data(server, client):
     assert "private/nowhere.npy" in line
 
 
+def test_an_error_does_not_quote_the_coordinates_of_data(server, client):
+    reply = call(client, "since", start="2031")
+    assert "2020" not in refusal(reply, 422, "invalid_selection")["detail"]
+    (line,) = [line for line in server.log.splitlines() if reply.headers["x-request-id"] in line]
+    assert "2020-01" in line
+
+
 @pytest.mark.parametrize("damaged", ["own.zarr/t", "own.zarr/lat", "private/grid.zarr/t"])
 def test_a_damaged_chunk_is_the_callers_fault_only_in_a_file_that_it_named(client, private, damaged):
     for name in "own.zarr", "private/grid.zarr":
