@@ -11,13 +11,12 @@ from time import perf_counter
 from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
-from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from benchmarks.report import at_least, at_most, print_table, under
+from benchmarks.report import at_most, print_table
 from benchmarks.rig import CACHE, ROOT, Findings, Options, check_answer, median_ratio, sample, take_turns
-from benchmarks.surveys import BERT, SMOL, TUNED
+from benchmarks.surveys import BERT, COLUMNS, SMOL, TUNED, against_numpy, checkpoint_of
 
 CASES = {
     "average, the two DistilBERTs": [BERT, TUNED],
@@ -87,14 +86,11 @@ def measure(options: Options) -> Findings:
         for case, models in CASES.items():
             if not options.wants(case):
                 continue
-            paths = [hf_hub_download(each, "model.safetensors", local_dir=CACHE / "models" / each) for each in models]
-            turns = take_turns(_checked(case, Path(folder), paths), options.rounds)
-            seconds = raw[case] = {name: [turn.seconds for turn in each] for name, each in turns.items()}
-            ratio = median_ratio(seconds["numpy"], seconds["opserve"])
-            peaks = [max(turn.peak_mib for turn in each) for each in turns.values()]
-            rows.append((case, *map(median, seconds.values()), ratio, *peaks))
-            targets += [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
-        print_table(("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB"), rows)
+            contenders = _checked(case, Path(folder), list(map(checkpoint_of, models)))
+            raw[case], row, found = against_numpy(case, take_turns(contenders, options.rounds))
+            rows.append(row)
+            targets += found
+        print_table(COLUMNS, rows)
         if options.wants(GROWTH):
             seconds = raw[GROWTH] = _growth(options, Path(folder))
             print_table(("Average of", "opserve, s"), [(name, median(each)) for name, each in seconds.items()])

@@ -27,6 +27,7 @@ CASES = {
     "diff, SmolLM2 with itself": [SMOL, SMOL],
 }
 MORE_TENSORS = "ten times the tensors"
+COLUMNS = ("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB")
 # The script takes norms and places edges in float32.
 TOLERANCES = {"relativeError": 2e-2, "mean": 1e-2, "std": 1e-2}
 
@@ -35,6 +36,19 @@ class Finished(NamedTuple):
     seconds: float
     peak_mib: float
     rows: dict[str, dict[str, Any]]
+
+
+def checkpoint_of(model: str) -> str:
+    return hf_hub_download(model, "model.safetensors", local_dir=CACHE / "models" / model)
+
+
+def against_numpy(case: str, turns: dict[str, list[Any]]) -> tuple[dict[str, list[float]], tuple, list[Target]]:
+    """The seconds of each turn of two commands, their row under `COLUMNS`, and their targets."""
+    seconds = {name: [turn.seconds for turn in each] for name, each in turns.items()}
+    ratio = median_ratio(seconds["numpy"], seconds["opserve"])
+    peaks = [max(turn.peak_mib for turn in each) for each in turns.values()]
+    targets = [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
+    return seconds, (case, *map(median, seconds.values()), ratio, *peaks), targets
 
 
 def _run(*words: object) -> Finished:
@@ -77,19 +91,16 @@ def measure(options: Options) -> Findings:
     for case, models in CASES.items():
         if not options.wants(case):
             continue
-        paths = [hf_hub_download(each, "model.safetensors", local_dir=CACHE / "models" / each) for each in models]
+        paths = list(map(checkpoint_of, models))
         contenders = {
             "opserve": partial(_run, "-m", "service", case.partition(",")[0], "--json", *paths),
             "numpy": partial(_run, "benchmarks/peers/survey.py", *paths),
         }
         _check(case, *(run() for run in contenders.values()))  # which also brings the files into memory
-        turns = take_turns(contenders, options.rounds)
-        seconds = raw[case] = {name: [turn.seconds for turn in each] for name, each in turns.items()}
-        ratio = median_ratio(seconds["numpy"], seconds["opserve"])
-        peaks = [max(turn.peak_mib for turn in each) for each in turns.values()]
-        rows.append((case, *map(median, seconds.values()), ratio, *peaks))
-        targets += [at_least(f"Over NumPy: {case}", ratio, 1), under(f"Memory: {case}", peaks[0], 300, " MiB")]
-    print_table(("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB"), rows)
+        raw[case], row, found = against_numpy(case, take_turns(contenders, options.rounds))
+        rows.append(row)
+        targets += found
+    print_table(COLUMNS, rows)
     if options.wants(MORE_TENSORS):
         targets += _growth(options)
     return Findings(targets, raw)
