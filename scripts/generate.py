@@ -16,7 +16,8 @@ from service.api.app import create_app
 from service.api.problems import CODES
 from service.api.spec.catalogue import entry
 from service.api.telemetry import metrics
-from service.calls.registry import ARGUMENT_FIELDS, FAMILIES, OPS, meanings_of, name_some
+from service.calls.all_ops import OPS, meanings_of, name_some
+from service.calls.registry import ARGUMENT_FIELDS, FAMILIES
 from service.cli.flags import flag_for
 from service.core.dtypes import BFLOAT16, DTYPES, SPELLINGS
 from service.kernels.conditions import MODES
@@ -75,10 +76,16 @@ def family_pages() -> dict[Path, str]:
     rules = "[The rules for all ops](../ops.md) apply too, and that page explains each argument."
     return {
         ROOT / f"docs/ops/{family}.md": "\n\n".join(
-            [GENERATED, f"# The {family} family", str(module.__doc__).strip(), rules, *map(op_section, ops)]
+            [
+                GENERATED,
+                f"# The {family} family",
+                str(sys.modules[name].__doc__).strip(),
+                rules,
+                *map(op_section, ops),
+            ]
         )
         + "\n"
-        for module, (family, ops) in zip(FAMILIES, by_family().items(), strict=True)
+        for name, (family, ops) in zip(FAMILIES, by_family().items(), strict=True)
     }
 
 

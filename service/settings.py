@@ -2,7 +2,6 @@
 
 import os
 import re
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,19 +19,11 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.core.addresses import authority, is_loopback
-from service.core.sizes import GIB, KIB, MIB, TIB, short_size
+from service.core.sizes import GIB, KIB, MIB, TIB, read_size, short_size
+from service.core.solo import INLINE_BELOW, SCRATCH_QUOTA
 from service.machine import memory_limit, usable_cpus
 
-
-def _size(value: object) -> int:
-    """Not pydantic's ByteSize, which ignores what follows a match and so reads 1,5GiB as 1 byte."""
-    if match := re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgtp])(i?))?b?\s*", str(value).lower()):
-        number, prefix, binary = match.groups()
-        return int(Fraction(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " "))
-    raise ValueError("expected a size such as 256MiB, or plain bytes")
-
-
-_AS_SIZE = BeforeValidator(_size)
+_AS_SIZE = BeforeValidator(read_size)
 
 Size = Annotated[int, _AS_SIZE]
 Seconds = Annotated[float, Field(ge=0, le=10**7)]
@@ -109,7 +100,7 @@ class Settings(BaseSettings):
         default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
     )
     inline_below: int = Field(
-        2_000_000, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
+        INLINE_BELOW, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."
     )
     no_fast_path: bool = Field(False, description="Send every request through FastAPI. Only the speed changes.")
 
@@ -157,7 +148,7 @@ class Settings(BaseSettings):
     scratch: Path | None = Field(
         None, description="Where work may copy an input that it needs in another order. Default: the temporary folder."
     )
-    scratch_quota: Size = Field(64 * GIB, description="The most bytes of all those copies together.")
+    scratch_quota: Size = Field(SCRATCH_QUOTA, description="The most bytes of all those copies together.")
     data: Annotated[Path | str | None, PlainValidator(_folder_or_bucket)] = Field(
         None, description="Serve the array files in this folder, or under s3://bucket/prefix. It is only read."
     )

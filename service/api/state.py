@@ -13,6 +13,7 @@ from service.core.errors import Refusal
 from service.engine.engine import Engine
 from service.settings import Settings
 from service.storage.data import Data
+from service.storage.formats.registry import every_format
 from service.storage.stores.roots import root_of
 from service.storage.uploads import Uploads
 from service.wire.functions import Function
@@ -27,6 +28,7 @@ class AppState:
     def __init__(self, settings: Settings, functions: Mapping[str, Function] | None = None) -> None:
         self.settings = settings
         self.functions = load_functions(settings) if functions is None else functions
+        every_format()  # so that no request waits for an import
         self.engine = Engine(settings)
         self.admission = Admission(self.engine)
         self.plans = PlanCache()

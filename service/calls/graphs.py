@@ -182,7 +182,8 @@ class GraphBuilder:
         if call.is_on_bits:
             op = _on_bits(call, op, [x.node for x in inputs])
         try:
-            present = ARGUMENT_FIELDS.read(unique_keys(_fields_of(call, op)))
+            fields, own = unique_keys(_fields_of(call, op)), op.arguments.fields
+            present = (own if all(map(own.meaning, fields)) else ARGUMENT_FIELDS).read(fields)
             op.check_takes(present)
             return self._apply(op, op.read_arguments(present), inputs)
         except Refusal as refusal:
@@ -239,7 +240,7 @@ def _check_form(call: Applied, op: Op) -> None:
     """For the habits that people bring from NumPy and from Python."""
     fields = dict(_fields_of(call, op))
     for spot, name, _ in call.arguments:
-        if name in fields and not ARGUMENT_FIELDS.meaning(name):
+        if name in fields and not (op.arguments.fields.meaning(name) or ARGUMENT_FIELDS.meaning(name)):
             nearest = op.arguments.fields.nearest(name)
             raise spot.invalid(
                 f"{op.name} has no argument {show(name)}. "

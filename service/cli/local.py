@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import os
-import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.terminal import Report
 from service.core.dtypes import Array
+from service.core.sizes import read_size
+from service.core.solo import SoloSettings
 from service.engine.engine import Engine
 from service.engine.jobs import Job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
-from service.machine import memory_limit
+from service.machine import memory_limit, usable_cpus
 from service.runtime.clock import Clock
 from service.runtime.requester import Requester
 from service.runtime.run import Run
-from service.settings import Settings, Size
 from service.storage.listing import Listed
 from service.surveys.diff import Rules, diff_of
 from service.surveys.stats import stats_of
@@ -38,18 +36,18 @@ if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
 REPORT_SECONDS = 0.1
 
 
-def _settings() -> Settings:
+def _settings() -> SoloSettings:
     """Of a server's variables, only those for scratch space hold here."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    given: dict[str, Any] = {"memory": min(physical, memory_limit() or physical), "max_output": sys.maxsize}
+    settings = SoloSettings(min(physical, memory_limit() or physical), usable_cpus())
     if folder := os.getenv("OPSERVE_SCRATCH"):
-        given["scratch"] = Path(folder)
+        settings = settings._replace(scratch=Path(folder))
     if text := os.getenv("OPSERVE_SCRATCH_QUOTA"):
         try:
-            given["scratch_quota"] = TypeAdapter(Size).validate_python(text)
-        except ValidationError:
+            settings = settings._replace(scratch_quota=read_size(text))
+        except ValueError:
             raise CommandError(f"OPSERVE_SCRATCH_QUOTA is {text!r}: expected a size such as 256MiB") from None
-    return Settings.model_construct(**given)
+    return settings
 
 
 class Local:

@@ -63,25 +63,14 @@ def _top_parser() -> Parser:
 @cache
 def _imported(command: Command) -> ModuleType:
     """Imports leave little garbage. Looking for it among them, now and at the exit, would take a third of the start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine uses no more, and starting them takes time
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would search every installed package for them
     gc.disable()
     try:
-        return _loaded(f"service.cli.{command.module}")
+        return import_module(f"service.cli.{command.module}")
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _loaded(name: str) -> ModuleType:
-    """What imports make is never garbage, so the collector is spared it, as it grows and at exit."""
-    if name not in sys.modules:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine uses no more, and starting them takes time
-        gc.disable()
-        try:
-            import_module(name)
-        finally:
-            gc.freeze()
-            gc.enable()
-    return sys.modules[name]
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ import argparse
 import json
 
 from service.api.spec.catalogue import entry
-from service.calls.registry import OPS, find_op
+from service.calls.all_ops import OPS
+from service.calls.registry import find_op
 from service.cli.flags import flag_for
 from service.ops.op import Op
 

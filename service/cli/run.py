@@ -6,7 +6,8 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument, find_op
+from service.calls.all_ops import OPS, describe_argument
+from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.cli.computing import FILE_FORMS, add_options, compute, is_value
 from service.cli.flags import CommandError, Parser, expansion_hint, flag_for
 from service.cli.questions import op_question

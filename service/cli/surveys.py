@@ -8,7 +8,7 @@ from typing import Any
 from service.cli.flags import add_backend_options
 from service.cli.terminal import say
 from service.core.errors import show
-from service.wire.replies import json_number
+from service.core.text import json_number
 
 PATH_FORMS = (
     "a folder, a file or an array in one, here or under s3://. With --url: a path under its --data, or ref:NAME"

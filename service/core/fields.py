@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, ValidationInfo, WithJsonSchema
@@ -72,6 +72,21 @@ class Fields:
         else:
             hint = f"The fields are {', '.join(self.names)}." if self.names else "No fields are taken here."
         raise Refusal("unknown_field", f"There is no field {show(text)}. {hint}", shorten(text))
+
+
+class LazyFields(Fields):
+    """Fields whose names are dear to find, and so are asked for only when one is needed."""
+
+    def __init__(self, find_names: Callable[[], Iterable[str]]) -> None:
+        self._find_names = find_names
+
+    @cached_property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(dict.fromkeys(self._find_names()))
+
+    @cached_property
+    def _meanings(self) -> Names[str]:  # type: ignore[override]
+        return Fields(self.names)._meanings
 
 
 class Model(BaseModel):

@@ -78,3 +78,7 @@ def _read_item(text: str) -> bool | int | float | str:
     """A name may be in the quotes that JSON or Python puts around it."""
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     return text[1:-1] if is_quoted else read_scalar(text)
+
+
+def json_number(value: float) -> float | str:
+    return value if math.isfinite(value) else json.dumps(value)

@@ -9,6 +9,7 @@ from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.limits import check_output
+from service.core.solo import SoloSettings
 from service.engine.compile.schedule import Schedule, make_schedule
 from service.engine.compile.stages import Resources
 from service.engine.execute import executors
@@ -22,10 +23,10 @@ from service.runtime.memory import Memory
 from service.runtime.run import Run
 from service.runtime.scratch import NoScratchError, Scratch
 from service.runtime.threads import Pools
-from service.settings import Settings
 
 if TYPE_CHECKING:
     from service.engine.execute.cluster import Cluster
+    from service.settings import Settings
 
 
 def _schedule(job: Job, resources: Resources) -> Schedule:
@@ -35,7 +36,7 @@ def _schedule(job: Job, resources: Resources) -> Schedule:
 class Engine:
     """One process's memory and threads, which all its requests share."""
 
-    def __init__(self, settings: Settings, tuning: Tuning | None = None) -> None:
+    def __init__(self, settings: "Settings | SoloSettings", tuning: Tuning | None = None) -> None:
         self.settings = settings
         self.cluster: Cluster | None = None
         self.memory = Memory(memory := settings.memory_each)

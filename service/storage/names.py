@@ -10,7 +10,7 @@ from typing import NamedTuple
 from service.core.errors import Refusal, show
 from service.storage.arrays import StoredArray
 from service.storage.formats.format import Contents
-from service.storage.formats.registry import NAME_FORMS, contents_of
+from service.storage.formats.registry import contents_of, name_forms
 from service.storage.listing import Page, Walk
 from service.storage.stores.store import Entry, unreadable
 
@@ -35,7 +35,7 @@ class Location(NamedTuple):
 
 def missing(name: str, others: Iterable[str] = ()) -> Refusal:
     some = ", ".join(map(show, islice(others, 3)))
-    hint = f"It holds others, such as {some}." if some else f"A name is {NAME_FORMS}."
+    hint = f"It holds others, such as {some}." if some else f"A name is {name_forms()}."
     return Refusal("file_not_found", f"There is no array {show(name)}. {hint}")
 
 
@@ -89,4 +89,4 @@ def array_at(location: Location, files: ExitStack) -> tuple[StoredArray, Content
         raise missing(entry.name, (each.name for each in Walk(Page()).folder(entry)))
     if member:
         raise missing(location.name)
-    raise unreadable(entry.name, f"It is not in a supported format. A name is {NAME_FORMS}.")
+    raise unreadable(entry.name, f"It is not in a supported format. A name is {name_forms()}.")

@@ -10,6 +10,7 @@ from service.calls.graphs import ExpressionStep
 from service.core import costs
 from service.core.dtypes import BOOL, Array
 from service.core.errors import Refusal
+from service.core.text import json_number
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job, inputs_size, signature_of
@@ -18,7 +19,6 @@ from service.runtime.run import Run
 from service.runtime.side_by_side import side_by_side
 from service.storage.listing import failure
 from service.surveys.places import Place
-from service.wire.replies import json_number
 
 Row = dict[str, Any]
 Inputs = Mapping[str, Source]

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 from service.calls.registry import ARGUMENT_FIELDS
 from service.core.errors import Refusal, at_field
-from service.core.fields import Fields, Model, flag
+from service.core.fields import Fields, LazyFields, Model, flag
 from service.core.text import read_list, read_scalar
 from service.ops.arguments import Arguments
 from service.ops.op import Op
@@ -21,7 +21,7 @@ class ReplyQuery(Model):
     labels: WantsLabels = False
 
 
-QUERY_FIELDS = Fields((*ARGUMENT_FIELDS.names, *TensorLayout.fields.names, *ReplyQuery.fields.names))
+QUERY_FIELDS = LazyFields(lambda: (*ARGUMENT_FIELDS.names, *TensorLayout.fields.names, *ReplyQuery.fields.names))
 
 
 def query_pairs(query: bytes) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ from service.core.errors import Refusal
 from service.core.labels import UNLABELLED, Labels
 from service.core.limits import check_values
 from service.core.specs import Spec
+from service.core.text import json_number
 from service.engine.jobs import Job
 from service.storage.formats import npy
 from service.wire.documents import Buffer
@@ -28,10 +29,6 @@ MAX_BIN = 2**32 - 1
 
 def check_json_size(values: int, max_values: int, advice: str) -> None:
     check_values("The JSON reply would have", values, max_values, advice)
-
-
-def json_number(value: float) -> float | str:
-    return value if math.isfinite(value) else json.dumps(value)
 
 
 def json_list(array: Array) -> Iterator[bytes]:

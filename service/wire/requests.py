@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 from service.calls.graphs import ExpressionStep, OpStep, Step, find_step_op
 from service.calls.registry import ARGUMENT_FIELDS, find_op
 from service.core.errors import Refusal, at_field, shorten, show
-from service.core.fields import NON_FINITE, Fields, Flag, Model, Text, documented_as, is_unset, number
+from service.core.fields import NON_FINITE, Flag, LazyFields, Model, Text, documented_as, is_unset, number
 from service.engine.loops.sources import read_all, spec_of
 from service.graph.leaves import Bare, bare, listed
 from service.graph.syntax import MAX_LENGTH
@@ -128,8 +128,8 @@ class GraphRequest(Model):
     floats: Flag = Field(False, description="Let {n} match only the first such input's float arrays.")
 
 
-_CALL = Fields((*GradientRequest.fields.names, *ARGUMENT_FIELDS.names))
-_STEP = Fields((*StepRequest.fields.names, *ARGUMENT_FIELDS.names))
+_CALL = LazyFields(lambda: (*GradientRequest.fields.names, *ARGUMENT_FIELDS.names))
+_STEP = LazyFields(lambda: (*StepRequest.fields.names, *ARGUMENT_FIELDS.names))
 
 
 class Call(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness.calls import MSGPACK, array, execute, outputs, post, refusal, tensor
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.core.dtypes import DTYPES, SPELLINGS, finite_range, is_float
 
 JSON, NPY = "application/json", "application/x-npy"

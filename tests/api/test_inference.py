@@ -18,7 +18,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from harness.calls import execute
 from harness.servers import running_server
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.core.dtypes import BFLOAT16, DTYPES
 
 X = np.array([[0, 1, 2], [3, 0, 5]], np.float32)

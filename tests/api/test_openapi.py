@@ -7,7 +7,7 @@ from fastapi.openapi.models import OpenAPI
 from jsonschema_rs import Draft202012Validator
 
 from service.api.problems import CODES
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 
 DOCUMENT = json.loads((Path(__file__).parents[2] / "openapi/openapi.json").read_text())
 OPERATIONS = [operation for operations in DOCUMENT["paths"].values() for operation in operations.values()]

@@ -15,7 +15,7 @@ from schemathesis.specs.openapi import checks
 
 from harness.calls import MSGPACK, npy
 from harness.servers import running_server
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.core.dtypes import SPELLINGS
 from tests.wire.targets import CUBE
 

@@ -9,7 +9,7 @@ import pytest
 from harness.calls import MSGPACK, execute, npy, outputs, refusal
 from harness.servers import running_server
 from service.api.spec.catalogue import example_request
-from service.calls.registry import POSITIONAL_OPS
+from service.calls.all_ops import POSITIONAL_OPS
 
 RANDOM = np.random.default_rng(4)
 

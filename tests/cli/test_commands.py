@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from harness.servers import free_port
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.cli import local
 from service.engine.engine import Engine
 from tests.cli.conftest import X

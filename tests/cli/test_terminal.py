@@ -116,3 +116,26 @@ def test_small_work_imports_no_server_and_no_optional_library(folder):
     heavy = {"fastapi", "uvicorn", "httpx", "zarr", "h5py", "obstore", "distributed", "matplotlib"}
     assert not imported("--help") & {"numpy", "pydantic", *heavy}
     assert imported("run", "sum", "v.npy") & {"numpy", *heavy} == {"numpy"}
+
+
+def modules_after(program, folder):
+    program += "\nimport sys; print(*sys.modules, file=sys.stderr)"
+    done = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True, text=True, check=True)
+    return set(done.stderr.split())
+
+
+SELDOM_USED = {
+    *(f"service.ops.families.{family}" for family in ("covariance", "order", "product", "window")),
+    *(f"service.storage.formats.{format}" for format in ("gguf", "hdf5", "parquet", "zipped")),
+    "pydantic_settings",
+}
+
+
+@pytest.mark.parametrize("words", [["stats", "v.npy"], ["diff", "v.npy", "v.npy"], ["eval", "sum(x / 2)", "x=v.npy"]])
+def test_a_command_imports_only_the_ops_and_formats_that_it_uses(folder, words):
+    program = f"import sys; from service.cli.main import main; sys.argv[1:] = {words}; main()"
+    assert not modules_after(program, folder) & SELDOM_USED
+
+
+def test_a_server_imports_every_op_and_format_before_it_is_ready(folder):
+    assert modules_after("from service.api.app import create_app; create_app()", folder) >= SELDOM_USED

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.calls.all_ops import OPS
 from service.calls.graphs import OpStep
-from service.calls.registry import OPS, find_op
+from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.core.regions import innermost_first, region_of
 from service.engine.jobs import graph_job

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
 
+from service.calls.all_ops import POSITIONAL_OPS
 from service.calls.graphs import ExpressionStep
-from service.calls.registry import POSITIONAL_OPS
 from service.core.dtypes import is_float
 from service.core.errors import Refusal
 from service.engine.execute.interpreter import run_now

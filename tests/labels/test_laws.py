@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.calls.registry import OPS, POSITIONAL_OPS
+from service.calls.all_ops import OPS, POSITIONAL_OPS
 from service.core.coordinates import Coordinates
 from service.core.errors import Refusal
 from service.core.labels import UNLABELLED, Axis, labels_from

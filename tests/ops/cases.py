@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from service.calls.registry import POSITIONAL_OPS
+from service.calls.all_ops import POSITIONAL_OPS
 from service.ops.arguments import GroupArguments
 from service.ops.families.histogram import GroupCountArguments
 from tests.ops.reference import Tensor

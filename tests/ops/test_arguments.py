@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from service.calls.registry import OPS, find_op
+from service.calls.all_ops import OPS
+from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.core.text import read_json
 from service.ops.condition_forms import LONGEST_TEXT, read_condition

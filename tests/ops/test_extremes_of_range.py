@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.calls.registry import POSITIONAL_OPS
+from service.calls.all_ops import POSITIONAL_OPS
 from service.engine.jobs import op_job
 from tests.ops.cases import cases, examples
 from tests.ops.reference import REFERENCE

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.calls.registry import POSITIONAL_OPS, find_op
+from service.calls.all_ops import POSITIONAL_OPS
+from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.engine.jobs import op_job
 from service.graph import percentiles, softmax

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from service.calls.all_ops import POSITIONAL_OPS
 from service.calls.graphs import ExpressionStep
-from service.calls.registry import POSITIONAL_OPS
 from service.core.errors import Refusal
 from service.engine.jobs import graph_job
 from service.engine.loops.sources import WithMissingValues

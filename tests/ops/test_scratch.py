@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from service.calls.registry import POSITIONAL_OPS
+from service.calls.all_ops import POSITIONAL_OPS
 from service.engine.jobs import gradient_job, op_job
 from service.ops.families.histogram import GroupCountArguments
 from tests.ops.cases import REDUCTIONS, WITH_GRADIENTS, can_group, dtypes_of

@@ -11,7 +11,7 @@ from safetensors.numpy import save, save_file
 
 from harness.calls import execute, npy, outputs, post, refusal, tensor
 from harness.servers import running_server
-from service.calls.registry import POSITIONAL_OPS
+from service.calls.all_ops import POSITIONAL_OPS
 from service.core.dtypes import DTYPES
 from tests.ops.cases import WITH_GRADIENTS
 from tests.storage.samples import (

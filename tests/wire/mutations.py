@@ -5,7 +5,7 @@ import math
 
 import msgpack
 
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.core.dtypes import SPELLINGS
 from service.kernels.conditions import MODES
 from service.wire.queries import QUERY_FIELDS

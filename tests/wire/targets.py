@@ -25,8 +25,9 @@ from harness.calls import npy
 from service.api.plans.questions import inference_question
 from service.api.problems import problem
 from service.api.spec.catalogue import example_request
+from service.calls.all_ops import OPS
 from service.calls.graphs import ExpressionStep
-from service.calls.registry import OPS, find_op
+from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.core.limits import check_body
 from service.core.specs import Spec

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from service.api.functions.trials import tried
+from service.calls.all_ops import NAMES
 from service.calls.graphs import ExpressionStep
-from service.calls.registry import NAMES
 from service.core.dtypes import native, read_dtype
 from service.core.errors import Refusal, show
 from service.core.names import Names

@@ -14,7 +14,8 @@ from service.api.plans.questions import FunctionQuestion, inference_question
 from service.api.reply import Reply
 from service.api.routes import health
 from service.api.spec import openapi
-from service.calls.registry import OPS, find_op
+from service.calls.all_ops import OPS
+from service.calls.registry import find_op
 from service.core import costs
 from service.core.errors import Refusal, show
 from service.engine.jobs import Input

@@ -7,7 +7,8 @@ from fastapi import APIRouter
 from service.api.reply import Reply
 from service.api.spec import openapi
 from service.api.spec.catalogue import Catalogue, OpEntry, entry
-from service.calls.registry import OPS, find_op
+from service.calls.all_ops import OPS
+from service.calls.registry import find_op
 
 router = APIRouter(prefix="/v1/ops", tags=["catalogue"])
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from service.core.dtypes import Array, is_float, name_of
+from service.core.text import json_number
 from service.ops.op import Op
-from service.wire.replies import json_number
 
 
 class _Described(BaseModel):

@@ -12,7 +12,7 @@ from service.api.spec import schemas
 from service.api.spec.catalogue import example_request
 from service.api.spec.functions import operation_of
 from service.api.spec.schemas import BYTES, TEXT, DownloadQuery, PageQuery, Schema, ref
-from service.calls.registry import OPS
+from service.calls.all_ops import OPS
 from service.wire.formats import EVENTS, Format
 from service.wire.functions import Function
 from service.wire.queries import ReplyQuery

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
 from service.api.problems import CODES
-from service.calls.registry import ARGUMENT_FIELDS, OPS, describe_argument
+from service.calls.all_ops import OPS, describe_argument
+from service.calls.registry import ARGUMENT_FIELDS
 from service.core import labels
 from service.core.calendars import CALENDARS
 from service.core.dtypes import DTYPES, name_of
