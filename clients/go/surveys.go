@@ -64,13 +64,12 @@ type ArrayDiff struct {
 		Position int
 		Values   []any
 	}
-	Detail string // why it was skipped
+	Detail string // why it was skipped, or that its text differs
 }
 
 // A Diff is what `opserve diff --json` prints.
 type Diff struct {
-	Arrays  []ArrayDiff
-	LeftOut []string // arrays of text
+	Arrays []ArrayDiff
 }
 
 // DiffOptions say what counts as a difference. Values agree if |a - b| <= Atol + Rtol * |b|.

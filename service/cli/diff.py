@@ -44,6 +44,7 @@ def _cells(row: Row) -> list[str]:
     remarks = [f"only in {row['onlyIn']}"] if "onlyIn" in row else []
     remarks += [" against ".join(map(shape_text, row["shapes"]))] if "shapes" in row else []
     remarks += [" against ".join(row[key]) for key in ("dtypes", "units") if key in row]
+    remarks += [row["detail"]] if "detail" in row else []
     if names := row.get("dimensionNames"):
         remarks.append(" against ".join(f"({', '.join(name or '-' for name in each)})" for each in names))
     if differing := row.get("coordinates"):
@@ -61,7 +62,6 @@ def _cells(row: Row) -> list[str]:
 def handle(flags: argparse.Namespace) -> int:
     document = asyncio.run(_document(flags))
     rows = document["arrays"]
-    surveys.say_what_is_left_out(document)
     verdicts = Counter(row["verdict"] for row in rows)
     if flags.json:
         surveys.print_json(document)

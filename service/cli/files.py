@@ -17,6 +17,7 @@ from service.storage.listing import Listed
 from service.storage.quantized import check_scaled_once
 from service.storage.stores.roots import S3, local_root, s3_root
 from service.storage.templates import Template
+from service.storage.texts import Digest
 from service.surveys.places import Place
 
 
@@ -40,7 +41,12 @@ class LocalFiles:
 
     def place(self, path: str) -> Place:
         data, inner = self._locate(path)
-        return Place(path, partial(data.under, inner), self._stored, self.decode, members=partial(data.members, inner))
+        under, members = partial(data.under, inner), partial(data.members, inner)
+        return Place(path, under, self._stored, self.decode, members=members, text_digest=self._text_digest)
+
+    def _text_digest(self, name: str) -> Digest:
+        data, inner = self._locate(name)
+        return data.text_digest(inner)
 
     def _stored(self, name: str) -> AbstractContextManager[StoredArray]:
         data, inner = self._locate(name)

@@ -6,15 +6,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from service.core.errors import Refusal, show
+from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.formats.registry import contents_of
-from service.storage.listing import Listed, Page, Walk, listed
+from service.storage.listing import Listed, Page, Walk, failure, listed
 from service.storage.names import Location, array_at, follow, spelling_in, start_of
 from service.storage.patterns import has_wildcards, is_at_a_pattern, matches
 from service.storage.series.array import open_pattern
 from service.storage.stores.reach import Reach
 from service.storage.stores.store import Entry
 from service.storage.templates import PLACEHOLDER, Template, matches_among, of_members
+from service.storage.texts import Digest, digest_of_files
 
 
 class Data:
@@ -38,6 +40,11 @@ class Data:
                     self._root.check_available()
                 raise
             yield array
+
+    def text_digest(self, name: str) -> Digest:
+        """Of an array that `open` refuses for holding text."""
+        location = self._follow(name)
+        return digest_of_files(matches(location) if location.goes_on else [location])
 
     @contextmanager
     def template(self, name: str) -> Iterator[Template | None]:
@@ -148,15 +155,33 @@ def _is_at_the_placeholder(location: Location) -> bool:
     return PLACEHOLDER in part and spelling_in(location.entry.names(), part) is None
 
 
+def _names_under(location: Location) -> Iterator[str]:
+    """A whole file's members are not opened, as there may be thousands of files."""
+    requester().check()
+    with requester().on_one_of_many(), ExitStack() as files:
+        contents = None if location.rest else contents_of(location.entry, location.folder, files)
+        if contents and contents.members:
+            yield from contents.members
+        else:
+            name = location.name[len(location.folder.name_of("")) :]
+            yield from [inner for inner, _ in Data(location.folder).under(name, with_extents=False)]
+
+
 def _of_a_series(start: Location, after: str = "") -> Iterator[Listed]:
-    """Each array that the first file of a pattern holds, joined with its like in the others."""
+    """Each array that any file of a pattern holds, joined with its like in the others."""
     try:
-        first = min(matches(start), key=lambda each: each.name)
+        first, *others = sorted(matches(start), key=lambda each: each.name)
     except Refusal as refusal:
         if refusal.code == "file_not_found":
             return
         raise
-    for inner, _ in Data(first.folder).under(first.name[len(first.folder.name_of("")) :]):
+    names = set(_names_under(first))
+    for other in others:
+        try:
+            names.update(_names_under(other))
+        except Refusal as refusal:
+            failure(other.name, refusal)  # If it is that file's own fault, each series will tell of it.
+    for inner in sorted(names):
         series = start._replace(rest=f"{start.rest.removesuffix('/')}/{inner}".removesuffix("/"))
         if series.name > after:
             with ExitStack() as files:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from service.core import costs
 from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.labels import UNLABELLED
@@ -132,34 +133,36 @@ class _Comparison:
 
     def survey(self) -> Survey:
         pairs = paired(self._a, self._b, self._rules.strip_prefix)
-        numbers = [pair for pair in pairs if not pair.is_text]
-        left_out = [pair.name for pair in pairs if pair.is_text] if numbers else []
-        chosen = numbers or pairs  # or else nothing would be compared, which must not pass
-
-        def document(rows: list[Row]) -> Row:
-            return {"arrays": rows, "leftOut": left_out} if left_out else {"arrays": rows}
-
-        sizes = [size_of(pair.a) + size_of(pair.b) if pair.a and pair.b else 0 for pair in chosen]
-        return Survey([partial(self._row, pair) for pair in chosen], sizes, document)
+        sizes = [size_of(pair.a) + size_of(pair.b) if pair.a and pair.b else 0 for pair in pairs]
+        return Survey([partial(self._row, pair) for pair in pairs], sizes, lambda rows: {"arrays": rows})
 
     async def _row(self, pair: Pair, asker: Asker, run: Run) -> Row:
         named: Row = {"name": pair.name, "names": list(pair.names)} if pair.names else {"name": pair.name}
         present = [each for each in (pair.a, pair.b) if each]
-        faults = [fault for each in present if (pair.is_text or not is_text(each)) and (fault := fault_of(each))]
+        faults = [fault for each in present if not is_text(each) and (fault := fault_of(each))]
         if faults:
             return named | {"verdict": SKIPPED, "detail": " ".join(dict.fromkeys(faults))}
         if not (pair.a and pair.b):
             return named | {"verdict": DIFFERENT, "onlyIn": "A" if pair.a else "B"}
         dtypes = [_dtype(pair.a, self._a), _dtype(pair.b, self._b)]
-        if "text" in dtypes:
+        if "text" in dtypes and not pair.is_text:
             return named | {"verdict": DIFFERENT, "dtypes": dtypes}
         try:
+            if pair.is_text:
+                return named | await run.threads.do(partial(self._texts, pair.a, pair.b), costs.BLOCKING)
             row = await self._values(pair.a, pair.b, asker, run)
         except Refusal as refusal:
             return named | {"verdict": SKIPPED, "detail": reason_for(refusal)}
         unlike = {} if self._rules.ignore_dtype or dtypes[0] == dtypes[1] else {"dtypes": dtypes}
         unlike |= _other_units(pair.a, pair.b)
         return named | (row | {"verdict": DIFFERENT, **unlike} if unlike else row)
+
+    def _texts(self, a: Listed, b: Listed) -> Row:
+        """They go by position."""
+        x, y = self._a.digest(a), self._b.digest(b)
+        if x.shape != y.shape:
+            return {"verdict": DIFFERENT, "shapes": [list(x.shape), list(y.shape)]}
+        return {"verdict": EQUAL} if x == y else {"verdict": DIFFERENT, "detail": "The text differs."}
 
     async def _values(self, a: Listed, b: Listed, asker: Asker, run: Run) -> Row:
         x, y = Reading.of(a, self._a.decode), Reading.of(b, self._b.decode)

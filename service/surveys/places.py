@@ -14,6 +14,7 @@ from service.storage.conventions import readable
 from service.storage.data import Data
 from service.storage.listing import Listed, Page, listed
 from service.storage.stores.store import unreadable
+from service.storage.texts import Digest, digest_of_positions
 from service.storage.uploads import Uploads
 from service.surveys.readings import Reading
 
@@ -31,6 +32,7 @@ class Place(NamedTuple):
     decode: bool | None = None
     field: str = ""  # where it is in a request
     members: Callable[[], AbstractContextManager[Members]] = lambda: nullcontext({})  # as `Data.members`
+    text_digest: Callable[[str], Digest] | None = None  # as `Data.text_digest`
 
     @contextmanager
     def kept_open(self) -> Iterator["Place"]:
@@ -62,6 +64,16 @@ class Place(NamedTuple):
                 raise unreadable(array.name, "It changed while it was being read.")
             yield opened
 
+    def digest(self, array: Listed) -> Digest:
+        """Of an array of times or text."""
+        if not array.is_readable:
+            assert self.text_digest
+            return self.text_digest(array.name)
+        with readable(self.open(array.name), None) as opened:
+            if opened.labels.codebook is None:
+                raise unreadable(array.name, "It changed while it was being read.")
+            return digest_of_positions(opened)
+
 
 def in_files(data: Data, name: str, decode: bool | None, field: str) -> Place:
     """No name stands for all of them."""
@@ -70,8 +82,9 @@ def in_files(data: Data, name: str, decode: bool | None, field: str) -> Place:
         return ((each.name, each) for each in data.list(Page(with_extents=with_extents)))
 
     if name in ("", "."):
-        return Place(".", everything, data.open, decode, field)
-    return Place(name, partial(data.under, name), data.open, decode, field, partial(data.members, name))
+        return Place(".", everything, data.open, decode, field, text_digest=data.text_digest)
+    members = partial(data.members, name)
+    return Place(name, partial(data.under, name), data.open, decode, field, members, data.text_digest)
 
 
 def in_uploads(store: Uploads, name: str, field: str) -> Place:

@@ -327,8 +327,8 @@ def test_text_beside_numbers_is_no_trouble(ended, here):
         assert (done.status, "left out: 'station' holds text" in done.err) == (0, True)
         assert ended("ls", path).out.endswith("text: station\n")
         done = ended("diff", path, "rain.nc", "--ignore-dtype")
-        assert (done.status, "left out: 'station' holds text" in done.err) == (0, True)
-    assert ended("diff", "rain.nc/station", "rain.nc/station").status == 2
+        assert (done.status, done.err) == (0, "")
+    assert ended("diff", "rain.nc/station", "rain.nc/station").status == 0
     np.save("numbers.npy", np.ones(2))
     assert ended("diff", "rain.nc/station", "numbers.npy", "--json").json["arrays"][0]["dtypes"] == ["text", "float64"]
     assert ended("stats", "rain.nc/station").status == 2

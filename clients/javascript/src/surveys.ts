@@ -54,14 +54,12 @@ export interface ArrayDiff {
   units?: string[];
   dimensionNames?: (string | null)[][];
   coordinates?: { axis: string; position: number; values: (number | bigint | string)[] };
-  /** Why it was skipped. */
+  /** Why it was skipped, or that its text differs. */
   detail?: string;
 }
 
 export interface Diff {
   arrays: ArrayDiff[];
-  /** The arrays of text beside the numbers. */
-  leftOut?: string[];
 }
 
 /** JSON has only words for the numbers that are not finite. */

@@ -231,10 +231,10 @@ def _surveys() -> dict[str, Schema]:
                 "units": array(TEXT),
                 "dimensionNames": array(_NAMES),
                 "coordinates": record({"axis": TEXT, "position": _COUNT, "values": array(_COORDINATE)}),
-                "detail": TEXT | {"description": "Why it was skipped."},
+                "detail": TEXT | {"description": "Why it was skipped, or that its text differs."},
             },
         ),
-        "Diff": record({"arrays": array(ref("ArrayDiff"))}, left_out),
+        "Diff": record({"arrays": array(ref("ArrayDiff"))}),
     }
 
 

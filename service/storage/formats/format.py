@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+from service.core.dtypes import Array
 from service.core.errors import Refusal, shorten
 from service.storage.arrays import StoredArray
 from service.storage.stores.store import Blob, Entry, unreadable
@@ -73,12 +74,25 @@ _TEXT_DTYPES = ("text", "text or objects", "string", "fixed_length_utf32", "null
 
 
 class HoldsText(Refusal):
-    """An array that is sound, but has no numbers."""
+    """An array that is sound, but has no numbers. While its file is open, one of these may give its text."""
+
+    whole: Callable[[int], Array] | None = None  # as `Text.read`
+    batches: Callable[[], Iterator[tuple[int, bytes]]] | None = None  # of a column: how many rows, and those packed
 
 
-def foreign_dtype(name: str, dtype: object) -> Refusal:
+def foreign_dtype(
+    name: str,
+    dtype: object,
+    *,
+    whole: Callable[[int], Array] | None = None,
+    batches: Callable[[], Iterator[tuple[int, bytes]]] | None = None,
+) -> Refusal:
     refusal = unreadable(name, f"It holds {shorten(str(dtype))}, which is not one of our dtypes.")
-    return HoldsText(refusal.code, refusal.detail) if dtype in _TEXT_DTYPES else refusal
+    if dtype not in _TEXT_DTYPES:
+        return refusal
+    text = HoldsText(refusal.code, refusal.detail)
+    text.whole, text.batches = whole, batches
+    return text
 
 
 @contextmanager

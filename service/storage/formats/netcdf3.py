@@ -145,7 +145,7 @@ def _flat(file: Blob, header: _Header, member: str, dtype: DType) -> FlatArray:
 def _array(file: Blob, header: _Header, member: str) -> FlatArray:
     variable = header.variables[member]
     if variable.dtype.kind == "S":
-        raise foreign_dtype(f"{file.name}/{member}", "text")
+        raise foreign_dtype(f"{file.name}/{member}", "text", whole=partial(_characters, file, header, member))
     array = _flat(file, header, member, np.dtype(variable.dtype.name))
     array.attributes = variable.attributes
     array.implied_fill = netcdf_fill(array.spec.dtype, variable.attributes)

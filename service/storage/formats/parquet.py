@@ -1,6 +1,6 @@
 """Parquet. A column of numbers is a vector, and one of lists of one length is a matrix. pyarrow runs in a helper."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -104,10 +104,21 @@ class Column(StoredArray):
         return np.frombuffer(data, self.spec.dtype)
 
 
+def _texts(name: str, file: Blob, leaf: int, rows: int) -> Iterator[tuple[int, bytes]]:
+    row = 0
+    while row < rows:
+        try:
+            count, packed = _ask("texts", file, leaf=leaf, row=row)
+        except HelperError as error:
+            raise unreadable(name, str(error)) from None
+        row += count
+        yield count, packed
+
+
 def _column(file: Blob, survey: dict[str, Any], member: str) -> StoredArray:
     name, about = f"{file.name}/{member}", survey["columns"][member]
     if "holds" in about:
-        raise foreign_dtype(name, about["holds"])
+        raise foreign_dtype(name, about["holds"], batches=partial(_texts, name, file, about["leaf"], survey["rows"]))
     if "fault" not in about and None in (about["width"], about["has_nulls"]):
         scan = partial(_learn, "scan", file, leaf=about["leaf"], width=about["width"], has_nulls=about["has_nulls"])
         about = about | requester().remembered(("parquet", file.identity, member), scan)

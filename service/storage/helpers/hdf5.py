@@ -238,4 +238,4 @@ def text(file: ParentsFile, path: bytes, most: int) -> dict[str, Any]:
     with opened(file) as root:
         dataset = resolve(root, path)
         check_fits(dataset.size * dataset.dtype.itemsize, most)
-        return packed_text(dataset[()], most)
+        return packed_text(dataset[...], most)

@@ -12,6 +12,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import msgpack
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +23,7 @@ from service.storage.helpers.child import ParentsFile, TaskError
 BATCH = 2**17  # elements that are decoded at once
 BUFFER_BYTES = 2**18
 MOST_CURSORS = 8
+TEXT_WIDTH = 256  # the elements that a text counts as, in a batch
 
 _NUMBERS = {pa.from_numpy_dtype(each): each for each in DTYPES if each.kind in "biuf" and each.name != "bfloat16"}
 _STEPS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -117,11 +119,11 @@ def _about(field: Any, leaf: int, footer: _Footer) -> dict[str, Any]:
     kind = field.type.value_type if is_list else field.type
     units, column = _time_units(kind), footer.metadata.schema.column(leaf)
     if extension := (field.metadata or {}).get(b"ARROW:extension:name"):
-        return {"holds": extension.decode(errors="replace")}
+        return {"leaf": leaf, "holds": extension.decode(errors="replace")}
     if column.physical_type == "INT96":  # which pyarrow wraps round outside the years 1677 to 2262
-        return {"holds": "INT96 timestamps"}
+        return {"leaf": leaf, "holds": "INT96 timestamps"}
     if not units and (isinstance(kind, pa.BaseExtensionType) or kind not in _NUMBERS):
-        return {"holds": _in_words(field.type)}
+        return {"leaf": leaf, "holds": _in_words(field.type)}
     chunks = _chunks(footer, leaf)
     if any(each.file_path for each in chunks):
         return {"fault": "Its values are in other files, and those are not followed."}
@@ -280,3 +282,10 @@ def read(file: ParentsFile, key: str, leaf: int, spans: list[list[int]], width: 
         parts.append(_matrix(wanted, width, **form)[:: rows.step, slice(*spans[1])].tobytes())
         rows = rows[count:]
     return b"".join(parts)
+
+
+def texts(file: ParentsFile, key: str, leaf: int, row: int) -> tuple[int, bytes]:
+    """Some rows from this one on: how many, and each in UTF-8 as msgpack."""
+    cursor = _cursor_at(row, key, _footer(file, key), leaf, TEXT_WIDTH)
+    found = [each if each is None else each.encode() for each in cursor.batch[row - cursor.start :].to_pylist()]
+    return len(found), b"".join(map(msgpack.Packer().pack, found))

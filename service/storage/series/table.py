@@ -166,7 +166,8 @@ def _attempt(identity: Hashable, locations: Sequence[Location], known: Sequence[
         table = Table(identity, survey.of_all(locations))
     except Refusal as refusal:
         members = survey.so_far(locations)
-        return _Outcome(members.copy, _weight(members), Refusal(refusal.code, refusal.detail))
+        kind = Refusal if members else type(refusal)  # Text beside another file's numbers is a fault.
+        return _Outcome(members.copy, _weight(members), kind(refusal.code, refusal.detail))
     return _Outcome(table.members, table.nbytes, table, list(map(stamp_of, locations)))
 
 
@@ -184,5 +185,5 @@ def table_of(start: Location, locations: Sequence[Location]) -> Table:
     outcome: _Outcome = requester().revised((key, start.entry.reach), partial(_revised, key, locations))
     result = outcome.result
     if isinstance(result, Refusal):
-        raise Refusal(result.code, result.detail)
+        raise type(result)(result.code, result.detail)
     return result

@@ -15,7 +15,7 @@ from service.storage.conventions import netcdf_fill
 from service.storage.coordinates import label
 from service.storage.flat import FlatArray, Header
 from service.storage.formats.format import HEAD_BYTES, Contents, FileFormat, Found, foreign_dtype, named_with, parsing
-from service.storage.formats.hdf5.scope import Datasets
+from service.storage.formats.hdf5.scope import Datasets, read_text
 from service.storage.helpers.pool import HelperError, ask
 from service.storage.stores.store import Blob, Extent, unreadable
 
@@ -60,8 +60,10 @@ def _array(file: Blob, survey: dict[str, Any], member: str) -> StoredArray:
     name, about, is_netcdf = f"{file.name}/{member}", survey["datasets"][member], survey["is_netcdf"]
     if "fault" in about:
         raise unreadable(name, about["fault"])
+    if "text_width" in about:
+        raise foreign_dtype(name, "text", whole=partial(read_text, file, name, about))
     if "filters" not in about:
-        raise foreign_dtype(name, "text" if "text_width" in about else about["dtype"])
+        raise foreign_dtype(name, about["dtype"])
     empty = about.get("matlab_empty")
     shape = empty["shape"] if empty else about["full_shape"] + about["element_shape"]
     with parsing(name):

@@ -57,7 +57,7 @@ class Datasets(NamedTuple):
         shape = (*about["full_shape"], *about["element_shape"])
         values: Callable[[], StoredArray] | Text = partial(self._numbers, path)
         if "text_width" in about:
-            values = Text(partial(self._text, name, about), about["text_width"] == 1 and len(shape) == 2)
+            values = Text(partial(read_text, file, name, about), about["text_width"] == 1 and len(shape) == 2)
         dimensions, origin = tuple(about["dimensions"]), (name, file.version)
         return Variable(name, dimensions, shape, about["attributes"], values, origin, lambda: (file.identity, path))
 
@@ -66,11 +66,12 @@ class Datasets(NamedTuple):
         is_whole = "values" in about and about["shape"] == about["full_shape"]
         return _Surveyed(array, about["values"]) if is_whole else array
 
-    def _text(self, name: str, about: dict[str, Any], most_bytes: int) -> Array:
-        try:
-            values = unpacked_text(ask("hdf5.text", self.file, nbytes=most_bytes, path=about["path"], most=most_bytes))
-        except HelperError as error:
-            raise unreadable(name, str(error)) from None
-        if len(values) != about["full_shape"][0]:
-            raise unreadable(name, f"It has no value at position {len(values)}.")
-        return values
+
+def read_text(file: Blob, name: str, about: dict[str, Any], most_bytes: int) -> Array:
+    try:
+        values = unpacked_text(ask("hdf5.text", file, nbytes=most_bytes, path=about["path"], most=most_bytes))
+    except HelperError as error:
+        raise unreadable(name, str(error)) from None
+    if values.ndim and len(values) != about["full_shape"][0]:
+        raise unreadable(name, f"It has no value at position {len(values)}.")
+    return values

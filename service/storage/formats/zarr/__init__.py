@@ -6,7 +6,7 @@ from service.core.errors import show
 from service.core.extras import require
 from service.storage.arrays import StoredArray
 from service.storage.coordinates import label
-from service.storage.formats.format import Contents, FileFormat, lone
+from service.storage.formats.format import Contents, FileFormat, HoldsText, lone
 from service.storage.formats.zarr import ome
 from service.storage.formats.zarr.nodes import Node, array_in, completed
 from service.storage.stores.store import Entry
@@ -15,10 +15,14 @@ from service.storage.variables import Scope
 
 def _array(folder: Entry, node: Node) -> StoredArray:
     require("zarr", f"{show(folder.name)} is Zarr, and reading it")
-    from service.storage.formats.zarr.scope import Neighbours, metadata_of, opened  # noqa: PLC0415
+    from service.storage.formats.zarr.scope import Neighbours, metadata_of, opened, read_text  # noqa: PLC0415
 
     node = completed(folder, node)
-    metadata = metadata_of(folder.name, node)
+    try:
+        metadata = metadata_of(folder.name, node)
+    except HoldsText as text:
+        text.whole = partial(read_text, folder, node)
+        raise
     array, names, shape = opened(folder, node, metadata), metadata.dimension_names, metadata.spec.shape
     if any(names):
         label(array, names, Scope(Neighbours(folder, node.key, dict(zip(names, shape, strict=True))).named))

@@ -131,7 +131,7 @@ class _About:
 
     def variable(self, group: _Group, own: str, identity: Hashable) -> Variable:
         name, shape = group.folder.name_of(own), self.metadata.spec.shape
-        text = Text(partial(self._text, group.folder, own, name), self.dtype[1:] == "S1" and len(shape) == 2)
+        text = Text(partial(self.text, group.folder, f"{own}/", name), self.dtype[1:] == "S1" and len(shape) == 2)
         return Variable(
             name,
             self.metadata.dimension_names,
@@ -159,9 +159,9 @@ class _About:
         label(array, ())
         return array
 
-    def _text(self, group: Entry, own: str, name: str, most_bytes: int) -> Array:
+    def text(self, folder: Entry, prefix: str, name: str, most_bytes: int) -> Array:
         files, room = {}, most_bytes
-        for wanted, found in group.fetch(Wanted(f"{own}/{key}", most_bytes, None, key) for key in self._keys(name)):
+        for wanted, found in folder.fetch(Wanted(prefix + key, most_bytes, None, key) for key in self._keys(name)):
             if found:
                 files[wanted.note], room = found.data, room - len(found.data)
             if room < 0:
@@ -172,6 +172,10 @@ class _About:
             return unpacked_text(ask("zarr.text", nbytes=most_bytes, metadata=document, files=files, most=most_bytes))
         except HelperError as error:
             raise unreadable(name, str(error)) from None
+
+
+def read_text(folder: Entry, node: Node, most_bytes: int) -> Array:
+    return _About(folder.name, node).text(folder, "", folder.name, most_bytes)
 
 
 def _as_if_of_bytes(node: Node) -> Node:

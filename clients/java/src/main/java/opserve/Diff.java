@@ -1,18 +1,9 @@
 package opserve;
 
 import java.util.List;
-import java.util.Objects;
 
-/**
- * What {@code opserve diff --json} prints.
- *
- * @param leftOut the arrays of text beside the numbers
- */
-public record Diff(List<Row> arrays, List<String> leftOut) {
-    public Diff {
-        leftOut = Objects.requireNonNullElse(leftOut, List.of());
-    }
-
+/** What {@code opserve diff --json} prints. */
+public record Diff(List<Row> arrays) {
     /** What counts as a difference. Values agree if {@code |a - b| <= atol + rtol * |b|}. */
     public record Options(double atol, double rtol, String stripPrefix, boolean ignoreDtype) {
         public static final Options EXACT = new Options(0, 0, "", false);
@@ -37,7 +28,7 @@ public record Diff(List<Row> arrays, List<String> leftOut) {
      *
      * @param names in A and in B, if stripping a prefix has paired two names
      * @param verdict equal, close, different or skipped
-     * @param detail why it was skipped
+     * @param detail why it was skipped, or that its text differs
      */
     public record Row(
             String name, List<String> names, String verdict, Long differing, Double largest, List<Long> at,
