@@ -13,11 +13,14 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 import httpx
 
 from . import _calls as calls
+from . import _exports as exports
 from . import _matches as matches
+from . import _stored as stored
+from . import _surveys as surveys
 from ._address import base_url, is_loopback, without_proxies
-from ._calls import Call, Request
 from ._errors import error_of
 from ._progress import EVENTS
+from ._requests import Call, Request
 from ._wire import BLOCK_BYTES, Body
 
 P = ParamSpec("P")
@@ -145,24 +148,24 @@ class Client(_Base[httpx.Client]):
     call = _blocking(calls.call)
     functions = _blocking(calls.functions)
     function = _blocking(calls.function)
-    export = _blocking(calls.export)
-    export_file = _blocking(calls.export_file)
+    export = _blocking(exports.export)
+    export_file = _blocking(exports.export_file)
     store = _blocking(calls.store)
     explain = _blocking(calls.explain)
-    stats = _blocking(calls.stats)
-    diff = _blocking(calls.diff)
+    stats = _blocking(surveys.stats)
+    diff = _blocking(surveys.diff)
     ops = _blocking(calls.ops)
     op = _blocking(calls.op)
-    upload = _blocking(calls.upload)
-    describe = _blocking(calls.describe)
-    download = _blocking(calls.download)
-    download_file = _blocking(calls.download_file)
-    etag = _blocking(calls.etag)
-    delete = _blocking(calls.delete)
-    tensors = _blocking(calls.tensors)
-    files = _blocking(calls.files)
-    unreadable_files = _blocking(calls.unreadable_files)
-    describe_file = _blocking(calls.describe_file)
+    upload = _blocking(stored.upload)
+    describe = _blocking(stored.describe)
+    download = _blocking(stored.download)
+    download_file = _blocking(stored.download_file)
+    etag = _blocking(stored.etag)
+    delete = _blocking(stored.delete)
+    tensors = _blocking(stored.tensors)
+    files = _blocking(stored.files)
+    unreadable_files = _blocking(stored.unreadable_files)
+    describe_file = _blocking(stored.describe_file)
 
     def _send(self, request: Request) -> httpx.Response:
         attempt = 0
@@ -205,24 +208,24 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     call = _awaitable(calls.call)
     functions = _awaitable(calls.functions)
     function = _awaitable(calls.function)
-    export = _awaitable(calls.export)
-    export_file = _awaitable(calls.export_file)
+    export = _awaitable(exports.export)
+    export_file = _awaitable(exports.export_file)
     store = _awaitable(calls.store)
     explain = _awaitable(calls.explain)
-    stats = _awaitable(calls.stats)
-    diff = _awaitable(calls.diff)
+    stats = _awaitable(surveys.stats)
+    diff = _awaitable(surveys.diff)
     ops = _awaitable(calls.ops)
     op = _awaitable(calls.op)
-    upload = _awaitable(calls.upload)
-    describe = _awaitable(calls.describe)
-    download = _awaitable(calls.download)
-    download_file = _awaitable(calls.download_file)
-    etag = _awaitable(calls.etag)
-    delete = _awaitable(calls.delete)
-    tensors = _awaitable(calls.tensors)
-    files = _awaitable(calls.files)
-    unreadable_files = _awaitable(calls.unreadable_files)
-    describe_file = _awaitable(calls.describe_file)
+    upload = _awaitable(stored.upload)
+    describe = _awaitable(stored.describe)
+    download = _awaitable(stored.download)
+    download_file = _awaitable(stored.download_file)
+    etag = _awaitable(stored.etag)
+    delete = _awaitable(stored.delete)
+    tensors = _awaitable(stored.tensors)
+    files = _awaitable(stored.files)
+    unreadable_files = _awaitable(stored.unreadable_files)
+    describe_file = _awaitable(stored.describe_file)
 
     async def _send(self, request: Request) -> httpx.Response:
         attempt = 0

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ._calls import _ONLY_STEP, Call, _asking_for, _graph, _result
 from ._progress import Progress
+from ._requests import ONLY_STEP, Call, asking_for, graph_request, result_of
 from ._values import Answer, Expression, Operand, Step, WantsLabels
 from ._wire import answer_of
 
@@ -18,8 +18,8 @@ def graph_each(
     progress: Progress = False,
 ) -> Call[dict[str, dict[str, Answer]]]:
     """What `graph` gives, for each match in order of name. With `floats`, only float arrays match."""
-    request = _graph(inputs, steps, outputs) | _asking_for(labels) | ({"floats": True} if floats else {})
-    reply = yield from _result("graph", request, progress)
+    request = graph_request(inputs, steps, outputs) | asking_for(labels) | ({"floats": True} if floats else {})
+    reply = yield from result_of("graph", request, progress)
     if "matches" not in reply:
         raise TypeError("No input stands for several arrays. Put {n} in the name of a File or a Ref.")
     return {
@@ -37,6 +37,6 @@ def evaluate_each(
     progress: Progress = False,
 ) -> Call[dict[str, Answer]]:
     """What `evaluate` gives, for each match of a name such as `File("m.safetensors/{n}.weight")`."""
-    steps = [Expression(_ONLY_STEP, expression)]
+    steps = [Expression(ONLY_STEP, expression)]
     found = yield from graph_each(inputs, steps, floats=floats, labels=labels, progress=progress)
-    return {match: outputs[_ONLY_STEP] for match, outputs in found.items()}
+    return {match: outputs[ONLY_STEP] for match, outputs in found.items()}

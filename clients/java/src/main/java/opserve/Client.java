@@ -1,17 +1,9 @@
 package opserve;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.util.stream.Collectors.joining;
-
-import com.fasterxml.jackson.annotation.JsonAlias;
 import com.fasterxml.jackson.core.type.TypeReference;
-import java.io.FileNotFoundException;
-import java.io.IOException;
-import java.io.OutputStream;
 import java.io.UncheckedIOException;
 import java.lang.System.Logger.Level;
 import java.net.URI;
-import java.net.URLEncoder;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest.BodyPublishers;
 import java.nio.file.Path;
@@ -20,12 +12,9 @@ import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.function.Consumer;
 import java.util.function.DoubleConsumer;
-import java.util.function.Function;
 import java.util.regex.Pattern;
-import java.util.stream.Stream;
 import opserve.Wire.Packed;
 
 /**
@@ -34,9 +23,7 @@ import opserve.Wire.Packed;
  * <p>A refusal is an {@link OpserveException}. A network fault, a timeout or an interrupt is an
  * {@link UncheckedIOException}.
  */
-public final class Client {
-    private record Reply<T>(T outputs) {}
-
+public final class Client extends Stored {
     private record Match(String name, Map<String, Packed> outputs) {}
 
     private record Matches(List<Match> matches) {}
@@ -45,34 +32,15 @@ public final class Client {
 
     private record Functions(List<Signature> functions) {}
 
-    private record Page(
-            @JsonAlias({"tensors", "files"}) List<Description> entries, List<Unreadable> unreadable,
-            String next) {
-        Page {
-            unreadable = Objects.requireNonNullElse(unreadable, List.of());
-        }
-    }
-
-    private static final int PAGE_SIZE = 1000;
     private static final String ONLY_STEP = "the expression";
     // A call to 0.0.0.0 stays on this machine too.
     private static final Pattern LOOPBACK =
             Pattern.compile("(?i)localhost\\.?|127(\\.\\d+){3}|0\\.0\\.0\\.0|\\[([0:]+1?|::ffff:127(\\.\\d+){3})]");
 
-    private final Transport transport;
-    private final Consumer<String> onWarning;
-    private final DoubleConsumer onProgress;
-    private final boolean labels;
-    private final String[] conditions; // headers for writes: names and values by turns
-
     private Client(
             Transport transport, Consumer<String> onWarning, DoubleConsumer onProgress, boolean labels,
             String... conditions) {
-        this.labels = labels;
-        this.transport = transport;
-        this.onWarning = onWarning;
-        this.onProgress = onProgress;
-        this.conditions = conditions;
+        super(transport, onWarning, onProgress, labels, conditions);
     }
 
     /** A client with the default settings. */
@@ -292,202 +260,5 @@ public final class Client {
     /** One entry of the catalogue, by name or alias. */
     public Op op(String name) {
         return get("ops/" + segment(name), new TypeReference<>() {});
-    }
-
-    /** Keeps a tensor on the server, for use as {@link Input#ref}. It replaces any other of that name. */
-    public Description upload(String name, Tensor tensor) {
-        if (!tensor.labels().equals(Labels.NONE)) {
-            var packed = Wire.MSGPACK.write(tensor);
-            var headers = headers("application/json");
-            var reply = transport.forWrites().send("PUT", "tensors/" + segment(name), packed, headers);
-            return Wire.JSON.read(reply, new TypeReference<>() {});
-        }
-        var shape = Arrays.stream(tensor.shape()).mapToObj(Long::toString).collect(joining(","));
-        var target = "tensors/" + segment(name) + "?dtype=" + tensor.dtype() + "&shape=" + shape;
-        var reply = transport.forWrites().send("PUT", target, tensor.bytes, conditions);
-        return Wire.JSON.read(reply, new TypeReference<>() {});
-    }
-
-    /** Uploads a .npy or ND4J file as it is read. The timeout does not apply. */
-    public Description uploadFile(String name, Path file) throws FileNotFoundException {
-        Transport.Reader<byte[]> whole = (headers, body) -> body.readAllBytes();
-        var target = "tensors/" + segment(name);
-        var reply = transport.forWrites().stream("PUT", target, BodyPublishers.ofFile(file), whole, conditions);
-        return Wire.JSON.read(reply, new TypeReference<>() {});
-    }
-
-    /**
-     * Writes an upload of any size, or a slice, as a .npy file. A file at the path is replaced only once all has
-     * arrived, and keeps its mode. The timeout does not apply.
-     */
-    public void downloadFile(Input.Ref upload, Path path) {
-        replace(path, draft -> downloadTo(upload, draft));
-    }
-
-    /** Streams an upload, or a slice, in the .npy format while it arrives. The timeout does not apply. */
-    public void downloadTo(Input.Ref upload, OutputStream file) {
-        var target = dataTarget(upload.ref(), Objects.requireNonNullElse(upload.slice(), ""));
-        Transport.Reader<Long> copy = (headers, body) -> body.transferTo(file);
-        transport.stream("GET", target, BodyPublishers.noBody(), copy, "Accept", "application/x-npy");
-    }
-
-    /** What names an upload's present version, for {@link #ifMatch}. */
-    public String etag(String name) {
-        return transport.exchange("GET", "tensors/" + segment(name), null).headers().firstValue("ETag").orElseThrow();
-    }
-
-    public Description describe(String name) {
-        return get("tensors/" + segment(name), new TypeReference<>() {});
-    }
-
-    public Tensor download(String name) {
-        return download(name, "");
-    }
-
-    /** A part of an upload, by NumPy's basic slicing, such as {@code 0:10,:,5}. */
-    public Tensor download(String name, String slice) {
-        var target = dataTarget(name, slice) + (labels ? "&labels=true" : "");
-        var body = transport.send("GET", target, null, "Accept", Wire.MSGPACK_TYPE);
-        return Wire.MSGPACK.read(body, new TypeReference<Packed>() {}).unpack();
-    }
-
-    public void delete(String name) {
-        transport.forWrites().send("DELETE", "tensors/" + segment(name), null, conditions);
-    }
-
-    /** The uploads whose names start with the prefix, in order of name, fetched a page at a time. */
-    public Stream<Description> tensors(String prefix) {
-        return tensors(prefix, "", PAGE_SIZE);
-    }
-
-    /** The same, starting after a name, with this many entries in each request. */
-    public Stream<Description> tensors(String prefix, String after, int pageSize) {
-        return list("tensors", prefix, after, pageSize);
-    }
-
-    /** The arrays under the server's --data, listed as {@link #tensors} lists the uploads. */
-    public Stream<Description> files(String prefix) {
-        return files(prefix, "", PAGE_SIZE);
-    }
-
-    public Stream<Description> files(String prefix, String after, int pageSize) {
-        return list("files", prefix, after, pageSize);
-    }
-
-    /** The arrays that {@link #files} leaves out, and warns of. */
-    public Stream<Unreadable> unreadableFiles(String prefix) {
-        return pages("files", prefix, "", PAGE_SIZE).flatMap(page -> page.unreadable.stream());
-    }
-
-    public Description describeFile(String path) {
-        return get(fileTarget(path), new TypeReference<>() {});
-    }
-
-    private static void replace(Path path, Consumer<OutputStream> write) {
-        try {
-            Drafts.replace(path, write);
-        } catch (IOException e) {
-            throw new UncheckedIOException(e);
-        }
-    }
-
-    private static String dataTarget(String name, String slice) {
-        return "tensors/" + segment(name) + "/data?slice=" + escape(slice);
-    }
-
-    private static String fileTarget(String path) {
-        return "files/" + Arrays.stream(path.split("/", -1)).map(Client::segment).collect(joining("/"));
-    }
-
-    private Stream<Description> list(String kind, String prefix, String after, int pageSize) {
-        return pages(kind, prefix, after, pageSize).flatMap(page -> {
-            page.unreadable.forEach(each -> onWarning.accept(each.detail()));
-            return page.entries.stream();
-        });
-    }
-
-    private Stream<Page> pages(String kind, String prefix, String after, int pageSize) {
-        var target = kind + "?prefix=" + escape(prefix) + "&limit=" + pageSize + "&after=";
-        Function<String, Page> fetch = name -> get(target + escape(name), new TypeReference<Page>() {});
-        return Stream.iterate(
-                fetch.apply(after), Objects::nonNull, page -> page.next == null ? null : fetch.apply(page.next));
-    }
-
-    private List<Tensor> run(String route, String op, Map<String, ?> arguments, Input[] inputs) {
-        if (arguments.get("store") != null) {
-            throw new IllegalArgumentException("This method returns values. To keep one on the server, use store().");
-        }
-        var request = Wire.merged(arguments, Map.of("op", op, "inputs", inputs));
-        var outputs = post(transport, route, request, new TypeReference<Reply<List<Packed>>>() {});
-        return outputs.stream().map(Packed::unpack).toList();
-    }
-
-    private Map<String, Packed> outputsOf(Map<String, ?> inputs, List<? extends GraphStep> steps, String... outputs) {
-        var request = graphRequest(inputs, steps, outputs);
-        return post(senderOf(steps), "graph", request, new TypeReference<Reply<Map<String, Packed>>>() {});
-    }
-
-    private Transport senderOf(List<? extends GraphStep> steps) {
-        boolean writes = steps.stream().map(Wire::fieldsOf).anyMatch(step -> step.containsKey("store"));
-        return writes ? transport.forWrites() : transport;
-    }
-
-    /** For a body of msgpack. */
-    private String[] headers(String accept) {
-        var own = Stream.of("Content-Type", Wire.MSGPACK_TYPE, "Accept", accept);
-        return Stream.concat(own, Stream.of(conditions)).toArray(String[]::new);
-    }
-
-    private static Map<String, ?> graphRequest(
-            Map<String, ?> inputs, List<? extends GraphStep> steps, String[] outputs) {
-        return Map.of("inputs", inputs, "steps", steps.stream().map(Wire::fieldsOf).toList(), "outputs", outputs);
-    }
-
-    private <T> T post(Transport sender, String route, Map<String, ?> request, TypeReference<Reply<T>> type) {
-        var outputs = result(sender, route, labelled(request), type).outputs;
-        if (outputs == null) {
-            throw new IllegalArgumentException("An input has {n} in its name. Use evaluateEach or graphEach.");
-        }
-        return outputs;
-    }
-
-    private Map<String, ?> labelled(Map<String, ?> request) {
-        return labels ? Wire.merged(request, Map.of("labels", true)) : request;
-    }
-
-    private <T> T result(Transport sender, String route, Map<String, ?> request, TypeReference<T> type) {
-        var packed = Wire.MSGPACK.write(request);
-        var headers = headers(onProgress == null ? Wire.MSGPACK_TYPE : "text/event-stream");
-        if (onProgress == null) {
-            return Wire.MSGPACK.read(sender.send("POST", route, packed, headers), type);
-        }
-        var body = BodyPublishers.ofByteArray(packed);
-        return Wire.JSON.read(sender.stream("POST", route, body, new Events(onProgress), headers), type);
-    }
-
-    private <T> T survey(String route, Object request, TypeReference<T> type) {
-        var packed = Wire.MSGPACK.write(request);
-        if (onProgress == null) {
-            return Wire.JSON.read(transport.send("POST", route, packed, headers("application/json")), type);
-        }
-        var body = BodyPublishers.ofByteArray(packed);
-        var result = transport.stream("POST", route, body, new Events(onProgress), headers("text/event-stream"));
-        return Wire.JSON.read(result, type);
-    }
-
-    private <T> T get(String target, TypeReference<T> type) {
-        return Wire.JSON.read(transport.send("GET", target, null), type);
-    }
-
-    private static String segment(String name) {
-        // Escaping cannot protect these few: proxies and routers would take them to another route.
-        if (name.matches("\\.{0,2}") || name.contains("/")) {
-            throw new IllegalArgumentException("\"" + name + "\" cannot be a name.");
-        }
-        return escape(name);
-    }
-
-    private static String escape(String text) {
-        return URLEncoder.encode(text, UTF_8).replace("+", "%20");
     }
 }
