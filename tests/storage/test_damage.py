@@ -129,7 +129,16 @@ def test_a_parquet_row_that_inflates_past_memory(watched):
     row = pa.LargeListArray.from_arrays([0, 2**26], np.zeros(2**26, "i1"))
     pq.write_table(pa.table({"x": row}), watched.data / "bomb.parquet", compression="zstd")
     assert (watched.data / "bomb.parquet").stat().st_size < 2**12
-    assert "limit" in assert_unreadable(watched.client, "bomb.parquet/x")
+    refusal(total_of(watched.client, "bomb.parquet/x"), 413, "exceeds_memory")
+
+
+@pytest.mark.parametrize(("mib", "status"), [(12, 200), (100, 413)])
+def test_a_parquet_page_is_decoded_within_memory(watched, mib, status):
+    rows, name = mib * 2**17, f"page-{mib}.parquet"
+    one_page = {"data_page_size": 2**30, "max_rows_per_page": rows, "row_group_size": rows, "use_dictionary": False}
+    pq.write_table(pa.table({"x": np.ones(rows)}), watched.data / name, compression="zstd", **one_page)
+    assert (watched.data / name).stat().st_size < 2**16
+    assert total_of(watched.client, f"{name}/x").status_code == status
 
 
 def test_chunks_that_claim_more_than_memory(watched):

@@ -18,17 +18,36 @@ from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
 from service.storage.coordinates import label
 from service.storage.formats.format import Contents, FileFormat, Found, foreign_dtype, named_with, parsing
-from service.storage.helpers.pool import HelperError, ask
+from service.storage.helpers.pool import HelperError, NoRoomError, ask
 from service.storage.stores.store import Blob, check_header_size, damaged, unreadable
 
 MAGIC = b"PAR1"
 PIECE_BYTES = 4 * MIB  # of values that a helper is asked for at once
-_ROOM_FOR_PAGES = 32 * MIB  # A helper may take eight times this. A page is decoded whole, and some have 100 MB.
+ROOMS = 12 * MIB, 64 * MIB, 320 * MIB  # for a helper. A page is decoded whole, and most have 1 MB, but some 100.
+_USUAL_PAGE = 32 * MIB  # at most, which sets a helper's time, and what it may keep between tasks
+_COPIES_IN_HELPER = 6  # of a piece
 _BYTES_PER_PACKED_BYTE = 12  # of Python objects
 
 
 def _ask(task: str, file: Blob, nbytes: int = 0, **arguments: Any) -> Any:
-    return ask(f"parquet.{task}", file, nbytes=max(nbytes, _ROOM_FOR_PAGES), key=repr(file.identity), **arguments)
+    """No footer tells the size of a page. So a helper gets more of --memory only once a file has proved to need it.
+
+    The copies of the `nbytes` that are being read are in the plan already.
+    """
+    too_small: set[int] = requester().remembered(("parquet rooms", file.identity, task), lambda: (set(), 2**10))
+    asking = partial(ask, f"parquet.{task}", file, nbytes=max(nbytes, _USUAL_PAGE), key=repr(file.identity))
+
+    def within(room: int) -> Any:
+        with requester().holding(room):
+            return asking(room=room + _COPIES_IN_HELPER * nbytes, **arguments)
+
+    for room in ROOMS[:-1]:
+        if room not in too_small:
+            try:
+                return within(room)
+            except NoRoomError:
+                too_small.add(room)
+    return within(ROOMS[-1])
 
 
 def _learn(task: str, file: Blob, **arguments: Any) -> tuple[dict[str, Any], int]:
@@ -77,7 +96,7 @@ class Column(StoredArray):
             remote=file.is_remote,
             chunk=(side, *(max(size, 1) for size in row)),
             chunk_bytes=side * row_bytes,
-            chunk_copies=4,
+            chunk_copies=4 + _COPIES_IN_HELPER,
         )
         if about["units"]:
             self.attributes = {"units": about["units"], "calendar": "proleptic_gregorian"}

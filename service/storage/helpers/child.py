@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import resource
 import signal
 import sys
@@ -10,6 +11,7 @@ import warnings
 from contextlib import suppress
 from functools import lru_cache, partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import msgpack
@@ -30,6 +32,14 @@ class TaskError(Exception):
 
 def allowance(nbytes: int) -> int:
     return BASE_BYTES + 8 * nbytes
+
+
+def _limit(nbytes: int, room: int | None) -> int:
+    """Only Linux tells what a process has, and only it keeps to the limit."""
+    if room is None or sys.platform != "linux":
+        return allowance(nbytes)
+    pages = int(Path("/proc/self/statm").read_text().split()[5])
+    return min(pages * resource.getpagesize(), allowance(nbytes)) + room
 
 
 def _fetch(parent: Connection, offset: int, size: int) -> bytes:
@@ -70,11 +80,14 @@ class ParentsFile(io.RawIOBase):
         return self._position
 
 
-def _answer(parent: Connection, task: str, arguments: dict[str, Any], nbytes: int, file_size: int | None) -> bytes:
+def _answer(
+    parent: Connection, task: str, arguments: dict[str, Any], nbytes: int, room: int | None, file_size: int | None
+) -> bytes:
     module, _, name = task.partition(".")
     function = getattr(importlib.import_module(f"service.storage.helpers.{module}"), name)
+    kind, limit = "fault", _limit(nbytes, room)
     with suppress(ValueError):  # there is a lower limit already
-        resource.setrlimit(resource.RLIMIT_DATA, (allowance(nbytes), resource.getrlimit(resource.RLIMIT_DATA)[1]))
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     # The signal's default action ends the process even while C code holds the GIL.
     signal.setitimer(signal.ITIMER_PROF, seconds := SPIN_SECONDS + nbytes / SLOWEST_CODEC)
     if file_size is not None:
@@ -84,12 +97,14 @@ def _answer(parent: Connection, task: str, arguments: dict[str, Any], nbytes: in
     except TaskError as error:
         fault = str(error)
     except MemoryError:
-        fault = f"Its library would need over {allowance(nbytes) >> 20} MiB for it, which is the limit."
+        kind = "no room"
+        fault = f"Its library would need over {(room or limit) >> 20} MiB for it, which is the limit."
     except Exception as error:  # each library and codec has exceptions of its own
+        kind = "no room" if re.search("(?i)alloc|memory", str(error)) else kind
         fault = f"It is damaged: {str(error)[:200].strip('.') or type(error).__name__}."
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-    return bytes(msgpack.packb(["fault", fault], unicode_errors="replace"))
+    return bytes(msgpack.packb([kind, fault], unicode_errors="replace"))
 
 
 def serve() -> None:

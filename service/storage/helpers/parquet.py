@@ -23,6 +23,7 @@ from service.storage.helpers.child import ParentsFile, TaskError
 BATCH = 2**17  # elements that are decoded at once
 BUFFER_BYTES = 2**18
 MOST_CURSORS = 8
+KEPT_BYTES = 2**28  # of pages, past which a new cursor displaces the oldest
 TEXT_WIDTH = 256  # the elements that a text counts as, in a batch
 
 _NUMBERS = {pa.from_numpy_dtype(each): each for each in DTYPES if each.kind in "biuf" and each.name != "bfloat16"}
@@ -244,6 +245,8 @@ def _cursor_at(row: int, key: str, footer: _Footer, leaf: int, width: int) -> _C
     if before := [each for each in _cursors if each.owner == owner and each.start <= row]:
         _cursors.remove(cursor := max(before, key=lambda each: each.start))
     else:
+        while _cursors and pa.total_allocated_bytes() > KEPT_BYTES:
+            del _cursors[0]
         cursor = _Cursor(owner, _batches(footer, leaf, group, width), footer.starts[group])
     cursor.move_to(row)
     if cursor.stop > footer.starts[group + 1]:

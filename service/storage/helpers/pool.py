@@ -38,6 +38,10 @@ class HelperError(Exception):
     """The library could not do it. The text is a sentence that says why."""
 
 
+class NoRoomError(HelperError):
+    """With more memory, it might."""
+
+
 class _Helper:
     def __init__(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "OPSERVE_"))}
@@ -75,7 +79,9 @@ class _Helper:
             self.process.wait(1)
         if self.process.returncode == -signal.SIGPROF:
             return HelperError("It is damaged: its library went round in circles, and was stopped.")
-        if self.process.returncode in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE):
+        if self.process.returncode == -signal.SIGABRT:  # as C++ does when it is denied memory
+            return NoRoomError("It is damaged: it crashed its library.")
+        if self.process.returncode in (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGFPE):
             return HelperError("It is damaged: it crashed its library.")
         return Refusal("overloaded", "The process that reads such files was ended. Try again after Retry-After.")
 
@@ -111,9 +117,13 @@ def _a_place() -> Iterator[None]:
         _places.release()
 
 
-def ask(task: str, file: Blob | None = None, *, nbytes: int = 0, **arguments: Any) -> Any:
-    """`task` is a function in this package, as `module.name`. `nbytes` is the size of the values that it works on."""
-    question = {"task": task, "arguments": arguments, "nbytes": nbytes, "file_size": file.size if file else None}
+def ask(task: str, file: Blob | None = None, *, nbytes: int = 0, room: int | None = None, **arguments: Any) -> Any:
+    """`task` is a function in this package, as `module.name`. `nbytes` is the size of the values that it works on.
+
+    With `room`, the helper may grow by only so many bytes, which the caller has reserved.
+    """
+    size = file.size if file else None
+    question = {"task": task, "arguments": arguments, "nbytes": nbytes, "room": room, "file_size": size}
     blocks = Blocks(file) if file else None
     with requester().holding(blocks.most_bytes if blocks else 0), _a_place():
         helper, kind = _take(), None
@@ -126,7 +136,7 @@ def ask(task: str, file: Blob | None = None, *, nbytes: int = 0, **arguments: An
             else:  # a library that has failed is not trusted again
                 helper.end()
     if kind != "done":
-        raise HelperError(value)
+        raise NoRoomError(value) if kind == "no room" else HelperError(value)
     return value
 
 
