@@ -10,7 +10,7 @@ from service.graph.leaves import positions
 from service.graph.rearranging import unbroadcast
 from service.graph.reductions import Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import times_slope
-from service.kernels.binning import EvenBins, even_edges, rounded, searched_slots
+from service.kernels.binning import EvenBins, even_edges, rounded, searched_slots, slot_dtype
 from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.grouping import counting_slots
 
@@ -55,12 +55,16 @@ def _lower_listed_edges(node: Expr) -> Whole:
     return Whole(_table(node.arguments).copy, node.spec.size)
 
 
+def _as_even_slots(bins: int, x: Expr, *_: Expr) -> Spec:
+    return Spec(slot_dtype(bins), x.shape)
+
+
 def _as_slots(_: object, x: Expr, *__: Expr) -> Spec:
     return Spec(INT64, x.shape)
 
 
 # These two take the number of bins, and the least and the greatest value.
-EVEN_SLOTS = Primitive("even slots", _as_slots, _lower_even_slots, batch=lambda *_: None)  # it takes only one span
+EVEN_SLOTS = Primitive("even slots", _as_even_slots, _lower_even_slots, batch=lambda *_: None)  # it takes one span
 EVEN_EDGES = Primitive("even edges", lambda bins, *_: Spec(FLOAT64, (bins + 1,)), _lower_even_edges, _even_edges_vjp)
 # These two take the edges as the bytes of float64.
 SEARCHED_SLOTS = Primitive("searched slots", _as_slots, _lower_searched_slots)

@@ -10,6 +10,12 @@ import numpy as np
 from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, greatest
 from service.kernels.numeric import as_float64, convert, working
 
+FEW_BINS = 16  # with no more, comparing with every edge is quicker than finding the nearest
+
+
+def slot_dtype(bins: int) -> DType:
+    return np.dtype(np.uint8 if bins <= FEW_BINS else np.int64)
+
 
 def even_edges(low: float, high: float, bins: int) -> Array:
     if math.isinf(high - low):
@@ -68,12 +74,15 @@ class EvenBins:
         return table, can_scale
 
     def slots(self, x: Array, low: float, high: float) -> Array:
-        """Scaling finds the nearest edge, and one comparison with that decides."""
+        """A slot is the number of edges passed. Of many, scaling finds the nearest, and one comparison decides."""
         x, bins = working(x), self._bins
         table, can_scale = self._table(low, high, x.dtype)
         if not can_scale:
-            return searched_slots(x, table)
+            return searched_slots(x, table).astype(slot_dtype(bins), copy=False)
         x = x.astype(table.dtype, copy=False)
+        if bins <= FEW_BINS:
+            passed = np.less_equal.outer(table, x.ravel())
+            return np.asarray(np.add.reduce(passed.view(np.uint8), 0, np.uint8)).reshape(x.shape)
         places = np.asarray(x - (low - (high - low) / bins / 2))
         places *= bins / (high - low)
         nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))

@@ -15,6 +15,7 @@ from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.regions import along
 from service.core.specs import Spec, collapsed
 from service.kernels.accumulator import SPARE_SHARE, Accumulator, Merge, State, fieldwise
+from service.kernels.binning import FEW_BINS
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.folds import Reducing, Unreduced
 from service.kernels.numeric import canonical, working
@@ -72,8 +73,13 @@ def counting_slots(groups: int) -> Accumulator:
     """How often each slot occurs."""
 
     def part(block: Block) -> State:
-        cells = cells_of(block.stored, block.stored.shape, groups)
-        return (GroupedBlock(block.stored, block.y, False, block.place, cells=cells, groups=groups).count(),)
+        slots = block.stored
+        if slots.size == slots.shape[1] >= LARGE_GROUP and slots.itemsize == 1 and groups <= FEW_BINS:
+            # np.bincount would widen them, and keep other threads waiting.
+            is_in = np.equal.outer(np.arange(1, groups + 1, dtype=slots.dtype), slots.ravel())
+            return (np.array([[list(map(np.count_nonzero, is_in))]], INT64),)
+        cells = cells_of(slots, slots.shape, groups)
+        return (GroupedBlock(slots, block.y, False, block.place, cells=cells, groups=groups).count(),)
 
     return Accumulator(part, fieldwise(np.add), key=("slots", groups), cost=8, extent=groups)
 
