@@ -54,6 +54,7 @@ class Accumulator:
     cost: int = 1  # the time for each element, in visits
     is_memory_bound: bool = False  # whether that time goes with the element's width. It is then given for float32.
     temporaries: int | None = None  # how many arrays like its input `part` holds at once. None: it makes wider ones.
+    wide_temporaries: int = 8  # and then, as how many float64s. The hungriest kernels hold eight.
     whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
     consecutive: bool = False  # whether `merge` takes only neighbours along the one reduced axis, the earlier first
     independent_lines: bool = False  # whether no bit of a line's result depends on the other lines of its block

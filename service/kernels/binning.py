@@ -50,6 +50,11 @@ def _thresholds(low: float, high: float, bins: int, dtype: DType) -> Array | Non
     return np.where(narrow < edges, np.nextafter(narrow, np.inf), narrow)
 
 
+def _edges_passed(x: Array, thresholds: Array) -> Array:
+    passed = np.less_equal.outer(thresholds, x.ravel())
+    return np.asarray(np.add.reduce(passed.view(np.uint8), 0, np.uint8)).reshape(x.shape)
+
+
 class EvenBins:
     """Bins of equal width. Their table is made for the first block, and kept for others that have the same span."""
 
@@ -81,8 +86,7 @@ class EvenBins:
             return searched_slots(x, table).astype(slot_dtype(bins), copy=False)
         x = x.astype(table.dtype, copy=False)
         if bins <= FEW_BINS:
-            passed = np.less_equal.outer(table, x.ravel())
-            return np.asarray(np.add.reduce(passed.view(np.uint8), 0, np.uint8)).reshape(x.shape)
+            return _edges_passed(x.T, table).T if x.flags.f_contiguous else _edges_passed(x, table)
         places = np.asarray(x - (low - (high - low) / bins / 2))
         places *= bins / (high - low)
         nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))

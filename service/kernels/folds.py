@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from service.core.dtypes import BOOL, FLOAT32, Array, Shape, is_half
+from service.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, Shape, is_half
 from service.core.specs import Spec
 from service.kernels import halves
 from service.kernels.accumulator import Accumulator, Merge, State
@@ -120,8 +120,10 @@ class Reducing:
     def temporaries(self) -> int:
         """Bytes for each element of a block."""
         temporaries = self.accumulator.temporaries
-        if temporaries is None or (self.condition and not self.condition.is_plain):
+        if self.condition and not self.condition.is_plain:
             return WIDE_TEMPORARIES
+        if temporaries is None:
+            return self.accumulator.wide_temporaries * FLOAT64.itemsize
         return temporaries * self._width + _MASKS
 
     @property

@@ -81,7 +81,7 @@ def counting_slots(groups: int) -> Accumulator:
         cells = cells_of(slots, slots.shape, groups)
         return (GroupedBlock(slots, block.y, False, block.place, cells=cells, groups=groups).count(),)
 
-    return Accumulator(part, fieldwise(np.add), key=("slots", groups), cost=8, extent=groups)
+    return Accumulator(part, fieldwise(np.add), key=("slots", groups), cost=8, extent=groups, wide_temporaries=3)
 
 
 @dataclass(frozen=True)

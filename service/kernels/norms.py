@@ -1,6 +1,7 @@
 """The Euclidean norm as an accumulator, safe from overflow and underflow in its squares."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,9 @@ def _hypot(a: Array, b: Array) -> Array:
 
 def euclidean_norm(of: Callable[[Block], Array]) -> Accumulator:
     return single(lambda block: _norm(block, of(block)), _hypot, cost=6)
+
+
+NORM = replace(euclidean_norm(lambda block: block.x), wide_temporaries=5)
 
 
 def over(numerator: Array, norm: Array) -> Array:

@@ -1,7 +1,8 @@
 """Two places, array by array. Values agree if |a - b| <= atol + rtol * |b|, or if both are NaN or missing."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -164,14 +165,20 @@ class _Comparison:
             return {"verdict": DIFFERENT, "shapes": [list(x.shape), list(y.shape)]}
         return {"verdict": EQUAL} if x == y else {"verdict": DIFFERENT, "detail": "The text differs."}
 
+    @contextmanager
+    def _both(self, a: Listed, x: Reading, b: Listed, y: Reading) -> Iterator[Inputs]:
+        """In one trip to a thread, which takes longer than opening a tensor does."""
+        with (
+            self._a.reading(a, x, with_coordinates=True) as first,
+            self._b.reading(b, y, with_coordinates=True) as second,
+        ):
+            yield {"a": first, "b": second}
+
     async def _values(self, a: Listed, b: Listed, asker: Asker, run: Run) -> Row:
         x, y = Reading.of(a, self._a.decode), Reading.of(b, self._b.decode)
         if x.is_float or y.is_float:
             x, y = x.as_floats(), y.as_floats()
-        inputs = {
-            "a": await run.hold(self._a.reading(a, x, with_coordinates=True)),
-            "b": await run.hold(self._b.reading(b, y, with_coordinates=True)),
-        }
+        inputs = await run.hold(self._both(a, x, b, y))
         are_named = a.entry.get("dimensionNames") and b.entry.get("dimensionNames")
         labels = [each.labels if are_named else UNLABELLED for each in inputs.values()]
         lining_up = partial(misfit, labels[0], tuple(a.entry["shape"]), labels[1], tuple(b.entry["shape"]))

@@ -157,6 +157,18 @@ def test_the_histogram_of_a_long_line(x):
     assert execute("histogram", x, bins=16).tolist() == np.histogram(x.astype(np.float64), edges)[0].tolist()
 
 
+@pytest.mark.parametrize("bins", [1, 12, 16, 17])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_few_bins_count_values_on_and_beside_every_edge(bins, dtype, order):
+    edges = np.linspace(-0.3, 0.7, bins + 1)
+    on = edges.astype(dtype)
+    values = np.concatenate([np.nextafter(on, dtype(-9)), on, np.nextafter(on, dtype(9)), [np.nan, np.inf, -np.inf]])
+    x = np.asarray(np.resize(values, (300, 301)), dtype, order=order)
+    expected = np.histogram(x[np.isfinite(x)].astype(float), edges)[0]
+    assert execute("histogram", x, bins=bins, range=[-0.3, 0.7]).tolist() == expected.tolist()
+
+
 def test_values_on_and_beside_every_edge():
     edges = np.linspace(-0.3, 0.7, 1001)
     for dtype in np.float32, np.float64:

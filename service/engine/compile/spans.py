@@ -182,7 +182,8 @@ def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
     piece_size = max(tuning.disk_piece // max(readers, 1) // itemsize, least)
     while True:
         tile = tile_shape(driver.domain, axes, orders, size, results, run, unit)
-        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, piece_unit) if in_pieces else tile
+        step = piece_unit or _block_in(tile, driver, orders, piece_size)
+        piece = tile_shape(tile, axes, orders, piece_size, piece_size, run, step) if in_pieces else tile
         work = Pass(
             driver,
             Tiling(driver.domain, tile, orders[0], lead.phase),
@@ -193,6 +194,13 @@ def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
         if size == least or (state_bytes(work) <= most_state and span_bytes(work, group) <= most_bytes):
             return work
         size = max(min(size, math.prod(tile)) // 2, least)
+
+
+def _block_in(span: Shape, loop: Loop, orders: tuple[Shape, ...], piece_size: int) -> Shape | None:
+    """What a piece should be a multiple of. One of 341 rows would be blocks of 170, 170 and 1, each at full cost."""
+    if not loop.program.instructions or len(loop.axes) < len(span) or loop.block >= piece_size:
+        return None
+    return tile_shape(span, loop.axes, orders, loop.block, loop.block, loop.tuning.memory_run)
 
 
 def _is_read_in_pieces(layouts: Iterable[ReadLayout]) -> bool:

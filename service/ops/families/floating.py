@@ -9,7 +9,7 @@ from service.kernels.accumulator import streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
-from service.kernels.norms import euclidean_norm, over
+from service.kernels.norms import NORM, over
 from service.kernels.numeric import magnitude
 from service.kernels.pairs import WEIGHTED_AVERAGE
 from service.kernels.scaled_sums import as_mean, in_range
@@ -90,7 +90,7 @@ NORM2 = floating(
     aliases=("norm2",),
     onnx_name="ReduceL2",
     tensorflow_names=("EuclideanNorm",),
-    accumulator=euclidean_norm(lambda block: block.x),
+    accumulator=NORM,
     empty=0,
     gradient=slope("x / norm, and 0 where the norm is 0.", lambda x, result: over(x, result)),
     example=Example([3, -4], gives=5),
