@@ -1,18 +1,14 @@
 """A new checkpoint, with an array for each match of `{n}`: what goes into it, and what the user is told of the rest."""
 
-import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from service.cli.flags import CommandError
 from service.cli.outputs import Safetensors
 from service.cli.stamps import is_stamped
 from service.core.dtypes import DType, is_float, name_of
 from service.core.errors import show
-from service.core.files import write_all
 from service.core.sizes import MIB
 from service.core.specs import Spec
 from service.engine.loops.writing import WriteAt
@@ -28,7 +24,6 @@ from service.storage.stores.store import Extent
 from service.storage.templates import Template
 
 COPIED_AT_ONCE = 4 * MIB
-SENT_AT_ONCE = 16 * MIB  # to the disk
 _ABOUT_THE_VALUES = (LABELS, "missing", "notFound")  # our own metadata, which would not hold for the new ones
 
 
@@ -150,10 +145,9 @@ def _some(keys: Sequence[str]) -> str:
 class Draft:
     """The file, whose arrays may be written in any order and by several threads."""
 
-    def __init__(self, file: BinaryIO, header: bytes, starts: Mapping[str, int]) -> None:
-        self._descriptor, self._starts = file.fileno(), starts
-        self._unsent = 0
-        write_all(self._descriptor, memoryview(header), 0)
+    def __init__(self, write: WriteAt, header: bytes, starts: Mapping[str, int]) -> None:
+        self._write, self._starts = write, starts
+        write(memoryview(header), 0)
 
     async def writer(self, key: str, _: Spec) -> WriteAt:
         return lambda data, offset: self._write(data, self._starts[key] + offset)
@@ -164,10 +158,3 @@ class Draft:
         for extent, data in tensor.file.fetch(extents):
             requester().check()
             self._write(data, self._starts[key] + extent.note)
-
-    def _write(self, data: memoryview, offset: int) -> None:
-        write_all(self._descriptor, data, offset)
-        self._unsent += len(data)  # threads may miscount, which does no harm
-        if self._unsent >= SENT_AT_ONCE and sys.platform == "linux":
-            self._unsent = 0  # The disk starts now, so the last fsync has little left to wait for.
-            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -5,14 +5,19 @@ import secrets
 import shutil
 import stat
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from service.cli.flags import CommandError
+from service.core.files import write_all
+from service.core.sizes import MIB
 
+SYNCED_FROM = 4 * MIB
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
 
@@ -82,6 +87,37 @@ def drafting_folder(path: Path, check: Callable[[Path], None]) -> Iterator[Path]
         shutil.rmtree(draft, ignore_errors=True)
         shutil.rmtree(old, ignore_errors=True)
     _sync_folder(place.parent)
+
+
+@contextmanager
+def writing_behind(draft: BinaryIO) -> Iterator[Callable[[memoryview, int], None]]:
+    """Writes at offsets, from any thread. The disk works meanwhile, so the last fsync has little to wait for."""
+    descriptor, is_due = draft.fileno(), threading.Event()
+    unsynced, is_over = 0, False
+
+    def write(data: memoryview, offset: int) -> None:
+        nonlocal unsynced
+        write_all(descriptor, data, offset)
+        unsynced += len(data)  # threads may miscount, which does no harm
+        if unsynced >= SYNCED_FROM:
+            unsynced = 0
+            is_due.set()
+
+    def keep_syncing() -> None:
+        while is_due.wait():
+            is_due.clear()
+            if is_over:
+                return
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(1, "opserve-sync") as thread:
+        syncing = thread.submit(keep_syncing)
+        try:
+            yield write
+        finally:
+            is_over = True
+            is_due.set()
+        syncing.result()  # the system tells of a failed write only once, so a later fsync would pass
 
 
 def _hidden_beside(place: Path) -> Path:

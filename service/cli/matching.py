@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 from service.cli import tables
 from service.cli.checkpoints import Draft, Recipe, is_a_checkpoint
 from service.cli.computing import operand
-from service.cli.drafts import drafting
+from service.cli.drafts import drafting, writing_behind
 from service.cli.files import LocalFiles
 from service.cli.flags import CommandError
 from service.cli.local import Local
@@ -29,6 +29,7 @@ from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.jobs import Input, Job, tensors_of
 from service.engine.loops.sources import Source, labels_of, spec_of
+from service.engine.loops.writing import WriteAt
 from service.graph.searches import with_nothing_negative
 from service.machine import reuse_freed_memory
 from service.runtime.run import Run
@@ -130,7 +131,8 @@ async def _here(words: Mapping[str, str], files: LocalFiles, flags: Namespace) -
                 file = drafts.enter_context(_drafting(Guard(read, [], flags.force), flags))
                 if file and _ending(flags) == CHECKPOINT:
                     recipe = Recipe(list(varying.values()), copies_rest=flags.copy_rest)
-                    await _write_checkpoint(local.engine, run, matching, names, recipe, file)
+                    write_at = drafts.enter_context(writing_behind(file))
+                    await _write_checkpoint(local.engine, run, matching, names, recipe, write_at)
                     answers, notes = [], recipe.notes
                 else:
                     await run.threads.do(partial(matching.plan, names), costs.BLOCKING)
@@ -174,12 +176,12 @@ async def _answer(engine: Engine, whole: Run, match: Match[Plan], inputs: list[I
 
 
 async def _write_checkpoint(
-    engine: Engine, run: Run, matching: Matching[Plan], names: Sequence[str], recipe: Recipe, file: BinaryIO
+    engine: Engine, run: Run, matching: Matching[Plan], names: Sequence[str], recipe: Recipe, write_at: WriteAt
 ) -> None:
     def begin() -> Draft:
         matching.plan(recipe.choose(names))
         changes = {name: (plan.dtype, plan.job.stored[LONE_NAME].spec) for name, plan in matching.matches}
-        return Draft(file, *recipe.arrange(changes))
+        return Draft(write_at, *recipe.arrange(changes))
 
     async def write(match: Match[Plan], inputs: list[Input], part: Run) -> None:
         job, schedule, _ = match.plan
@@ -191,7 +193,7 @@ async def _write_checkpoint(
             draft.copy(key, tensor)
 
     draft = await run.threads.do(begin, costs.BLOCKING)
-    await matching.run(run, write, engine.resources.threads)
+    await matching.run(run, write, 2 * engine.resources.threads)  # so that a thread finds its next match open
     await run.threads.do(copy_the_rest, costs.BLOCKING)
 
 

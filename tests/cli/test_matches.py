@@ -13,7 +13,7 @@ import safetensors
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-from service.cli import checkpoints
+from service.cli import drafts
 
 BFLOAT16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 RANDOM = np.random.default_rng(0)
@@ -231,14 +231,14 @@ def full_disk():
 )
 def test_trouble_half_way_keeps_the_earlier_checkpoint(ended, folder, monkeypatch, trouble, status):
     ended("eval", *HALVED, *OUTPUT)
-    earlier, writes, write_all = (folder / "new.safetensors").read_bytes(), [], checkpoints.write_all
+    earlier, writes, write_all = (folder / "new.safetensors").read_bytes(), [], drafts.write_all
 
     def troubled(*arguments):
         writes.append(write_all(*arguments))
         if len(writes) >= 3:
             trouble()
 
-    monkeypatch.setattr(checkpoints, "write_all", troubled)
+    monkeypatch.setattr(drafts, "write_all", troubled)
     assert str(status) in str(ended("eval", *HALVED, "--copy-rest", *OUTPUT).status)
     assert (folder / "new.safetensors").read_bytes() == earlier
     assert sorted(os.listdir()) == ["a.safetensors", "b.safetensors", "new.safetensors"]

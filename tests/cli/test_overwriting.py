@@ -1,9 +1,11 @@
 """What --output and --plot replace, and what they leave alone."""
 
+import errno
 import json
 import os
 import stat
 import sys
+import threading
 from pathlib import Path
 
 import matplotlib.figure
@@ -13,7 +15,8 @@ import zarr
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-from service.cli.drafts import drafting
+from service.cli.drafts import SYNCED_FROM, drafting, writing_behind
+from service.cli.flags import CommandError
 from service.cli.local import Local
 from service.core.specs import Spec
 from service.storage.formats.npy_signature import signed_header
@@ -173,3 +176,24 @@ def test_a_draft_is_private_and_is_synced_before_it_replaces_a_file(monkeypatch)
         assert stat.S_IMODE(os.fstat(draft.fileno()).st_mode) == 0o600
         draft.write(b"new")
     assert at_each_sync == [b"old", b"new"]
+
+
+def test_a_write_that_the_disk_fails_in_the_background_leaves_the_old_file(tmp_path, monkeypatch):
+    (path := tmp_path / "model.safetensors").write_bytes(b"old")
+    has_failed = threading.Event()
+
+    def fsync(_):
+        if not has_failed.is_set():  # the system tells only once
+            has_failed.set()
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def write_it():
+        with drafting(path, lambda _: None) as draft, writing_behind(draft) as write:
+            write(memoryview(bytes(SYNCED_FROM)), 0)
+            assert has_failed.wait(10)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(CommandError, match="Input/output error"):
+        write_it()
+    assert path.read_bytes() == b"old"
+    assert not list(tmp_path.glob(".opserve-*"))
