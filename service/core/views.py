@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from service.core.dtypes import Array, Shape
@@ -140,6 +141,7 @@ def broadcasting(base: Shape, shape: Shape) -> View:
     return following(base, shape, (None if size == 1 else added + axis for axis, size in enumerate(base)))
 
 
+@lru_cache(1024)  # asked for with every array that is opened
 def everything(base: Shape) -> View:
     return broadcasting(base, base)
 

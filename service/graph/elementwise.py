@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from service.core.dtypes import BFLOAT16, BOOL, FLOAT64, Array, DType, is_float, is_half
+from service.core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, Array, DType, is_float, is_half
 from service.core.specs import Spec
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Constant, Elementwise
@@ -14,6 +14,8 @@ from service.graph.slopes import Slope, times_slope
 from service.kernels.conditions import Condition
 from service.kernels.folds import WIDE_TEMPORARIES
 from service.kernels.numeric import as_result, blend, convert, working
+
+_WIDENING = 12  # bytes for each 16-bit float that is made a float32, at worst
 
 
 def formula(
@@ -29,9 +31,9 @@ def formula(
         dtype, width = node.dtype, max(x.dtype.itemsize for x in (node, *node.inputs))
         if any(is_half(x.dtype) for x in node.inputs):
             # float32 has over twice the digits of a 16-bit float, so rounding twice is as exact as rounding once.
-            return Elementwise(
-                lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, WIDE_TEMPORARIES
-            )
+            is_narrow = isinstance(function, np.ufunc) and all(is_half(x.dtype) for x in node.inputs)
+            nbytes = _WIDENING * len(node.inputs) + 4 if is_narrow else WIDE_TEMPORARIES
+            return Elementwise(lambda *blocks: as_result(function(*map(working, blocks)), dtype), cost + 8, nbytes)
         is_plain = temporaries == 0 and all(x.dtype == dtype for x in node.inputs)
         ufunc = function if is_plain and isinstance(function, np.ufunc) else None
         nbytes = WIDE_TEMPORARIES if temporaries is None else temporaries * width
@@ -54,11 +56,16 @@ def _lower_cast(node: Expr) -> Elementwise | Constant:
     if x.op is NUMBER:
         with np.errstate(all="ignore"):
             return Constant(np.asarray(convert(value_of(x), dtype)))
-    is_plain = np.can_cast(x.dtype, dtype) and not (is_half(x.dtype) or is_half(dtype))
-    cost, temporaries = (
-        (1, 0) if is_plain else (8, 16) if is_float(dtype) and dtype != BFLOAT16 else (16, WIDE_TEMPORARIES)
-    )
-    return Elementwise(lambda block: convert(block, dtype), cost, temporaries)
+    return Elementwise(lambda block: convert(block, dtype), *_cost_of_cast(x.dtype, dtype))
+
+
+def _cost_of_cast(old: DType, new: DType) -> tuple[float, int]:
+    """Visits and bytes of temporaries, for each element."""
+    if {old, new} == {FLOAT32, BFLOAT16}:
+        return 3, 0
+    if np.can_cast(old, new) and not (is_half(old) or is_half(new)):
+        return 1, 0
+    return (8, 16) if is_float(new) and new != BFLOAT16 else (16, WIDE_TEMPORARIES)
 
 
 CAST = Primitive(

@@ -15,7 +15,7 @@ from service.core.labels import Labels
 from service.core.regions import Ranges
 from service.core.slices import read_slice
 from service.core.specs import Spec
-from service.core.views import View
+from service.core.views import View, everything
 from service.engine.loops.sources import Source
 from service.runtime.requester import requester
 
@@ -166,6 +166,7 @@ class ViewedArray(StoredArray):
 
 def sliced(array: StoredArray, text: str | None) -> StoredArray:
     """The part that a reference asks for."""
-    part = ViewedArray(array, read_slice(text or "...", array.spec.shape))
-    part.labels = array.labels.sliced(text or "...", array.spec.shape)
+    shape = array.spec.shape
+    part = ViewedArray(array, read_slice(text, shape) if text else everything(shape))
+    part.labels = array.labels.sliced(text, shape) if text else array.labels
     return part

@@ -180,6 +180,8 @@ def _fitted(group: SharedPass, unit: Shape | None, most_bytes: int) -> Pass:
     # The pieces of all the readers of files should be in the cache together. A concatenation is one reader.
     readers = sum(any(access.layout.is_dear for access in reader.accesses) for reader in driver.program.readers)
     piece_size = max(tuning.disk_piece // max(readers, 1) // itemsize, least)
+    if driver.keeps_all:  # pieces would be copied into one result, so most spans are better read whole
+        piece_size *= 2
     while True:
         tile = tile_shape(driver.domain, axes, orders, size, results, run, unit)
         step = piece_unit or _block_in(tile, driver, orders, piece_size)

@@ -44,7 +44,14 @@ class Loop:
     def block(self) -> int:
         """How many elements the program takes at a time."""
         temporaries = self.program.temporaries + max((fold.temporaries for fold in self.folds), default=1)
-        return max(min(self.tuning.block_size(temporaries), self.tuning.fused_block), self.least_block)
+        most = self.tuning.block_size(temporaries)
+        # Kept blocks are copied into one result, which costs a step or two more than the cache saves them.
+        is_short = self.keeps_all and len(self.program.instructions) <= 2
+        return max(most if is_short else min(most, self.tuning.fused_block), self.least_block)
+
+    @cached_property
+    def keeps_all(self) -> bool:
+        return all(isinstance(fold, Unreduced) for fold in self.folds)
 
     @cached_property
     def least_block(self) -> int:
@@ -153,8 +160,7 @@ class Pass:
 
     @property
     def is_uncut(self) -> bool:
-        reduces = any(not isinstance(fold, Unreduced) for loop in self.loops for fold in loop.folds)
-        return not reduces or (self.is_small and self.driver.is_one_block)
+        return all(loop.keeps_all for loop in self.loops) or (self.is_small and self.driver.is_one_block)
 
     def run(self, span: Region, bound: Bound) -> Folded:
         if self.shared_reads:

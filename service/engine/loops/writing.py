@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from service.core.dtypes import Array, DType, Shape
-from service.core.regions import Region, all_of, cut, shape_of
+from service.core.regions import Region, all_of, cut, shape_of, stretched
 from service.core.specs import Spec, strides_of
 from service.engine.loops.tiling import consecutive_tiles
 from service.kernels.numeric import canonical
@@ -37,12 +37,12 @@ class Written:
         # From the last axis that is cut, the region is one run in the file.
         first = max((axis for axis, size in enumerate(shape) if size < self.shape[axis]), default=0)
         strides = [self.dtype.itemsize * stride for stride in strides_of(self.shape)]
-        offsets = np.array([sum(part.start * stride for part, stride in zip(region, strides, strict=True))])
+        offsets = [sum(part.start * stride for part, stride in zip(region, strides, strict=True))]
         for size, stride in zip(shape[:first], strides, strict=False):
-            offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
-        runs = np.ascontiguousarray(np.broadcast_to(values, shape)).reshape(len(offsets), -1).view(np.uint8)
+            offsets = [offset + step for offset in offsets for step in range(0, size * stride, stride)]
+        runs = np.ascontiguousarray(stretched(values, shape)).reshape(len(offsets), -1).view(np.uint8)
         for write in self.writers:
-            for run, offset in zip(runs, offsets.tolist(), strict=True):
+            for run, offset in zip(runs, offsets, strict=True):
                 write(run.data, offset)
 
     def fill(self, values: Array, check: Callable[[], None]) -> None:
