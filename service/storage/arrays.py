@@ -148,20 +148,20 @@ class ViewedArray(StoredArray):
     """A slice or a transpose of another array."""
 
     def __init__(self, base: StoredArray, view: View) -> None:
-        self._base, self._view, self.name, self.shared = base, view, base.name, base.shared
+        self.base, self._view, self.name, self.shared = base, view, base.name, base.shared
         self.spec, self.layout = Spec(base.spec.dtype, view.shape), base.layout.through(view)
         self.applied_unasked = base.applied_unasked
         self.has_missing_values = base.has_missing_values
         self.is_from_search = base.is_from_search
 
     def begin(self, ranges: Ranges) -> Callable[[], Array]:
-        if self.layout is self._base.layout:  # it is all of the array
-            return self._base.begin(ranges)
-        finish = self._base.begin(self._view.image(ranges))
+        if self.layout is self.base.layout:  # it is all of the array
+            return self.base.begin(ranges)
+        finish = self.base.begin(self._view.image(ranges))
         return lambda: self._view.arrange(finish())
 
     def reshape(self, shape: Shape) -> Array | Source:
-        return self._base.reshape(shape)  # a view is contiguous only if it is all of the array
+        return self.base.reshape(shape)  # a view is contiguous only if it is all of the array
 
 
 def sliced(array: StoredArray, text: str | None) -> StoredArray:

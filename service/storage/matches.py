@@ -6,13 +6,15 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from service.core.dtypes import is_float
 from service.core.errors import Refusal, at_field, show
+from service.core.labels import UNLABELLED
 from service.engine.compile.schedule import Schedule
 from service.engine.jobs import Input, Signature, signature_of
 from service.runtime.requester import requester
 from service.runtime.run import Run
 from service.runtime.side_by_side import side_by_side
-from service.storage.arrays import sliced
+from service.storage.arrays import ViewedArray, sliced
 from service.storage.conventions import readable
+from service.storage.flat import FlatArray
 from service.storage.formats.format import HoldsText
 from service.storage.quantized import check_scaled_once
 from service.storage.templates import PLACEHOLDER, Template
@@ -22,6 +24,7 @@ T = TypeVar("T")
 _NOT_FOUND = {"file": "file_not_found", "ref": "tensor_not_found"}
 _OF_THE_REQUEST = ("deadline_exceeded", "overloaded")  # which are no fault of the match that meets them
 LEAST_COST = 10**5  # visits, for opening a match and handing it to a thread
+KEPT_BYTES = 4096  # for an input that is kept from its planning until it runs
 
 
 class Planned(Protocol):
@@ -62,10 +65,19 @@ def naming(match: str) -> Iterator[None]:
         raise refusal.within("", f"Where {PLACEHOLDER} is {show(match)}: ") from None
 
 
+def _can_be_kept(given: Input | Varying, opened: Input) -> bool:
+    if not isinstance(given, Varying):
+        return True
+    assert isinstance(opened, ViewedArray)
+    is_in_an_open_file = bool(given.template.contents and given.template.contents.verbatim)
+    return is_in_an_open_file and isinstance(opened.base, FlatArray) and opened.base.labels == UNLABELLED
+
+
 class Matching(Generic[P]):
     """Call `find`, then `plan` for each name, and then `run`. All but `run` may read files, and are for a thread.
 
-    A match is open only while it is planned and while it runs, so few are open at once.
+    A match is open only while it is planned and while it runs, so few are open at once. But one that is no more than
+    places in open files is kept in between, which spares opening it again and two trips to a thread.
     """
 
     def __init__(
@@ -75,6 +87,7 @@ class Matching(Generic[P]):
         self.first = next(x for x in inputs if isinstance(x, Varying))
         self.matches: list[Match[P]] = []
         self.plans: dict[Signature, P] = {}
+        self._kept: dict[str, list[Input]] = {}
         self._inputs, self._make_plan, self._only_floats = inputs, make_plan, only_floats
 
     def find(self) -> list[str]:
@@ -99,13 +112,17 @@ class Matching(Generic[P]):
 
     def plan(self, names: Sequence[str]) -> None:
         """Adds them to `matches`."""
-        asking = requester()
+        asking, kept_before = requester(), len(self._kept)
+        nbytes = KEPT_BYTES * sum(isinstance(x, Varying) for x in self._inputs)
         for name in names:
             asking.check()
             with naming(name), asking.on_one_of_many(), self.opened(name) as inputs:
                 if (plan := self.plans.get(signature := signature_of(inputs))) is None:
                     plan = self.plans[signature] = self._make_plan(inputs)
             self.matches.append(Match(name, plan))
+            if (len(self._kept) + 1) * nbytes <= asking.budget / 128 and all(map(_can_be_kept, self._inputs, inputs)):
+                self._kept[name] = inputs
+        asking.reserve((len(self._kept) - kept_before) * nbytes)
 
     @contextmanager
     def opened(self, name: str) -> Iterator[list[Input]]:
@@ -142,7 +159,8 @@ class Matching(Generic[P]):
         async def one(index: int, part: Run) -> T:
             match = self.matches[index]
             with naming(match.name):
-                return await work(match, await part.hold(self._as_planned(match)), part)
+                inputs = self._kept.pop(match.name, None) or await part.hold(self._as_planned(match))
+                return await work(match, inputs, part)
 
         costs = [match.plan.schedule.visits + LEAST_COST for match in self.matches]
         largest = max(self.matches, key=lambda match: match.plan.schedule.peak_bytes)
