@@ -13,6 +13,7 @@ from service.storage.listing import Listed, Page, Walk, failure, listed
 from service.storage.names import Location, array_at, follow, spelling_in, start_of
 from service.storage.patterns import has_wildcards, is_at_a_pattern, matches
 from service.storage.series.array import open_pattern
+from service.storage.series.members import LOCAL_THREADS, REMOTE_THREADS, in_threads
 from service.storage.stores.reach import Reach
 from service.storage.stores.store import Entry
 from service.storage.templates import PLACEHOLDER, Template, matches_among, of_members
@@ -123,17 +124,17 @@ class Data:
             elif contents := contents_of(entry, folder, files):
                 members = [each for each in contents.members if not member or f"{each}/".startswith(f"{member}/")]
                 found = [
-                    listed(entry.name_of(each).removesuffix("/"), partial(contents.open, each), with_extents)
+                    listed(entry.name_of(each) if each else own, partial(contents.open, each), with_extents)
                     for each in members
                 ]
             elif entry.is_folder and (not entry.is_remote or entry.some_names()):
                 inside = Walk(Page(with_extents=with_extents)).folder(entry)
-                yield from ((each.name[len(own) :].strip("/"), each) for each in inside)
+                yield from ((_after(own, each), each) for each in inside)
                 return
         if not found:
             with self.open(name) as array:
                 found = [listed(own, lambda: array, with_extents)]
-        yield from ((each.name[len(own) :].strip("/"), each) for each in found)
+        yield from ((_after(own, each), each) for each in found)
 
     def _follow(self, name: str) -> Location:
         """To its file or folder. With a pattern, only as far as that, so that the location `goes_on`."""
@@ -148,6 +149,12 @@ class Data:
             if start.goes_on and not any(name.startswith(start.rest) for name in start.entry.names(fresh=False)):
                 return start
         return None
+
+
+def _after(start: str, array: Listed) -> str:
+    """A tensor's own name may start or end with a slash. A folder that cannot be read is listed with one."""
+    rest = array.name[len(start) :].removeprefix("/")
+    return rest if array.is_readable else rest.removesuffix("/")
 
 
 def _is_at_the_placeholder(location: Location) -> bool:
@@ -167,6 +174,13 @@ def _names_under(location: Location) -> Iterator[str]:
             yield from [inner for inner, _ in Data(location.folder).under(name, with_extents=False)]
 
 
+def _add_names(names: set[str], location: Location) -> None:
+    try:
+        names.update(list(_names_under(location)))
+    except Refusal as refusal:
+        failure(location.name, refusal)  # If it is that file's own fault, each series will tell of it.
+
+
 def _of_a_series(start: Location, after: str = "") -> Iterator[Listed]:
     """Each array that any file of a pattern holds, joined with its like in the others."""
     try:
@@ -176,11 +190,9 @@ def _of_a_series(start: Location, after: str = "") -> Iterator[Listed]:
             return
         raise
     names = set(_names_under(first))
-    for other in others:
-        try:
-            names.update(_names_under(other))
-        except Refusal as refusal:
-            failure(other.name, refusal)  # If it is that file's own fault, each series will tell of it.
+    if names != {""}:  # or else the pattern names one array
+        threads = REMOTE_THREADS if first.entry.is_remote else LOCAL_THREADS
+        in_threads(partial(_add_names, names), others, threads)
     for inner in sorted(names):
         series = start._replace(rest=f"{start.rest.removesuffix('/')}/{inner}".removesuffix("/"))
         if series.name > after:

@@ -52,14 +52,28 @@ def match_in(template: str, name: str) -> str | None:
     return match if length > 0 and match.join(texts) == name else None
 
 
+def _distinct(template: str) -> Callable[[str], str | None]:
+    """As `match_in`. Two spellings of one name would be one match, and the other array would be passed over."""
+    names: dict[str, str] = {}
+
+    def match_of(name: str) -> str | None:
+        if (match := match_in(template, name)) and not match.isascii() and names.setdefault(match, name) != name:
+            detail = f"{names[match]!a} and {name!a} differ only in how their accents are written."
+            raise Refusal("invalid_field", f"{detail} {PLACEHOLDER} cannot tell them apart, so name each in full.")
+        return match
+
+    return match_of
+
+
 def matches_among(template: str, listing: Iterable[tuple[str, Listed]]) -> Iterator[str | None]:
     """A file that cannot be read may hold the array that is meant. So it matches, and is refused when it is opened."""
     parts = template.split("/")
     starts = ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
     starts = [start for start in starts if PLACEHOLDER in start]
+    match_of = _distinct(template)
     for name, listed in listing:
         if listed.is_readable:
-            yield match_in(template, name)
+            yield match_of(name)
         else:  # a start that ends in {n} would fit any name at all
             fitting = (each for each in starts if each == template or not each.endswith(PLACEHOLDER))
             yield next(filter(None, (match_in(each, name.removesuffix("/")) for each in fitting)), None)
@@ -78,6 +92,6 @@ def of_members(name: str, location: Location, contents: Contents) -> Template:
         yield array
 
     def find() -> Iterator[str | None]:
-        return (match_in(location.rest, each) for each in contents.members)
+        return map(_distinct(location.rest), contents.members)
 
     return Template(name, find, open_name, name[:start], contents)

@@ -44,10 +44,12 @@ class Place(NamedTuple):
 
     def arrays(self, *, with_extents: bool) -> dict[str, Listed]:
         """By their names from here on. Finding none is trouble, so that a check of the wrong folder does not pass."""
-        found, unreserved = {}, 0
+        found: dict[str, Listed] = {}
+        unreserved = 0
         with at_field(self.field):
             for name, array in self.under(with_extents):
-                found[name] = array
+                if (earlier := found.setdefault(name, array)) is not array:
+                    raise unreadable(self.name, f"{show(earlier.name)} and {show(array.name)} would have one name.")
                 unreserved += ROW_BYTES + 4 * len(json.dumps(array.entry))
                 if unreserved > UNCOUNTED:
                     requester().reserve(unreserved)

@@ -35,19 +35,15 @@ def _ask(task: str, file: Blob, nbytes: int = 0, **arguments: Any) -> Any:
     The copies of the `nbytes` that are being read are in the plan already.
     """
     too_small: set[int] = requester().remembered(("parquet rooms", file.identity, task), lambda: (set(), 2**10))
-    asking = partial(ask, f"parquet.{task}", file, nbytes=max(nbytes, _USUAL_PAGE), key=repr(file.identity))
-
-    def within(room: int) -> Any:
-        with requester().holding(room):
-            return asking(room=room + _COPIES_IN_HELPER * nbytes, **arguments)
-
+    planned, most = _COPIES_IN_HELPER * nbytes, max(nbytes, _USUAL_PAGE)
+    asking = partial(ask, f"parquet.{task}", file, nbytes=most, planned=planned, key=repr(file.identity), **arguments)
     for room in ROOMS[:-1]:
         if room not in too_small:
             try:
-                return within(room)
+                return asking(room=planned + room)
             except NoRoomError:
                 too_small.add(room)
-    return within(ROOMS[-1])
+    return asking(room=planned + ROOMS[-1])
 
 
 def _learn(task: str, file: Blob, **arguments: Any) -> tuple[dict[str, Any], int]:

@@ -117,15 +117,18 @@ def _a_place() -> Iterator[None]:
         _places.release()
 
 
-def ask(task: str, file: Blob | None = None, *, nbytes: int = 0, room: int | None = None, **arguments: Any) -> Any:
+def ask(
+    task: str, file: Blob | None = None, *, nbytes: int = 0, room: int | None = None, planned: int = 0, **arguments: Any
+) -> Any:
     """`task` is a function in this package, as `module.name`. `nbytes` is the size of the values that it works on.
 
-    With `room`, the helper may grow by only so many bytes, which the caller has reserved.
+    With `room`, the helper may grow by only so many bytes. Those that are not `planned` come out of the budget here.
     """
     size = file.size if file else None
     question = {"task": task, "arguments": arguments, "nbytes": nbytes, "room": room, "file_size": size}
     blocks = Blocks(file) if file else None
-    with requester().holding(blocks.most_bytes if blocks else 0), _a_place():
+    holding = requester().holding
+    with holding(blocks.most_bytes if blocks else 0), _a_place(), holding(room - planned if room else 0):
         helper, kind = _take(), None
         try:
             kind, value = helper.ask(question, blocks)

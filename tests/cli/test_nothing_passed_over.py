@@ -1,4 +1,4 @@
-"""`diff` calls files equal only if their text is too, and a pattern hides no array."""
+"""`diff` calls files equal only if their text is too, and no pattern or odd name hides an array."""
 
 import h5py
 import httpx
@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+from safetensors.numpy import save_file
 
 from tests.storage.samples import netCDF4  # noqa: F401 - imported without its warning
 
@@ -97,3 +98,21 @@ def test_text_in_every_part_is_no_trouble(ended, tmp_path):
     assert ended("stats", pattern, "--json").json["leftOut"] == ["note"]
     assert ended("diff", pattern, pattern).status == 0
     assert ended("eval", "sum(x)", f"x={pattern}/{{n}}", "--floats").out.split()[-2:] == ["x", "3"]
+
+
+@pytest.mark.parametrize("place", ["{}/m.safetensors", "{}"])
+def test_names_that_differ_only_in_a_slash_are_each_compared(verdicts, tmp_path, place):
+    for folder, value in ("a", 1), ("b", 2):
+        (tmp_path / folder).mkdir()
+        save_file({"w": np.ones(1), "w/": np.full(1, value), "/w": np.full(1, value)}, f"{folder}/m.safetensors")
+    status, found = verdicts(place.format("a"), place.format("b"))
+    assert (status, list(found.values())) == (1, ["different", "equal", "different"])
+
+
+def test_two_spellings_of_a_name_are_not_one_match(ended, tmp_path):
+    arrays = {"\xe9": np.ones(1), "e\u0301": np.zeros(1)}
+    save_file(arrays, tmp_path / "m.safetensors")
+    for name, values in arrays.items():
+        np.save(tmp_path / name, values)
+    for template in "m.safetensors/{n}", "{n}.npy":
+        assert "cannot tell them apart" in ended("eval", "sum(w)", f"w={tmp_path}/{template}").status
