@@ -58,6 +58,7 @@ class Accumulator:
     whole_lines: bool = False  # whether a block must have all that reduces to a result. Nothing is merged then.
     consecutive: bool = False  # whether `merge` takes only neighbours along the one reduced axis, the earlier first
     independent_lines: bool = False  # whether no bit of a line's result depends on the other lines of its block
+    picks_one: bool = False  # whether its state starts with the winning element, which wins any subset that has it
     idle_answer: bool = False  # what `block.chosen` is for an element that has no effect
 
     # Other ways to the same result. The first two give None for a block that they cannot take.

@@ -122,7 +122,7 @@ class Extreme:
             return best, np.maximum(has_elements * ONLY_NANS, has_numbers * NUMBERS)
 
         merge = fieldwise(self.pick, np.maximum)
-        return _picking(part, merge, finish, ("best", "offered"), in_place=in_place, by_group=by_group)
+        return _picking(part, merge, finish, ("best", "offered"), in_place=in_place, by_group=by_group, picks_one=True)
 
     @cached_property
     def position(self) -> Accumulator:

@@ -94,13 +94,20 @@ class Reducing:
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
         """`part` for any amount of the only input, if that needs no temporaries."""
         accumulator, values = self.accumulator, arrays[0]
-        if accumulator.in_place is None or self.condition or values.dtype == BOOL:
+        if accumulator.in_place is None or (self.condition and not self._tests_winners) or values.dtype == BOOL:
             return None
         layout, place = self._placed(values.shape, is_fortran(values), origin)
         if (x := layout.view(values)) is None:
             return None
         state = accumulator.in_place(Block(x, x, self.skip_nan, place))
+        if state and self._tests_winners and not self._tests_winners(state[0]).all():
+            return None
         return state and layout.restore(state, accumulator.merge)
+
+    @cached_property
+    def _tests_winners(self) -> Callable[[Array], Array] | None:
+        """If the greatest of all is finite, it is the greatest finite one, and no other has to be tested."""
+        return self.condition.on(self.spec.dtype) if self.condition and self.accumulator.picks_one else None
 
     @property
     def state_bytes(self) -> int:

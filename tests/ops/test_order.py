@@ -169,6 +169,17 @@ def test_few_bins_count_values_on_and_beside_every_edge(bins, dtype, order):
     assert execute("histogram", x, bins=bins, range=[-0.3, 0.7]).tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("odd", [1, np.inf, -np.inf, np.nan])
+def test_an_extreme_with_a_condition_whether_or_not_the_plain_one_meets_it(dtype, odd):
+    x = np.random.default_rng(1).normal(size=(3, 200_000)).astype(dtype)
+    x[1, 7] = odd
+    for op, pick in ("max", np.nanmax), ("min", np.nanmin):
+        for condition, holds in ("is_finite", np.isfinite(x)), ("less_than:2", x < 2):
+            expected = pick(np.where(holds, x, np.nan), 1)
+            assert execute(op, x, condition=condition, dimensions=[1]).tolist() == expected.tolist()
+
+
 def test_values_on_and_beside_every_edge():
     edges = np.linspace(-0.3, 0.7, 1001)
     for dtype in np.float32, np.float64:
