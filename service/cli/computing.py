@@ -166,7 +166,7 @@ async def answer(backend: Backend, question: Question, files: Mapping[str, str],
             from service.cli import plots  # noqa: PLC0415 - an optional extra
 
             plots.check(node, flags.plot)
-            picture = drafts.enter_context(drafting(flags.plot, partial(guard.check, is_a_result=plots.is_a_picture)))
+            picture = drafts.enter_context(drafting(flags.plot, partial(guard.check, is_a_result=plots.is_a_plot)))
         with progress_bar() as report:
             if flags.output and not flags.plot:
                 await backend.write(question, output, report)

@@ -18,6 +18,7 @@ from service.cli.backend import Backend
 from service.cli.flags import CommandError
 from service.cli.questions import Call, Question, expression_question, op_question
 from service.cli.scales import Scale, measured, scale_of
+from service.cli.stamps import is_stamped, stamp
 from service.cli.terminal import printable
 from service.core.dtypes import Array
 from service.graph.expr import Expr
@@ -27,14 +28,11 @@ MOST_VALUES = 2**26
 MOST_PIXELS = 2000  # along a side of a map, beyond which rows or columns are left out
 MOST_MARKED = 60  # points of a line
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-_JPEG = b"\xff\xd8\xff"
-# What a picture has near its start or its end. Most PDFs are documents, so only one that Matplotlib drew counts.
-_MARKS = {".png": b"\x89PNG\r\n", ".svg": b"<svg", ".pdf": b"/Creator (Matplotlib", ".jpg": _JPEG, ".jpeg": _JPEG}
-_MARK_WITHIN = 2**16  # bytes
+_ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def check(node: Expr, path: Path) -> None:
-    if path.suffix.lower() not in _MARKS:
+    if path.suffix.lower() not in _ENDINGS:
         raise CommandError("--plot takes the name of a .png, .svg, .pdf or .jpg file.")
     if sum(size != 1 for size in node.shape) not in (1, 2) or not node.spec.size:
         raise CommandError(f"--plot draws a vector or a matrix, but the result is {node.spec}.")
@@ -42,14 +40,9 @@ def check(node: Expr, path: Path) -> None:
         raise CommandError(f"--plot draws at most {MOST_VALUES:,} values, but the result is {node.spec}. Slice it.")
 
 
-def is_a_picture(path: Path) -> bool:
-    """Whether the file is one of the kind that its name says."""
-    suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        if suffix == ".pdf":
-            file.seek(max(path.stat().st_size - _MARK_WITHIN, 0))
-        part = file.read(_MARK_WITHIN)
-    return _MARKS[suffix] in part if suffix in (".pdf", ".svg") else part.startswith(_MARKS[suffix])
+def is_a_plot(path: Path) -> bool:
+    """Whether --plot drew what is there, and nobody has changed it since."""
+    return is_stamped(path.stat())
 
 
 async def plot(result: Array, question: Question, backend: Backend, picture: BinaryIO, suffix: str) -> None:
@@ -74,6 +67,8 @@ async def plot(result: Array, question: Question, backend: Backend, picture: Bin
         else:
             _map(figure, panel, values, meaning, *axes)
         figure.savefig(picture, format=suffix.lower().removeprefix("."))
+    picture.flush()
+    stamp(picture.fileno())
 
 
 async def _bin_edges(question: Question, backend: Backend) -> Array | None:

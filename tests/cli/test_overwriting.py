@@ -113,6 +113,19 @@ def test_an_empty_file_or_an_earlier_result_is_replaced(opserve, target):
     assert path.stat().st_mode == mode
 
 
+@pytest.mark.parametrize("target", ["y.png", "y.svg", "y.pdf", "y.jpg"])
+def test_a_picture_that_is_the_users_own_or_that_they_edited_is_kept(opserve, target):
+    matplotlib.figure.Figure(figsize=(1, 1)).savefig(target)
+    for _ in "their own", "ours, edited":
+        before = snapshot()
+        with pytest.raises(SystemExit, match=r"other than an earlier result.*--force"):
+            opserve("run", "abs", "v.npy", "--plot", target)
+        assert snapshot() == before
+        opserve("run", "abs", "v.npy", "--plot", target, "--force")
+        assert snapshot() != before
+        Path(target).write_bytes(Path(target).read_bytes() + b"\n")
+
+
 @pytest.mark.parametrize(
     ("words", "says"),
     [
@@ -159,7 +172,7 @@ def test_a_failed_picture_leaves_the_earlier_one(opserve, monkeypatch):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    Path("y.png").write_bytes(b"\x89PNG\r\n earlier")
+    opserve("run", "abs", "v.npy", "--plot", "y.png")
     before = snapshot()
     monkeypatch.setattr(matplotlib.figure.Figure, "savefig", fail_halfway)
     with pytest.raises(SystemExit, match=r"Cannot write y\.png: No space"):
