@@ -45,6 +45,11 @@ inputs = { x = "float64[-1]" }
 data.t = { file = "private/grid.zarr/t" }
 steps.y = "sum(coord(x, dimensions='lat')) + sum(x) + sum(t)"
 
+[anomaly]
+inputs = { x = "float64[-1]" }
+data.t = { file = "private/month*.nc/t" }
+steps.y = "x - t"
+
 [counted]
 data.table = { file = "private/table.npy" }
 steps.n = "size(table)"
@@ -219,6 +224,21 @@ def test_an_error_does_not_quote_the_coordinates_of_data(server, client):
     assert "2020-01" in line
 
 
+def test_nor_does_an_input_on_other_coordinates_learn_them(server, client):
+    x = {
+        "dtype": "float64",
+        "data": [1, 2],
+        "dimensionNames": ["time"],
+        "coordinates": {"time": ["1999-01", "1999-02"]},
+    }
+    reply = call(client, "anomaly", x=x)
+    detail = refusal(reply, 422, "axis_mismatch")["detail"]
+    assert "do not fit the data of anomaly" in detail
+    assert "2020" not in detail
+    (line,) = [line for line in server.log.splitlines() if reply.headers["x-request-id"] in line]
+    assert "2020-01" in line
+
+
 @pytest.mark.parametrize("damaged", ["own.zarr/t", "own.zarr/lat", "private/grid.zarr/t"])
 def test_a_damaged_chunk_is_the_callers_fault_only_in_a_file_that_it_named(client, private, damaged):
     for name in "own.zarr", "private/grid.zarr":
@@ -240,7 +260,7 @@ def test_a_damaged_chunk_is_the_callers_fault_only_in_a_file_that_it_named(clien
 def test_each_function_has_an_entry_whose_example_works(client):
     paths = client.get("/openapi.json").json()["paths"]
     names = [each["name"] for each in client.get("/v1/functions").json()["functions"]]
-    assert names == ["classify", "scaled", "picked", "shifted", "since", "plus", "counted", "missing"]
+    assert names == ["classify", "scaled", "picked", "shifted", "since", "plus", "anomaly", "counted", "missing"]
     for path in (f"/v1/functions/{name}" for name in names if name not in ("plus", "missing")):
         example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
         assert client.post(path, json=example).status_code == 200
