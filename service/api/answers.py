@@ -82,7 +82,9 @@ async def answer(context: RequestContext, plan: Plan, inputs: Sequence[Input]) -
     await make_room_to_list(context, plan.listed, advice)
     arrays = await compute(context, job, plan.schedule, advice, storing)
     outputs = storing.among(arrays, encoding.stored)
-    pieces = await write(context, arrays, lambda _: encoding.write(outputs, job.labels), advice, plan.listed.values)
+    pieces = await write(
+        context, arrays, lambda _: encoding.write(outputs, job.labels, job.outputs), advice, plan.listed.values
+    )
     await storing.commit()
     return Reply(pieces, encoding.format.value)
 
@@ -108,7 +110,7 @@ async def _for_an_event(context: RequestContext, plan: Plan, inputs: Sequence[In
     storing = Storing(context, job)
     await make_room_to_list(context, plan.listed, None)
     arrays = await compute(context, job, plan.schedule, None, storing)
-    begin = partial(encoding.in_base64, storing.among(arrays, encoding.stored), job.labels)
+    begin = partial(encoding.in_base64, storing.among(arrays, encoding.stored), job.labels, job.outputs)
     pieces = await context.run.threads.do(begin, plan.listed.values * costs.PER_LISTED_VALUE)
     await storing.commit()
     return pieces

@@ -23,9 +23,10 @@ from service.engine.loops.layouts import in_memory
 from service.engine.loops.sources import Source
 from service.engine.loops.tiling import consecutive_tiles
 from service.graph.leaves import Bare
+from service.graph.marks import Marks
 from service.surveys.readings import dtype_as_read
 from service.wire.formats import Format
-from service.wire.labels import label_fields
+from service.wire.labels import label_fields, mark_fields
 from service.wire.requests import read_arguments
 from service.wire.tensors import Reference, read_tensor
 
@@ -46,6 +47,7 @@ class OnServer(Source):
         self.spec = Spec(dtype, read_slice(slicing or "...", shape).shape)
         self.layout = in_memory(len(self.spec.shape))
         self.has_missing_values = decode is not False and described.get("hasMissingValues", False)
+        self.is_from_search = described.get("isFromSearch", False)
         self.labels = labels.sliced(slicing or "...", shape)
 
     def read(self, ranges: Ranges) -> Array:
@@ -59,7 +61,7 @@ def inputs_of(operands: Mapping[str, Operand]) -> dict[str, Any]:
         if isinstance(x, OnServer):
             return x.reference
         blocks = blocks_of(x)
-        return blocks if x.labels == UNLABELLED else Labelled(blocks, _fields(x))
+        return blocks if x.labels == UNLABELLED and not x.is_from_search else Labelled(blocks, _fields(x))
 
     return {name: sent(x) for name, x in operands.items()}
 
@@ -72,7 +74,8 @@ def blocks_of(x: Source, report: Report = lambda _: None) -> Blocks:
 def _fields(x: Source) -> Any:
     """Coordinates that could not be read are left out. The plan that was made here has shown that none is needed."""
     axes = [axis if axis.coordinates is None or axis.coordinates.is_read else Axis(axis.name) for axis in x.labels.axes]
-    return label_fields(x.labels.with_axes(axes), len(x.spec.shape))
+    fields = label_fields(x.labels.with_axes(axes), len(x.spec.shape))
+    return fields | mark_fields(Marks(is_from_search=x.is_from_search))
 
 
 def arguments_for_a_stream(question: Question) -> dict[str, Any] | None:

@@ -73,12 +73,14 @@ class StoredArray(Source):
             found["storedDtype"] = self.stored_dtype
         if self.has_missing_values:
             found["hasMissingValues"] = True
+        if self.is_from_search and labels.codebook is None:
+            found["isFromSearch"] = True
         found |= _described(labels)
         return found if self.attributes is None else found | {"attributes": as_json(self.attributes)}
 
 
 def _described(labels: Labels) -> dict[str, Any]:
-    read = {name: each for name, each, _ in labels.axes if each is not None and each.is_read}
+    read = {name: each for name, each, *_ in labels.axes if each is not None and each.is_read}
     found = {
         "dimensionNames": list(labels.names),
         "units": labels.units,

@@ -15,6 +15,7 @@ from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.errors import Refusal, at_field, either, shorten, show
 from service.core.fields import NON_FINITE, Model, Text, documented_as
 from service.core.labels import Axis, Labels, labels_from, read_names
+from service.graph.marks import Marks
 from service.kernels.listed import from_numbers
 from service.runtime.requester import UNCOUNTED, requester
 
@@ -137,6 +138,12 @@ def label_fields(labels: Labels, rank: int) -> dict[str, Any]:
     if calendar := labels.any_calendar:
         fields["calendar"] = calendar
     return fields
+
+
+def mark_fields(marks: Marks) -> dict[str, bool]:
+    """Those that are set, as an inline tensor has them."""
+    fields = {"hasMissingValues": marks.in_a_file().has_missing_values, "isFromSearch": marks.is_from_search}
+    return {name: True for name, is_set in fields.items() if is_set}
 
 
 def _listed(coordinates: Coordinates) -> list[Any]:

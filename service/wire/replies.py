@@ -15,10 +15,12 @@ from service.core.limits import check_values
 from service.core.specs import Spec
 from service.core.text import json_number
 from service.engine.jobs import Job
+from service.graph.expr import Expr
+from service.graph.marks import UNMARKED, Marks
 from service.storage.formats import npy
 from service.wire.documents import Buffer
 from service.wire.formats import Format
-from service.wire.labels import bytes_to_list, label_fields, texts_of
+from service.wire.labels import bytes_to_list, label_fields, mark_fields, texts_of
 
 JSON_BYTES_PER_VALUE = 26  # -2.2250738585072014e-308 and a comma
 _JSON_PIECE = 2**12  # values: the encoder holds the GIL, and Python floats are large
@@ -142,6 +144,7 @@ class Encoding(NamedTuple):
     stored: Sequence[str | None] = ()  # for each output, the upload that it goes to, if any do
     with_labels: bool = False
     protocol: Callable[[Any, Sequence[Labels]], list[Buffer]] | None = None  # that writes it, if it is not ours
+    with_marks: bool = False  # for a caller who cannot see the steps, and so cannot work them out
 
     def check(self, job: Job) -> None:
         if self.format.is_export and (any(self.stored) or not job.outputs):
@@ -176,37 +179,46 @@ class Encoding(NamedTuple):
             lists += [(coordinates, len(coordinates)) for coordinates in along if coordinates is not None]
         return Listed(sum([count for _, count in lists]), sum([bytes_to_list(*each) for each in lists]))
 
-    def write(self, outputs: Sequence[Output], labels: Sequence[Labels] = ()) -> list[Buffer]:
-        """`labels` are those of the outputs that are arrays."""
+    def write(
+        self, outputs: Sequence[Output], labels: Sequence[Labels] = (), nodes: Sequence[Expr] = ()
+    ) -> list[Buffer]:
+        """`labels` and `nodes` are those of the outputs that are arrays."""
         if self.protocol:
             return self.protocol(outputs, labels)
         if self.format is Format.NPY:
             array = outputs[0]
             assert not isinstance(array, StoredOutput)
             return [npy.write_header(Spec(array.dtype, array.shape)), raw_bytes(array)]
-        described = self._described(outputs, labels)
+        described = self._described(outputs, labels, nodes)
         return list(self._json(described, json_list)) if self.format is Format.JSON else self._msgpack(described)
 
-    def in_base64(self, outputs: Sequence[Output], labels: Sequence[Labels]) -> Iterator[Buffer]:
+    def in_base64(
+        self, outputs: Sequence[Output], labels: Sequence[Labels], nodes: Sequence[Expr] = ()
+    ) -> Iterator[Buffer]:
         """JSON on one line. The labels are listed now, and the rest is made as it is taken."""
-        return self._json(self._described(outputs, labels), _base64)
+        return self._json(self._described(outputs, labels, nodes), _base64)
 
-    def _described(self, outputs: Sequence[Output], labels: Sequence[Labels]) -> list[Array | _Described]:
+    def _described(
+        self, outputs: Sequence[Output], labels: Sequence[Labels], nodes: Sequence[Expr]
+    ) -> list[Array | _Described]:
         rest = iter(labels)
+        marks = (node.marks for node in nodes if self.with_marks)
         return [
-            self._stored(output) if isinstance(output, StoredOutput) else self._sent(output, next(rest, UNLABELLED))
+            self._stored(output)
+            if isinstance(output, StoredOutput)
+            else self._sent(output, next(rest, UNLABELLED), next(marks, UNMARKED))
             for output in outputs
         ]
 
     def _stored(self, output: StoredOutput) -> _Described:
         return _Described({"ref": output.ref} | self.describe(output.spec, output.labels))
 
-    def _sent(self, array: Array, labels: Labels) -> Array | _Described:
+    def _sent(self, array: Array, labels: Labels, marks: Marks) -> Array | _Described:
         if labels.codebook is None and not self.with_labels:
             return array
         fields = self.describe(Spec(array.dtype, array.shape), labels)
         if labels.codebook is None:
-            return _Described(fields, array)
+            return _Described(fields | mark_fields(marks), array)
         return _Described(fields | {"data": texts_of(array, labels.codebook)})
 
     def describe(self, spec: Spec, labels: Labels) -> dict[str, Any]:

@@ -83,7 +83,7 @@ class InlineTensor(TensorLayout):
 
 
 class LabelledTensor(LabelFields, InlineTensor):
-    pass
+    is_from_search: Flag = Field(False, description="A negative index in it stands for a search that found nothing.")
 
 
 class UploadReference(Model):
@@ -103,7 +103,7 @@ _NON_FINITE_ADVICE = 'Put "NaN", "Infinity" or "-Infinity" inside a list.'
 _INFINITY_AS_BASE64 = len(base64.b64decode("Infinity"))  # for a tensor of this many bytes, the word is data
 _FIELDS = Fields((*LabelledTensor.fields.names, *UploadReference.fields.names, *FileReference.fields.names))
 _UNSET: tuple[object, ...] = (0, [], b"", {})  # what `is_unset` knows, and empty data and coordinates
-_LABEL_FIELDS = frozenset(LabelFields.fields.names)
+_LABEL_FIELDS = frozenset(LabelledTensor.fields.names) - frozenset(InlineTensor.fields.names)
 _NUMPY_FIELDS = Fields(("nd", "type", "kind", "shape", "data"))
 
 
@@ -128,7 +128,8 @@ def read_tensor(raw: object, format: Format) -> Operand:
     tensor = LabelledTensor.check(present)
     values = read_data(tensor, format)
     labels = tensor.labels(spec_of(values).shape)
-    return values if labels == UNLABELLED else WithLabels(values, labels)
+    is_plain = labels == UNLABELLED and not tensor.is_from_search
+    return values if is_plain else WithLabels(values, labels, is_from_search=tensor.is_from_search)
 
 
 def _of_text(tensor: LabelledTensor) -> Source:

@@ -8,6 +8,8 @@ import pytest
 import xarray
 from numpy.testing import assert_array_equal
 
+from harness.servers import running_server
+
 FUNCTIONS = Path(__file__).parents[2] / "clients/functions.toml"
 X = np.float32([[0, 1, 2], [3, 0, 5]])
 T = xarray.DataArray(np.float32([1, 3, 5]), {"time": xarray.date_range("2020-01-31", periods=3)}, name="t")
@@ -106,3 +108,49 @@ def test_data_is_read_here(ended):
     assert "is where the input" in ended(*lookup, "-o", "x.npy").status
     assert "only a server has" in ended("call", "stored", "--functions", "own.toml").status
     assert "either --url or --functions" in ended("call", "lookup").status
+
+
+SEARCHING = """
+[search]
+inputs = { x = "float32[-1, 3]" }
+steps = { rows = "first_index(x, condition='greater_than:2', dimensions=1)" }
+
+[doubled]
+inputs = { t = "float32[-1]" }
+steps = { y = "2 * t" }
+"""
+
+
+@pytest.fixture(scope="module")
+def searching(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("searching") / "functions.toml").write_text(SEARCHING)
+    with running_server("--functions", file) as running:
+        yield running
+
+
+@pytest.mark.parametrize("saved", ["i.npy", "i.safetensors/result"])
+def test_a_servers_search_that_found_nothing_still_picks_no_row(ended, searching, where, saved):
+    assert ended("call", "search", "x=x.npy", "--url", searching.url, "-o", saved.partition("/")[0]).status == 0
+    picked = ended("eval", "gather(x[1], i)", "x=x.npy", f"i={saved}", "--json", *where)
+    assert picked.json["outputs"][0]["data"] == ["NaN", 3]
+
+
+def test_a_search_that_is_kept_on_a_server_is_saved_as_one(ended, server):
+    ended(
+        "eval",
+        "first_index(x, condition='greater_than:2', dimensions=1)",
+        "x=x.npy",
+        "--url",
+        server.url,
+        "--store",
+        "found",
+    )
+    assert ended("eval", "i", "i=ref:found", "--url", server.url, "-o", "i.npy").status == 0
+    assert ended("eval", "gather(x[1], i)", "x=x.npy", "i=i.npy", "--json").json["outputs"][0]["data"] == ["NaN", 3]
+
+
+def test_a_servers_missing_values_are_saved_as_such(ended, searching):
+    with warnings.catch_warnings(action="ignore"):
+        T.where(T > 1).to_netcdf("gaps.nc")
+    assert ended("call", "doubled", "t=gaps.nc/t", "--url", searching.url, "-o", "y.safetensors").status == 0
+    assert ended("eval", "mean(y)", "y=y.safetensors/result", "--json").json["outputs"][0]["data"] == [8]

@@ -88,7 +88,7 @@ class Plan:
         return self._written(outputs)
 
     def _written(self, outputs: Sequence[Array]) -> bytes:
-        return b"".join(self.question.encoding.write(outputs, self.job.labels))
+        return b"".join(self.question.encoding.write(outputs, self.job.labels, self.job.outputs))
 
     @cached_property
     def _template(self) -> bytes | None:

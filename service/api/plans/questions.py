@@ -209,7 +209,11 @@ def graph_question(raw: Any, format: Format, accept: str) -> tuple[Question, Ope
 def function_question(function: Function, raw: Any, format: Format, accept: str) -> tuple[Question, Operands]:
     call = read_function_call(function, raw, format)
     encoding = Encoding(
-        reply_format(accept, format), call.numpy_layout, function.outputs, with_labels=call.wants_labels
+        reply_format(accept, format),
+        call.numpy_layout,
+        function.outputs,
+        with_labels=call.wants_labels,
+        with_marks=call.wants_labels,
     )
     return FunctionQuestion.of(function, encoding, call.operands), list(call.operands.values())
 

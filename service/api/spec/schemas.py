@@ -160,6 +160,8 @@ def _bodies(suffix: str, data_in: Schema, data_out: Schema) -> dict[str, Schema]
                 "data": data_out,
                 "ref": TEXT | {"description": "In place of data, the upload that it was stored as."},
                 **_label_properties(),
+                "hasMissingValues": {"type": "boolean", "description": "From a function, with labels. Absent: false."},
+                "isFromSearch": {"type": "boolean", "description": "From a function, with labels. Absent: false."},
             },
             additionalProperties=False,
         ),
@@ -275,6 +277,7 @@ def components() -> dict[str, Schema]:
             {
                 "storedDtype": TEXT | {"description": "What the file holds, if that is not `dtype`."},
                 "decodedDtype": ref("DType"),
+                "isFromSearch": {"type": "boolean", "description": "A negative index is a search that found nothing."},
                 "hasMissingValues": {
                     "type": "boolean",
                     "description": "Its NaNs are gaps, which reductions leave out.",

@@ -102,13 +102,13 @@ class WithMissingValues(Source):
 class WithLabels(Source):
     """An inline tensor whose sender says what its axes and values are called."""
 
-    def __init__(self, values: Array | Source, labels: Labels) -> None:
+    def __init__(self, values: Array | Source, labels: Labels, *, is_from_search: bool = False) -> None:
         self.values = values
         self.labels = labels
         self.spec = spec_of(values)
         self.layout = layout_of(values)._replace(loaded=False)
         self.has_missing_values = marks_of(values).has_missing_values
-        self.is_from_search = labels.codebook is not None
+        self.is_from_search = is_from_search or marks_of(values).is_from_search or labels.codebook is not None
 
     def read(self, ranges: Ranges) -> Array:
         return read_part(self.values, ranges)

@@ -56,6 +56,8 @@ class Labels(TypedDict, total=False):
     coordinates: dict[str, list[Any]]  # numbers or text, by the axis's name. Times are ISO 8601 text.
     units: str
     calendar: str
+    hasMissingValues: bool  # these two come only with a function's outputs
+    isFromSearch: bool
 
 
 @dataclass(frozen=True)
