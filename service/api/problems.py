@@ -63,6 +63,7 @@ CODES = {
     "invalid_expression": Kind(422, "An expression is not in the syntax, names what does not exist, or is too large."),
     "invalid_name": Kind(422, "The name is not one that an upload may have, or another file has it."),
     "axis_mismatch": Kind(422, "Axes that meet have different coordinates, or names that are in other places."),
+    "unit_mismatch": Kind(422, "Inputs that are added, compared or joined are in different units, such as K and degC."),
     "invalid_selection": Kind(422, "sel selects nothing, or asks for a value that the axis does not have."),
     "invalid_slice": Kind(422, "The slice does not parse, or does not fit the shape."),
     "wrong_input_count": Kind(422, "The op takes another number of inputs."),

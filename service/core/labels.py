@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from service.core.coordinates import Coordinates, Positions
 from service.core.dtypes import DType, Shape, name_of
 from service.core.errors import Refusal, show
+from service.core.places import Places
 from service.core.slices import axes_of_slice
 from service.core.specs import MAX_RANK
 
@@ -20,15 +21,15 @@ class Axis(NamedTuple):
     coordinates: Coordinates | None = None
     # The names of a file's other coordinates that run along this axis, as on a curved grid. For messages.
     auxiliary: tuple[str, ...] = ()
+    places: tuple[Places, ...] = ()  # if it is an axis of a curved grid
 
     def at(self, positions: Positions) -> "Axis":
-        if self.coordinates is None:
-            return self
-        return self._replace(coordinates=self.coordinates.at(positions))
+        coordinates = None if self.coordinates is None else self.coordinates.at(positions)
+        return self._replace(coordinates=coordinates, places=tuple(each.at(positions) for each in self.places))
 
     @property
     def without_coordinates(self) -> "Axis":
-        return self._replace(coordinates=None)
+        return self._replace(coordinates=None, places=())
 
 
 NAMELESS = Axis()
@@ -62,8 +63,13 @@ class Labels(NamedTuple):
         return next(filter(None, [self.calendar, *(each.calendar for each in self.every_coordinates)]), None)
 
     @property
+    def held(self) -> list[Coordinates]:
+        """All that takes memory."""
+        return [*self.every_coordinates, *(each.samples for axis in self.axes for each in axis.places)]
+
+    @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in self.every_coordinates)
+        return sum(each.nbytes for each in self.held)
 
     def dtype_name(self, dtype: DType) -> str:
         return name_of(dtype) if self.codebook is None else TEXT

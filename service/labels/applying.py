@@ -21,6 +21,7 @@ from service.labels.labelled import Labelled
 from service.labels.meeting import by_name, reconciled
 from service.labels.naming import with_axes_numbered
 from service.labels.results import result_labels
+from service.labels.units import check_alike
 from service.ops.arguments import Arguments, GroupArguments
 from service.ops.axes import GROUPS, Key, Meeting, Own
 from service.ops.op import Op
@@ -44,6 +45,8 @@ def apply(op: Op, given: Arguments, inputs: Sequence[Labelled]) -> Labelled:
     has_ids = isinstance(given, GroupArguments) and bool(given.groups) and len(inputs) > 1
     values = lined_up(inputs[:-1] if has_ids else inputs, op.axes.meeting)
     given = with_axes_numbered(given, values[:1] if op.axes.meeting is Meeting.AS_GIVEN else values)
+
+    check_alike(op.name, op.compared(given, values) or op.units(given, values))
 
     known: dict[Key | Own, Axis] = {}
     if isinstance(given, GroupArguments) and given.by:

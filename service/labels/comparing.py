@@ -1,13 +1,18 @@
 """Whether the coordinates of two axes are the same."""
 
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 
 from service.core.calendars import DAY, is_time_units
 from service.core.coordinates import Coordinates
 from service.core.dtypes import FLOAT32, Array, DType
 from service.core.labels import Axis
+from service.labels.units import are_unlike
 
 FULL_CIRCLE = 360
+SAME_PLACE = 1e-4  # degrees: some ten metres, and a few steps of a float32
 
 _NAMES = ("lon", "longitude", "rlon", "grid_longitude")  # the last two are those of a grid with a rotated pole
 _EASTWARD = ("degrees_east", "degree_east", "degrees_e", "degree_e", "degreese", "degreee")  # as CF spells it
@@ -46,7 +51,7 @@ def agreeing(first: Axis, second: Axis) -> Array:
     shared = range(min(len(first.coordinates), len(second.coordinates)))
     a = first.coordinates.at(shared)
     b = second.coordinates.at(shared)
-    if a.kind != b.kind or count_from_different_times(a, b):
+    if a.kind != b.kind or count_from_different_times(a, b) or are_unlike(a.units, b.units):
         return np.zeros(len(shared), bool)
     if a.calendar != b.calendar:
         return _same_dates(a, b)
@@ -86,3 +91,33 @@ def _same_numbers(a: Array, b: Array, *, wraps: bool) -> Array:
     if wraps:
         error += FULL_CIRCLE * np.finfo(np.float64).eps  # of the turn itself
     return np.asarray((np.abs(apart) <= error) | (x == y) | (np.isnan(x) & np.isnan(y)))
+
+
+class Apart(NamedTuple):
+    """A point that two curved grids have in different places."""
+
+    kind: str
+    position: int
+    values: list[float]
+
+    def __str__(self) -> str:
+        return f"at position {self.position} one has {self.kind} {self.values[0]} and the other {self.values[1]}"
+
+
+def elsewhere(first: Axis, second: Axis) -> Apart | None:
+    """Only grids of one shape are sampled at the same points. Two cuts of one grid meet by position."""
+    for one, other in product(first.places, second.places):
+        a, b = one.samples, other.samples
+        if (one.kind, one.grid, len(a)) != (other.kind, other.grid, len(b)) or a.origin == b.origin:
+            continue
+        is_apart = _are_apart(a.values, b.values)
+        if is_apart.any() and _are_apart(a.values, b.values[:, ::-1]).any():  # the other axis may run backward
+            at = np.unravel_index(is_apart.argmax(), is_apart.shape)
+            return Apart(one.kind, int(at[0]), [round(float(each.values[at]), 4) for each in (a, b)])
+    return None
+
+
+def _are_apart(a: Array, b: Array) -> Array:
+    """A missing one is apart from nothing."""
+    turn = (a.astype(np.float64) - b + FULL_CIRCLE / 2) % FULL_CIRCLE - FULL_CIRCLE / 2
+    return np.asarray(np.abs(turn) > SAME_PLACE)

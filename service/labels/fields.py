@@ -80,7 +80,7 @@ def find(x: Labelled, wanted: str | int, argument: str) -> Along:
             wanted, field = before, after
     number = number_of(wanted, [x], argument) if isinstance(wanted, str) else wanted
 
-    name, coordinates, _ = x.axes[number]
+    name, coordinates, *_ = x.axes[number]
     if name is None or coordinates is None:
         detail = f"Axis {show(name or number)} has no coordinates. Use positions, as in x[0:10] and imax(x)."
         raise Refusal("invalid_axis", detail, argument)

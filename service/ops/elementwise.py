@@ -31,6 +31,7 @@ def elementwise(
     for_integers: Primitive | None = None,
     is_arithmetic: bool = True,
     units: UnitsRule = no_units,
+    compared: UnitsRule = no_units,
     **identity: Unpack[Identity],
 ) -> Op:
     """It has as many inputs as its example, and they broadcast. The gradient's slopes are in x and y."""
@@ -54,5 +55,6 @@ def elementwise(
         input_counts=counts,
         edges=edges,
         units=units,
+        compared=compared,
         **identity,
     )

@@ -62,8 +62,9 @@ class Op:
     edges: str = "Empty tensors give empty results, and a NaN is a value like any other."
     axes: AxisRule = KEPT
     edges_from: str | None = None  # if it counts in bins: the op that gives their edges, for the same arguments
-    # From its arguments and its inputs, those whose units the result is in. They must agree, or it has none.
+    # From its arguments and its inputs, those whose units the result is in. Unless spelled alike, it has none.
     units: UnitsRule = no_units
+    compared: UnitsRule = no_units  # those that must be in one unit, if others than the ones above
     op_num: int | None = None
     aliases: tuple[str, ...] = ()
     onnx_name: str | None = None

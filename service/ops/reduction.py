@@ -92,6 +92,7 @@ def reduction(
     is_extreme: bool = False,
     overflow: Overflow | None = None,
     units: UnitsRule = no_units,
+    compared: UnitsRule = no_units,
     **identity: Unpack[Identity],
 ) -> Op:
     """`empty` is the result where no element takes part, or a function of the result's dtype that gives it."""
@@ -145,5 +146,6 @@ def reduction(
         edges=f"{edges} Reducing an axis of length 0 is refused." if needs_elements else edges,
         axes=REDUCED,
         units=units,
+        compared=compared,
         **identity,
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.dtypes import Shape
 from service.core.labels import Axis, Labels
-from service.labels.comparing import agreeing
+from service.labels.comparing import agreeing, elsewhere
 
 
 def misfit(a: Labels, a_shape: Shape, b: Labels, b_shape: Shape) -> dict[str, Any]:
@@ -27,7 +27,17 @@ def misfit(a: Labels, a_shape: Shape, b: Labels, b_shape: Shape) -> dict[str, An
     for one, other in pairs:
         if differing := _first_differing(one, other):
             return found | {"coordinates": differing}
+    for one, other in pairs:
+        if apart := elsewhere(one, _running_as(one, other)):
+            return found | {"coordinates": {"axis": one.name, "position": apart.position, "values": apart.values}}
     return found
+
+
+def _running_as(one: Axis, other: Axis) -> Axis:
+    """Their coordinates, if both have any, are known to be the same in one direction."""
+    if not other.places or one.coordinates is None or other.coordinates is None or one.coordinates == other.coordinates:
+        return other
+    return other if agreeing(one, other).all() else other.at(range(len(other.coordinates))[::-1])
 
 
 def _first_differing(one: Axis, other: Axis) -> dict[str, Any] | None:

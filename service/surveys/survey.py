@@ -14,7 +14,7 @@ from service.core.text import json_number
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
 from service.engine.jobs import Job, graph_job, inputs_size, signature_of
-from service.engine.loops.sources import Source
+from service.engine.loops.sources import Source, WithLabels
 from service.runtime.run import Run
 from service.runtime.side_by_side import side_by_side
 from service.storage.listing import failure
@@ -61,7 +61,9 @@ class Asker:
         return {name: _plain(value) for name, value in zip(wanted, values, strict=True)}
 
     def _plan(self, inputs: Inputs, steps: Steps, wanted: Sequence[str]) -> tuple[Job, Schedule]:
-        job = graph_job(inputs, [ExpressionStep(*each) for each in steps.items()], wanted)
+        # `diff` reports other units beside the numbers, where an op would refuse them.
+        numbers = {name: WithLabels(x, x.labels._replace(units=None)) for name, x in inputs.items()}
+        job = graph_job(numbers, [ExpressionStep(*each) for each in steps.items()], wanted)
         return job._replace(tensors=()), self._engine.schedule(job)
 
     @asynccontextmanager

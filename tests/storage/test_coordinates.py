@@ -58,7 +58,7 @@ def labels_in(path, member="t", decode=None):
 
 def values_in(path, member="t"):
     axes = labels_in(path, member).axes
-    return {name: None if each is None else each.as_list() for name, each, _ in axes}
+    return {name: None if each is None else each.as_list() for name, each, *_ in axes}
 
 
 def vector(path, values, **attributes):

@@ -44,6 +44,7 @@ ADD = arithmetic(
     onnx_name="Add",
     tensorflow_names=("Add", "AddV2"),
     typing=WIDENED,
+    compared=of_all,
     gradient=slope("1 for each input.", lambda: 1, lambda: 1),
     example=Example([1, 2], 10, gives=[11, 12]),
 )
@@ -55,6 +56,7 @@ SUBTRACT = arithmetic(
     onnx_name="Sub",
     tensorflow_names=("Sub",),
     typing=SIGNED,
+    compared=of_all,
     gradient=slope("1 for x, and -1 for y.", lambda: 1, lambda: -1),
     example=Example([3, 5], 1, gives=[2, 4]),
 )
@@ -103,6 +105,7 @@ FLOOR_MOD = arithmetic(
     cost=32,
     temporaries=None,
     edges=_BY_ZERO,
+    compared=of_all,
     gradient=slope(
         "1 for x, -floordiv(x, y) for y, and 0 at the steps where y divides x.",
         lambda x, y: np.mod(x, y) != 0,
@@ -145,6 +148,7 @@ ATAN2 = arithmetic(
     typing=IN_FLOATS,
     cost=32,
     temporaries=None,
+    compared=of_all,
     gradient=slope(
         "x / (x^2 + y^2) for y, -y / (x^2 + y^2) for x, and 0 at the origin.",
         lambda x, y: over(over(y, np.hypot(x, y)), np.hypot(x, y)),

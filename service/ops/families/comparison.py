@@ -7,9 +7,12 @@ import numpy as np
 from service.ops.elementwise import elementwise
 from service.ops.op import Example
 from service.ops.promotion import COMPARED, LOGICAL
+from service.ops.units import of_all
 
 answering = partial(elementwise, family="comparison", typing=COMPARED)
-comparing = partial(answering, edges="Empty tensors give empty results. With a NaN, only not_equals is true.")
+comparing = partial(
+    answering, compared=of_all, edges="Empty tensors give empty results. With a NaN, only not_equals is true."
+)
 testing = partial(answering, edges="Empty tensors give empty results. Integers are finite.")
 combining = partial(answering, typing=LOGICAL, edges="Empty tensors give empty results. NaN is non-zero, and so true.")
 

@@ -17,8 +17,9 @@ from service.ops.arguments import Arguments
 from service.ops.axes import KEPT, AxisRule, Meeting, apart, keys_of
 from service.ops.op import Example, Op
 from service.ops.promotion import comparable
+from service.ops.units import of_all
 
-looking_up = partial(Op, family="lookup", input_counts=(2,))
+looking_up = partial(Op, family="lookup", input_counts=(2,), compared=of_all)
 
 
 class SideArguments(Arguments):

@@ -76,6 +76,7 @@ MATCH_CONDITION_TRANSFORM = masking(
     input_counts=(1, 2),
     returns="bool",
     build=_mask,
+    compared=of_all,
     example=Example([1, 5, 2], condition="greater_than:1.5", gives=[False, True, True]),
 )
 CAS = masking(
@@ -107,6 +108,7 @@ CHOOSE = masking(
     build=lambda given, *inputs: choose(_mask(given, *inputs), promote(*inputs)[0]),
     axes=UNRELATED,
     units=of_the_first,
+    compared=of_all,
     gradient=_PASSES_THROUGH,
     example=Example([[1, 5], [7, 2]], condition="greater_than:4", gives=[5, 7]),
 )

@@ -31,6 +31,7 @@ from service.ops.arguments import AxisArguments, SkipArguments, Tolerance
 from service.ops.op import Example
 from service.ops.promotion import comparable
 from service.ops.reduction import reduction, slope
+from service.ops.units import of_all
 
 pairing = partial(reduction, family="pair", inputs=2, arguments=SkipArguments, returns=AS_FLOAT)
 
@@ -45,6 +46,7 @@ MANHATTAN = pairing(
     "manhattan",
     "sum(abs(x - y)).",
     op_num=0,
+    compared=of_all,
     accumulator=sums(total=lambda block: block.float_sum(distance(block.x, block.y)), cost=8),
     empty=0,
     gradient=slope(
@@ -56,6 +58,7 @@ EUCLIDEAN = pairing(
     "euclidean",
     "sqrt(sum((x - y)^2)).",
     op_num=1,
+    compared=of_all,
     accumulator=EUCLIDEAN_DISTANCE,
     empty=0,
     gradient=slope(
@@ -107,6 +110,7 @@ EQUALS_WITH_EPS = pairing(
     "equals_with_eps",
     "Count the pairs that are further apart than eps, both absolutely and relative to the larger.",
     op_num=4,
+    compared=of_all,
     meeting=comparable,
     arguments=ToleranceArguments,
     returns=AS_COUNT,
@@ -128,6 +132,7 @@ JACCARD_DISTANCE = pairing(
     "jaccarddistance",
     "1 - sum(min(x, y)) / sum(max(x, y)). 0/0 is NaN.",
     op_num=6,
+    compared=of_all,
     accumulator=JACCARD,
     empty=np.nan,
     gradient=slope(
@@ -141,6 +146,7 @@ HAMMING_DISTANCE = pairing(
     "hammingdistance",
     "The fraction of pairs that are unequal.",
     op_num=7,
+    compared=of_all,
     meeting=comparable,
     accumulator=sums(total=lambda block: block.count(block.x != block.y), n=Block.count, finish=np.divide, cost=2),
     empty=np.nan,

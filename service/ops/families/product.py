@@ -108,6 +108,7 @@ ALL_DISTANCES = Op(
     arguments=DistanceArguments,
     returns="that of the pair op, for floats float32 or float64",
     build=_all_distances,
+    compared=lambda given, inputs: _METRICS[given.metric][0].compared(given, inputs),
     axes=AxisRule(lambda *_: ("rows", "columns"), _keys_of_pairs, Meeting.AS_GIVEN),
     gradient="That of the pair op.",
     edges="Each cell is the pair op's result to rounding, also for near-equal rows far from zero.",

@@ -86,7 +86,7 @@ def _with_inherited_units(array: StoredArray, location: Location, files: ExitSta
     labels = array.labels
     if labels.units or array.spec.shape[1:] != (2,) or not labels.axes:
         return labels
-    name, coordinates, _ = labels.axes[0]
+    name, coordinates, *_ = labels.axes[0]
     if not name or coordinates is None or not coordinates.calendar:
         return labels
     if location.entry.is_folder:
@@ -152,6 +152,10 @@ class Survey:
 
     def _axis(self, axis: Axis) -> Any:
         """Without its origin, which is all that tells one file's latitudes from the next one's."""
+        for each in axis.places:
+            if each.samples not in self._shared:
+                self._weigh(each.samples.nbytes)
+        axis = axis._replace(places=tuple(each._replace(samples=self._once(each.samples)) for each in axis.places))
         if axis.coordinates is None or not axis.coordinates.is_read:
             return self._once(axis)
         own = axis._replace(coordinates=axis.coordinates.with_values(axis.coordinates.values))

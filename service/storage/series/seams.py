@@ -8,8 +8,8 @@ import numpy as np
 
 from service.core.coordinates import Coordinates
 from service.core.errors import Refusal, show
-from service.core.labels import Axis
-from service.labels.comparing import agreeing
+from service.core.labels import Axis, Labels
+from service.labels.comparing import agreeing, elsewhere
 from service.runtime.requester import requester
 from service.storage.patterns import natural_order
 from service.storage.series.members import Member
@@ -55,6 +55,7 @@ def joined(members: Sequence[Member]) -> tuple[int, list[Member]]:
     for each, other in unlike.items():
         if each != axis:
             raise misfit(first, other, f"They are on different grids: {_difference(first, other, each)}.")
+    _check_places(members, axis)
     filled = [each for each in members if each.shape[axis]] or [first]
     if not unlike and len(filled) > 1 and axis_of(first, axis).coordinates is not None:
         fault = (
@@ -63,6 +64,30 @@ def joined(members: Sequence[Member]) -> tuple[int, list[Member]]:
         )
         raise misfit(first, others[0], fault, mend="")
     return axis, filled if axis_of(first, axis).coordinates is None else _in_order(filled, axis)
+
+
+def with_shared_places(labels: Labels, axis: int) -> Labels:
+    """Not those of a grid that runs along the joined axis, as a swath's does: each file has its own part of that."""
+    if not any(each.places for each in labels.axes):
+        return labels
+    name = labels.names[axis]
+    return labels.with_axes(
+        own._replace(places=tuple(each for each in own.places if name not in (own.name, each.across)))
+        for own in labels.axes
+    )
+
+
+def _check_places(members: Sequence[Member], axis: int) -> None:
+    first: Member | None = None
+    for member in members:
+        requester().check()
+        axes = with_shared_places(member.labels, axis).axes
+        if not any(each.places for each in axes):
+            continue
+        first = first or member
+        for ours, theirs in zip(first.labels.axes, axes, strict=True):
+            if apart := elsewhere(ours, theirs):
+                raise misfit(first, member, f"They are on different grids: along {show(ours.name)}, {apart}.")
 
 
 def _title(member: Member, axis: int) -> str:

@@ -17,7 +17,7 @@ from service.engine.loops.layouts import ReadLayout
 from service.runtime.requester import requester
 from service.storage.names import Location
 from service.storage.series.members import BYTES_PER_MEMBER, Member, Survey, Values, stamp_of
-from service.storage.series.seams import coordinates_of, joined, misfit
+from service.storage.series.seams import coordinates_of, joined, misfit, with_shared_places
 
 BYTES_PER_ROW = 384  # beside the characters of its name
 
@@ -45,7 +45,7 @@ class Table:
         kinds: dict[Member, Member] = {}
         self._kinds = [kinds.setdefault(kind, kind) for kind in map(self._kind_of, members)]
         own_bytes = BYTES_PER_ROW * len(members) + sum(map(len, self.names))
-        self.nbytes = own_bytes + _weight(list(kinds)) + sum(each.nbytes for each in self.labels.every_coordinates)
+        self.nbytes = own_bytes + _weight(list(kinds)) + self.labels.nbytes
 
     def members(self) -> list[Member]:
         """As they were surveyed, for when some have changed."""
@@ -76,7 +76,7 @@ class Table:
         return labels.with_axes(axes)
 
     def _labels(self, members: Sequence[Member]) -> Labels:
-        if self._along(first := members[0].labels) is None:
+        if self._along(first := with_shared_places(members[0].labels, self.axis)) is None:
             return first
         parts = [coordinates_of(each, self.axis).values for each in members]
         requester().reserve(self.offsets[-1] * max(each.itemsize for each in parts))
@@ -147,7 +147,7 @@ def _common_values(members: Sequence[Member], decode: bool | None) -> Values | R
 
 
 def _weight(members: Sequence[Member]) -> int:
-    coordinates = {id(each): each.nbytes for member in members for each in member.labels.every_coordinates}
+    coordinates = {id(each): each.nbytes for member in members for each in member.labels.held}
     return BYTES_PER_MEMBER * len(members) + sum(coordinates.values())
 
 
