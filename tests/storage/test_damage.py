@@ -141,6 +141,13 @@ def test_a_parquet_page_is_decoded_within_memory(watched, mib, status):
     assert total_of(watched.client, f"{name}/x").status_code == status
 
 
+def test_readers_of_large_parquet_pages_take_turns(watched):
+    rows = 2**23  # Such a page needs half of the server's memory.
+    one_page = {"data_page_size": 2**30, "max_rows_per_page": rows, "row_group_size": rows, "use_dictionary": False}
+    pq.write_table(pa.table({"a": np.ones(rows, "f4")}), watched.data / "turns.parquet", **one_page)
+    assert execute(watched.client, "sum", {"file": "turns.parquet/a"}) == rows
+
+
 def test_chunks_that_claim_more_than_memory(watched):
     with h5py.File(watched.data / "vast.h5", "w") as file:
         file.create_dataset("x", (2**30,), "u1", chunks=(2**30,), compression="gzip").id.write_direct_chunk((0,), b"x")

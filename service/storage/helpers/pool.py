@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ _PLAIN_MALLOC = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # Arrow's own would cla
 
 _places = threading.Semaphore(MOST_HELPERS)
 _idle: list["_Helper"] = []
+_rooms: list[int] = []  # that helpers have of the budget
+_reserving = threading.Lock()
 
 
 class HelperError(Exception):
@@ -117,6 +119,28 @@ def _a_place() -> Iterator[None]:
         _places.release()
 
 
+@contextmanager
+def _room(nbytes: int) -> Iterator[None]:
+    """Another helper soon gives its room back, so that is worth waiting for."""
+    asking = requester()
+    with ExitStack() as listed, ExitStack() as held:
+        while True:
+            with _reserving:
+                may_wait = bool(_rooms) and nbytes <= asking.budget
+                try:
+                    held.enter_context(asking.holding(nbytes))
+                    _rooms.append(nbytes)
+                    listed.callback(_rooms.remove, nbytes)
+                    break
+                except Refusal:
+                    if not may_wait:
+                        raise
+            asking.check()
+            with blocked():
+                time.sleep(0.05)
+        yield
+
+
 def ask(
     task: str, file: Blob | None = None, *, nbytes: int = 0, room: int | None = None, planned: int = 0, **arguments: Any
 ) -> Any:
@@ -127,8 +151,11 @@ def ask(
     size = file.size if file else None
     question = {"task": task, "arguments": arguments, "nbytes": nbytes, "room": room, "file_size": size}
     blocks = Blocks(file) if file else None
-    holding = requester().holding
-    with holding(blocks.most_bytes if blocks else 0), _a_place(), holding(room - planned if room else 0):
+    with (
+        requester().holding(blocks.most_bytes if blocks else 0),
+        _a_place(),
+        _room(room - planned) if room else nullcontext(),
+    ):
         helper, kind = _take(), None
         try:
             kind, value = helper.ask(question, blocks)
