@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from harness import servers
 from harness.servers import running_server
+from service.kernels import stand_ins
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -25,10 +26,14 @@ MOST_UNCHECKED = 0.25
 
 def pytest_addoption(parser):
     parser.addoption("--no-fast-path", action="store_true", help="start every server with this flag")
+    parser.addoption(
+        "--kernels", choices=("numpy", "compiled"), default="numpy", help="of this process and its servers"
+    )
     parser.addoption("--whole-sweeps", action="store_true", help="run all: slow tests, every case, every example")
 
 
 def pytest_configure(config):
+    stand_ins.use(config.getoption("--kernels"))
     if config.getoption("--no-fast-path"):
         servers.ENVIRONMENT["OPSERVE_NO_FAST_PATH"] = "true"
     if not config.getoption("--hypothesis-profile"):

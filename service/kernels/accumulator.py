@@ -61,7 +61,8 @@ class Accumulator:
     picks_one: bool = False  # whether its state starts with the winning element, which wins any subset that has it
     idle_answer: bool = False  # what `block.chosen` is for an element that has no effect
 
-    # Other ways to the same result. The first two give None for a block that they cannot take.
+    # Other ways to the same result. The first three give None for a block that they cannot take.
+    stand_in: str | None = None  # the name of a compiled `part`. It needs no temporary where no element is left out.
     in_place: Callable[[Block], State | None] | None = None  # `part` with next to no temporaries, for no condition
     by_group: Callable[[Block], State | None] | None = None  # `part` for a `GroupedBlock`, which spares a sort
     for_float64: "Accumulator | None" = None  # for inputs that could overflow it. Narrower floats have room to spare.
@@ -98,7 +99,11 @@ def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array
 
 
 def sums(
-    *, finish: Callable[..., Array] = lambda total: total, cost: int = 4, **parts: Callable[[Block], Array]
+    *,
+    finish: Callable[..., Array] = lambda total: total,
+    cost: int = 4,
+    stand_in: str | None = None,
+    **parts: Callable[[Block], Array],
 ) -> Accumulator:
     """An accumulator whose state is a few sums, given by name."""
     merge = fieldwise(*[np.add] * len(parts))
@@ -106,7 +111,7 @@ def sums(
     def each_sum(block: Block) -> State:
         return tuple([part(block) for part in parts.values()])
 
-    return Accumulator(each_sum, merge, finish, tuple(parts), cost=cost, by_group=each_sum)
+    return Accumulator(each_sum, merge, finish, tuple(parts), cost=cost, stand_in=stand_in, by_group=each_sum)
 
 
 def on_masks(accumulator: Accumulator) -> Accumulator:

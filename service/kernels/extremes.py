@@ -37,6 +37,7 @@ def _unless_skipped(block: Block, best: Array) -> Array | None:
 class Extreme:
     """One kind of extreme, with an accumulator for each thing that can be asked about it."""
 
+    name: str
     pick: np.ufunc
     beats: np.ufunc
     search: Callable[[Array, int], Array]
@@ -122,7 +123,10 @@ class Extreme:
             return best, np.maximum(has_elements * ONLY_NANS, has_numbers * NUMBERS)
 
         merge = fieldwise(self.pick, np.maximum)
-        return _picking(part, merge, finish, ("best", "offered"), in_place=in_place, by_group=by_group, picks_one=True)
+        state = ("best", "offered")
+        return _picking(
+            part, merge, finish, state, stand_in=self.name, in_place=in_place, by_group=by_group, picks_one=True
+        )
 
     @cached_property
     def position(self) -> Accumulator:
@@ -158,7 +162,13 @@ class Extreme:
             return best, blend(b_wins, at_b, at_a)
 
         return _picking(
-            part, merge, lambda _, position: position, ("best", "position"), positions="position", in_place=in_place
+            part,
+            merge,
+            lambda _, position: position,
+            ("best", "position"),
+            positions="position",
+            stand_in=f"position of the {self.name}",
+            in_place=in_place,
         )
 
     @cached_property
@@ -184,7 +194,7 @@ class Extreme:
         return np.where(_same(self._values(x), best), (np.sign(x) if self.absolute else 1) / ties, 0)
 
 
-LEAST = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest)
-GREATEST = Extreme(np.maximum, np.greater, np.ndarray.argmax, least)
-LEAST_ABS = Extreme(np.minimum, np.less, np.ndarray.argmin, greatest, absolute=True)
-GREATEST_ABS = Extreme(np.maximum, np.greater, np.ndarray.argmax, least, absolute=True)
+LEAST = Extreme("least", np.minimum, np.less, np.ndarray.argmin, greatest)
+GREATEST = Extreme("greatest", np.maximum, np.greater, np.ndarray.argmax, least)
+LEAST_ABS = Extreme("least magnitude", np.minimum, np.less, np.ndarray.argmin, greatest, absolute=True)
+GREATEST_ABS = Extreme("greatest magnitude", np.maximum, np.greater, np.ndarray.argmax, least, absolute=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from service.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, Shape, is_half
 from service.core.specs import Spec
-from service.kernels import halves
+from service.kernels import halves, stand_ins
 from service.kernels.accumulator import Accumulator, Merge, State
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.conditions import Condition
@@ -59,7 +59,8 @@ class Reducing:
         x = layout.arrange(blocks[0])
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
         block = self.tested(Block(x, y, self.skip_nan, place))
-        return layout.restore(accumulator.part(block), accumulator.merge)
+        state = stand_ins.attempt(accumulator.stand_in, block) or accumulator.part(block)
+        return layout.restore(state, accumulator.merge)
 
     def _placed(self, shape: Shape, fortran: bool, origin: Shape) -> tuple[Layout, BlockPlace]:
         layout = choose_layout(shape, self.axes, fortran, self.accumulator.ordered, self.extent > 0, self.in_order)
@@ -92,14 +93,22 @@ class Reducing:
         return max(math.prod(self.spec.shape[axis] for axis in self.whole_axes), 2 * self.extent)
 
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
-        """`part` for any amount of the only input, if that needs no temporaries."""
+        """`part` for any amount of the inputs, if that needs no temporaries."""
         accumulator, values = self.accumulator, arrays[0]
-        if accumulator.in_place is None or (self.condition and not self._tests_winners) or values.dtype == BOOL:
+        compiled = None if self.skip_nan or self.condition else stand_ins.find(accumulator.stand_in)
+        if not (compiled or accumulator.in_place) or values.dtype == BOOL:
+            return None
+        if self.condition and not self._tests_winners:
             return None
         layout, place = self._placed(values.shape, is_fortran(values), origin)
-        if (x := layout.view(values)) is None:
+        x = layout.view(values)
+        y = layout.view(arrays[1]) if len(arrays) > 1 else x
+        if x is None or y is None:
             return None
-        state = accumulator.in_place(Block(x, x, self.skip_nan, place))
+        block = Block(x, y, self.skip_nan, place)
+        state: State | None = compiled(block) if compiled else None
+        if state is None and accumulator.in_place:
+            state = accumulator.in_place(block)
         if state and self._tests_winners and not self._tests_winners(state[0]).all():
             return None
         return state and layout.restore(state, accumulator.merge)

@@ -100,6 +100,5 @@ def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
     def finish_scaled(*state: Array) -> Array:
         return scaled(finish(*state[:4]), state[4] if root else 2 * state[4])
 
-    return Accumulator(
-        _moments, _pooled, finish, _FIELDS, cost=10, for_float64=replace(SCALED_MOMENTS, finish=finish_scaled)
-    )
+    for_float64 = replace(SCALED_MOMENTS, finish=finish_scaled)
+    return Accumulator(_moments, _pooled, finish, _FIELDS, cost=10, stand_in="moments", for_float64=for_float64)

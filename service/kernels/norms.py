@@ -29,11 +29,11 @@ def _hypot(a: Array, b: Array) -> Array:
     return np.where(np.isnan(a + b), np.nan, np.hypot(a, b))  # C's hypot lets an infinity hide a NaN
 
 
-def euclidean_norm(of: Callable[[Block], Array]) -> Accumulator:
-    return single(lambda block: _norm(block, of(block)), _hypot, cost=6)
+def euclidean_norm(of: Callable[[Block], Array], stand_in: str) -> Accumulator:
+    return replace(single(lambda block: _norm(block, of(block)), _hypot, cost=6), stand_in=stand_in)
 
 
-NORM = replace(euclidean_norm(lambda block: block.x), wide_temporaries=5)
+NORM = replace(euclidean_norm(lambda block: block.x, "norm2"), wide_temporaries=5)
 
 
 def over(numerator: Array, norm: Array) -> Array:

@@ -18,7 +18,7 @@ def dot_product(block: Block) -> Array:
     )
 
 
-DOT_PRODUCT = in_range(sums(total=dot_product, cost=6), scaled, total=lambda block: [block.x, block.y])
+DOT_PRODUCT = in_range(sums(total=dot_product, cost=6, stand_in="dot"), scaled, total=lambda block: [block.x, block.y])
 
 
 def _cosine_part(block: Block) -> State:
@@ -44,7 +44,9 @@ def cosine(xy: Array, xx: Array, yy: Array, *_: Array) -> Array:
     return np.asarray(np.clip(xy / np.sqrt(xx * yy), -1, 1))
 
 
-COSINE = Accumulator(_cosine_part, _cosine_merge, cosine, ("xy", "xx", "yy", "scale_x", "scale_y"), cost=18)
+COSINE = Accumulator(
+    _cosine_part, _cosine_merge, cosine, ("xy", "xx", "yy", "scale_x", "scale_y"), cost=18, stand_in="cosine"
+)
 
 
 def cosine_by_x(x: Array, y: Array, xy: Array, xx: Array, yy: Array, scale_x: Array, scale_y: Array) -> Array:
@@ -80,7 +82,7 @@ def count_apart(eps: float, block: Block) -> Array:
     return block.count(~(within(x, y, eps) | (relative <= eps)))
 
 
-EUCLIDEAN_DISTANCE = euclidean_norm(lambda block: distance(block.x, block.y))
+EUCLIDEAN_DISTANCE = euclidean_norm(lambda block: distance(block.x, block.y), stand_in="euclidean distance")
 
 WEIGHTED_AVERAGE = in_range(
     sums(

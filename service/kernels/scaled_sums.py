@@ -101,7 +101,8 @@ def in_range(
 
     names = (*(each for name in terms for each in (name, f"{name}_exponent")), *count)
     in_place, by_group = (each and as_usual(each) for each in (plain.in_place, plain.by_group))
-    safe = replace(plain, part=part, merge=_merge, finish=finish, state=names, in_place=in_place, by_group=by_group)
+    safe = replace(plain, part=part, merge=_merge, finish=finish, state=names)
+    safe = replace(safe, stand_in=None, in_place=in_place, by_group=by_group)
     return replace(plain, for_float64=safe)
 
 
@@ -109,5 +110,5 @@ def as_mean(total: Array, exponent: Array, n: Array) -> Array:
     return scaled(total / n, exponent)
 
 
-_PLAIN_SUM = streamlined(sums(total=lambda block: block.sum(block.x)))
+_PLAIN_SUM = streamlined(sums(total=lambda block: block.sum(block.x), stand_in="sum"))
 SUMMING = in_range(_PLAIN_SUM, scaled, total=lambda block: [block.x])

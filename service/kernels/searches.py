@@ -30,6 +30,8 @@ def _sooner(a: Array, b: Array) -> Array:
     return np.asarray(np.minimum(a.view(UINT64), b.view(UINT64))).view(INT64)  # unsigned, -1 comes last
 
 
-COUNTING_NON_ZEROS = replace(counter(lambda block: block.count(block.non_zero)), in_place=_count_integers)
+COUNTING_NON_ZEROS = replace(
+    counter(lambda block: block.count(block.non_zero)), stand_in="non-zeros", in_place=_count_integers
+)
 FINDING_FIRST = _search(first_true, _sooner)
 FINDING_LAST = _search(last_true, np.maximum)

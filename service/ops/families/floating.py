@@ -26,7 +26,7 @@ def _sum_of_magnitudes(block: Block) -> Array:
 
 
 _AVERAGING = streamlined(
-    sums(total=lambda block: block.float_sum(block.x), n=lambda block: block.count(), finish=np.divide)
+    sums(total=lambda block: block.float_sum(block.x), n=lambda block: block.count(), finish=np.divide, stand_in="mean")
 )
 
 MEAN = floating(
@@ -64,7 +64,7 @@ AMEAN = floating(
     "The mean of absolute values.",
     op_num=1,
     accumulator=in_range(
-        sums(total=_sum_of_magnitudes, n=lambda block: block.count(), finish=np.divide),
+        sums(total=_sum_of_magnitudes, n=lambda block: block.count(), finish=np.divide, stand_in="mean of magnitudes"),
         as_mean,
         total=lambda block: [np.abs(block.x)],
     ),
@@ -78,7 +78,7 @@ NORM1 = floating(
     op_num=2,
     aliases=("norm1",),
     onnx_name="ReduceL1",
-    accumulator=sums(total=_sum_of_magnitudes),
+    accumulator=sums(total=_sum_of_magnitudes, stand_in="norm1"),
     empty=0,
     gradient=slope("sign(x).", lambda x: np.sign(x)),
     example=Example([3, -4], gives=7),
@@ -111,7 +111,7 @@ SQUARED_NORM = floating(
     "The sum of squares.",
     op_num=7,
     onnx_name="ReduceSumSquare",
-    accumulator=sums(total=lambda block: block.sum_of_squares(block.x), cost=6),
+    accumulator=sums(total=lambda block: block.sum_of_squares(block.x), cost=6, stand_in="squares"),
     empty=0,
     gradient=slope("2x.", lambda x: 2 * x),
     example=Example([3, -4], gives=25),

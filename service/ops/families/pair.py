@@ -12,7 +12,6 @@ from service.core.errors import Refusal
 from service.graph import overflow
 from service.graph.expr import Expr, joint_shape
 from service.kernels.accumulator import sums
-from service.kernels.blocks import Block
 from service.kernels.conditions import DEFAULT_EPS
 from service.kernels.norms import over
 from service.kernels.numeric import distance
@@ -148,7 +147,9 @@ HAMMING_DISTANCE = pairing(
     op_num=7,
     compared=of_all,
     meeting=comparable,
-    accumulator=sums(total=lambda block: block.count(block.x != block.y), n=Block.count, finish=np.divide, cost=2),
+    accumulator=sums(
+        total=lambda block: block.count(block.x != block.y), n=lambda block: block.count(), finish=np.divide, cost=2
+    ),
     empty=np.nan,
     on_nan="A NaN is unequal to everything, unless it is left out.",
     example=Example([1, 2, 3, 4], [1, 2, 0, 4], gives=0.25),
