@@ -15,7 +15,15 @@ DECLARED = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_
 def test_the_table_has_each_extra_and_all_that_it_installs():
     declared = DECLARED["optional-dependencies"]
     assert extras.MODULES.keys() == declared.keys() - {"all"}
-    for extra in "zarr", "netcdf", "gguf", "parquet", "s3", "plot":  # the other two are extras of other packages
+    for extra in (
+        "zarr",
+        "netcdf",
+        "gguf",
+        "parquet",
+        "s3",
+        "plot",
+        "fast",
+    ):  # the other two are extras of other packages
         names = {re.match(r"[\w-]+", requirement)[0].replace("-", "_") for requirement in declared[extra]}
         assert set(extras.MODULES[extra]) == names
 

@@ -15,6 +15,7 @@ MODULES = {
     "dask": ("distributed",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "plot": ("matplotlib",),
+    "fast": ("numba",),
 }
 
 
