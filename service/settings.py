@@ -19,8 +19,10 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.core.addresses import authority, is_loopback
+from service.core.extras import is_installed
 from service.core.sizes import GIB, KIB, MIB, TIB, read_size, short_size
 from service.core.solo import INLINE_BELOW, SCRATCH_QUOTA
+from service.kernels.stand_ins import Kernels
 from service.machine import memory_limit, usable_cpus
 
 _AS_SIZE = BeforeValidator(read_size)
@@ -98,6 +100,10 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1, description="Processes. They share out --threads and --memory.")
     threads: int = Field(
         default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
+    )
+    kernels: Kernels = Field(
+        default_factory=lambda: "compiled" if is_installed("fast") else "numpy",
+        description="Which kernels compute: compiled or numpy. Default: compiled if the fast extra is installed.",
     )
     inline_below: int = Field(
         INLINE_BELOW, ge=0, description="Work of fewer element visits runs on the event loop. 0 sends all to the pool."

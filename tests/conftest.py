@@ -1,5 +1,6 @@
 import gc
 import math
+import os
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -27,13 +28,17 @@ MOST_UNCHECKED = 0.25
 def pytest_addoption(parser):
     parser.addoption("--no-fast-path", action="store_true", help="start every server with this flag")
     parser.addoption(
-        "--kernels", choices=("numpy", "compiled"), default="numpy", help="of this process and its servers"
+        "--kernels",
+        choices=("numpy", "compiled"),
+        default="numpy",
+        help="of this process, its servers and its commands",
     )
     parser.addoption("--whole-sweeps", action="store_true", help="run all: slow tests, every case, every example")
 
 
 def pytest_configure(config):
-    stand_ins.use(config.getoption("--kernels"))
+    stand_ins.use(kernels := config.getoption("--kernels"))
+    os.environ["OPSERVE_KERNELS"] = servers.ENVIRONMENT["OPSERVE_KERNELS"] = kernels
     if config.getoption("--no-fast-path"):
         servers.ENVIRONMENT["OPSERVE_NO_FAST_PATH"] = "true"
     if not config.getoption("--hypothesis-profile"):

@@ -11,6 +11,7 @@ from service.api.functions.file import load_functions
 from service.api.plans.cache import PlanCache
 from service.core.errors import Refusal
 from service.engine.engine import Engine
+from service.kernels import stand_ins
 from service.settings import Settings
 from service.storage.data import Data
 from service.storage.formats.registry import every_format
@@ -29,6 +30,7 @@ class AppState:
         self.settings = settings
         self.functions = load_functions(settings) if functions is None else functions
         every_format()  # so that no request waits for an import
+        stand_ins.use(settings.kernels)
         self.engine = Engine(settings)
         self.admission = Admission(self.engine)
         self.plans = PlanCache()

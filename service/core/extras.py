@@ -20,7 +20,7 @@ MODULES = {
 
 
 @cache
-def _is_installed(extra: str) -> bool:
+def is_installed(extra: str) -> bool:
     """Found without importing, since some of the modules are slow to load and run only in a child process."""
     try:
         return all(map(find_spec, MODULES[extra]))
@@ -30,6 +30,6 @@ def _is_installed(extra: str) -> bool:
 
 def require(extra: str, subject: str) -> None:
     """Call it before importing anything that needs the extra."""
-    if not _is_installed(extra):
+    if not is_installed(extra):
         detail = f"{subject} needs opserve's {extra} extra, which is not installed."
         raise Refusal("unreadable_file", f"{detail} In the clone: pip install -e '.[{extra}]'")

@@ -8,6 +8,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from service.core.extras import require
+
 Kernels: TypeAlias = Literal["compiled", "numpy"]
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -19,6 +21,7 @@ def use(kernels: Kernels) -> None:
     """For the whole process. Loading the compiled ones takes a while, so it is done before any request."""
     IN_USE.clear()
     if kernels == "compiled":
+        require("fast", "--kernels compiled")
         importlib.import_module("service.kernels.compiled")
         IN_USE.update(DECLARED)
 

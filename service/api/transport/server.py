@@ -26,6 +26,7 @@ from service.api.transport.fast_connection import FastConnection
 from service.api.transport.fast_path import FastPath
 from service.api.transport.last_call import Server
 from service.api.transport.supervisor import WORKER_SILENCE, Supervisor
+from service.kernels import stand_ins
 from service.settings import Settings
 from service.storage.uploads import prepare_store
 from service.wire.functions import Function
@@ -89,6 +90,7 @@ def serve(settings: Settings) -> None:
     if settings.ssl_certfile:
         _tls(settings)
     listener = _bind(settings)
+    stand_ins.use(settings.kernels)  # so that a fault is said once, and workers find them in the cache
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
         "timeout_keep_alive": settings.keep_alive,
@@ -112,9 +114,8 @@ def serve(settings: Settings) -> None:
         **timeouts,
     )
     scheme, (host, port, *_) = "https" if settings.ssl_certfile else "http", listener.getsockname()
-    log.info(
-        "Starting on %s://%s:%d, with interactive docs at /docs", scheme, f"[{host}]" if ":" in host else host, port
-    )
+    url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    log.info("Starting on %s, with %s kernels, and interactive docs at /docs", url, settings.kernels)
     # libuv accepts one connection from each descriptor in a turn, so a crowd would take seconds to enter a busy loop.
     listeners = [listener, *(listener.dup() for _ in range(ACCEPTS_IN_A_TURN - 1))]
     if settings.workers == 1:
