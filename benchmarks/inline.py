@@ -6,7 +6,7 @@ from itertools import product
 from statistics import median
 
 from benchmarks.host import pinned
-from benchmarks.local import local_engine
+from benchmarks.local import local_expressions
 from benchmarks.report import print_table, reported
 from benchmarks.rig import Findings, Options, median_ratio, race, sample
 from service.settings import Settings
@@ -20,10 +20,12 @@ def measure(options: Options) -> Findings:
     rows, raw, targets = [], {}, []
     for cores, placement in (("one core", pinned), ("all cores", nullcontext)):
         hand_offs = []
-        with placement(), local_engine(inline_below=2**62) as inline, local_engine(inline_below=0) as pool:
+        with placement(), local_expressions(inline_below=2**62) as inline, local_expressions(inline_below=0) as pool:
             for op, size in product(OPS, SIZES[:3] if options.quick else SIZES):
                 case, x = f"{op} of {size:,} float32, {cores}", sample(size)
-                contenders = {"inline": partial(inline, op, x, None), "pool": partial(pool, op, x, None)}
+                contenders = {
+                    name: partial(run, f"{op}(x)", {"x": x}) for name, run in (("inline", inline), ("pool", pool))
+                }
                 seconds = raw[case] = race(case, contenders, options.rounds * TURNS_IN_A_ROUND)
                 here, there = (median(seconds[name]) * 1e6 for name in contenders)
                 rows.append((case, here, there, median_ratio(seconds["pool"], seconds["inline"])))

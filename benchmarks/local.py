@@ -1,6 +1,6 @@
 """The engine in this process, driven as a request drives it: plan, schedule, admit, run."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
@@ -10,25 +10,20 @@ import numpy as np
 import uvloop
 
 from benchmarks.rig import Timed
-from service.calls.registry import find_op
+from service.calls.graphs import ExpressionStep
 from service.engine.compile.schedule import Schedule
 from service.engine.engine import Engine
-from service.engine.jobs import Job, op_job, signature_of
+from service.engine.jobs import Job, graph_job, signature_of
 from service.engine.loops.writing import OpenWriter
+from service.kernels import stand_ins
+from service.kernels.stand_ins import Kernels
 from service.settings import Settings
-from service.wire.requests import read_arguments
-
-CONDITION = {"mode": "greater_than", "value": 0.5}
-
-
-def arguments_for(op: str, axis: int | None) -> dict[str, Any]:
-    condition = {"condition": CONDITION} if op == "match_condition" else {}
-    return {"dimensions": [] if axis is None else [axis], **condition}
 
 
 @contextmanager
 def local_jobs(**settings: Any) -> Iterator[Callable[..., Timed]]:
     """Times the making of a job with one output, and its running. A job that stores its result needs `files`."""
+    stand_ins.use("compiled")
     engine = Engine(Settings(**settings))
     schedules: dict[Hashable, Schedule] = {}  # as a server's plan cache keeps them
 
@@ -52,10 +47,21 @@ def local_jobs(**settings: Any) -> Iterator[Callable[..., Timed]]:
 
 
 @contextmanager
-def local_engine(**settings: Any) -> Iterator[Callable[[str, np.ndarray, int | None], Timed]]:
-    def reduce(name: str, x: np.ndarray, axis: int | None) -> Timed:
-        op = find_op(name)
-        return run(partial(op_job, op, read_arguments(op, arguments_for(name, axis)), [x]))
+def local_expressions(kernels: Kernels = "compiled", **settings: Any) -> Iterator[Callable[..., Timed]]:
+    """Times an expression of named arrays, which is parsed only once. Kernels are chosen for the whole process."""
+    jobs: dict[Hashable, Job] = {}
+
+    def make_job(text: str, inputs: Mapping[str, np.ndarray]) -> Job:
+        if (key := (text, *inputs, signature_of(inputs.values()))) not in jobs:
+            jobs[key] = graph_job(inputs, [ExpressionStep("result", text)], ["result"])._replace(tensors=())
+        return jobs[key]._replace(tensors=list(inputs.values()))
+
+    def evaluate(text: str, inputs: Mapping[str, np.ndarray]) -> Timed:
+        stand_ins.use(kernels)
+        try:
+            return run(partial(make_job, text, inputs))
+        finally:
+            stand_ins.use("compiled")
 
     with local_jobs(**settings) as run:
-        yield reduce
+        yield evaluate

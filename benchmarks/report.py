@@ -1,6 +1,7 @@
 """Figures beside their targets, as Markdown."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 
@@ -31,9 +32,13 @@ def reported(what: str, figure: float, unit: str = "") -> Target:
     return Target(what, "", show(figure) + unit, None)
 
 
+def not_run(what: str, reason: object) -> Target:
+    return Target(what, "to run", "not run: " + str(reason).partition("\n")[0], False)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> None:
     print(f"\n{caption}\n" if caption else "")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(
             "| " + " | ".join(show(cell) if isinstance(cell, float) else str(cell) for cell in row) + " |", flush=True
         )

@@ -23,10 +23,11 @@ class Options:
     quick: bool
     rounds: int
     only: re.Pattern[str] | None
+    numpy_only: bool = False
 
     @property
     def partial(self) -> bool:
-        return self.quick or self.only is not None
+        return self.quick or self.numpy_only or self.only is not None
 
     @property
     def results(self) -> Path:
@@ -40,6 +41,10 @@ class Options:
 
     def seconds(self, full: int) -> int:
         return 1 if self.quick else full
+
+
+class Unavailable(Exception):  # noqa: N818 - it is no error of ours
+    """A peer or a tool could not be installed or started."""
 
 
 class Findings(NamedTuple):

@@ -8,55 +8,61 @@ from statistics import median
 import numpy as np
 
 from benchmarks.host import pinned
-from benchmarks.kernels import ONE_LINERS
-from benchmarks.local import local_engine
-from benchmarks.report import at_most, print_table, reported
-from benchmarks.rig import Findings, Options, check_answer, median_ratio, race, sample, take_turns, timed
-from service.core.sizes import MIB
+from benchmarks.kernels import READ, check_ours, plain_read, reference_of
+from benchmarks.lines import AXES, COLUMNS, ROWS, WHOLE, Case, matrix
+from benchmarks.local import local_expressions
+from benchmarks.report import at_least, at_most, print_table, reported
+from benchmarks.rig import Findings, Options, median_ratio, race, take_turns, timed
 
-OPS = ("countNonZero", "imin", "mean")
-READ = "a plain read"
 WIDTH = 4096
 TURNS_IN_A_ROUND = 3
+ON_THREADS = [
+    *(Case(op, "float32", WHOLE) for op in ("countNonZero", "imin", "sum", "var", "histogram")),
+    Case("sum", "float32", COLUMNS),
+    Case("softmax, then max", "float32", ROWS),
+]
+GROWING = [
+    *(Case(op, "float32", axis) for op, axis in product(("countNonZero", "imin", "sum"), AXES)),
+    *(Case(op, "float32", WHOLE) for op in ("top_k", "histogram", "median")),
+]
 
 Seconds = dict[str, dict[str, list[float]]]
 
 
-def _read(pool: Executor, x: np.ndarray, threads: int) -> float:
-    return max(pool.map(np.max, np.array_split(x, threads)))
+def _read(pool: Executor, x: np.ndarray, threads: int) -> int:
+    return max(pool.map(plain_read, np.array_split(x, threads)))
 
 
-def _by_threads(options: Options) -> Seconds:
-    x, rounds = sample(options.size(256 * MIB) // 4), options.rounds * TURNS_IN_A_ROUND
-    with local_engine(threads=1) as one, local_engine(threads=2) as two, ThreadPoolExecutor(2) as pool:
-        cases = {op: {"1": partial(one, op, x, None), "2": partial(two, op, x, None)} for op in OPS}
-        for op in OPS:
-            check_answer(op, two(op, x, None).answer, ONE_LINERS[op](x, None))
-        cases[READ] = {str(threads): partial(timed, _read, pool, x, threads) for threads in (1, 2)}
-        return {case: race(case, contenders, rounds) for case, contenders in cases.items()}
-
-
-def _by_size(options: Options) -> Seconds:
-    """Both sizes are past the processor's caches, which would otherwise flatter the smaller."""
-    large = sample(10 * options.size(2**24)).reshape(-1, WIDTH)
-    tenths = np.split(large, 10)
+def _by_threads(x: np.ndarray, options: Options) -> Seconds:
     rounds = options.rounds * TURNS_IN_A_ROUND
-    with pinned(), local_engine(threads=1) as run:
-        cases = {READ: partial(timed, np.max)}
-        for op, axis in product(OPS, (None, 0, 1)):
-            case = f"{op}, {'whole' if axis is None else f'axis {axis}'}"
-            cases[case] = partial(lambda op, axis, x: run(op, x, axis), op, axis)
-            for x in (tenths[0], large):
-                check_answer(case, cases[case](x).answer, ONE_LINERS[op](x, axis))
+    with local_expressions(threads=1) as one, local_expressions(threads=2) as two, ThreadPoolExecutor(2) as pool:
+        cases = {READ: {str(threads): partial(timed, _read, pool, x, threads) for threads in (1, 2)}}
+        for case in ON_THREADS:
+            if options.wants(f"threads {case.name}"):
+                check_ours(case, two(case.expression, {"x": x}).answer, reference_of(case, {"x": x}))
+                runs = {"1": one, "2": two}
+                cases[case.name] = {name: partial(run, case.expression, {"x": x}) for name, run in runs.items()}
+        return {name: race(name, contenders, rounds, tolerance=0) for name, contenders in cases.items()}
+
+
+def _by_size(large: np.ndarray, options: Options) -> Seconds:
+    """The tenths take turns, since the processor's caches would flatter a single one."""
+    tenths = np.split(large, 10)
+    with pinned(), local_expressions(threads=1) as run:
+        cases = {READ: partial(timed, plain_read)}
+        for case in GROWING:
+            if options.wants(f"growth {case.name}"):
+                cases[case.name] = lambda x, case=case: run(case.expression, {"x": x})
+                check_ours(case, cases[case.name](large).answer, reference_of(case, {"x": large}))
         return {
-            case: take_turns(
+            name: take_turns(
                 {
                     "1": lambda work=work: median(work(tenth).seconds for tenth in tenths[:3]),
                     "10": lambda work=work: work(large).seconds,
                 },
-                rounds,
+                options.rounds,
             )
-            for case, work in cases.items()
+            for name, work in cases.items()
         }
 
 
@@ -68,13 +74,15 @@ def _ratios(found: Seconds, over: str, under: str, header: tuple[str, ...], capt
 
 
 def measure(options: Options) -> Findings:
-    threads, sizes = _by_threads(options), _by_size(options)
-    gains = _ratios(threads, "1", "2", ("1 thread, ms", "2 threads, ms", "Gain"), "256 MiB of float32, reduced whole.")
+    rows = options.size(WIDTH)
+    large = matrix((10 * rows, WIDTH))
+    threads = _by_threads(large[: 4 * rows], options)
+    sizes = _by_size(large, options)
+    gains = _ratios(threads, "1", "2", ("1 thread, ms", "2 threads, ms", "Gain"), "256 MiB of float32.")
     growth = _ratios(sizes, "10", "1", ("16M, ms", "160M, ms", "Growth"), f"Rows of {WIDTH} float32, on one core.")
-    worst = max(growth.keys() - {READ}, key=growth.__getitem__)
-    targets = [
-        *(reported(f"256 MiB, 2 threads against 1: {case}", gain) for case, gain in gains.items()),
-        at_most(f"Time for ten times the elements, at worst ({worst})", growth[worst], 12),
-        reported(f"The same for {READ}", growth[READ]),
-    ]
+    targets = [reported(f"Two threads over one: {READ}", gains.pop(READ))]
+    targets += [at_least(f"Two threads over one: {case}", gain, 1.7) for case, gain in gains.items()]
+    targets.append(reported(f"Time for ten times the elements: {READ}", growth.pop(READ)))
+    if worst := max(growth, key=growth.__getitem__, default=None):
+        targets.append(at_most(f"Time for ten times the elements, at worst ({worst})", growth[worst], 12))
     return Findings(targets, {"threads": threads, "sizes": sizes})

@@ -82,7 +82,7 @@ def evaluate_java(expressions: Sequence[str], arrays: dict[str, np.ndarray]) -> 
             + "class Calls { public static void main(String[] files) throws Exception {"
             + f"try (var out = new java.io.PrintWriter(files[0])) {{ {' '.join(steps)} }} }} }}"
         )
-        subprocess.run(["java", *JVM_FLAGS, "-cp", _classpath(), source, answered], cwd=folder, check=True, timeout=600)
+        subprocess.run(["java", *JVM_FLAGS, "-cp", classpath(), source, answered], cwd=folder, check=True, timeout=600)
         return [_array(json.loads(line)) for line in answered.read_text().splitlines()]
 
 
@@ -90,7 +90,7 @@ def save_with_nd4j(arrays: dict[str, np.ndarray], folder: Path) -> None:
     """See Saved.java for the files that this leaves."""
     for name, x in arrays.items():
         (folder / name).write_text(_json(calls.tensor(x)))
-    subprocess.run(["java", *JVM_FLAGS, "-cp", _classpath(), "Saved", folder], check=True, capture_output=True)
+    subprocess.run(["java", *JVM_FLAGS, "-cp", classpath(), "Saved", folder], check=True, capture_output=True)
 
 
 def describe_classes() -> dict[str, dict[str, Any]]:
@@ -109,7 +109,7 @@ def _array(tensor: dict[str, Any]) -> Answer:
 
 
 @cache
-def _classpath() -> str:
+def classpath() -> str:
     subprocess.run(["mvn", "--batch-mode", "--quiet", "compile"], cwd=PROJECT, check=True)
     return os.pathsep.join([str(PROJECT / "target/classes"), (PROJECT / "target/classpath").read_text()])
 
@@ -124,7 +124,7 @@ def _ask(questions: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _ask_one_jvm(questions: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The answers that the JVM gives before it dies, if it does."""
-    java = ["java", *JVM_FLAGS, "-cp", _classpath(), "Oracle"]
+    java = ["java", *JVM_FLAGS, "-cp", classpath(), "Oracle"]
     with tempfile.TemporaryDirectory() as folder:
         asked, answered = Path(folder, "questions"), Path(folder, "answers")
         asked.write_text("\n".join(map(_json, questions)))
