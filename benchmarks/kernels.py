@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from itertools import tee
+from itertools import product, tee
 from statistics import geometric_mean
 from typing import Any
 
@@ -26,7 +26,8 @@ READ, OURS, PLAIN = "one read", "opserve", "opserve --kernels numpy"
 NUMPY, JAX, ND4J = PEERS = ("NumPy", "JAX", "ND4J")
 AT_MEMORY_SPEED = ("countNonZero", "match_condition", "sum", "var", "norm1", "norm2", "imin")
 CALLS_IN_A_TURN = 3
-SECONDS_IN_A_TURN = 0.06  # a slow contender makes fewer calls, and then sits turns out
+SECONDS_IN_A_TURN = 0.05
+VERY_SLOW = 0.3  # seconds
 WRONG = 0.05  # a peer whose error is larger has not done the work, so its time does not count
 WORST_SHOWN = 10
 
@@ -88,22 +89,25 @@ def _in_jax(case: Case, inputs: Inputs) -> Contender:
     return partial(timed, lambda: compiled(*arrays).block_until_ready())
 
 
+def _wants_another(calls: list[Timed], turn: int) -> bool:
+    """A slow contender makes fewer calls. Only a very slow one is judged by its first, which may be cold."""
+    spent = sum(call.seconds for call in calls)
+    return spent < (VERY_SLOW if len(calls) < CALLS_IN_A_TURN else turn * SECONDS_IN_A_TURN)
+
+
 def _best(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[Timed]]:
     """Each contender's calls, the quickest first."""
     calls: dict[str, list[Timed]] = {name: [] for name in contenders}
-    for turn in range(1, rounds + 1):
-        for name, call in contenders.items():
-            for _ in range(CALLS_IN_A_TURN):
-                is_slow = sum(each.seconds for each in calls[name]) > turn * SECONDS_IN_A_TURN
-                if not is_slow or (name not in PEERS and len(calls[name]) < turn):
-                    calls[name].append(call())
+    for turn, name, _ in product(range(1, rounds + 1), contenders, range(CALLS_IN_A_TURN)):
+        if _wants_another(calls[name], turn):
+            calls[name].append(contenders[name]())
     return {name: sorted(each, key=lambda call: call.seconds) for name, each in calls.items()}
 
 
 def _result(case: Case, inputs: Inputs, sides: Mapping[str, Prepare], rounds: int) -> Result:
     contenders = {READ: partial(timed, plain_read, *inputs.values())}
     for name, prepare in sides.items():
-        if not (case.awkward and name in (JAX, ND4J)) and (contender := prepare(case, inputs)):
+        if (case.has_all_peers or name not in (JAX, ND4J)) and (contender := prepare(case, inputs)):
             contenders[name] = contender
     calls = _best(contenders, rounds)
     reference = reference_of(case, inputs)

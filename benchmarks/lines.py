@@ -24,6 +24,7 @@ class Work(NamedTuple):
     axes: tuple[int | None, ...] = AXES
     inputs: str = "x"
     tolerance: float = 0  # beyond the rounding of the result, for what rounds its elementwise steps too
+    is_sorted_by_peers: bool = False  # JAX and ND4J then take seconds, so they get only float32
 
 
 def _dot(np: Any, x: Any, y: Any, axis: int | None) -> Any:
@@ -114,7 +115,7 @@ WORK = {
         "Transforms.sigmoid(x).sum(axes)",
         **_FUSED,
     ),
-    "top_k": Work(f"top_k(x, k={TOP}, dimensions={{}})", _top, f"top(x, {TOP}, axes)"),
+    "top_k": Work(f"top_k(x, k={TOP}, dimensions={{}})", _top, f"top(x, {TOP}, axes)", is_sorted_by_peers=True),
     "histogram": Work(
         "histogram(x, bins=256, dimensions={})",
         lambda np, x, _: np.histogram(x, 256)[0],
@@ -128,6 +129,7 @@ WORK = {
         "median(x, dimensions={})",
         lambda np, x, axis: np.median(x, axis),
         "axes.length == 0 ? Nd4j.scalar(x.medianNumber()) : x.median(axes)",
+        is_sorted_by_peers=True,
     ),
 }
 
@@ -160,6 +162,10 @@ class Case(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.op} {self.dtype} {AXIS_NAMES[self.axis]} {self.awkward}".strip()
+
+    @property
+    def has_all_peers(self) -> bool:
+        return not self.awkward and (self.dtype == "float32" or not self.work.is_sorted_by_peers)
 
     @property
     def dimensions(self) -> list[int]:
