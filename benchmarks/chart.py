@@ -1,35 +1,77 @@
-"""The README's chart: one panel for each size of request."""
+"""The README's chart, from the raw results of the part `kernels`."""
 
-from collections.abc import Collection, Mapping
+import argparse
+import json
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.report import show
+from benchmarks.kernels import OURS, PEERS, READ, WRONG
+from benchmarks.rig import CACHE, ROOT
 
-OURS, PEER, INK = "#1f6feb", "#9aa4b0", "#24292f"
-STYLE = {"font.size": 10, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "opserve"}
+SIDES = (OURS, *PEERS)
+PANELS = {
+    "countNonZero float32 whole": "count of non-zeros",
+    "sum float32 whole": "sum",
+    "var float32 whole": "variance",
+    "dot float32 whole": "dot product",
+    "imin float32 rows": "argmin of each row",
+    "imin float32 columns": "argmin of each column",
+    "sum float32 columns": "sum of each column",
+    "softmax, then max float32 rows": "softmax of rows, then max",
+    "quantisation error float32 whole": "error of int8 quantisation",
+    "top_k float32 whole": "top 10",
+    "histogram float32 whole": "histogram",
+    "median float32 whole": "median",
+}
+BLUE, GREY, INK = "#1f6feb", "#aab3bf", "#24292f"
+STYLE = {"font.size": 10.5, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "opserve"}
+
+
+def _label(milliseconds: float, error: float) -> str:
+    time = f"{milliseconds:,.0f}" if milliseconds >= 10 else f"{milliseconds:.1f}"
+    return f"{time}, wrong" if error > WRONG else time
+
+
+def _draw_panel(panel: Axes, title: str, result: dict[str, Any]) -> None:
+    times = {side: 1e3 * seconds for side, seconds in result["seconds"].items()}
+    for row, side in enumerate(SIDES):
+        if side in times:
+            is_ours = side == OURS
+            bar = panel.barh(row, times[side], 0.72, color=BLUE if is_ours else GREY)
+            label = _label(times[side], result["errors"][side])
+            panel.bar_label(bar, [label], padding=3, fontweight="bold" if is_ours else "normal")
+    panel.axvline(times[READ], color=INK, linewidth=0.8, linestyle=":")
+    panel.set_title(title, loc="left", fontsize=10.5, fontweight="bold")
+    panel.set(xlim=(0, 1.35 * max(times.get(side, 0) for side in SIDES)), xticks=[])
+    panel.tick_params(length=0)
+    panel.spines[:].set_visible(False)
 
 
 @rc_context(STYLE)
-def draw(rates: Mapping[str, Mapping[str, float]], ours: Collection[str], ceiling: str, path: Path) -> None:
-    servers = list(dict.fromkeys(server for each in rates.values() for server in each))
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    figure.suptitle("Requests a second: countNonZero of float32, one server core", fontweight="bold")
-    (panels,) = figure.subplots(1, len(rates), sharey=True, squeeze=False)
-    for panel, (case, found) in zip(panels, rates.items(), strict=True):
-        for server, rate in found.items():
-            color = OURS if server in ours else PEER
-            bars = panel.barh(servers.index(server), rate, 0.7, color=color, edgecolor=color, fill=server != ceiling)
-            panel.bar_label(bars, [show(rate)], padding=3, fontweight="bold" if server in ours else "normal")
-        for server in sorted(set(servers) - found.keys()):
-            panel.annotate("not run", (0, servers.index(server)), (3, -3), textcoords="offset points", color=PEER)
-        panel.set_title(case, loc="left", fontsize=10)
-        panel.set(xlim=(0, 1.3 * max(found.values())), xticks=[])
-        panel.tick_params(length=0)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-        panel.spines["left"].set_color(PEER)
-    panels[0].set_yticks(range(len(servers)), servers)
+def draw(results: list[dict[str, Any]], path: Path) -> None:
+    by_case = {result["case"]: result for result in results}
+    figure = Figure(figsize=(10, 5.4), layout="constrained")
+    figure.get_layout_engine().set(hspace=0.1)
+    figure.suptitle("Milliseconds for 4096 by 4096 float32, on one core. The dotted line is one plain read.")
+    panels = figure.subplots(3, 4, sharey=True).ravel()
+    for panel, (case, title) in zip(panels, PANELS.items(), strict=True):
+        _draw_panel(panel, title, by_case[case])
+    panels[0].set_yticks(range(len(SIDES)), SIDES)
     panels[0].invert_yaxis()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.chart", description=__doc__)
+    parser.add_argument("--results", type=Path, default=CACHE / "bench/kernels.json")
+    parser.add_argument("--output", type=Path, default=ROOT / "docs/performance.svg", help="an .svg or a .png")
+    given = parser.parse_args()
+    draw(json.loads(given.results.read_text()), given.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -17,7 +17,7 @@ import xarray as xr
 
 from benchmarks.host import memory_of
 from benchmarks.report import Target, at_least, at_most, print_table, reported, under
-from benchmarks.rig import ROOT, Findings, Options, Timed, median_ratio, race, timed
+from benchmarks.rig import ROOT, Findings, Options, Timed, Unavailable, median_ratio, race, timed
 from benchmarks.weather import daily_files, decade_file
 from harness import calls
 from harness.servers import Server, running_server
@@ -159,7 +159,7 @@ def _box_of_many_files(name: str, options: Options) -> Findings:
 
 def measure(options: Options) -> Findings:
     if not shutil.which("cdo"):
-        raise SystemExit("This part needs cdo.")
+        raise Unavailable("This part needs cdo.")
     parts = dict.fromkeys(CASES, _question) | {"anomaly": _anomaly_to_netcdf, "a box of many files": _box_of_many_files}
     with dask.config.set(scheduler="threads", num_workers=THREADS):
         found = [part(name, options) for name, part in parts.items() if options.wants(name)]

@@ -34,6 +34,7 @@ IN_DASK: dict[str, Callable[[da.Array, int], da.Array]] = {
     "imin": lambda x, axis: x.argmin(axis),
     "mean": lambda x, axis: x.mean(axis, np.float64),
 }
+OF_A_STORE = (("countNonZero", 1), ("imin", 0), ("mean", 1))  # its time is mostly decoding, whatever is asked
 STATISTICS = ("countNonZero", "min", "max", "mean", "std")
 
 
@@ -56,7 +57,8 @@ def served(server: Server, file: str, op: str, axis: int | None = None) -> np.nd
 
 
 def _against_dask(name: str, options: Options) -> Findings:
-    cases = {f"{name} {op} axis {axis}": (op, axis) for op, axis in product(IN_DASK, (0, 1))}
+    asked = OF_A_STORE if name.endswith(".zarr") else product(IN_DASK, (0, 1))
+    cases = {f"{name} {op} axis {axis}": (op, axis) for op, axis in asked}
     if not (cases := {case: work for case, work in cases.items() if options.wants(case)}):
         return Findings([], {})
     raw, path = {}, sample_file(name, options)

@@ -142,7 +142,7 @@ def _rates(case: Case, options: Options) -> dict[str, list[float]]:
             requests = [server.call(_work(seed)) for seed in range(DIFFERENT_CALLS)]
             url = stack.enter_context(_running(server))
             load = stack.enter_context(prepared_load(url, requests, case.connections))
-            turns[server.name] = partial(load.run, options.seconds(2))
+            turns[server.name] = partial(load.run, 1)
         return {name: [speed.rate for speed in speeds] for name, speeds in take_turns(turns, options.rounds).items()}
 
 

@@ -107,7 +107,7 @@ def _best(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[Ti
 def _result(case: Case, inputs: Inputs, sides: Mapping[str, Prepare], rounds: int) -> Result:
     contenders = {READ: partial(timed, plain_read, *inputs.values())}
     for name, prepare in sides.items():
-        if (case.has_all_peers or name not in (JAX, ND4J)) and (contender := prepare(case, inputs)):
+        if case.is_for(name) and (contender := prepare(case, inputs)):
             contenders[name] = contender
     calls = _best(contenders, rounds)
     reference = reference_of(case, inputs)

@@ -1,5 +1,6 @@
 """The work that kernels are measured on: each piece as an expression, and as people type it for each peer."""
 
+import re
 from collections.abc import Callable
 from itertools import product
 from typing import Any, NamedTuple
@@ -24,7 +25,6 @@ class Work(NamedTuple):
     axes: tuple[int | None, ...] = AXES
     inputs: str = "x"
     tolerance: float = 0  # beyond the rounding of the result, for what rounds its elementwise steps too
-    is_sorted_by_peers: bool = False  # JAX and ND4J then take seconds, so they get only float32
 
 
 def _dot(np: Any, x: Any, y: Any, axis: int | None) -> Any:
@@ -115,7 +115,7 @@ WORK = {
         "Transforms.sigmoid(x).sum(axes)",
         **_FUSED,
     ),
-    "top_k": Work(f"top_k(x, k={TOP}, dimensions={{}})", _top, f"top(x, {TOP}, axes)", is_sorted_by_peers=True),
+    "top_k": Work(f"top_k(x, k={TOP}, dimensions={{}})", _top, f"top(x, {TOP}, axes)"),
     "histogram": Work(
         "histogram(x, bins=256, dimensions={})",
         lambda np, x, _: np.histogram(x, 256)[0],
@@ -129,9 +129,10 @@ WORK = {
         "median(x, dimensions={})",
         lambda np, x, axis: np.median(x, axis),
         "axes.length == 0 ? Nd4j.scalar(x.medianNumber()) : x.median(axes)",
-        is_sorted_by_peers=True,
     ),
 }
+# The cases that are left out for a peer, since it sorts everything and takes seconds. It keeps one, to show that.
+SORTED_BY = {"JAX": "median (?!float32 whole)|top_k (?!float32)", "ND4J": "(median|top_k) (?!float32 whole)"}
 
 
 def _at_odd_address(x: np.ndarray) -> np.ndarray:
@@ -163,9 +164,8 @@ class Case(NamedTuple):
     def name(self) -> str:
         return f"{self.op} {self.dtype} {AXIS_NAMES[self.axis]} {self.awkward}".strip()
 
-    @property
-    def has_all_peers(self) -> bool:
-        return not self.awkward and (self.dtype == "float32" or not self.work.is_sorted_by_peers)
+    def is_for(self, side: str) -> bool:
+        return side not in SORTED_BY or not (self.awkward or re.match(SORTED_BY[side], self.name))
 
     @property
     def dimensions(self) -> list[int]:

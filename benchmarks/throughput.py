@@ -6,12 +6,12 @@ from functools import cache, partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import chart, peers
+from benchmarks import peers
 from benchmarks.calls import IN_NUMPY, Call, Work, as_expression, as_npy, in_json, in_msgpack, values
 from benchmarks.host import server_on_one_core
 from benchmarks.peers import DISCARD, MOSEC_BATCHING, PLAIN, PLAIN_INLINE, Peer, running_peer
 from benchmarks.report import Target, at_least, print_table, reported
-from benchmarks.rig import ROOT, Findings, Options, median_ratio, take_turns
+from benchmarks.rig import Findings, Options, median_ratio, take_turns
 from benchmarks.wrk import prepared_load
 from service.api.plans.frames import MOST_FRAME_BYTES
 from service.core.sizes import KIB, MIB
@@ -35,7 +35,7 @@ class Case(NamedTuple):
     peers: Sequence[Peer]
     ratios: dict[tuple[str, str], float | None]
     format: Callable[[Work], Call] | None = None  # for all contenders, in place of each one's own
-    seconds: int = 2
+    seconds: int = 1
 
 
 def _counting(nbytes: int) -> Callable[[], list[Work]]:
@@ -54,7 +54,7 @@ def _validated(format: Callable[[Work], Call]) -> Case:
 
 
 _OVER_BATCHING = {(OURS, MOSEC_BATCHING.name): 1.5, (KEYED, MOSEC_BATCHING.name): 1.5}
-CHARTED = {
+CASES = {
     "1 KiB, 32 connections": Case(
         _counting(KIB), 32, [*UNBATCHED, MOSEC_BATCHING, peers.TRITON_BATCHING, DISCARD], _OVER_BATCHING
     ),
@@ -62,8 +62,6 @@ CHARTED = {
     "64 MiB, 2 connections": Case(
         _counting(64 * MIB), 2, [*UNBATCHED, DISCARD], {(OURS, BEST): 5, (STREAM, DISCARD.name): 0.8}, seconds=3
     ),
-}
-CASES = CHARTED | {
     "1 KiB, imin along an axis": Case(
         lambda: [Work("imin", values(KIB).reshape(16, 16), 1)], 32, [MOSEC_BATCHING], _OVER_BATCHING
     ),
@@ -129,15 +127,6 @@ def measure(options: Options) -> Findings:
             return stack.enter_context(_OUR_SERVERS[server][0]()).url
 
         found = {name: _rates(case, url_of, options) for name, case in CASES.items() if options.wants(name)}
-    medians = {name: {server: median(each) for server, each in rates.items()} for name, rates in found.items()}
-    rows = [(name, server, rate) for name, rates in medians.items() for server, rate in rates.items()]
+    rows = [(name, server, median(each)) for name, rates in found.items() for server, each in rates.items()]
     print_table(("Work", "Server", "Requests a second"), rows, "The server has one core, and wrk another.")
-    if charted := {name: medians[name] for name in CHARTED if name in medians}:
-        path = (options.results if options.partial else ROOT / "docs") / "performance.svg"
-        shown = {
-            case: {name: rate for name, rate in rates.items() if name not in (KEYED, STREAM)}
-            for case, rates in charted.items()
-        }
-        chart.draw(shown, ours=[OURS], ceiling=DISCARD.name, path=path)
-        print(f"\nChart: {path}")
     return Findings([each for name, rates in found.items() for each in _targets(name, CASES[name], rates)], found)

@@ -1,6 +1,7 @@
 """Load from wrk, on a core of its own, with every reply checked."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.calls import HIGH, LOW, Call
 from benchmarks.host import CLIENT_CORE, on_core
+from benchmarks.rig import Unavailable
 
 SCRIPT = Path(__file__).with_suffix(".lua")
 LONGEST_RUN = 32
@@ -53,6 +55,8 @@ def _head(call: Call) -> bytes:
 
 @contextmanager
 def prepared_load(url: str, calls: Sequence[Call], connections: int) -> Iterator[Load]:
+    if not shutil.which("wrk"):
+        raise Unavailable("This part needs wrk.")
     with tempfile.TemporaryDirectory() as name:
         folder, arguments = Path(name), []
         for index, call in enumerate(calls):

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.calls import Call, Work, in_msgpack
 from benchmarks.host import SERVER_CORE, on_core
-from benchmarks.rig import CACHE
+from benchmarks.rig import CACHE, Unavailable
 from harness.servers import free_port, is_listening, wait_until
 from service.core.sizes import MIB
 
@@ -48,7 +48,8 @@ def _venv(name: str) -> Path:
     if not (installed.exists() and installed.read_text() == wanted.read_text()):
         print(f"Installing {name} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-deps", "--requirement", wanted], check=True)
+        if subprocess.call([folder / "bin/pip", "install", "--quiet", "--no-deps", "--requirement", wanted]):
+            raise Unavailable(f"pip could not install {wanted.name}.")
         shutil.copy(wanted, installed)
     return folder
 
@@ -145,7 +146,7 @@ def running_peer(peer: Peer) -> Iterator[str]:
         try:
             wait_until(lambda: process.poll() is not None or (is_listening(port) and _answers(peer, url)), seconds=120)
             if process.poll() is not None:
-                raise SystemExit(f"{peer.name} did not start:\n{Path(log.name).read_text()}")
+                raise Unavailable(f"{peer.name} did not start:\n{Path(log.name).read_text()}")
             yield url
         finally:
             process.terminate()
