@@ -27,6 +27,8 @@ PANELS = {
     "histogram float32 whole": "histogram",
     "median float32 whole": "median",
 }
+LONGEST_BAR = 5  # times the second shortest. A longer one is drawn broken, so that the others can be told apart.
+BEHIND_TEXT = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 BLUE, GREY, INK = "#1f6feb", "#aab3bf", "#24292f"
 STYLE = {"font.size": 10.5, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "opserve"}
 
@@ -38,15 +40,20 @@ def _label(milliseconds: float, error: float) -> str:
 
 def _draw_panel(panel: Axes, title: str, result: dict[str, Any]) -> None:
     times = {side: 1e3 * seconds for side, seconds in result["seconds"].items()}
+    shown = sorted(times[side] for side in SIDES if side in times)
+    longest = min(shown[-1], LONGEST_BAR * max(shown[1], times[OURS]))
     for row, side in enumerate(SIDES):
-        if side in times:
-            is_ours = side == OURS
-            bar = panel.barh(row, times[side], 0.72, color=BLUE if is_ours else GREY)
-            label = _label(times[side], result["errors"][side])
-            panel.bar_label(bar, [label], padding=3, fontweight="bold" if is_ours else "normal")
+        if side not in times:
+            continue
+        is_ours = side == OURS
+        bar = panel.barh(row, min(times[side], longest), 0.72, color=BLUE if is_ours else GREY)
+        label = _label(times[side], result["errors"][side])
+        panel.bar_label(bar, [label], padding=4, fontweight="bold" if is_ours else "normal", bbox=BEHIND_TEXT)
+        if times[side] > longest:
+            panel.plot([0.88 * longest, 0.92 * longest], [row + 0.4, row - 0.4], color="white", linewidth=3)
     panel.axvline(times[READ], color=INK, linewidth=0.8, linestyle=":")
     panel.set_title(title, loc="left", fontsize=10.5, fontweight="bold")
-    panel.set(xlim=(0, 1.35 * max(times.get(side, 0) for side in SIDES)), xticks=[])
+    panel.set(xlim=(0, 1.35 * longest), xticks=[])
     panel.tick_params(length=0)
     panel.spines[:].set_visible(False)
 
@@ -54,9 +61,9 @@ def _draw_panel(panel: Axes, title: str, result: dict[str, Any]) -> None:
 @rc_context(STYLE)
 def draw(results: list[dict[str, Any]], path: Path) -> None:
     by_case = {result["case"]: result for result in results}
-    figure = Figure(figsize=(10, 5.4), layout="constrained")
+    figure = Figure(figsize=(10.4, 5.6), layout="constrained")
     figure.get_layout_engine().set(hspace=0.1)
-    figure.suptitle("Milliseconds for 4096 by 4096 float32, on one core. The dotted line is one plain read.")
+    figure.suptitle("Milliseconds for 4096 by 4096 float32, on one core. Shorter is faster. Dotted: one plain read.\n")
     panels = figure.subplots(3, 4, sharey=True).ravel()
     for panel, (case, title) in zip(panels, PANELS.items(), strict=True):
         _draw_panel(panel, title, by_case[case])

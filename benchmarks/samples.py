@@ -55,11 +55,11 @@ def sample_file(name: str, options: Options) -> Path:
 def made_once(name: str, make: Callable[[Path], None], options: Options) -> Path:
     """A file or a folder, which is then in the page cache."""
     if not (path := CACHE / f"samples-{options.size(64)}" / name).exists():
-        shutil.rmtree(drafts := CACHE / "drafts", ignore_errors=True)
+        shutil.rmtree(drafts := path.parent / "drafts", ignore_errors=True)
         drafts.mkdir(parents=True)
         make(drafts / name)
-        path.parent.mkdir(exist_ok=True)
         (drafts / name).rename(path)
+        drafts.rmdir()
     for file in filter(Path.is_file, (path, *path.rglob("*"))):
         with file.open("rb") as stream:
             while stream.read(MIB):
