@@ -47,14 +47,14 @@ class Extreme:
     def _values(self, x: Array) -> Array:
         return magnitude(x) if self.absolute else x
 
-    def _filler(self, dtype: DType) -> Any:
+    def filler(self, dtype: DType) -> Any:
         return max(self.worst(dtype), 0) if self.absolute else self.worst(dtype)
 
     def _best(self, block: Block, values: Array) -> tuple[Array, Array | None]:
         """The extreme and the mask of candidates. NaNs are rare, so they are masked only once one has turned up."""
         if block.chosen is None and (best := _unless_skipped(block, self.pick.reduce(values, 1))) is not None:
             return best, None
-        return self.pick.reduce(block.filled(values, self._filler(values.dtype)), 1), block.kept
+        return self.pick.reduce(block.filled(values, self.filler(values.dtype)), 1), block.kept
 
     def _plain_best(self, x: Array) -> Array | None:
         """The extreme with no temporary, in its working dtype. None if there is a NaN, or if that cannot be done."""
@@ -119,7 +119,7 @@ class Extreme:
             has_elements = block.count() > 0
             block.skip_nan = skips_some
             has_numbers = block.count() > 0 if skips_some else has_elements
-            best = block.extreme(self.pick, values, self._filler(values.dtype))
+            best = block.extreme(self.pick, values, self.filler(values.dtype))
             return best, np.maximum(has_elements * ONLY_NANS, has_numbers * NUMBERS)
 
         merge = fieldwise(self.pick, np.maximum)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -16,9 +16,11 @@ from service.kernels.blocks import Block, BlockPlace
 from service.kernels.conditions import Condition
 from service.kernels.layout import Layout, choose_layout, is_fortran
 from service.kernels.numeric import working
+from service.kernels.sieves import Sieve, sieve_for
 
 WIDE_TEMPORARIES = 64  # bytes for each element: the eight float64 temporaries that the hungriest kernels hold at once
 SMALL = 2**15  # elements. Such a tensor costs little to copy.
+WORTH_A_STAND_IN = 2**11  # elements. NumPy is done with fewer before a compiled loop has been called.
 _MASKS = 3  # of a byte for each element, which any block may make
 
 
@@ -58,9 +60,27 @@ class Reducing:
         accumulator = self.accumulator
         x = layout.arrange(blocks[0])
         y = working(layout.arrange(blocks[1])) if len(blocks) > 1 else x
-        block = self.tested(Block(x, y, self.skip_nan, place))
-        state = stand_ins.attempt(accumulator.stand_in, block) or accumulator.part(block)
+        stand_in = self._stand_in_for(x)
+        state = stand_in(Block(x, y, False, place)) if stand_in else None
+        if state is None:
+            block = self.tested(Block(x, y, self.skip_nan, place))
+            is_untried = not stand_in and x.size >= WORTH_A_STAND_IN
+            state = (is_untried and stand_ins.attempt(accumulator.stand_in, block)) or accumulator.part(block)
         return layout.restore(state, accumulator.merge)
+
+    def _stand_in_for(self, x: Array) -> Callable[[Block], State | None] | None:
+        """A compiled `part` that needs no mask, as it leaves out by itself whatever takes no part."""
+        name = self.accumulator.stand_in
+        if x.size < WORTH_A_STAND_IN:
+            return None
+        if not (self.condition or self.skip_nan):
+            return stand_ins.find(name)
+        sifting = stand_ins.find(stand_ins.sifting(name))
+        return partial(sifting, sieve=self._sieve) if sifting and self._sieve else None
+
+    @cached_property
+    def _sieve(self) -> Sieve | None:
+        return sieve_for(self.condition, self.skip_nan, self.spec.dtype)
 
     def _placed(self, shape: Shape, fortran: bool, origin: Shape) -> tuple[Layout, BlockPlace]:
         layout = choose_layout(shape, self.axes, fortran, self.accumulator.ordered, self.extent > 0, self.in_order)
@@ -95,23 +115,24 @@ class Reducing:
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
         """`part` for any amount of the inputs, if that needs no temporaries."""
         accumulator, values = self.accumulator, arrays[0]
-        compiled = None if self.skip_nan or self.condition else stand_ins.find(accumulator.stand_in)
-        if not (compiled or accumulator.in_place) or values.dtype == BOOL:
-            return None
-        if self.condition and not self._tests_winners:
+        stand_in = self._stand_in_for(values)
+        if not (stand_in or accumulator.in_place) or values.dtype == BOOL:
             return None
         layout, place = self._placed(values.shape, is_fortran(values), origin)
         x = layout.view(values)
         y = layout.view(arrays[1]) if len(arrays) > 1 else x
         if x is None or y is None:
             return None
-        block = Block(x, y, self.skip_nan, place)
-        state: State | None = compiled(block) if compiled else None
-        if state is None and accumulator.in_place:
-            state = accumulator.in_place(block)
-        if state and self._tests_winners and not self._tests_winners(state[0]).all():
-            return None
+        state = stand_in(Block(x, y, False, place)) if stand_in else None
+        state = state or self._in_place_by_numpy(Block(x, y, self.skip_nan, place))
         return state and layout.restore(state, accumulator.merge)
+
+    def _in_place_by_numpy(self, block: Block) -> State | None:
+        in_place, test = self.accumulator.in_place, self._tests_winners
+        if not in_place or (self.condition and not test):
+            return None
+        state = in_place(block)
+        return None if state and test and not test(state[0]).all() else state
 
     @cached_property
     def _tests_winners(self) -> Callable[[Array], Array] | None:

@@ -36,6 +36,15 @@ def stand_in(name: str) -> Callable[[Kernel], Kernel]:
     return declare
 
 
+def sifting_stand_in(name: str) -> Callable[[Kernel], Kernel]:
+    """For an accumulator's stand-in that can also take a `Sieve`, after a block that leaves nothing out by itself."""
+    return lambda kernel: stand_in(sifting(name))(stand_in(name)(kernel))
+
+
+def sifting(name: str | None) -> str:
+    return f"{name} through a sieve"
+
+
 def find(name: str | None) -> Callable[..., Any] | None:
     return IN_USE.get(name) if name else None
 

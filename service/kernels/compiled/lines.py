@@ -114,3 +114,9 @@ def run_of(lines: Any, i: int, j: int, start: int) -> Array:
         return viewed(part, np.float32)  # type: ignore[no-any-return]
     widen(part, kind, buffer)
     return viewed(buffer[: len(part) >> (width >> 1)], np.float32)  # type: ignore[no-any-return]
+
+
+@step
+def with_buffer(lines: Any, buffer: Array) -> Any:
+    """The same lines, for a loop that holds several of their runs at once."""
+    return lines[0], lines[1], lines[2], buffer

@@ -9,9 +9,10 @@ from service.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, Array
 from service.kernels.accumulator import State
 from service.kernels.blocks import Block
 from service.kernels.compiled.lines import can_widen
-from service.kernels.compiled.summing import Summing
+from service.kernels.compiled.summing import Summing, Sums
 from service.kernels.numeric import blend, working
-from service.kernels.stand_ins import stand_in
+from service.kernels.sieves import EVERYTHING, NON_ZEROS, Sieve
+from service.kernels.stand_ins import sifting_stand_in, stand_in
 
 Terms: TypeAlias = tuple[float, float, float]
 
@@ -29,9 +30,9 @@ def _magnitudes(x: float, _: float) -> Terms:
     return abs(x), 0.0, 0.0
 
 
-@Summing
-def _non_zeros(x: float, _: float) -> Terms:
-    return (1.0 if x != 0 else 0.0), 0.0, 0.0
+@partial(Summing, count=0)
+def _nothing(_x: float, _: float) -> Terms:
+    return 0.0, 0.0, 0.0
 
 
 @Summing
@@ -59,12 +60,13 @@ def _products_and_squares(x: float, y: float) -> Terms:
     return x * y, x * x, y * y
 
 
-def _sums(summing: Summing, block: Block) -> Array | None:
-    """An element that takes no part is made zero, which adds nothing to any of these sums."""
+def _sums(summing: Summing, block: Block, sieve: Sieve = EVERYTHING) -> Sums | None:
+    """An element that a mask leaves out is made zero, which adds nothing to any of these sums."""
     inputs = (block.stored, block.y) if summing.is_pair else (block.stored,)
     if not all(map(can_widen, inputs)):
         return None
-    return summing(*[block.filled(x, 0) for x in inputs])
+    found = summing(*[block.filled(x, 0) for x in inputs], sieve=sieve)
+    return found and (found if block.kept is None else Sums(found.totals, block.count()))
 
 
 def _in_own_kind(total: Array, block: Block) -> Array:
@@ -73,85 +75,97 @@ def _in_own_kind(total: Array, block: Block) -> Array:
     return total.astype(INT64 if kind == "i" else UINT64) if kind in "iu" else total
 
 
-@stand_in("sum")
-def _sum(block: Block) -> State | None:
-    found = _sums(_values, block)
-    return None if found is None else (_in_own_kind(found[0], block),)
+@sifting_stand_in("sum")
+def _sum(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_values, block, sieve)
+    return found and (_in_own_kind(found.totals[0], block),)
 
 
-@stand_in("mean")
-def _mean(block: Block) -> State | None:
-    found = _sums(_values, block)
-    return None if found is None else (found[0], block.count())
+@sifting_stand_in("mean")
+def _mean(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_values, block, sieve)
+    return found and (found.totals[0], found.n)
 
 
-@stand_in("norm1")
-def _norm1(block: Block) -> State | None:
-    found = _sums(_magnitudes, block)
-    return None if found is None else (found[0],)
+@sifting_stand_in("norm1")
+def _norm1(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_magnitudes, block, sieve)
+    return found and (found.totals[0],)
 
 
-@stand_in("mean of magnitudes")
-def _mean_of_magnitudes(block: Block) -> State | None:
-    found = _sums(_magnitudes, block)
-    return None if found is None else (found[0], block.count())
+@sifting_stand_in("mean of magnitudes")
+def _mean_of_magnitudes(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_magnitudes, block, sieve)
+    return found and (found.totals[0], found.n)
 
 
-@stand_in("squares")
-def _sum_of_squares(block: Block) -> State | None:
-    found = _sums(_squares, block)
-    return None if found is None else (found[0],)
+@sifting_stand_in("squares")
+def _sum_of_squares(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_squares, block, sieve)
+    return found and (found.totals[0],)
 
 
-@stand_in("norm2")
-def _norm2(block: Block) -> State | None:
-    found = _sums(_squares, block)
-    return None if found is None else (np.sqrt(found[0]),)
+@sifting_stand_in("norm2")
+def _norm2(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    found = _sums(_squares, block, sieve)
+    return found and (np.sqrt(found.totals[0]),)
+
+
+@sifting_stand_in("matches")
+def _count_matches(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    """A mask that is made already is quicker to count."""
+    found = None if sieve == EVERYTHING else _nothing(block.stored, sieve=sieve)
+    return found and (found.n,)
 
 
 @stand_in("non-zeros")
 def _count_non_zeros(block: Block) -> State | None:
-    """NumPy counts narrower ones faster, as it does not widen them."""
-    found = _sums(_non_zeros, block) if block.stored.dtype == FLOAT32 else None
-    return None if found is None else (found[0].astype(INT64),)
+    """NumPy counts integers faster, as it does not widen them."""
+    is_quicker = block.stored.dtype.kind not in "iu" and block.kept is None
+    return _count_matches(block, NON_ZEROS) if is_quicker else None
 
 
 @stand_in("dot")
 def _dot(block: Block) -> State | None:
-    found = None if block.stored.dtype.kind in "iu" else _sums(_products, block)
-    return None if found is None else (found[0],)
+    x, y = block.stored, block.y
+    is_whole = x.dtype.kind in "iu"
+    if is_whole and x.shape[1] * 256 ** (x.itemsize + y.itemsize) > 2**53:  # it could be rounded
+        return None
+    found = _sums(_products, block)
+    return found and (found.totals[0].astype(INT64) if is_whole else found.totals[0],)
 
 
 @stand_in("euclidean distance")
 def _euclidean_distance(block: Block) -> State | None:
     found = _sums(_squared_distances, block)
-    return None if found is None else (np.sqrt(found[0]),)
+    return found and (np.sqrt(found.totals[0]),)
 
 
 @stand_in("cosine")
 def _cosine(block: Block) -> State | None:
     if (found := _sums(_products_and_squares, block)) is None:
         return None
-    xy, xx, yy = found
+    xy, xx, yy = found.totals
     return xy, xx, yy, (xx != 0) * 1.0, (yy != 0) * 1.0
 
 
-@stand_in("moments")
-def _moments(block: Block) -> State | None:
+@sifting_stand_in("moments")
+def _moments(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
     """In one read, around each line's first element. If one was far from its mean, in a second read around that."""
     if not can_widen(block.stored):
         return None
-    x, kept, n = block.stored, block.kept, block.count()
-    divisor = np.maximum(n, 1)
-    centre = working(x[:, 0] if kept is None else np.where(kept[:, 0], x[:, 0], x.dtype.type(0)))
+    x, kept = block.stored, block.kept
+    centre = working(x[:, 0]).astype(FLOAT32, "C")
+    if kept is not None or sieve != EVERYTHING:
+        centre[~(sieve.passes(centre) if kept is None else kept[:, 0])] = 0
     for _ in range(2):
         values = x if kept is None else blend(kept, block.x.astype(FLOAT32, copy=False), centre[:, None])
-        wide_centre = centre.astype(FLOAT64, "C")
-        if (found := _deviations(values, centres=wide_centre)) is None:
+        if (found := _deviations(values, sieve=sieve, centres=centre)) is None:
             return None
-        rest = found[0] / divisor
-        squares = np.maximum(found[1] - rest * found[0], 0)
-        if not (found[1] > MOST_CANCELLED * squares).any():
+        (total, around_centre), n = found.totals, found.n if kept is None else block.count()
+        wide_centre, rest = centre.astype(FLOAT64), total / np.maximum(n, 1)
+        squares = np.maximum(around_centre - rest * total, 0)
+        if not (around_centre > MOST_CANCELLED * squares).any():
             break
         centre = (wide_centre + rest).astype(FLOAT32)  # no element is nearer to the mean than this
     return n, wide_centre, rest, squares

@@ -1,5 +1,6 @@
 """Count elements."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,7 +37,7 @@ MATCH_CONDITION = counting(
     "Count the elements that meet a condition.",
     op_num=2,
     arguments=SearchArguments,
-    accumulator=counter(lambda block: block.count()),
+    accumulator=replace(counter(lambda block: block.count()), stand_in="matches"),
     on_nan="A NaN meets only is_nan, not_equals and not_finite.",
     example=Example(
         [[0, 1, 2], [3, 0, 5]], dimensions=[1], condition={"mode": "greater_than", "value": 1.5}, gives=[1, 2]

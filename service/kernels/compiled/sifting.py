@@ -1,0 +1,54 @@
+"""How a loop leaves elements out: as it reads a run, it puts a filler in their place, and counts the others."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from service.core.dtypes import Array
+from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.lines import LINES, run_of, shape_of, viewed, with_buffer
+
+SIEVE = types.UniTuple(types.uint32, 3)  # the numbers of a `Sieve`
+
+_RUN, _BUFFER = array(types.float32, 1, readonly=True), array(types.float32, 1)
+
+
+@step
+def leaves_some_out(sieve: Any) -> Any:
+    return sieve[2] != 0xFFFFFFFF
+
+
+@step
+def _passes(value: Any, sieve: Any) -> Any:
+    counted, start, reach = sieve
+    bits = np.int32(np.float32(value).view(np.uint32) & counted)
+    return np.uint32((bits ^ ((bits >> 31) & 0x7FFFFFFF)) - start) <= reach
+
+
+@loop(_RUN, SIEVE, types.float32, _BUFFER)
+def sift(run: Array, sieve: Any, filler: Any, buffer: Array) -> Any:
+    """Into the buffer. It gives how many passed."""
+    count = np.int32(0)
+    for k in range(len(run)):
+        value = run[k]
+        passes = _passes(value, sieve)
+        buffer[k] = value if passes else filler
+        count = np.int32(count + passes)
+    return count
+
+
+@loop(LINES, types.int64, types.int64, types.int64, SIEVE, _RUN, array(types.int32, 1), _BUFFER)
+def sifted_row(lines: Any, i: int, j: int, start: int, sieve: Any, fillers: Array, counts: Array, buffer: Array) -> Any:
+    """As `run_of`, with a filler and a count for each column. A row past the last is all fillers."""
+    if j >= shape_of(lines)[1]:
+        return viewed(fillers, np.float32)
+    if not leaves_some_out(sieve):
+        return run_of(with_buffer(lines, buffer), i, j, start)
+    run = run_of(lines, i, j, start)
+    for k in range(len(run)):
+        value, filler = run[k], fillers[k]
+        passes = _passes(value, sieve)
+        buffer[k] = value if passes else filler
+        counts[k] += passes
+    return viewed(buffer[: len(run)], np.float32)

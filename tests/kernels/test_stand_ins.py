@@ -1,0 +1,231 @@
+"""A compiled stand-in gives what the NumPy kernel gives, on any block."""
+
+import itertools
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+
+from benchmarks.local import local_jobs
+from service.calls.registry import find_op
+from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from service.engine.jobs import op_job
+from service.kernels import stand_ins
+from service.kernels.compiled import extremes, sums
+from service.kernels.compiled.lines import RUN
+from service.kernels.conditions import MODE_NAMED, MODES, Comparison, Junction, Negation
+from service.kernels.numeric import canonical, working
+from service.kernels.sieves import sieve_for
+from service.wire.requests import read_arguments
+
+SUMS = ("sum", "mean", "amean", "norm1", "norm2", "reduce_sqnorm", "var")
+PAIRS = ("dot", "euclidean", "cosinesimilarity")
+EXTREMES = ("min", "max", "amin", "amax", "imin", "imax", "iamin", "iamax")
+COUNTS = ("countNonZero", "match_condition")
+OPS = SUMS + PAIRS + EXTREMES + COUNTS
+
+FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
+DTYPES = (*FLOATS, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+
+SHAPES = (  # and their reduced axes
+    ((RUN - 1,), [0]),
+    ((RUN,), [0]),
+    ((3, RUN + 1), [1]),
+    ((2, 2 * RUN + 3), [0, 1]),
+    ((37, 67), [1]),
+    ((1, RUN + 1), [0]),
+    ((6, RUN - 1), [0]),
+    ((7, RUN + 1), [0]),
+    ((3, 9, 131), [1]),
+    ((4096, 4), [0]),
+    ((1031, 3), [1]),
+    ((5, 7, 129), [0, 2]),
+)
+POSITIVE = {"mode": "greater_than", "value": 0.5}
+SELECTIONS = (
+    {"skipNan": False},
+    {"skipNan": True},
+    {"skipNan": False, "condition": POSITIVE},
+    {"skipNan": False, "condition": {"mode": "not_equals", "value": 1}},
+    {"skipNan": True, "condition": {"mode": "not_equals", "value": 1}},
+    {"skipNan": True, "condition": {"mode": "abs_less_than", "value": 2}},
+    {"skipNan": False, "condition": {"mode": "epsilon_not_equals", "value": 1}},
+)
+SPECIALS = (np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-40, 6e-8, 3e38, -65504)
+
+
+def unaligned(x):
+    moved = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    moved[...] = x
+    return moved
+
+
+def read_only(x):
+    return np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
+
+
+PLACINGS = (
+    np.asarray,
+    unaligned,
+    read_only,
+    np.asfortranarray,
+    lambda x: np.concatenate([x, x], -1)[..., : x.shape[-1]],
+    lambda x: np.repeat(x, 2, -1)[..., ::2],
+    lambda x: x[::-1],
+    lambda x: x[..., ::-1],
+    lambda x: np.broadcast_to(x[:1], x.shape),
+    lambda x: np.broadcast_to(x[..., :1], x.shape),
+)
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def draw(rng, shape, dtype):
+    if dtype not in FLOATS:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return rng.integers(*pick(rng, [(low, high), (0, 2), (high - 1, high), (low, low + 1)]), shape, dtype, True)
+    x = rng.standard_normal(shape)
+    x = pick(rng, [x, x, np.rint(x), x + 1000, x * 0, -np.abs(x), x * 1e-40, x * 1e-6, x * 1e37])
+    for share in pick(rng, [(), (), (3e-4,), (3e-4, 3e-4), (0.3,), (0.3, 0.3), (0.999,)]):
+        x[rng.random(shape) < share] = pick(rng, SPECIALS)
+    if rng.random() < 0.3:
+        x[pick(rng, [np.s_[:1], np.s_[..., :1]])] = pick(rng, (np.nan, np.nan, 1e4))
+    return x.astype(dtype)
+
+
+def job_for(name, tensors, axes, selection):
+    op = find_op(name)
+    given = {"condition": POSITIVE} if name == "match_condition" else {}
+    given |= {key: value for key, value in selection.items() if key in op.arguments.fields.names}
+    return op_job(op, read_arguments(op, {"dimensions": axes, **given}), tensors)
+
+
+def fold_for(name, tensors, axes, selection):
+    (node,) = job_for(name, tensors, axes, selection).outputs
+    return node.op.lower(node).fold
+
+
+def in_blocks(fold, tensors):
+    return fold.part(list(map(canonical, tensors)), (0,) * tensors[0].ndim)
+
+
+def in_place(fold, tensors):
+    return fold.in_place(tensors, (0,) * tensors[0].ndim) or in_blocks(fold, tensors)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Turns the stand-ins on, whatever --kernels is, and counts the blocks that each of them takes."""
+    taken = Counter()
+
+    def counting(name, *arguments, **options):
+        state = stand_ins.DECLARED[name](*arguments, **options)
+        taken[name] += state is not None
+        return state
+
+    monkeypatch.setattr(stand_ins, "IN_USE", {name: partial(counting, name) for name in stand_ins.DECLARED})
+    with np.errstate(all="ignore"):
+        yield taken
+
+
+def by_numpy(fold, tensors):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stand_ins, "IN_USE", {})
+        return in_blocks(fold, tensors)
+
+
+def check(name, tensors, axes, selection):
+    fold = fold_for(name, tensors, axes, selection)
+    finish, expected_state = fold.accumulator.finish, by_numpy(fold, tensors)
+    expected = finish(*expected_state)
+    allowed = 0
+    if name in SUMS + PAIRS and expected.dtype.kind == "f":
+        n = tensors[0].size // expected.size
+        allowed = 4 * n * 2.0**-52 * (1 if name == "cosinesimilarity" else np.abs(expected))
+        if name in ("sum", "mean", "dot"):  # whose terms may cancel
+            terms = np.abs(np.prod([working(x).astype(FLOAT64) for x in tensors], 0))
+            sizes = np.where(np.isfinite(terms), terms, 0).sum(tuple(axes), keepdims=True)
+            allowed = 4 * n * 2.0**-52 * sizes
+    for way in (in_blocks, in_place):
+        state = way(fold, tensors)
+        case = f"{way.__name__} of {tensors[0].shape} with strides {tensors[0].strides}, over {axes}, {selection}"
+        assert [(each.dtype, each.shape) for each in state] == [(each.dtype, each.shape) for each in expected_state]
+        # A state must also merge with NumPy's, as one block may be declined and the next not.
+        merged = fold.merge(state, expected_state), fold.merge(expected_state, expected_state)
+        for found, wanted, slack in ((finish(*state), expected, 1), (finish(*merged[0]), finish(*merged[1]), 2)):
+            is_same = (found == wanted) | ((found != found) & (wanted != wanted))
+            assert (is_same | (np.abs(found - wanted) < slack * allowed)).all(), case
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("name", OPS)
+def test_a_stand_in_gives_what_numpy_does(name, dtype, compiled, request):
+    rng = np.random.default_rng([OPS.index(name), DTYPES.index(dtype)])
+    rounds = (3 if dtype == FLOAT32 else 1) * (12 if request.config.getoption("--whole-sweeps") else 1)
+    for shape, axes in SHAPES * rounds:
+        tensors = [pick(rng, PLACINGS)(draw(rng, shape, dtype)) for _ in range(1 + (name in PAIRS))]
+        check(name, tensors, axes, pick(rng, SELECTIONS))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_stand_in_takes_the_usual_blocks(name, compiled):
+    rng = np.random.default_rng(0)
+    dtypes = FLOATS if name in (*EXTREMES, "countNonZero") else DTYPES
+    selections = SELECTIONS[: 1 if name in (*PAIRS, "countNonZero") else 2 if name in EXTREMES else 4]
+    for dtype, axis, selection in itertools.product(dtypes, (0, 1), selections):
+        tensors = [read_only(draw(rng, (70, 70), dtype))] * (1 + (name in PAIRS))
+        compiled.clear()
+        assert fold_for(name, tensors, [axis], selection).in_place(tensors, (0, 0))
+        assert compiled.total() == 1, (dtype, axis, selection)
+
+
+def test_every_stand_in_for_a_sum_or_an_extreme_is_tested():
+    x = np.ones(3, FLOAT32)
+    tested = {fold_for(name, [x] * (1 + (name in PAIRS)), [0], {}).accumulator.stand_in for name in OPS}
+    modules = {name: getattr(kernel, "func", kernel).__module__ for name, kernel in stand_ins.DECLARED.items()}
+    declared = {name for name, module in modules.items() if module in (sums.__name__, extremes.__name__)}
+    assert declared - set(map(stand_ins.sifting, tested)) == tested
+
+
+@pytest.mark.parametrize("shape", [(0, 5, 5), (5, 0, 5), (5, 5, 0), (5, 0, 1)])
+def test_the_loops_decline_an_empty_block(shape):
+    assert sums._values(np.empty(shape, FLOAT32)) is None
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "norm2", "dot"])
+def test_neither_threads_nor_alignment_change_a_bit(name, compiled):
+    """The values cancel, so that the last bits of a float64 sum show in the float32 result."""
+    x = np.random.default_rng(0).standard_normal((1025, 2050), FLOAT32) * FLOAT32.type(1e10)
+    x = np.concatenate([x, -x[::-1], np.ones((1, 2050), FLOAT32)])
+    found = []
+    for threads, placed in ((1, x), (3, x), (1, unaligned(x))):
+        tensors = [placed, np.abs(x)][: 1 + (name in PAIRS)]
+        with local_jobs(threads=threads) as run:
+            found.append([run(partial(job_for, name, tensors, axes, {}))[1].tobytes() for axes in ([], [0], [1])])
+    assert found[0] == found[1] == found[2]
+    assert compiled.total() > 9
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_sieve_passes_what_its_condition_does(dtype):
+    values = (0, -0.0, 1, -3, 0.1, -2.5, 1e-50, 1e-42, 65505, 2**24 + 1, -1e39, 2**64 - 1, np.inf, -np.inf)
+    if dtype == FLOAT32:
+        with np.errstate(over="ignore"):
+            near = np.array([*values, *SPECIALS], FLOAT32).view(np.uint32)[:, None] + np.arange(5, dtype=np.uint32) - 2
+        x = np.concatenate([near.view(dtype), -near.view(dtype)]).ravel()
+    else:
+        x = working(np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype))
+    above, below = Comparison(MODE_NAMED["greater_than"], -3), Comparison(MODE_NAMED["less_than_or_equal"], 0.1)
+    between = Junction(np.logical_and, (above, below))
+    conditions = [between, Negation(between), *(Comparison(mode, value) for mode in MODES for value in values)]
+    sieves = 0
+    for condition, skip_nan in itertools.product(conditions, (False, True)):
+        if sieve := sieve_for(condition, skip_nan, dtype):
+            with np.errstate(all="ignore"):
+                expected = condition.on(dtype)(x) & ((x == x) | (not skip_nan))
+                assert (sieve.passes(x) == expected).all(), (condition, skip_nan)
+            sieves += 1
+    assert sieves > len(conditions)
