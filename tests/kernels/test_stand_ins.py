@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.local import local_jobs
 from service.calls.registry import find_op
 from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from service.engine.jobs import op_job
@@ -18,6 +17,7 @@ from service.kernels.conditions import MODE_NAMED, MODES, Comparison, Junction, 
 from service.kernels.numeric import canonical, working
 from service.kernels.sieves import sieve_for
 from service.wire.requests import read_arguments
+from tests.ops.running import run_job
 
 SUMS = ("sum", "mean", "amean", "norm1", "norm2", "reduce_sqnorm", "var")
 PAIRS = ("dot", "euclidean", "cosinesimilarity")
@@ -203,8 +203,8 @@ def test_neither_threads_nor_alignment_change_a_bit(name, compiled):
     found = []
     for threads, placed in ((1, x), (3, x), (1, unaligned(x))):
         tensors = [placed, np.abs(x)][: 1 + (name in PAIRS)]
-        with local_jobs(threads=threads) as run:
-            found.append([run(partial(job_for, name, tensors, axes, {}))[1].tobytes() for axes in ([], [0], [1])])
+        jobs = [job_for(name, tensors, axes, {}) for axes in ([], [0], [1])]
+        found.append([run_job(job, threads=threads)[0].tobytes() for job in jobs])
     assert found[0] == found[1] == found[2]
     assert compiled.total() > 9
 

@@ -99,7 +99,9 @@ def _search(extreme: extremes.Extreme, block: Block, sieve: Sieve, wants_index: 
     x, is_greatest = block.stored, extreme.pick is np.maximum
     if not is_float(x.dtype):  # NumPy searches integers faster, as it does not widen them
         return None
-    if sieve.is_conditional or block.kept is not None or x.shape[1] >= _LAST or (lines := lines_of_block(x)) is None:
+    if sieve.is_conditional or block.chosen is not None or block.skip_nan:
+        return None
+    if x.shape[1] >= _LAST or (lines := lines_of_block(x)) is None:
         return None
     order = _MAGNITUDE if extreme.absolute else -1, _FIRST if is_greatest else 0, _LAST if sieve == NUMBERS else _FIRST
     ranks, index = np.empty((x.shape[0], x.shape[2]), np.int32), np.zeros((x.shape[0], x.shape[2]), INT64)
