@@ -1,8 +1,8 @@
 """Which elements take part, in a form that a compiled loop tests with one comparison and no mask.
 
-Put the bit patterns of float32 on a ring, in the order of their values: -inf, ..., -0.0, 0.0, ..., inf, and then the NaNs,
-which lead back to -inf. Most conditions hold on one arc of it. `x > 2` is the arc from just past 2 to inf, and `x != 0`
-is all but the two zeros. `abs(x) > 2` is an arc too, once the sign is dropped.
+Put the bit patterns of float32 on a ring, in the order of their values: -inf, ..., -0.0, 0.0, ..., inf, and then the
+NaNs, which lead back to -inf. Most conditions hold on one arc of it. `x > 2` is the arc from just past 2 to inf, and
+`x != 0` is all but the two zeros. `abs(x) > 2` is an arc too, once the sign is dropped.
 """
 
 from collections.abc import Iterator
