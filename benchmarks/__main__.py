@@ -4,6 +4,7 @@ A wrong answer fails the run, and a missed target or a missing peer does not. No
 """
 
 import argparse
+import compileall
 import json
 import re
 import time
@@ -12,7 +13,7 @@ from pkgutil import resolve_name
 
 from benchmarks.host import describe_host
 from benchmarks.report import Target, not_run, print_targets
-from benchmarks.rig import Options, Unavailable
+from benchmarks.rig import ROOT, Options, Unavailable
 from service.machine import reuse_freed_memory
 
 # Each is imported when its turn comes, since their peers are slow to load.
@@ -69,6 +70,7 @@ def main() -> None:
     options.results.mkdir(parents=True, exist_ok=True)
 
     reuse_freed_memory()  # as the server does, so that NumPy and Dask have it too
+    compileall.compile_dir(ROOT / "service", quiet=1)  # as an install does, and has done for the peers
     print(describe_host())
     targets: list[Target] = []
     failed = []
