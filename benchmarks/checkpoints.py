@@ -72,7 +72,7 @@ def _checked(case: str, folder: Path, paths: list[str]) -> dict[str, partial[Fin
 
 def _growth(options: Options, folder: Path) -> dict[str, list[float]]:
     contenders = {}
-    for count in options.size(1000), 10 * options.size(1000):
+    for count in options.size(500), 10 * options.size(500):
         path = folder / f"{count}.safetensors"
         values = sample(64 * 64).reshape(64, 64)
         save_file({f"layers.{index}.weight": values + index for index in range(count)}, path)

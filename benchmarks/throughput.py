@@ -60,7 +60,7 @@ CASES = {
     ),
     "1 MiB, 8 connections": Case(_counting(MIB), 8, [*UNBATCHED, DISCARD], {(OURS, BEST): 1.8, (STREAM, BEST): None}),
     "64 MiB, 2 connections": Case(
-        _counting(64 * MIB), 2, [*UNBATCHED, DISCARD], {(OURS, BEST): 5, (STREAM, DISCARD.name): 0.8}, seconds=3
+        _counting(64 * MIB), 2, [*UNBATCHED, DISCARD], {(OURS, BEST): 5, (STREAM, DISCARD.name): 0.8}, seconds=2
     ),
     "1 KiB, imin along an axis": Case(
         lambda: [Work("imin", values(KIB).reshape(16, 16), 1)], 32, [MOSEC_BATCHING], _OVER_BATCHING
