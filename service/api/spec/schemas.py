@@ -276,7 +276,7 @@ def components() -> dict[str, Schema]:
             {"name": TEXT, "dtype": ref("DType"), "shape": SHAPE},
             {
                 "storedDtype": TEXT | {"description": "What the file holds, if that is not `dtype`."},
-                "decodedDtype": ref("DType"),
+                "decodedDtype": ref("DType") | {"description": "The dtype that `decode: true` gives."},
                 "isFromSearch": {"type": "boolean", "description": "A negative index is a search that found nothing."},
                 "hasMissingValues": {
                     "type": "boolean",
@@ -288,15 +288,18 @@ def components() -> dict[str, Schema]:
                     "properties": {"values": array(_COUNT), "below": _COUNT, "above": _COUNT},
                 },
                 "files": _COUNT | {"description": "How many files a pattern joins, if it is more than one."},
-                "dimensionNames": _NAMES,
-                "units": TEXT,
+                "dimensionNames": _NAMES | {"description": "Each axis's name, or null."},
+                "units": TEXT | {"description": "Of the values."},
                 "calendar": _CALENDAR,
                 "extents": named(array(_COORDINATE)) | {"description": "Each axis's first and last coordinate."},
                 "coordinateTypes": named(named(TEXT))
                 | {"description": "For each axis whose coordinates are numbers, their dtype and any units."},
-                "chunks": SHAPE,
-                "fillValue": {"anyOf": [ref("Element"), {"type": "null"}]},
-                "attributes": {"type": "object"},
+                "chunks": SHAPE | {"description": "The shape of a chunk."},
+                "fillValue": {
+                    "anyOf": [ref("Element"), {"type": "null"}],
+                    "description": "What a chunk that was never written reads as.",
+                },
+                "attributes": {"type": "object", "description": "The array's own. Of a long one, only the length."},
             },
         ),
         "Explanation": record(

@@ -56,6 +56,7 @@ def part_of(whole: str) -> Contents:
 class FileFormat(NamedTuple):
     """How to recognise one format, and how to open the arrays in it."""
 
+    title: str  # for the docs
     example: str  # of an array's name, for messages
     open: Callable[[Found], Contents | None] = lambda _: None  # None if it proves to be no file of arrays
     claims: Callable[[bytes], bool] = lambda _: False  # from a file's head

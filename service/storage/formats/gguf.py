@@ -320,5 +320,9 @@ def _open(found: Found) -> Contents:
 
 
 FORMAT = FileFormat(
-    "model.gguf/<tensor name>", _open, lambda head: bool(re.match(rb"GGUF[\0-\x09]", head)), named_with(".gguf")
+    "GGUF, versions 2 and 3",
+    "model.gguf/<tensor name>",
+    _open,
+    lambda head: bool(re.match(rb"GGUF[\0-\x09]", head)),
+    named_with(".gguf"),
 )

@@ -99,4 +99,4 @@ def _open(found: Found) -> StoredArray:
     return ViewedArray(array, permuting(stored.shape, tuple(map(axes.index, range(len(axes))))))
 
 
-FORMAT = FileFormat("weights.bin", lambda found: lone(lambda: _open(found)), is_nd4j)
+FORMAT = FileFormat("ND4J's saveBinary and write", "weights.bin", lambda found: lone(lambda: _open(found)), is_nd4j)

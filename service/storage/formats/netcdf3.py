@@ -177,4 +177,4 @@ def _open(found: Found) -> Contents:
     return Contents(header.names, lambda member: _array(file, header, member), can_be_kept=True)
 
 
-FORMAT = FileFormat("sst.nc/<variable>", _open, lambda head: head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5"))
+FORMAT = FileFormat("NetCDF-3", "sst.nc/<variable>", _open, lambda head: head[:4] in (b"CDF\1", b"CDF\2", b"CDF\5"))

@@ -83,6 +83,7 @@ def open_npy(file: Blob, head: bytes = b"") -> FlatArray:
 
 
 FORMAT = FileFormat(
+    "NumPy's .npy",
     "a/b.npy",
     lambda found: lone(lambda: open_npy(found.file, found.head), can_be_kept=True),
     lambda head: head.startswith(MAGIC),

@@ -166,4 +166,4 @@ def _claims(head: bytes) -> bool:
     return head.startswith(MAGIC + b"\x15")
 
 
-FORMAT = FileFormat("table.parquet/<column>", _open, _claims, named_with(".parquet"))
+FORMAT = FileFormat("Parquet", "table.parquet/<column>", _open, _claims, named_with(".parquet"))

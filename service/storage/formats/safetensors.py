@@ -195,5 +195,9 @@ def _open(found: Found) -> Contents:
 
 
 FORMAT = FileFormat(
-    "model.safetensors/<tensor name>", _open, lambda head: head[4:9] == b"\0\0\0\0{", named_with(".safetensors")
+    "safetensors",
+    "model.safetensors/<tensor name>",
+    _open,
+    lambda head: head[4:9] == b"\0\0\0\0{",
+    named_with(".safetensors"),
 )

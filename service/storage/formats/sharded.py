@@ -18,4 +18,4 @@ def _claims(head: bytes) -> bool:
     return bool(re.match(rb'(?s)(\xef\xbb\xbf)?\s*\{.*"weight_map"\s*:\s*\{', head)) and b'.bin"' not in head
 
 
-FORMAT = FileFormat(f"model{SUFFIX}/<tensor name>", _open, _claims, named_with(SUFFIX))
+FORMAT = FileFormat("safetensors in shards", f"model{SUFFIX}/<tensor name>", _open, _claims, named_with(SUFFIX))

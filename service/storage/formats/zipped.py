@@ -89,5 +89,9 @@ def _open(found: Found) -> Contents | None:
 
 
 FORMAT = FileFormat(
-    "arrays.npz/<name>", _open, lambda head: head.startswith(b"PK\3\4"), named_with(".npz", ".zarr.zip")
+    "NumPy's .npz, and zipped Zarr",
+    "arrays.npz/<name>",
+    _open,
+    lambda head: head.startswith(b"PK\3\4"),
+    named_with(".npz", ".zarr.zip"),
 )

@@ -97,4 +97,10 @@ def _open(found: Found) -> Contents:
 
 
 _has_suffix = named_with(".nc", ".nc4", ".h5", ".hdf5", ".he5")
-FORMAT = FileFormat("scan.h5/<group>/<dataset>", _open, _claims, lambda found: _has_suffix(found) or _is_hdf5(found))
+FORMAT = FileFormat(
+    "HDF5, NetCDF-4 and MATLAB v7.3",
+    "scan.h5/<group>/<dataset>",
+    _open,
+    _claims,
+    lambda found: _has_suffix(found) or _is_hdf5(found),
+)

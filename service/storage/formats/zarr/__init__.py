@@ -36,4 +36,4 @@ def open_folder(folder: Entry) -> Contents | None:
     return lone(partial(_array, folder, node)) if node else None
 
 
-FORMAT = FileFormat("era5.zarr/<array path>", open_folder=open_folder)
+FORMAT = FileFormat("Zarr, versions 2 and 3", "era5.zarr/<array path>", open_folder=open_folder)
