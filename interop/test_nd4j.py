@@ -1,4 +1,4 @@
-"""The real ND4J as an oracle: seeded random cases, the documented differences, and the catalogue."""
+"""The real ND4J as an oracle: seeded random cases, the tables of docs/from-nd4j.md, and the catalogue."""
 
 from collections import Counter
 from functools import partial

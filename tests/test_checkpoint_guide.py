@@ -13,9 +13,10 @@ from safetensors.numpy import load_file, save_file
 from examples import quantize_to_gguf
 from service.cli.main import main
 from tests.compatibility import programs
+from tests.compatibility.terminal import examples_in
 
 SESSION = "".join(programs.blocks("docs/guides/audit-a-checkpoint.md", "console"))
-COMMANDS = [command for command, _ in programs.examples_in(SESSION) if "{n}" in command]
+COMMANDS = [command for command, _ in examples_in(SESSION) if "{n}" in command]
 RANKING, AVERAGE, ERRORS = (shlex.split(command.replace("\\\n", "")) for command in COMMANDS)
 
 

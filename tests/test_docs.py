@@ -11,10 +11,11 @@ import xarray
 from harness.calls import outputs, post, tensor
 from tests.compatibility import programs
 
-ROOT = Path(__file__).parent.parent
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("clients/*/README.md")])
+ROOT = programs.ROOT
+PAGES = [*programs.MANUAL, "CHANGELOG.md", *programs.SCRIPTS]
+SLOW_PAGES = ("docs/dask.md",)
 PROGRAMS = [
-    pytest.param(program, marks=[pytest.mark.slow] if program["page"] in ("docs/cli.md", "docs/labels.md") else [])
+    pytest.param(program, marks=[pytest.mark.slow] * (program["page"] in SLOW_PAGES))
     for program in programs.needing_only_python(programs.in_the_docs())
 ]
 
@@ -24,15 +25,93 @@ def test_a_program_prints_what_is_shown(program, server, tmp_path):
     programs.check(program, server, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def lines_that_nobody_runs(page, text):
+    blocks = programs.blocks_in(text)
+
+    def is_covered(block):
+        match block.mark:
+            case "file":
+                return any(block.subject in later.code for later in blocks if later.line > block.line)
+            case "run by":
+                test = ROOT / block.subject
+                return test.match("test_*.py") and test.exists() and page in test.read_text()
+            case "figure":
+                return block.language == "text"
+        return block.is_run_with_its_page
+
+    return [block.line for block in blocks if not is_covered(block)]
+
+
+@pytest.mark.parametrize("page", sorted(set(programs.MANUAL) - programs.PAGES_STILL_TO_CONVERT))
+def test_every_block_is_run(page):
+    assert lines_that_nobody_runs(page, (ROOT / page).read_text()) == [], "see tests/compatibility/programs.py"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```sh\nls\n```",
+        "```\nls\n```",
+        "~~~sh\nls\n~~~",
+        "  ```sh\n  ls\n  ```",
+        "```text\nprinted by nothing\n```",
+        "<!-- file: unused.toml -->\n```toml\n[a]\n```",
+        "<!-- run by: tests/test_settings.py -->\n```go\nmain()\n```",
+        "<!-- figure -->\n```sh\nls\n```",
+    ],
+)
+def test_a_block_that_nobody_runs_is_found(text):
+    assert lines_that_nobody_runs("docs/api.md", text) == [1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```console\n$ echo 1\n2\n```",
+        "```console\n$ echo 1 2\n… 3\n```",
+        "```console\n$ opserve eval 'a.b' a=1\n```",
+        "```pycon\n>>> 1\n2\n```",
+        "```python\nprint(1)\n```",
+        "```python\nprint(1)\n```\n\n```text\n2\n```",
+        '```json\n{"op": "nothing"}\n```',
+        '```json\n{"op": "abs", "inputs": [-1]}\n```\n\ngives `2`.',
+    ],
+)
+def test_a_wrong_example_fails(text, server, tmp_path):
+    with pytest.raises(AssertionError):
+        programs.check({"language": "markdown", "code": text}, server, tmp_path)
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
+def leads_somewhere(target, anchor):
+    if not (anchor and target.exists()):
+        return target.exists()
+    prose = re.sub(r"^```.*?^```", "", target.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return anchor in map(anchor_of, re.findall(r"^#+ (.*)", prose, re.MULTILINE))
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    file = ROOT / page
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", file.read_text(), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
+    assert [each for each in links if not leads_somewhere(file.parent / each[0] if each[0] else file, each[1])] == []
+
+
+def test_the_pages_that_code_names_are_there():
+    """A section is named by its anchor, or by its heading in quotes before the page."""
+    folders = ("service", "benchmarks", "harness", "loadtest", "examples", "scripts", "clients/python/src")
+    files = [file for folder in folders for file in ROOT.glob(f"{folder}/**/*.py")]
+    for pattern in ("interop/*.py", "interop/nd4j/*.py", "deploy/**/*", ".ci/*", "Makefile", "Dockerfile", "*.yml"):
+        files += filter(Path.is_file, ROOT.glob(pattern))
+    mention = re.compile(r'(?:"([^"\n]+)" in )?(docs/[\w/-]+\.md)(?:#([\w-]+))?')
+    mentions = [each for file in files for each in mention.findall(file.read_text())]
+    named = {(page, anchor or anchor_of(heading)) for heading, page, anchor in mentions}
+    assert any(anchor for _, anchor in named)
+    assert [(page, anchor) for page, anchor in named if not leads_somewhere(ROOT / page, anchor)] == []
 
 
 TABLES = (ROOT / "docs/expressions.md").read_text().partition("## From NumPy and xarray")[2].partition("\n## ")[0]

@@ -119,11 +119,6 @@ def fast(server):
 HAS_FAST_PATH = "OPSERVE_NO_FAST_PATH" not in servers.ENVIRONMENT
 
 
-@pytest.mark.parametrize("language", ["console", "pycon"])
-def test_the_page_prints_what_is_shown(server, tmp_path, language):
-    programs.check({"language": language, "code": "".join(programs.blocks(PAGE, language))}, server, tmp_path)
-
-
 def test_calls_take_the_fast_path_and_are_counted_by_name(server, client):
     before, counted = fast(server), server.metric("opserve_requests_total", op="classify", status="200")
     for logits, k, temperature in [(LOGITS, 2, 1), (-LOGITS, 2, 1), (LOGITS[:1], 3, 1), (LOGITS, 2, 0.5)]:

@@ -4,10 +4,8 @@ import asyncio
 import gzip
 import inspect
 import json
-import re
 import zlib
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,13 +248,6 @@ def test_the_key_limits_and_metrics_are_those_of_v1(flavour, guarded_server):
         ]:
             with pytest.raises(InferenceServerException, match=words):
                 infer(call, op, x, **options)
-
-
-def test_the_example_in_the_docs(server, capsys):
-    page = (Path(__file__).parents[2] / "docs/clients.md").read_text()
-    code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL).groups()
-    exec(code.replace(":8000", f":{server.port}"), {})
-    assert capsys.readouterr().out == shown
 
 
 def test_labels_are_a_second_input_that_the_metadata_leaves_out(call):

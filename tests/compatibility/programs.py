@@ -1,41 +1,104 @@
-"""The programs in the docs, each with what it prints. Today's are run, and so are those of every release."""
+"""The examples in the docs, each with what it prints. Today's are run, and so are those of every release.
 
-import doctest
-import os
+A page runs from top to bottom in an empty folder. What is done with a block follows from its language:
+
+console   Each `$ command` must print what is under it, where `…` stands for any text. A command that ends in ` &` runs
+          until the page ends. After `opserve serve ... &`, that server is `localhost:8000`.
+pycon     A doctest. Names last from one block to the next.
+python    A script. It must print the `text` block that follows it, or else nothing.
+json      A request for /v1/execute or /v1/graph. It must succeed, and agree with any "gives `[values]`" after it.
+
+Or it follows from a comment on the line before the block:
+
+<!-- file: keys.toml -->           It is saved under that name, for a later example that names it.
+<!-- run by: interop/test_x.py --> That test, which names the page, runs it.
+<!-- figure -->                    It is a drawing in a `text` block.
+"""
+
+import json
 import re
-import subprocess
-import sys
 from pathlib import Path
-from unittest import mock
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.compatibility.terminal import terminal
 
 ROOT = Path(__file__).parents[2]
-SESSIONS = ("README.md", "docs/api.md", "docs/cli.md", "docs/expressions.md", "docs/labels.md")
+MANUAL = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+# These may have blocks that nobody runs. Take a page out once its blocks are written as above.
+PAGES_STILL_TO_CONVERT = {
+    "README.md",
+    "docs/deployment.md",
+    "docs/development.md",
+    "docs/guides/audit-a-checkpoint.md",
+    "docs/guides/map-sea-temperatures.md",
+    "docs/guides/search-embeddings.md",
+    "docs/guides/serve-functions.md",
+    "docs/operations.md",
+    "docs/performance.md",
+    "docs/walk-through.md",
+}
 SCRIPTS = {
-    "docs/clients.md": "python",
     "clients/python/README.md": "python",
     "clients/javascript/README.md": "js",
     "clients/java/README.md": "java",
     "clients/go/README.md": "go",
 }
 
+_BLOCK = re.compile(
+    r"^(?:<!-- (?P<mark>file|run by|figure):? ?(?P<subject>\S*) -->\n)?"
+    r"(?P<indent> *)(?P<fence>```+|~~~+)(?P<language>[^\n]*)\n(?P<code>.*?)^(?P=indent)(?P=fence)$"
+    r"(?:(?<=```)\n\ngives `(?P<gives>[^\n]*)`)?",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+class Block(NamedTuple):
+    line: int
+    language: str
+    code: str
+    mark: str | None
+    subject: str | None  # of the mark
+    shown: str  # what a script prints, or a request gives
+
+    @property
+    def is_run_with_its_page(self):
+        return not self.mark and self.language in ("console", "pycon", "python", "json")
+
+
+def blocks_in(text):
+    """A script's output is no block of its own."""
+    found = []
+    for match in _BLOCK.finditer(text):
+        line = text.count("\n", 0, match.start()) + 1
+        block = Block(line, *match.group("language", "code", "mark", "subject"), match["gives"] or "")
+        follows_a_script = found and (found[-1].language == "python" or found[-1].mark == "run by")
+        if block.language == "text" and not block.mark and follows_a_script and not found[-1].shown:
+            found[-1] = found[-1]._replace(shown=block.code)
+        else:
+            found.append(block)
+    return found
+
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [each["code"] for each in _BLOCK.finditer((ROOT / page).read_text()) if each["language"] == language]
 
 
 def in_the_docs():
-    """A session shows its output between its commands. A script's is the block of text that follows it."""
-    for page in SESSIONS:
-        for language in ("console", "pycon"):
-            if session := "".join(blocks(page, language)):
-                yield {"page": page, "language": language, "code": session}
+    """The manual's pages are programs as a whole. In a client's README, each script is one."""
+    for page in MANUAL:
+        text = (ROOT / page).read_text()
+        is_ready = page == "README.md" or page not in PAGES_STILL_TO_CONVERT
+        if is_ready and any(block.is_run_with_its_page for block in blocks_in(text)):
+            yield {"page": page, "language": "markdown", "code": text}
     for page, language in SCRIPTS.items():
         for code, printed in zip(blocks(page, language), blocks(page, "text"), strict=True):
             yield {"page": page, "language": language, "code": code, "prints": printed}
 
 
 def needing_only_python(programs):
-    return [each for each in programs if each["language"] in ("console", "pycon", "python")]
+    return [each for each in programs if each["language"] in ("markdown", "console", "pycon", "python")]
 
 
 def name_of(program):
@@ -47,36 +110,35 @@ def code_for(program, server):
 
 
 def check(program, server, folder):
-    code = code_for(program, server)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with mock.patch.dict(os.environ, PATH=path, no_proxy="*"):
-        if program["language"] == "console":
-            _check_shell_session(code, folder)
-        elif program["language"] == "pycon":
-            _check_python_session(code)
+    language, code = program["language"], program["code"]
+    whole = Block(1, language, code, None, None, program.get("prints", ""))
+    with terminal(server, folder) as opened:
+        for block in blocks_in(code) if language == "markdown" else [whole]:
+            _run(block, opened)
+
+
+def _run(block, opened):
+    match block.mark or block.language:
+        case "file":
+            Path(block.subject).write_text(block.code)
+        case "console":
+            opened.shell_session(block.code)
+        case "pycon":
+            opened.python_session(block.code)
+        case "python":
+            opened.script(block.code, block.shown)
+        case "json":
+            _check_request(json.loads(block.code), block.shown, opened.server.client)
+
+
+def _check_request(request, gives, client):
+    reply = client.post("/v1/graph" if "steps" in request else "/v1/execute", json=request)
+    assert reply.is_success, reply.text
+    if gives:
+        outputs = reply.json()["outputs"]
+        (output,) = outputs.values() if isinstance(outputs, dict) else outputs
+        found, shown = np.reshape(output["data"], output["shape"]), np.array(json.loads(gives))
+        if output["dtype"] == "text":
+            np.testing.assert_array_equal(found, shown, strict=True)
         else:
-            assert _printed([sys.executable, "-c", code], folder) == program["prints"].strip()
-
-
-def _printed(command, folder):
-    ran = subprocess.run(command, cwd=folder, text=True, capture_output=True)
-    return (ran.stdout + ran.stderr).strip()
-
-
-def examples_in(session):
-    """A command goes on over indented lines, and what follows is its output."""
-    return re.findall(r"^\$ (.*\n(?:    .*\n)*)((?:[^$].*\n)*)", session, re.MULTILINE)
-
-
-def _check_shell_session(session, folder):
-    examples = examples_in(session)
-    assert examples
-    for command, shown in examples:
-        printed = _printed(["sh", "-c", command], folder)
-        assert printed == shown.strip(), f"{command}printed\n{printed}"
-
-
-def _check_python_session(session):
-    results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(session, {}, "README", None, 0))
-    assert results.attempted
-    assert not results.failed
+            np.testing.assert_allclose(found.astype(float), shown.astype(float), rtol=1e-6, strict=True)
