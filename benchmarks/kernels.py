@@ -27,7 +27,7 @@ NUMPY, JAX, ND4J = PEERS = ("NumPy", "JAX", "ND4J")
 AT_MEMORY_SPEED = ("countNonZero", "match_condition", "sum", "var", "norm1", "norm2", "imin")
 CALLS_IN_A_TURN = 3
 SECONDS_IN_A_TURN = 0.05
-VERY_SLOW = 0.3  # seconds
+VERY_SLOW = 0.2  # seconds
 WRONG = 0.05  # a peer whose error is larger has not done the work, so its time does not count
 WORST_SHOWN = 10
 
