@@ -23,6 +23,7 @@ PARTS = {
     "latency": "contention:measure_latency",
     "memory": "contention:measure_memory",
     "kernels": "kernels:measure",
+    "nearest": "nearest:measure",
     "groups": "groups:measure",
     "cliffs": "cliffs:measure_growth",
     "decade": "cliffs:measure_decade",

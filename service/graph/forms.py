@@ -51,6 +51,10 @@ class Placed(NamedTuple):
 class Readable(Protocol):
     """An input, for a function that decides for itself which parts of it to read."""
 
+    @property
+    def is_free(self) -> bool:
+        """Whether what it gives is a view of an array."""
+
     def read(self, ranges: Ranges) -> Array: ...
 
     def take(self, ranges: Ranges, axis: int, indices: Array) -> Array:

@@ -20,17 +20,21 @@ from service.graph.forms import Assembled, Elementwise, Readable
 from service.graph.gradients import gradients
 from service.graph.overflow import OF_A_DOT_PRODUCT, fits, fitting
 from service.graph.rearranging import rearrange, reshape, unbroadcast
-from service.kernels.matrices import RECOMPUTED_AT_ONCE, Slabs, checked_dots, dots
+from service.kernels.matrices import FEW_ROWS, RECOMPUTED_AT_ONCE, OfSlabs, Slabs, checked_dots, dots, is_one_read
 from service.kernels.numeric import as_result, canonical
+from service.kernels.screening import Merit
 
 SIDE = 512  # of the blocks that are multiplied at once
+MOST_READ = 2 * SIDE**2  # elements of one side at once, where the other has few rows
 
 
 class Pairing(NamedTuple):
     """What is worked out for each pair of rows."""
 
-    function: Callable[[Slabs, DType], Array]
+    function: OfSlabs
     dtype: DType
+    input_dtype: DType  # in which the inputs meet. It holds every value of theirs.
+    merit: Merit | None = None  # for a search among the results
     # The same in other ops, on [..., M, 1, K] and [..., 1, N, K], for the gradient. A dot product needs none.
     spelled_out: Callable[[Expr, Expr], Expr] | None = None
 
@@ -39,23 +43,42 @@ def _infer(pairing: Pairing, x: Expr, y: Expr) -> Spec:
     return Spec(pairing.dtype, (*broadcast_shape([x.shape[:-2], y.shape[:-2]]), x.shape[-2], y.shape[-2]))
 
 
-def _grain(shape: Shape, depth: int) -> Shape:
-    """Small matrices are taken many at a time."""
+def _cut(shape: Shape, depth: int) -> tuple[Shape, int]:
+    """The result's grain, and a slab's depth. Small matrices are taken many at a time, and thin ones in long blocks."""
     *batch, rows, columns = shape
-    rows, columns = min(rows, SIDE), min(columns, SIDE)
-    room = SIDE**2 // max(rows * columns, rows * depth, columns * depth)
+    is_thin = min(rows, columns) <= FEW_ROWS
+    slab = min(depth, MOST_READ // SIDE if is_thin else SIDE)
+    side = min(MOST_READ // slab, SIDE**2 // FEW_ROWS) if is_thin else SIDE
+    rows, columns = min(rows, side), min(columns, side)
+    room = max(SIDE**2 // max(rows * columns, rows * slab, columns * slab), 1)
     for axis in reversed(range(len(batch))):
         batch[axis] = min(batch[axis], room)
         room //= batch[axis]
-    return *batch, rows, columns
+    return (*batch, rows, columns), slab
+
+
+def bytes_to_pair(elements: int, cells: int, depth: int) -> int:
+    """For each element of the slabs and their float64 copies, of the sums, and of the pairs that are redone."""
+    return 24 * elements + 96 * cells + 112 * min(cells * depth, RECOMPUTED_AT_ONCE)
+
+
+def cost_of_a_cell(depth: int, grain: Shape) -> float:
+    return 8 + depth / 8 + depth / min(grain[-2:])
+
+
+def rows_in_place(dtype: DType, x: Array, y: Array) -> int | None:
+    """How many to take at once, if none is copied. Their cells then get the memory that the copies would have."""
+    if dtype == FLOAT64 or not is_one_read(x, y):  # sums of float64 are checked, with a mask of the rows
+        return None
+    return MOST_READ // 4 // int(min(x.shape[-2], y.shape[-2]))
 
 
 def _lower(node: Expr) -> Assembled:
     function, (x, y), rank = node.arguments.function, node.inputs, len(node.shape)
-    dtype, input_dtype, depth, slab = node.dtype, x.dtype, x.shape[-1], min(x.shape[-1], SIDE)
+    dtype, input_dtype, depth = node.dtype, node.arguments.input_dtype, x.shape[-1]
     if node.bounds and not fits(OF_A_DOT_PRODUCT.reach(depth, x.bounds, y.bounds), dtype):
         function = partial(checked_dots, fitting(node, "dot product"))
-    grain = _grain(node.shape, slab)
+    grain, slab = _cut(node.shape, depth)
     views = tuple(
         following(
             each.shape,
@@ -66,28 +89,28 @@ def _lower(node: Expr) -> Assembled:
     )
 
     def read(ranges: Ranges, *inputs: Readable) -> Array:
+        def rows(part: Ranges, some: range) -> Iterator[Array]:
+            return (each.read((*view.image(part)[:-1], some)) for each, view in zip(inputs, views, strict=True))
+
         def slabs(part: Ranges) -> Iterator[tuple[Array, Array]]:
             for some in slabs_of(range(depth), slab, 0):
-                a, b = (
-                    canonical(each.read((*view.image(part)[:-1], some)))
-                    for each, view in zip(inputs, views, strict=True)
-                )
+                a, b = map(canonical, rows(part, some))
                 yield a, b
 
+        at_once = grain
+        is_at_hand = min(node.shape[-2:]) <= FEW_ROWS and all(each.is_free for each in inputs)
+        if is_at_hand and (length := rows_in_place(input_dtype, *rows(ranges, range(slab)))):
+            at_once = (*grain[:-2], length, length)
         result = np.empty(lengths(ranges), dtype)
-        for part in in_parts(ranges, grain):
+        for part in in_parts(ranges, at_once):
             # The function may go over them twice. A single slab is kept for that, and several are read again.
             each_time: Slabs = list(slabs(part)).copy if depth == slab else partial(slabs, part)
             result[place_in(part, ranges)] = as_result(function(each_time, input_dtype), dtype)
         return result
 
     reads = tuple((*lengths(view.image(tuple(map(range, grain))))[:-1], slab) for view in views)
-    # In bytes for each element: of the slabs and their float64 copies, of the sums, and of the pairs that are redone.
-    slabs_read, sums = sum(map(math.prod, reads)), math.prod(grain)
-    temporaries = 24 * slabs_read + 96 * sums + 112 * min(sums * slab, RECOMPUTED_AT_ONCE)
-    return Assembled(
-        read, views, 8 + depth / 8 + depth / min(grain[-2:]), grain=grain, reads=reads, temporaries=temporaries
-    )
+    temporaries = bytes_to_pair(sum(map(math.prod, reads)), math.prod(grain), slab)
+    return Assembled(read, views, cost_of_a_cell(depth, grain), grain=grain, reads=reads, temporaries=temporaries)
 
 
 def transposed(x: Expr) -> Expr:
@@ -98,13 +121,15 @@ def transposed(x: Expr) -> Expr:
 def _vjp(node: Expr, g: Expr, position: int) -> Expr:
     spelled_out, own, other = node.arguments.spelled_out, node.inputs[position], node.inputs[1 - position]
     if spelled_out is None:
-        products = pair_rows(Pairing(dots, FLOAT64), transposed(g) if position else g, transposed(cast(other, FLOAT64)))
+        in_float64 = Pairing(dots, FLOAT64, FLOAT64)
+        products = PAIR_ROWS(in_float64, transposed(g) if position else g, transposed(cast(other, FLOAT64)))
         return unbroadcast(products, own.shape)
     x, y = (_APART(index, cast(each, FLOAT64)) for index, each in enumerate(node.inputs))
     return gradients(spelled_out(*spread_out(x, y)), [(x, y)[position]], g)[0]
 
 
-_PAIR_ROWS = Primitive("pair rows", _infer, _lower, _vjp, is_arithmetic=True)
+# The rows of its inputs are not empty.
+PAIR_ROWS = Primitive("pair rows", _infer, _lower, _vjp, is_arithmetic=True)
 # Keeps two inputs apart in a gradient, even if they are the same or one is made from the other.
 _APART = Primitive("apart", lambda _, x: x.spec, lambda _: Elementwise(np.asarray, 0, 0))
 
@@ -112,8 +137,3 @@ _APART = Primitive("apart", lambda _, x: x.spec, lambda _: Elementwise(np.asarra
 def spread_out(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """In shapes that broadcast to every pair of rows."""
     return reshape(x, (*x.shape[:-1], 1, x.shape[-1])), reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
-
-
-def pair_rows(pairing: Pairing, x: Expr, y: Expr) -> Expr:
-    """The inputs have one dtype, and their rows are not empty."""
-    return _PAIR_ROWS(pairing, x, y)

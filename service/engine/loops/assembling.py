@@ -71,12 +71,16 @@ class _Input(NamedTuple):
     bound: Bound
     gap: int
 
+    @property
+    def is_free(self) -> bool:
+        return self.reader.is_free
+
     def read(self, ranges: Ranges) -> Array:
         self.bound.check()
         return self.reader.read(ranges, self.bound)
 
     def take(self, ranges: Ranges, axis: int, indices: Array) -> Array:
-        if self.reader.is_free:
+        if self.is_free:
             return np.take_along_axis(
                 self.read(with_range(ranges, axis, range(self.reader.spec.shape[axis]))), indices, axis
             )

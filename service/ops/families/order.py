@@ -16,6 +16,7 @@ from service.graph.percentiles import percentiles, percentiles_of_groups
 from service.graph.ranking import BEST_POSITIONS, BEST_VALUES
 from service.graph.rearranging import reshape
 from service.graph.reductions import reduced_spec, with_own_axis_in_place
+from service.graph.screening import screened
 from service.graph.sorting import argsort, sort
 from service.kernels.quantiles import METHODS, Quantiles
 from service.ops.arguments import Count, FilterArguments, OneAxisArguments, ValueArguments, at_least_one
@@ -74,6 +75,8 @@ def _best(primitive: Primitive, returns: Returns) -> Callable[[RankArguments, Ex
         )
         if given.k > (length := math.prod(x.shape[axis] for axis in scope.axes)):
             raise Refusal("invalid_field", f"k is {given.k}, but there are only {length} to choose from.", "k")
+        if scope.condition is None:
+            x = screened(x, scope.axes, given.k, given.smallest)
         return with_own_axis_in_place(primitive(scope, x), scope.axes, scope.keep_dims)
 
     return build

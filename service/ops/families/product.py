@@ -1,30 +1,38 @@
 """Products of matrices. Any part of one is made by itself, so a reduction of it never holds it whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from service.core.dtypes import AS_SUM, Array, DType, Shape
+from service.core.dtypes import AS_SUM, Shape, is_float
 from service.core.errors import Refusal
 from service.core.fields import one_of
 from service.graph.expr import Expr
-from service.graph.products import Pairing, pair_rows, spread_out, transposed
+from service.graph.products import PAIR_ROWS, Pairing, spread_out, transposed
 from service.graph.rearranging import reshape
-from service.kernels.matrices import Slabs, cosines, dots, euclidean_distances
+from service.kernels.matrices import OfSlabs, cosine_distances, cosines, dots, euclidean_distances
+from service.kernels.screening import BY_ANGLE, BY_COSINE, BY_DISTANCE, BY_DOT, Merit
 from service.ops.arguments import Arguments
 from service.ops.axes import AxisRule, Key, Meeting, apart, from_the_end
 from service.ops.families import pair
 from service.ops.op import Example, Op
 from service.ops.promotion import promote
 
-_METRICS: dict[str, tuple[Op, Callable[[Slabs, DType], Array] | None]] = {
-    "euclidean": (pair.EUCLIDEAN, euclidean_distances),
-    "manhattan": (pair.MANHATTAN, None),
-    "dot": (pair.DOT, dots),
-    "cosinesimilarity": (pair.COSINE_SIMILARITY, cosines),
-    "cosinedistance": (pair.COSINE_DISTANCE, lambda slabs, dtype: 1 - cosines(slabs, dtype)),
+
+class _Metric(NamedTuple):
+    op: Op
+    function: OfSlabs | None = None  # the same for every pair of rows, from their products
+    merit: Merit | None = None
+
+
+_METRICS = {
+    "euclidean": _Metric(pair.EUCLIDEAN, euclidean_distances, BY_DISTANCE),
+    "manhattan": _Metric(pair.MANHATTAN),
+    "dot": _Metric(pair.DOT, dots, BY_DOT),
+    "cosinesimilarity": _Metric(pair.COSINE_SIMILARITY, cosines, BY_COSINE),
+    "cosinedistance": _Metric(pair.COSINE_DISTANCE, cosine_distances, BY_ANGLE),
 }
 
 
@@ -32,13 +40,17 @@ class DistanceArguments(Arguments):
     metric: Annotated[str, one_of(*_METRICS)] = Field(description=f"The pair op: {', '.join(_METRICS)}.")
 
 
-def _all_pairs(op: Op, function: Callable[[Slabs, DType], Array] | None, x: Expr, y: Expr) -> Expr:
+def _all_pairs(metric: _Metric, x: Expr, y: Expr) -> Expr:
     """Where a product cannot give it, the pair op runs on the two tensors, broadcast against each other."""
-    x, y = promote(x, y)
-    plain = _AlongRows(op)(*spread_out(x, y))
+    op, function, merit = metric
+    promoted = promote(x, y)
+    plain = _AlongRows(op)(*spread_out(*promoted))
     if function is None or not x.shape[-1]:
         return plain
-    return pair_rows(Pairing(function, plain.dtype, None if op is pair.DOT else _AlongRows(op)), x, y)
+    dtype = promoted[0].dtype
+    pairing = Pairing(function, plain.dtype, dtype, merit, None if op is pair.DOT else _AlongRows(op))
+    # Floats are widened as they are multiplied, so a cast would only be one more copy.
+    return PAIR_ROWS(pairing, x, y) if is_float(dtype) else PAIR_ROWS(pairing, *promoted)
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ def _matmul(_: Arguments, x: Expr, y: Expr) -> Expr:
         raise Refusal("shape_mismatch", detail, "inputs")
     rows = x if len(x.shape) > 1 else reshape(x, (1, *x.shape))
     columns = transposed(y) if len(y.shape) > 1 else reshape(y, (1, *y.shape))
-    *batch, m, n = (product := _all_pairs(pair.DOT, dots, rows, columns)).shape
+    *batch, m, n = (product := _all_pairs(_METRICS["dot"], rows, columns)).shape
     return reshape(product, (*batch, *([m] if len(x.shape) > 1 else []), *([n] if len(y.shape) > 1 else [])))
 
 
@@ -65,7 +77,7 @@ def _all_distances(given: DistanceArguments, x: Expr, y: Expr) -> Expr:
     if len(x.shape) != 2 or len(y.shape) != 2 or x.shape[1] != y.shape[1]:
         detail = f"Shapes {list(x.shape)} and {list(y.shape)} are not [N, D] and [M, D]. For one row, write x[None]."
         raise Refusal("shape_mismatch", detail, "inputs")
-    return _all_pairs(*_METRICS[given.metric], x, y)
+    return _all_pairs(_METRICS[given.metric], x, y)
 
 
 def _keys_of_product(_: Arguments, shapes: Sequence[Shape]) -> list[Sequence[Key]]:
@@ -108,7 +120,7 @@ ALL_DISTANCES = Op(
     arguments=DistanceArguments,
     returns="that of the pair op, for floats float32 or float64",
     build=_all_distances,
-    compared=lambda given, inputs: _METRICS[given.metric][0].compared(given, inputs),
+    compared=lambda given, inputs: _METRICS[given.metric].op.compared(given, inputs),
     axes=AxisRule(lambda *_: ("rows", "columns"), _keys_of_pairs, Meeting.AS_GIVEN),
     gradient="That of the pair op.",
     edges="Each cell is the pair op's result to rounding, also for near-equal rows far from zero.",
