@@ -12,6 +12,7 @@ from service.core.dtypes import BOOL, FLOAT64, INT64, UINT64, Array, Shape, is_f
 from service.core.regions import Ranges
 from service.core.specs import Spec, collapsed
 from service.core.views import everything, following, part_of
+from service.graph.control import materialise
 from service.graph.elementwise import ADD, cast, select
 from service.graph.expr import Expr, Primitive, joint_shape
 from service.graph.forms import Assembled, Elementwise, Readable, Reduction
@@ -88,7 +89,8 @@ def _by_counting(x: Expr, scope: Scope, quantile: Quantiles, searches: int) -> l
     start = constant(0, Spec(UINT64, ()))
     inputs = [x]
     for digit in leading:
-        start = ADD(UINT64, start, _FIND(Finding(counting_digits(digit), keys, digit.narrowed, quantile), *inputs))
+        step = _FIND(Finding(counting_digits(digit), keys, digit.narrowed, quantile), *inputs)
+        start = materialise(ADD(UINT64, start, step)) if inputs[1:] else step  # so that the next pass only reads
         inputs = [x, start]
     findings = (
         (keys, last.narrowed, quantile),

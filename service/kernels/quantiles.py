@@ -4,17 +4,19 @@ Either way, a percentile comes down to two neighbours in order, and the weight o
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, DType, greatest, is_float
+from service.kernels import stand_ins
 from service.kernels.accumulator import Accumulator, State, fieldwise
 from service.kernels.blocks import Block
 from service.kernels.masks import count_true
 from service.kernels.numeric import blend
 from service.kernels.sorting import in_rows, keys_of, values_of
+
+_LONG_RUN = 8  # elements
 
 # For the position `rank + part / whole`: the rank of the lower neighbour, and the weight of the one after it.
 METHODS: dict[str, Callable[[Array, Array, Array], tuple[Any, Any]]] = {
@@ -74,6 +76,8 @@ def sorting_lines(quantiles: Quantiles) -> Accumulator:
     def part(block: Block) -> State:
         x, chosen = block.x, block.chosen
         lines = in_rows((x if chosen is None else blend(chosen, x, greatest(x.dtype)))[..., 0])
+        if lines.itemsize < 4:  # NumPy's partition is vectorised for wider ones
+            lines = lines.astype(np.int32)
         counts = np.full((len(lines), 1), lines.shape[1]) if chosen is None else count_true(chosen)
         if is_float(lines.dtype) and np.isnan(lines.max()):
             nans = count_true(np.isnan(lines)[..., None])  # they sort last. One that counts leaves nothing to take.
@@ -91,12 +95,29 @@ def sorting_lines(quantiles: Quantiles) -> Accumulator:
     return Accumulator(part, fieldwise(), key=quantiles, state=fields, cost=32, extent=extent, whole_lines=True)
 
 
-def _tally(rows: Array, cells: Array, lines: int, size: int) -> Array:
-    """How often each of `size` cells occurs in each line."""
-    cells = cells.astype(np.intp, order="C")
-    if lines > 1:
-        cells += rows * size
-    return np.bincount(cells.reshape(-1), minlength=lines * size).reshape(lines, 1, -1)
+def _count(cells: Array, size: int) -> Array:
+    """Counting one cell over and over is slow, so long runs of one are counted by their lengths."""
+    changes = cells[1:] != cells[:-1]
+    if not cells.size or np.count_nonzero(changes) > cells.size // _LONG_RUN:
+        return np.bincount(cells.astype(np.intp, copy=False), minlength=size)
+    ends = np.append(np.flatnonzero(changes), cells.size - 1)
+    counts = np.zeros(size, INT64)
+    np.add.at(counts, cells[ends], np.diff(ends, prepend=-1))
+    return counts
+
+
+def _tally(cells: Array, size: int, counted: Array | None = None) -> Array:
+    """How often each of `size` cells occurs in each line, as [lines, 1, size]."""
+    lines, length = cells.shape
+    if counted is None or counted.all():
+        if lines > 1:
+            cells = np.add(cells, np.arange(lines)[:, None] * size, dtype=np.intp, casting="unsafe", order="C")
+    else:
+        found = np.flatnonzero(counted)
+        cells = cells.reshape(-1)[found]
+        if lines > 1:
+            cells = cells.astype(np.intp) + found // length * size
+    return _count(cells.reshape(-1), lines * size).reshape(lines, 1, size)
 
 
 def _cells_at(counts: Array, ranks: Array) -> Array:
@@ -106,11 +127,6 @@ def _cells_at(counts: Array, ranks: Array) -> Array:
     starts = np.arange(0, counts.size, size).reshape(*counts.shape[:-1], 1)
     found = np.searchsorted(totals, ranks + totals[starts] - counts[..., :1], "right") - starts
     return np.asarray(found.clip(0, size).astype(UINT64))
-
-
-def _is_constant(lines: Array) -> bool:
-    bits = lines.view(f"u{lines.itemsize}")
-    return bool((bits[:, -1] == bits[:, 0]).all() and (bits == bits[:, :1]).all())
 
 
 class Digit(NamedTuple):
@@ -123,16 +139,33 @@ class Digit(NamedTuple):
     shift: int  # how many bits lie below these
     bits: int
 
+    @property
+    def is_first(self) -> bool:
+        return self.shift + self.bits == 8 * self.dtype.itemsize
+
+    @property
+    def last(self) -> int:
+        """How far the last key that is counted lies from the start."""
+        return (1 << self.shift + self.bits) - 1
+
+    @property
+    def looks_beyond(self) -> bool:
+        """In the last of several rounds, the upper neighbour may be the first key of all that lie beyond."""
+        return not self.shift and not self.is_first
+
+    def start_of(self, block: Block) -> Array:
+        dtype = np.dtype(f"u{self.dtype.itemsize}")
+        return np.zeros((len(block.stored), 1), dtype) if self.is_first else block.y[:, 0].astype(dtype)
+
     def part(self, block: Block) -> State:
-        """Counting one value over and over is slow, so a block of nothing else is counted from its first element."""
-        stored = block.stored
-        if block.chosen is not None or not _is_constant(stored):
-            return self._counted(block)
-        counts, n, spoilt, below, above = self._counted(replace(block, stored=stored[:, :1], _x=None))
-        return *(each * stored.shape[1] for each in (counts, n, spoilt, below)), above
+        return self.compiled(block) or self._counted(block)
+
+    def compiled(self, block: Block) -> State | None:
+        state: State | None = stand_ins.attempt("digits", self, block)
+        return state
 
     def _counted(self, block: Block) -> State:
-        keys, shift, bits = keys_of(block.stored)[..., 0], self.shift, self.bits
+        keys, size = keys_of(block.stored)[..., 0], 1 << self.bits
         x = block.x if is_float(self.dtype) else None
         nans = block.among_chosen(np.isnan(x)) if x is not None and np.isnan(x.max()) else None
         spoilt = np.zeros((len(keys), 1), INT64) if nans is None or block.skip_nan else count_true(nans)
@@ -140,20 +173,19 @@ class Digit(NamedTuple):
         kept, n = None if block.kept is None else block.kept[..., 0], block.count()
         below, above = np.zeros_like(n), np.full(n.shape, greatest(UINT64), UINT64)
 
-        if shift + bits == 8 * keys.itemsize and kept is None:
-            counts = _tally(np.arange(len(keys))[:, None], keys >> shift, len(keys), 1 << bits)
+        if self.is_first:
+            counts = _tally(keys >> self.shift if self.shift else keys, size, kept)
         else:
-            is_first = shift + bits == 8 * keys.itemsize
-            start = np.zeros((len(keys), 1), keys.dtype) if is_first else block.y[:, 0].astype(keys.dtype)
-            offsets, last = keys - start, (1 << shift + bits) - 1  # a key below the start wraps to a large offset
-            inside = np.flatnonzero(offsets <= last if kept is None else (offsets <= last) & kept)
-            counts = _tally(inside // keys.shape[1], offsets.reshape(-1)[inside] >> shift, len(keys), 1 << bits)
+            start = self.start_of(block)
             below = block.count((keys < start)[..., None])
-            if not shift and not is_first:  # the upper neighbour may be the first key of all that lie beyond
-                beyond = offsets - (last + 1)
-                nearest = (beyond if kept is None else blend(kept, beyond, greatest(keys.dtype))).min(1, keepdims=True)
-                is_beyond = n > below + counts.sum(2)
-                above = np.where(is_beyond, nearest + start + (last + 1), above)
+            offsets = keys - start  # a key below the start wraps to a large offset
+            inside = offsets <= self.last if kept is None else (offsets <= self.last) & kept
+            counts = _tally(offsets >> self.shift if self.shift else offsets, size, inside)
+            if self.looks_beyond:
+                offsets -= size
+                beyond = offsets if kept is None else blend(kept, offsets, greatest(keys.dtype))
+                is_beyond = n > below + count_true(inside[..., None])
+                above = np.where(is_beyond, beyond.min(1, keepdims=True) + start + size, above)
         return counts, *(each[..., None] for each in (n, spoilt, below, above))
 
     def narrowed(self, quantile: Quantiles, counts: Array, n: Array, _: Array, below: Array, _above: Array) -> Array:
@@ -175,7 +207,16 @@ class Digit(NamedTuple):
 
 def counting_digits(digit: Digit) -> Accumulator:
     merge, fields = fieldwise(np.add, np.add, np.add, np.add, np.minimum), ("counts", "n", "spoilt", "below", "above")
-    return Accumulator(digit.part, merge, key=digit, state=fields, cost=8, extent=1 << digit.bits, wide_fields=1)
+    return Accumulator(
+        digit.part,
+        merge,
+        key=digit,
+        state=fields,
+        cost=8,
+        extent=1 << digit.bits,
+        wide_fields=1,
+        in_place=digit.compiled,
+    )
 
 
 def _digits(dtype: DType, width: int, most: int) -> list[Digit]:
@@ -227,8 +268,7 @@ class Refinement(NamedTuple):
         return new
 
     def part(self, block: Block) -> State:
-        cells = block.stored[..., 0]
-        return (_tally(np.arange(len(cells))[:, None], cells, len(cells), self.size),)
+        return (_tally(block.stored[..., 0], self.size),)
 
 
 def refinements_for(first: Digit, ranks: int) -> list[Refinement]:

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, is_float, least
+from service.kernels import stand_ins
 from service.kernels.accumulator import SPARE_SHARE, Accumulator, State
 from service.kernels.blocks import Block
-from service.kernels.numeric import blend
+from service.kernels.numeric import blend, working
 from service.kernels.sorting import flipped, sort_keys, stable_order
 
 _SAMPLE = 64  # elements whose best stands for them all, in a first look at a long line
@@ -114,6 +115,18 @@ def _best_of(values: Array, chosen: Array | None, skip_nan: bool, k: int) -> tup
     return best[:, None], columns[:, None]
 
 
+def _at_columns(lines: Array, columns: Array, skip_nan: bool) -> tuple[Array, Array]:
+    """As `_best_of`, from the columns in any order. A NaN that is skipped leaves a gap."""
+    rows = np.arange(len(lines))[:, None]
+    columns.sort()
+    best = working(lines[rows, columns])
+    if skip_nan and (nans := best != best).any():
+        columns[nans] = -1
+        columns.view(np.uint64).sort()
+        best = working(lines[rows, columns])
+    return best[:, None], columns[:, None]
+
+
 def _padded(field: Array, k: int, gap: int) -> Array:
     missing = k - field.shape[-1]
     return np.pad(field, [(0, 0), (0, 0), (0, missing)], constant_values=gap) if missing else field
@@ -146,12 +159,25 @@ def ranking(k: int, smallest: bool) -> Accumulator:
     def best_of(values: Array, chosen: Array | None, skip_nan: bool) -> tuple[Array, Array]:
         return _best_of(flipped(values) if smallest else values, chosen, skip_nan, min(k, values.shape[1]))
 
+    def compiled(block: Block) -> State | None:
+        lines = block.stored[..., 0]
+        if block.chosen is not None:
+            return None
+        if (index := stand_ins.attempt("best columns", lines, k, smallest, block.skip_nan)) is None:
+            return None
+        best, index = _at_columns(lines, index, block.skip_nan)
+        return flipped(best) if smallest else best, block.position(index)
+
     def part(block: Block) -> State:
+        if state := compiled(block):
+            return state
         best, index = best_of(block.x[..., 0], None if block.chosen is None else block.chosen[..., 0], block.skip_nan)
         return _padded(best, k, 0), _padded(block.position(index), k, -1)
 
     def in_place(block: Block) -> State | None:
         """The k best of a long line are in the k runs whose own best are best, so the rest is read only once."""
+        if state := compiled(block):
+            return state
         lines = block.stored[..., 0]
         run = min(lines.shape[1] // (SPARE_SHARE * (k + 1)), _LONGEST_RUN)
         if run < _SAMPLE or block.is_half or lines.strides[1] != lines.itemsize or not lines.flags.aligned:
