@@ -12,6 +12,7 @@ from service.surveys.survey import Asker, Row, Survey, reason_for
 
 BINS = 12
 SUMMARY = ("least", "mean", "greatest", "std")
+_AS_FOR_BINS = "condition='is_finite', skipNan=False"
 
 
 def _summary(argument: str) -> dict[str, str]:
@@ -26,6 +27,8 @@ def _summary(argument: str) -> dict[str, str]:
 def _usual_steps(x: Reading) -> dict[str, str]:
     """A NaN or an infinity shows in the mean, even where the file declares missing values."""
     steps = {"zeros": "countZero(x)", **_summary("skipNan=False"), "histogram": f"histogram(x, bins={BINS})"}
+    if x.is_float:  # the histogram finds these anyway
+        steps |= {"least": f"min(x, {_AS_FOR_BINS})", "greatest": f"max(x, {_AS_FOR_BINS})"}
     return steps | {"nans": f"countNonZero({x.is_missing('x')})"} if x.missing else steps
 
 

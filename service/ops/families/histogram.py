@@ -85,9 +85,8 @@ def _ends(given: HistogramArguments, x: Expr) -> list[Expr]:
     if given.range:
         return [constant(end, Spec(FLOAT64, ())) for end in given.range]
     terms = tuple(filter(None, (given.condition, _IS_FINITE if is_float(x.dtype) else None)))
-    arguments = ValueArguments.model_construct(
-        condition=Junction(np.logical_and, terms) if terms else None, skip_nan=False
-    )
+    condition = Junction(np.logical_and, terms) if len(terms) > 1 else next(iter(terms), None)
+    arguments = ValueArguments.model_construct(condition=condition, skip_nan=False)
     return [op.apply(arguments, [x]) for op in (same.MIN, same.MAX)]
 
 
