@@ -1,10 +1,12 @@
-"""`opserve stats` and `opserve diff` on real checkpoints, as whole commands, against a plain NumPy script."""
+"""`stats` and `diff` on real checkpoints, as whole commands and through a server, against a plain NumPy script."""
 
 import compileall
 import json
+import math
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -16,9 +18,11 @@ from safetensors.numpy import save_file
 
 from benchmarks.report import Target, at_least, at_most, print_table, under
 from benchmarks.rig import CACHE, ROOT, Findings, Options, check_answer, median_ratio, take_turns
+from harness.servers import Server, running_server
 
 SMOL, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased"
 TUNED = f"{BERT}-finetuned-sst-2-english"
+MODELS = CACHE / "models"
 CASES = {
     "stats, SmolLM2": [SMOL],
     "stats, DistilBERT": [BERT],
@@ -26,6 +30,7 @@ CASES = {
     "diff, the two DistilBERTs": [BERT, TUNED],
     "diff, SmolLM2 with itself": [SMOL, SMOL],
 }
+SERVED = {"stats, SmolLM2": 3, "diff, the two DistilBERTs": 1}  # with the least ratio to the script's speed
 MORE_TENSORS = "ten times the tensors"
 COLUMNS = ("Command", "opserve, s", "NumPy, s", "Times its speed", "opserve, MiB", "NumPy, MiB")
 # The script takes norms and places edges in float32.
@@ -39,7 +44,7 @@ class Finished(NamedTuple):
 
 
 def checkpoint_of(model: str) -> str:
-    return hf_hub_download(model, "model.safetensors", local_dir=CACHE / "models" / model)
+    return hf_hub_download(model, "model.safetensors", local_dir=MODELS / model)
 
 
 def against_numpy(case: str, turns: dict[str, list[Any]]) -> tuple[dict[str, list[float]], tuple, list[Target]]:
@@ -58,6 +63,14 @@ def _run(*words: object) -> Finished:
     printed = subprocess.check_output([sys.executable, "-S", "-c", report, sys.executable, *map(str, words)], cwd=ROOT)
     seconds, (document, peak) = perf_counter() - started, printed.splitlines()
     return Finished(seconds, int(peak) / 1024, {row.pop("name"): row for row in json.loads(document)["arrays"]})
+
+
+def _ask(server: Server, route: str, paths: list[str]) -> Finished:
+    files = [{"file": str(Path(path).relative_to(MODELS))} for path in paths]
+    started = perf_counter()
+    reply = server.client.post(route, json=files[0] if len(files) == 1 else dict(zip("ab", files, strict=True)))
+    rows = reply.raise_for_status().json()["arrays"]
+    return Finished(perf_counter() - started, math.nan, {row.pop("name"): row for row in rows})
 
 
 def _check(case: str, ours: Finished, theirs: Finished) -> None:
@@ -85,6 +98,29 @@ def _growth(options: Options) -> list[Target]:
     return targets
 
 
+def _served(options: Options, raw: dict[str, Any]) -> list[Target]:
+    rows, targets = [], []
+    for case, least in SERVED.items():
+        route = f"/v1/{case.partition(',')[0]}"
+        if not options.wants(name := f"/v1/{case}"):
+            continue
+        paths = list(map(checkpoint_of, CASES[case]))
+        with running_server("--data", MODELS) as server:
+            contenders = {
+                "opserve": partial(_ask, server, route, paths),
+                "numpy": partial(_run, "benchmarks/peers/survey.py", *paths),
+            }
+            _check(name, *(run() for run in contenders.values()))
+            turns = take_turns(contenders, options.rounds)
+        raw[name] = seconds = {side: [turn.seconds for turn in each] for side, each in turns.items()}
+        ratio = median_ratio(seconds["numpy"], seconds["opserve"])
+        rows.append((name, *map(median, seconds.values()), ratio))
+        targets.append(at_least(f"Over NumPy: {name}", ratio, least))
+    if rows:
+        print_table(("Request", *COLUMNS[1:4]), rows)
+    return targets
+
+
 def measure(options: Options) -> Findings:
     rows, targets, raw = [], [], {}
     compileall.compile_dir(ROOT / "service", quiet=1)  # as an install does, and has done for NumPy
@@ -101,6 +137,7 @@ def measure(options: Options) -> Findings:
         rows.append(row)
         targets += found
     print_table(COLUMNS, rows)
+    targets += _served(options, raw)
     if options.wants(MORE_TENSORS):
         targets += _growth(options)
     return Findings(targets, raw)
