@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, greatest
+from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, greatest, is_half
+from service.kernels import stand_ins
 from service.kernels.numeric import as_float64, convert, working
 
 FEW_BINS = 16  # with no more, comparing with every edge is quicker than finding the nearest
@@ -34,6 +35,8 @@ def rounded(x: Array, toward: float) -> Array:
 
 
 def searched_slots(x: Array, edges: Array) -> Array:
+    if (found := stand_ins.attempt("searched slots", x, edges)) is not None:
+        return np.asarray(found)
     slots = np.searchsorted(edges, rounded(x, -np.inf), "right")
     return np.asarray(slots - ((slots == len(edges)) & (rounded(x, np.inf) <= edges[-1])))  # the last edge is inside
 
@@ -80,15 +83,18 @@ class EvenBins:
 
     def slots(self, x: Array, low: float, high: float) -> Array:
         """A slot is the number of edges passed. Of many, scaling finds the nearest, and one comparison decides."""
-        x, bins = working(x), self._bins
-        table, can_scale = self._table(low, high, x.dtype)
+        bins = self._bins
+        table, can_scale = self._table(low, high, FLOAT32 if is_half(x.dtype) else x.dtype)
         if not can_scale:
-            return searched_slots(x, table).astype(slot_dtype(bins), copy=False)
-        x = x.astype(table.dtype, copy=False)
+            return searched_slots(working(x), table).astype(slot_dtype(bins), copy=False)
+        origin, scale = low - (high - low) / bins / 2, bins / (high - low)
+        if (found := stand_ins.attempt("scaled slots", x, table, origin, scale)) is not None:
+            return np.asarray(found)
+        x = working(x).astype(table.dtype, copy=False)
         if bins <= FEW_BINS:
             return _edges_passed(x.T, table).T if x.flags.f_contiguous else _edges_passed(x, table)
-        places = np.asarray(x - (low - (high - low) / bins / 2))
-        places *= bins / (high - low)
+        places = np.asarray(x - origin)
+        places *= scale
         nearest = np.asarray(places.clip(0, bins, out=places).astype(np.intp))
         if np.isnan(places.max()):
             nearest[np.isnan(places)] = 0

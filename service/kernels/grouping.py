@@ -14,6 +14,7 @@ import numpy as np
 from service.core.dtypes import FLOAT64, INT64, UINT64, Array, Shape
 from service.core.regions import along
 from service.core.specs import Spec, collapsed
+from service.kernels import stand_ins
 from service.kernels.accumulator import SPARE_SHARE, Accumulator, Merge, State, fieldwise
 from service.kernels.binning import FEW_BINS
 from service.kernels.blocks import Block, BlockPlace
@@ -73,6 +74,9 @@ def counting_slots(groups: int) -> Accumulator:
     """How often each slot occurs."""
 
     def part(block: Block) -> State:
+        return stand_ins.attempt("count slots", block, groups) or in_numpy(block)
+
+    def in_numpy(block: Block) -> State:
         slots = block.stored
         if slots.size == slots.shape[1] >= LARGE_GROUP and slots.itemsize == 1 and groups <= FEW_BINS:
             # np.bincount would widen them, and keep other threads waiting.
@@ -96,15 +100,19 @@ class Grouping:
 
     def part(self, blocks: Sequence[Array], origin: Shape) -> State:
         *values, slots = blocks
-        axes = self.axes
-        shape = values[0].shape
-        kept = [axis for axis in range(len(shape)) if axis not in axes]
-        before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
-        sizes = [math.prod(shape[axis] for axis in group) for group in (before, axes, after)]
-        arranged = [each.transpose(*before, *axes, *after).reshape(sizes) for each in values]
+        axes, shape = self.axes, values[0].shape
+        arranged = [_arranged(each, axes) for each in values]
         line, place = _line_of(slots, axes), BlockPlace(self.each.spec.shape, axes, shape, origin)
-        state = self._scattered(arranged, line, place) or self._sorted(arranged, line, place)
-        return tuple([each.reshape(*collapsed(shape, axes), self.extent) for each in state])
+        state = self._compiled(arranged[0], line) or self._scattered(arranged, line, place)
+        return self._restored(state or self._sorted(arranged, line, place), shape)
+
+    def _restored(self, state: State, shape: Shape) -> State:
+        return tuple([each.reshape(*collapsed(shape, self.axes), self.extent) for each in state])
+
+    def _compiled(self, x: Array, line: Array) -> State | None:
+        name = None if self.each.condition else f"{self.each.accumulator.stand_in} by group"
+        state: State | None = stand_ins.attempt(name, x, line, self.extent, self.each.skip_nan)
+        return state
 
     def _scattered(self, values: Sequence[Array], line: Array, place: BlockPlace) -> State | None:
         x = values[0]
@@ -139,6 +147,13 @@ class Grouping:
         return replace(self.each, spec=Spec(self.each.spec.dtype, (1, 1, self.each.spec.size, 1)), axes=(2,))
 
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> State | None:
+        values, axes = arrays[0], self.axes
+        is_as_it_lies = len(axes) == 1 and values.flags.c_contiguous
+        if is_as_it_lies and (state := self._compiled(_arranged(values, axes), _line_of(arrays[-1], axes))):
+            return self._restored(state, values.shape)
+        return self._group_by_group(arrays, origin)
+
+    def _group_by_group(self, arrays: Sequence[Array], origin: Shape) -> State | None:
         """A few large groups of whole rows are reduced one by one, with no block to sort."""
         values, slots, axes = arrays[0], arrays[-1], self.axes
         if len(axes) != 1 or self.each.accumulator.ordered or values.size < self.extent * LARGE_GROUP:
@@ -231,6 +246,14 @@ class GroupedLines(Grouping):
     @property
     def least_block(self) -> int:
         return max(self.each.least_block, 2 * self.extent)
+
+
+def _arranged(x: Array, axes: Shape) -> Array:
+    """As [outer, reduced, inner]."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    before, after = ([axis for axis in kept if (axis < min(axes, default=0)) == side] for side in (True, False))
+    sizes = [math.prod(x.shape[axis] for axis in group) for group in (before, axes, after)]
+    return x.transpose(*before, *axes, *after).reshape(sizes)
 
 
 def _line_of(slots: Array, axes: Shape) -> Array:

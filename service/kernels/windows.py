@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from service.core.dtypes import AS_FLOAT, FLOAT64, INT64, Array, DType, greatest, least
+from service.kernels import stand_ins
 from service.kernels.accumulator import Accumulator, Merge, State, single, sums
 from service.kernels.blocks import Block, BlockPlace
 from service.kernels.moments import variance
@@ -85,6 +86,8 @@ class Window(NamedTuple):
 
     def over(self, lines: Array, start: int, count: int) -> Array:
         """The results at `count` places from `start`, along the first axis. Past its ends there are no elements."""
+        if (found := stand_ins.attempt("moving window", self, lines, start, count)) is not None:
+            return np.asarray(found)
         size = self.size
         first = self.before - start  # where the lines begin, once the first window begins at 0
         stop = first + len(lines)
