@@ -19,7 +19,6 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from service.core.addresses import authority, is_loopback
-from service.core.extras import is_installed
 from service.core.sizes import GIB, KIB, MIB, TIB, read_size, short_size
 from service.core.solo import INLINE_BELOW, SCRATCH_QUOTA
 from service.kernels.stand_ins import Kernels
@@ -101,8 +100,8 @@ class Settings(BaseSettings):
     threads: int = Field(
         default_factory=usable_cpus, ge=1, description="Worker threads. Default: the CPUs that the process may use."
     )
-    kernels: Kernels = Field(
-        default_factory=lambda: "compiled" if is_installed("fast") else "numpy",
+    kernels: Kernels | None = Field(
+        None,
         description="Which kernels compute: compiled or numpy. Default: compiled if the fast extra is installed.",
     )
     inline_below: int = Field(

@@ -58,5 +58,5 @@ async def backend_for(flags: Namespace) -> AsyncIterator[Backend]:
             async with aclosing(Remote(flags.url, flags.api_key, files)) as remote:
                 yield remote
         else:
-            async with aclosing(Local(files)) as local:
+            async with aclosing(Local(files, flags.kernels)) as local:
                 yield local

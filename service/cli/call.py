@@ -69,7 +69,7 @@ async def _work(words: Mapping[str, str], flags: Namespace) -> tuple[Question, l
     reuse_freed_memory()
     with ExitStack() as opened:
         files = opened.enter_context(closing(LocalFiles(flags.decode, flags.data_auth)))
-        async with aclosing(Local(files)) as local:
+        async with aclosing(Local(files, flags.kernels)) as local:
             question = await (_answered(words, files, flags) if flags.url else _planned(words, local, opened, flags))
             question = computing.fitted(question, flags)
             if flags.explain:

@@ -43,6 +43,13 @@ def flag_for(field: str) -> str:
     return "--" + to_snake(field).replace("_", "-")
 
 
+def _kernels(word: str) -> str:
+    """argparse would not hold the variable to `choices`."""
+    if word not in ("compiled", "numpy"):
+        raise argparse.ArgumentTypeError(f"expected compiled or numpy, not {word!r}")
+    return word
+
+
 def add_backend_options(parser: argparse.ArgumentParser, about_url: str) -> None:
     """Where arrays are, and how they are read."""
     parser.add_argument(
@@ -55,6 +62,13 @@ def add_backend_options(parser: argparse.ArgumentParser, about_url: str) -> None
         choices=("keys", "anonymous", "machine"),
         default=os.getenv("OPSERVE_DATA_AUTH") or "keys",
         help="for s3:// names, as for a server (OPSERVE_DATA_AUTH)",
+    )
+    parser.add_argument(
+        "--kernels",
+        type=_kernels,
+        metavar="{compiled,numpy}",
+        default=os.getenv("OPSERVE_KERNELS") or None,
+        help="which compute here (OPSERVE_KERNELS). Default: compiled for long work, if the fast extra is installed",
     )
     parser.add_argument("--url", help=about_url)
     parser.add_argument("--api-key", default=os.getenv("OPSERVE_API_KEY"), help="the server's key (OPSERVE_API_KEY)")

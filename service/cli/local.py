@@ -20,6 +20,8 @@ from service.engine.engine import Engine
 from service.engine.jobs import Job
 from service.engine.loops.sources import Source
 from service.engine.loops.writing import OpenWriter
+from service.kernels import stand_ins
+from service.kernels.stand_ins import Kernels
 from service.machine import memory_limit, usable_cpus
 from service.runtime.clock import Clock
 from service.runtime.requester import Requester
@@ -34,6 +36,7 @@ if TYPE_CHECKING:  # `ls`, `stats` and `diff` start faster without these
     from service.cli.questions import Question
 
 REPORT_SECONDS = 0.1
+LONG_WORK = 3 * 10**10  # visits. Less would not repay loading the compiled kernels, let alone compiling them.
 
 
 def _settings() -> SoloSettings:
@@ -51,9 +54,13 @@ def _settings() -> SoloSettings:
 
 
 class Local:
-    def __init__(self, files: LocalFiles) -> None:
-        self._files = files
+    def __init__(self, files: LocalFiles, kernels: Kernels | None) -> None:
+        self._files, self._kernels = files, kernels
         self.engine = Engine(_settings())
+
+    def choose_kernels(self, visits: float) -> None:
+        """By the size of all the work, before it starts. So the same command always gives the same bits."""
+        stand_ins.use(self._kernels or (None if visits >= LONG_WORK else "numpy"))
 
     async def aclose(self) -> None:
         await self.engine.close()
@@ -71,6 +78,7 @@ class Local:
         places = list(map(self._files.place, paths))
         async with self.running(report) as run:
             survey = await prepared(run, make, places)
+            self.choose_kernels(sum(survey.visits))
             return await survey.answer(self.engine, run)
 
     async def open(self, name: str, slicing: str | None) -> Source:
@@ -102,7 +110,9 @@ class Local:
 
     async def _execute(self, job: Job, report: Report, files: OpenWriter | None = None) -> list[Array]:
         async with self.running(report) as run:
-            return await self.engine.execute(job, self.engine.schedule(job), run, files)
+            schedule = self.engine.schedule(job)
+            self.choose_kernels(schedule.visits)
+            return await self.engine.execute(job, schedule, run, files)
 
     @asynccontextmanager
     async def running(self, report: Report) -> AsyncIterator[Run]:

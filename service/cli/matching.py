@@ -117,7 +117,7 @@ async def _here(words: Mapping[str, str], files: LocalFiles, flags: Namespace) -
     if not varying:
         return None
     _check_flags_for_matches(flags)
-    async with aclosing(Local(files)) as local:
+    async with aclosing(Local(files, flags.kernels)) as local:
         inputs = [varying.get(name) or await operand(local, word, flags.slicing) for name, word in words.items()]
         position = list(words).index(next(iter(varying)))
         matching = Matching(inputs, partial(_plan, local.engine, words, position, flags), only_floats=flags.floats)
@@ -132,10 +132,11 @@ async def _here(words: Mapping[str, str], files: LocalFiles, flags: Namespace) -
                 if file and _ending(flags) == CHECKPOINT:
                     recipe = Recipe(list(varying.values()), copies_rest=flags.copy_rest)
                     write_at = drafts.enter_context(writing_behind(file))
-                    await _write_checkpoint(local.engine, run, matching, names, recipe, write_at)
+                    await _write_checkpoint(local, run, matching, names, recipe, write_at)
                     answers, notes = [], recipe.notes
                 else:
                     await run.threads.do(partial(matching.plan, names), costs.BLOCKING)
+                    local.choose_kernels(_visits(matching))
                     answers = await matching.run(
                         run, partial(_answer, local.engine, run), local.engine.resources.threads
                     )
@@ -168,6 +169,10 @@ def _plan(engine: Engine, words: Mapping[str, str], position: int, flags: Namesp
     return Plan(job._replace(tensors=()), engine.schedule(job), dtype)
 
 
+def _visits(matching: Matching[Plan]) -> float:
+    return sum(match.plan.schedule.visits for match in matching.matches)
+
+
 async def _answer(engine: Engine, whole: Run, match: Match[Plan], inputs: list[Input], run: Run) -> Answer:
     job, schedule, _ = match.plan
     (values,) = await engine.execute(job._replace(tensors=tensors_of(inputs)), schedule, run)
@@ -176,8 +181,10 @@ async def _answer(engine: Engine, whole: Run, match: Match[Plan], inputs: list[I
 
 
 async def _write_checkpoint(
-    engine: Engine, run: Run, matching: Matching[Plan], names: Sequence[str], recipe: Recipe, write_at: WriteAt
+    local: Local, run: Run, matching: Matching[Plan], names: Sequence[str], recipe: Recipe, write_at: WriteAt
 ) -> None:
+    engine = local.engine
+
     def begin() -> Draft:
         matching.plan(recipe.choose(names))
         changes = {name: (plan.dtype, plan.job.stored[LONE_NAME].spec) for name, plan in matching.matches}
@@ -193,6 +200,7 @@ async def _write_checkpoint(
             draft.copy(key, tensor)
 
     draft = await run.threads.do(begin, costs.BLOCKING)
+    local.choose_kernels(_visits(matching))
     await matching.run(run, write, 2 * engine.resources.threads)  # so that a thread finds its next match open
     await run.threads.do(copy_the_rest, costs.BLOCKING)
 

@@ -5,25 +5,61 @@ name keeps Numba out of every other module, and out of what is sent to a cluster
 """
 
 import importlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from service.core.extras import require
+from service.core.errors import Refusal
+from service.core.extras import is_installed, require
 
 Kernels: TypeAlias = Literal["compiled", "numpy"]
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 DECLARED: dict[str, Callable[..., Any]] = {}  # by importing `compiled`
 IN_USE: dict[str, Callable[..., Any]] = {}
+_HERE = ContextVar("stand-ins", default=IN_USE)
 
 
-def use(kernels: Kernels) -> None:
-    """For the whole process. Loading the compiled ones takes a while, so it is done before any request."""
-    IN_USE.clear()
-    if kernels == "compiled":
-        require("fast", "--kernels compiled")
+def load(kernels: Kernels) -> dict[str, Callable[..., Any]]:
+    if kernels == "numpy":
+        return {}
+    require("fast", "--kernels compiled")
+    try:
         importlib.import_module("service.kernels.compiled")
-        IN_USE.update(DECLARED)
+    except Exception as error:  # most likely a Numba that does not suit this NumPy
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        detail = f"The compiled kernels cannot be loaded ({reason}). Reinstall the fast extra, or give --kernels numpy."
+        raise Refusal("unreadable_file", detail) from error
+    return DECLARED
+
+
+def use(kernels: Kernels | None) -> Kernels:
+    """For the whole process, and before any request, as loading takes a while. None is for the best that it has."""
+    if kernels is None:
+        try:
+            return use("compiled" if is_installed("fast") else "numpy")
+        except Refusal as fault:
+            logging.getLogger("opserve").warning("%s Going on with NumPy's.", fault)
+            return use("numpy")
+    IN_USE.clear()
+    IN_USE.update(load(kernels))
+    return kernels
+
+
+def in_use() -> Kernels:
+    return "compiled" if _HERE.get() else "numpy"
+
+
+@contextmanager
+def using(kernels: Kernels) -> Iterator[None]:
+    """For this thread alone, since a cluster's worker may serve several servers at once."""
+    token = _HERE.set(load(kernels))
+    try:
+        yield
+    finally:
+        _HERE.reset(token)
 
 
 def stand_in(name: str) -> Callable[[Kernel], Kernel]:
@@ -46,7 +82,7 @@ def sifting(name: str | None) -> str:
 
 
 def find(name: str | None) -> Callable[..., Any] | None:
-    return IN_USE.get(name) if name else None
+    return _HERE.get().get(name) if name else None
 
 
 def attempt(name: str | None, *arguments: Any) -> Any:

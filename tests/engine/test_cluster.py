@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import islice
+from unittest import mock
 
 import distributed
 import httpx
@@ -24,6 +25,7 @@ import pytest
 from harness.calls import events, execute, long_work, outputs, post, refusal, result_of, tensor
 from harness.servers import free_port, is_listening, running_server, wait_until
 from service.engine.execute.cluster import RELEASE
+from service.kernels import stand_ins
 from service.storage.stores.disk import DiskEntry
 from tests.storage.samples import assert_same, assert_unreadable, flip_a_bit, noise, save_zarr, upload
 
@@ -307,6 +309,36 @@ def test_workers_of_another_version(dask, front):
     finally:
         dask.client.run(pretend, RELEASE)
     assert f"version 0.0.1 of opserve, and the server has {RELEASE}" in detail
+
+
+def test_workers_use_each_servers_kernels(dask, data_folder, x):
+    """A stand-in that counts its calls shows it, as both sets may well give the same bits."""
+
+    def count_calls():
+        declared = stand_ins.load("compiled")
+        declared["sum"] = mock.Mock(wraps=declared["sum"])
+
+    def calls():
+        return stand_ins.DECLARED["sum"].call_count
+
+    dask.client.run(count_calls)
+    for kernels in ("compiled", "numpy"):
+        before = sum(dask.client.run(calls).values())
+        with server_for(dask.address, data_folder, "--kernels", kernels) as server:
+            assert execute(server.client, "sum", {"file": "x.npy"}) == pytest.approx(x.sum(dtype=float))
+        assert (sum(dask.client.run(calls).values()) > before) == (kernels == "compiled")
+    dask.end()  # as the stand-in keeps all that it was given
+
+
+def test_workers_that_cannot_load_the_servers_kernels(dask, data_folder, x):
+    stand_ins.load("compiled")  # so that the server finds them in the cache
+    dask.client.run(lambda: sys.modules.update({"service.kernels.compiled": None}))
+    try:
+        with server_for(dask.address, data_folder, "--kernels", "compiled") as server:
+            detail = assert_away(post(server.client, TOTAL))
+    finally:
+        dask.client.run(lambda: sys.modules.pop("service.kernels.compiled"))
+    assert "The server has compiled kernels, and a Dask worker cannot use them" in detail
 
 
 def test_workers_that_lack_a_package(dask, front):

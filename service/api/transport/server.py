@@ -1,5 +1,6 @@
 """Running the application under uvicorn, in one process or several."""
 
+import logging.config
 import os
 import signal
 import socket
@@ -90,7 +91,9 @@ def serve(settings: Settings) -> None:
     if settings.ssl_certfile:
         _tls(settings)
     listener = _bind(settings)
-    stand_ins.use(settings.kernels)  # so that a fault is said once, and workers find them in the cache
+    logging.config.dictConfig(logs := log_config(settings.log_level))
+    # Here, so that a fault is said once, and all workers have the same kernels and find them in the cache.
+    settings = settings.model_copy(update={"kernels": stand_ins.use(settings.kernels)})
     # uvicorn annotates its timeouts as whole seconds, but only does arithmetic with them.
     timeouts: dict[str, Any] = {
         "timeout_keep_alive": settings.keep_alive,
@@ -109,7 +112,7 @@ def serve(settings: Settings) -> None:
         proxy_headers=False,
         server_header=False,
         access_log=False,
-        log_config=log_config(settings.log_level),
+        log_config=logs,
         ssl_context_factory=partial(_tls, settings) if settings.ssl_certfile else None,
         **timeouts,
     )

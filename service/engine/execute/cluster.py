@@ -30,6 +30,8 @@ from service.engine.execute.executors import SENT_TO_WORKERS, Sweep, finished
 from service.engine.loops.passes import Folded, Pass
 from service.engine.loops.readers import Bound
 from service.engine.loops.sources import Source, Tensor, read_all, spec_of
+from service.kernels import stand_ins
+from service.kernels.stand_ins import Kernels
 from service.machine import hold_blas_to_one_thread
 from service.runtime.audits import Note, judge_notes, taking_notes
 from service.runtime.run import Run
@@ -54,14 +56,19 @@ class Done(NamedTuple):
     notes: list[Note]
 
 
-def fold_spans(release: str, packed: bytes, spans: Sequence[Region]) -> Done:
+def fold_spans(release: str, kernels: Kernels, packed: bytes, spans: Sequence[Region]) -> Done:
     """Every task checks the release, as workers come and go. Another one might run the same job and mean another."""
     if release != RELEASE:
         detail = f"A Dask worker has version {RELEASE} of opserve, and the server has {release}."
         raise Refusal("cluster_unavailable", f"{detail} Install the same version on all of them.")
     hold_blas_to_one_thread()
-    work, tensors = pickle.loads(packed)
-    with np.errstate(all="ignore"), taking_notes() as notes:
+    try:
+        stand_ins.load(kernels)
+    except Refusal as fault:
+        detail = f"The server has {kernels} kernels, and a Dask worker cannot use them."
+        raise Refusal("cluster_unavailable", f"{detail} {fault}") from None
+    with stand_ins.using(kernels), np.errstate(all="ignore"), taking_notes() as notes:
+        work, tensors = pickle.loads(packed)
         return Done([work.run(span, Bound(tensors, lambda: None)) for span in spans], notes)
 
 
@@ -186,7 +193,8 @@ async def _fold(client: Any, sweep: Sweep, run: Run) -> None:
     try:
         while True:
             while len(running) < window and (spans := list(islice(remaining, batch))):
-                running.append((spans, client.submit(fold_spans, RELEASE, packed, spans, pure=False)))
+                task = client.submit(fold_spans, RELEASE, stand_ins.in_use(), packed, spans, pure=False)
+                running.append((spans, task))
                 await asyncio.sleep(0)  # a large cluster has a large window, and other requests want their turn
             if not running:
                 break

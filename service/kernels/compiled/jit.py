@@ -1,29 +1,25 @@
 """How the loops are compiled: once, for one signature, when their module is imported."""
 
-import hashlib
-import os
+import inspect
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy.ma  # noqa: F401 - Numba would import it in the first call
 from numba import types
 from numba.extending import register_jitable
+
+from service.kernels.compiled.cache import CachedLoop, folder_of_this_version, short_hash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough to vectorise a sum. The rest of `fastmath` would assume that there are no NaNs.
 ANY_ORDER = {"reassoc"}
 
-
-def _cache_folder() -> Path:
-    """Numba notices a change only in a function's own file, so each version of this package has its own folder."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    version = hashlib.sha256(sources + bytes(bool(numba.config.BOUNDSCHECK))).hexdigest()[:16]
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opserve" / version
-
-
-numba.config.CACHE_DIR = str(_cache_folder())
+CACHE_FOLDER = folder_of_this_version()
+_MADE: Counter[object] = Counter()  # one function may make several loops
 
 
 def array(dtype: Any, dimensions: int, layout: str = "C", *, readonly: bool = False) -> Any:
@@ -31,9 +27,24 @@ def array(dtype: Any, dimensions: int, layout: str = "C", *, readonly: bool = Fa
     return types.Array(dtype, dimensions, layout, readonly=readonly, aligned=not readonly)
 
 
+def _name_in_cache(function: Callable[..., Any]) -> str:
+    _MADE[code := function.__code__] += 1
+    source = Path(inspect.getfile(function)).read_bytes()
+    return f"{function.__name__}-{short_hash(source, code.co_firstlineno, _MADE[code])}"
+
+
 def loop(*signature: Any) -> Callable[[Function], Function]:
     """Arguments of any other type raise, so nothing is ever compiled inside a request."""
-    return numba.njit([signature], nogil=True, cache=True, error_model="numpy")  # type: ignore[no-any-return]
+
+    def compiled(function: Function) -> Any:
+        dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+        dispatcher._cache = cached = CachedLoop(CACHE_FOLDER, _name_in_cache(function))
+        with cached.turn():
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return compiled
 
 
 def step(function: Function) -> Function:
