@@ -35,6 +35,6 @@ RUN python -c "import service.kernels.compiled"
 ENV OPSERVE_HOST=0.0.0.0 OPSERVE_PORT=8000
 EXPOSE 8000
 # The check reads the variables, so set the port and the certificate by those and not by flags.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
   CMD ["python", "-c", "import httpx, os; scheme = 'https' if os.getenv('OPSERVE_SSL_CERTFILE') else 'http'; httpx.get(f'{scheme}://127.0.0.1:{os.environ[\"OPSERVE_PORT\"]}/health/ready', verify=False, trust_env=False).raise_for_status()"]
 CMD ["opserve", "serve"]

@@ -34,7 +34,7 @@ pin:  ## Write requirements/ from pyproject.toml. Needs uv.
 	$(PIN) --all-extras --group test --group lint -o requirements/dev.txt
 	$(PIN) --group bench --constraint requirements/dev.txt -o requirements/bench.txt
 	$(PIN) --all-extras --constraint requirements/dev.txt -o requirements/extras.txt
-	$(PIN) --constraint requirements/dev.txt -o requirements/serve.txt
+	$(PIN) --extra fast --constraint requirements/dev.txt -o requirements/serve.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -75,7 +75,7 @@ services:
 
   worker:
     <<: *dask
-    command: [dask, worker, "tcp://scheduler:8786", --no-dashboard]
+    command: [dask, worker, "tcp://scheduler:8786", --no-dashboard, --preload, service.kernels.compiled]
     depends_on: [scheduler]
     environment: *s3
     deploy:

@@ -45,7 +45,7 @@ spec:
           startupProbe:
             httpGet: {path: /health/live, port: http}
             periodSeconds: 1
-            failureThreshold: 60
+            failureThreshold: 180 # on another kind of CPU than the image was built on, it compiles its kernels
           readinessProbe:
             httpGet: {path: /health/ready, port: http}
             periodSeconds: 2

@@ -77,7 +77,7 @@ def running_server(*flags, env=None, port=None, command=(sys.executable, "-m", "
         process = subprocess.Popen(words, env=clean | ENVIRONMENT | (env or {}), stdout=log, stderr=log, **options)
         server = Server(process, port, client, Path(log.name))
         try:
-            wait_until(lambda: process.poll() is not None or is_listening(port), seconds=60)
+            wait_until(lambda: process.poll() is not None or is_listening(port), seconds=180)  # it may compile kernels
             assert process.poll() is None, server.log
             yield server
         finally:

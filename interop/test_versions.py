@@ -96,6 +96,16 @@ def test_each_format_on_disk_and_a_stored_result(programs, files, tmp_path):
         assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"info"}, server.log
 
 
+def test_compiled_kernels_come_back_from_their_cache(programs, files):
+    """The cache uses Numba's internals, which a later release may change."""
+    if programs.parent.parent.name.startswith("lowest"):
+        pytest.skip("compiling takes long, and the pinned Numba is of the lowest minor release")
+    command = [programs / "opserve", "run", "sum", "x.npy", "--kernels", "compiled"]
+    _, again = (subprocess.run(command, cwd=files, capture_output=True, check=True) for _ in range(2))
+    assert float(again.stdout.split()[-1]) == 21
+    assert b"Compiling" not in again.stderr
+
+
 def test_each_format_on_s3(programs, files):
     with (
         moto_server() as port,
