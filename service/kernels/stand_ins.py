@@ -19,7 +19,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 DECLARED: dict[str, Callable[..., Any]] = {}  # by importing `compiled`
 IN_USE: dict[str, Callable[..., Any]] = {}
-_HERE = ContextVar("stand-ins", default=IN_USE)
+_HERE: ContextVar[dict[str, Callable[..., Any]]] = ContextVar("stand-ins")  # in place of those, within `using`
 
 
 def load(kernels: Kernels) -> dict[str, Callable[..., Any]]:
@@ -49,7 +49,7 @@ def use(kernels: Kernels | None) -> Kernels:
 
 
 def in_use() -> Kernels:
-    return "compiled" if _HERE.get() else "numpy"
+    return "compiled" if _HERE.get(IN_USE) else "numpy"
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def sifting(name: str | None) -> str:
 
 
 def find(name: str | None) -> Callable[..., Any] | None:
-    return _HERE.get().get(name) if name else None
+    return _HERE.get(IN_USE).get(name) if name else None
 
 
 def attempt(name: str | None, *arguments: Any) -> Any:
