@@ -34,6 +34,7 @@ class Elementwise(NamedTuple):
     cost: float
     temporaries: int  # bytes for each element
     ufunc: np.ufunc | None = None  # the same, if it is just that. Its result is new, and it can write over an input.
+    in_one_pass: "Assembled | None" = None  # the same from whole lines of the first input, with no need of the others
 
 
 class Rearranged(NamedTuple):

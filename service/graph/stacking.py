@@ -85,6 +85,8 @@ def _lower(node: Expr) -> Form:
             return Reduction(stack, stack.finishing(finish))
         case Scan():  # it goes strictly from left to right, so other lines cannot show
             return form._replace(axis=form.axis + 1, in_parts=None)
+        case Elementwise():
+            return form._replace(in_one_pass=None)
     return form
 
 

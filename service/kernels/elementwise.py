@@ -1,11 +1,28 @@
-"""Elementwise functions where NumPy's own would overflow, or would depend on how a block lies in memory."""
+"""Elementwise functions where NumPy's own are slow, overflow, or depend on how a block lies in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
-from service.kernels.numeric import magnitude
+from service.core.dtypes import FLOAT32, FLOAT64, INT64, Array
+from service.kernels import stand_ins
+from service.kernels.numeric import blend, magnitude
+
+
+def broadcasting_rows(size: int) -> AbstractContextManager[None]:
+    """NumPy copies an operand that is broadcast along rows shorter than its buffer, which doubles a step's time.
+
+    This is for elementwise steps on so many elements, and not for a sum, whose order may depend on the buffer.
+    """
+    return _short_buffers() if size > 2**14 else nullcontext()
+
+
+@contextmanager
+def _short_buffers() -> Iterator[None]:
+    with np.errstate():  # which puts the size back
+        np.setbufsize(1024)
+        yield
 
 
 def on_runs(function: np.ufunc) -> Callable[[Array], Array]:
@@ -19,9 +36,33 @@ def atan2(y: Array, x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    x = np.array(x, FLOAT64)
-    small = np.exp(-np.abs(x))
-    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+    """In x's own precision. Far to the left, where exp(-x) would overflow, it is exp(x) to the last bit."""
+    if (compiled := stand_ins.attempt("sigmoid", x)) is not None:
+        return np.asarray(compiled)
+    y = np.asarray(np.negative(x))
+    np.exp(y, out=y)
+    y += 1
+    np.divide(1, y, out=y)
+    if (is_far := x < -80).any():
+        y[is_far] = np.exp(x[is_far])
+    return y
+
+
+def power(x: Array, y: Array) -> Array:
+    """For float32, exp(y ln x) in float64 has bits to spare, and is several times as fast as the C library's pow."""
+    if x.dtype != FLOAT32:
+        return np.asarray(np.float_power(x, y))
+    result = np.abs(x, out=np.empty(np.broadcast_shapes(x.shape, y.shape)))
+    exponent = y.astype(FLOAT64)
+    np.log(result, out=result)
+    result *= exponent
+    is_edge = ~np.isfinite(result)  # a zero, an infinity or a NaN, each of which has rules of its own
+    np.exp(result, out=result)
+    if (is_negative := x < 0).any():
+        result = blend(is_negative, np.asarray(result * np.float_power(-1, exponent)), result)
+    if is_edge.any():
+        result[is_edge] = np.float_power(*(each[is_edge] for each in np.broadcast_arrays(x, y)))
+    return result
 
 
 def _is_one_non_zero(x: Array) -> bool:

@@ -83,9 +83,10 @@ def test_percentiles_by_counting_bits_give_the_reference(dtype, data, storages, 
 @pytest.mark.parametrize("dtype", dtypes_of(find_op("softmax")))
 @examples(10)
 @given(data=st.data(), storages=STORAGE_LISTS, tuning=TINY_TUNINGS)
-def test_softmax_in_two_passes_gives_the_reference(dtype, data, storages, tuning, tally):
+@pytest.mark.parametrize("most", [0, 64], ids=["two", "one"])
+def test_softmax_in_passes_gives_the_reference(dtype, most, data, storages, tuning, tally):
     op = find_op("softmax")
-    with mock.patch.object(softmax, "LARGEST_AT_ONCE", -1):
+    with mock.patch.multiple(softmax, LARGEST_AT_ONCE=-1, IN_CACHE=4, MOST_IN_ONE_PASS=most):
         check(op, data.draw(cases(op, dtype)), storages, tuning, tally)
 
 

@@ -106,7 +106,7 @@ class Fusion:
     def _reader(self, node: Expr, form: Form) -> Reader:
         if isinstance(form, Given):
             return self._stored(form.position, node.spec, self._layouts[form.position])
-        inputs = list(map(self._as_reader, node.operands))
+        inputs = list(map(self._as_reader, operands_of(node, form)))
         if isinstance(form, Placed):
             return Placing(inputs, form.views)
         if isinstance(form, Windowed):

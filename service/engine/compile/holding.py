@@ -12,6 +12,7 @@ Take `sum(square(a - mean(a))) + max(a * w)`, where `a` is a large file, and `w`
 A value is also held if it would be computed over 32 times, as under many views, or lies under too many readers.
 Of a gather from a file, the smaller side is held if there is room: a table that is looked up often, or the few rows
 that are picked from a large input. A scan is held if there is room, and is otherwise made in parts.
+A softmax holds no sums if its lines are as cheap to read as any other part of its input.
 """
 
 import math
@@ -22,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core.dtypes import Shape
+from service.core.regions import innermost_first
 from service.core.reshapes import Reshape, Route, extended, repeats
 from service.core.specs import collapsed
 from service.core.views import View, broadcasting
@@ -30,6 +32,7 @@ from service.graph.expr import METER, Expr, in_order_of_need, joint_shape, walk
 from service.graph.forms import (
     Assembled,
     Constant,
+    Elementwise,
     Form,
     Given,
     Held,
@@ -63,6 +66,8 @@ def lowered(node: Expr) -> Form:
 
 
 def operands_of(node: Expr, form: Form) -> Sequence[Expr]:
+    if isinstance(form, Assembled):
+        return node.operands[: len(form.views)]
     return () if isinstance(form, Constant) else node.operands[:1] if isinstance(form, Scan) else node.operands
 
 
@@ -111,6 +116,7 @@ class Holding:
         """`spare` is how many bytes may be held only to save reading something again."""
         self.forms: dict[Expr, Form] = {}
         self._spare, self._outputs, self._stored = spare, outputs, stored
+        self._layouts = layouts
         self.nodes = in_order_of_need([*outputs, *stored], self._lower)
         self.held: set[Expr] = set()  # the nodes that get a task of their own
         self.read_back: set[Expr] = set()  # those of them that other nodes read from memory
@@ -154,8 +160,33 @@ class Holding:
         form = lowered(node)
         if isinstance(form, Scan) and form.in_parts and not self._has_room_to_scan(node, form):
             form = form.in_parts
+        if isinstance(form, Elementwise) and form.in_one_pass and self._suits_one_pass(node, form.in_one_pass):
+            form = form.in_one_pass
         self.forms[node] = form
         return operands_of(node, form)
+
+    def _suits_one_pass(self, node: Expr, form: Assembled) -> bool:
+        return form.temporaries <= self._spare and self._lies_in_rows(node.operands[0])
+
+    def _lies_in_rows(self, x: Expr) -> bool:
+        """Whether all that it is made from is in C order, with no chunks."""
+        waiting, seen = [x], {x}
+        while waiting:
+            METER.get().check()
+            node = waiting.pop()
+            match form := lowered(node):
+                case Given(position):
+                    layout = self._layouts[position]
+                    if layout.chunk or layout.remote or layout.order != innermost_first(len(node.shape)):
+                        return False
+                case Elementwise(in_one_pass=None) | Rearranged():
+                    if isinstance(form, Rearranged) and _transposes(form.step):
+                        return False
+                    waiting += set(node.operands) - seen
+                    seen.update(node.operands)
+                case _ if not isinstance(form, Constant | Held):
+                    return False
+        return True
 
     def _has_room_to_scan(self, node: Expr, form: Scan) -> bool:
         """In one pass, which takes a carry for each line. An output is held anyway, and a stored one may not be."""

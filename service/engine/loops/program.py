@@ -1,5 +1,6 @@
 """Block programs: the elementwise steps between a loop's reads and what it does with each block."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from service.core.specs import Spec
 from service.engine.loops.readers import Access, Bound, Reader, Stored
 from service.engine.loops.tiling import consecutive_tiles
 from service.engine.loops.tuning import Tuning
+from service.kernels.elementwise import broadcasting_rows
 from service.kernels.numeric import canonical
 
 
@@ -64,14 +66,15 @@ class Program:
         """With no instructions, the blocks pass as they are stored, and may be of any size."""
         registers: list[Any] = [canonical(compact(block)) for block in blocks] if self.instructions else list(blocks)
         registers += self.constants
-        for function, inputs, spent, overwrites in self.instructions:
-            operands = [registers[index] for index in inputs]
-            if overwrites is not None and shape and registers[overwrites].shape == shape:
-                registers.append(function(*operands, out=registers[overwrites]))
-            else:
-                registers.append(np.asarray(function(*operands)))
-            for index in spent:
-                registers[index] = None
+        with broadcasting_rows(math.prod(shape) if self.instructions else 0):
+            for function, inputs, spent, overwrites in self.instructions:
+                operands = [registers[index] for index in inputs]
+                if overwrites is not None and shape and registers[overwrites].shape == shape:
+                    registers.append(function(*operands, out=registers[overwrites]))
+                else:
+                    registers.append(np.asarray(function(*operands)))
+                for index in spent:
+                    registers[index] = None
         return [stretched(registers[index], shape) for index in self.outputs]
 
 

@@ -1,5 +1,27 @@
 """Loops that widen in registers, and so add in float64 at the speed of one read. Importing this compiles them all."""
 
-from service.kernels.compiled import binning, conversions, digits, extremes, groups, matrices, ranking, sums, windows
+from service.kernels.compiled import (
+    binning,
+    conversions,
+    digits,
+    exponentials,
+    extremes,
+    groups,
+    matrices,
+    ranking,
+    sums,
+    windows,
+)
 
-__all__ = ["binning", "conversions", "digits", "extremes", "groups", "matrices", "ranking", "sums", "windows"]
+__all__ = [
+    "binning",
+    "conversions",
+    "digits",
+    "exponentials",
+    "extremes",
+    "groups",
+    "matrices",
+    "ranking",
+    "sums",
+    "windows",
+]

@@ -55,3 +55,8 @@ def step(function: Function) -> Function:
 def unordered_step(function: Function) -> Function:
     """As `step`, for one whose additions may be done in any order."""
     return register_jitable(forceinline=True, fastmath=ANY_ORDER)(function)  # type: ignore[no-any-return]
+
+
+def fused_step(function: Function) -> Function:
+    """As `step`, for one whose products may be added without being rounded first."""
+    return register_jitable(forceinline=True, fastmath={"contract"})(function)  # type: ignore[no-any-return]

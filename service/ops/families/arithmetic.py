@@ -116,7 +116,7 @@ FLOOR_MOD = arithmetic(
 _POWER = arithmetic(
     "pow",
     "x to the power of y.",
-    np.float_power,
+    kernels.power,
     aliases=("power",),
     onnx_name="Pow",
     tensorflow_names=("Pow",),

@@ -152,7 +152,8 @@ SIGMOID = smooth(
     op_num=26,
     onnx_name="Sigmoid",
     tensorflow_names=("Sigmoid",),
-    cost=24,
+    cost=16,
+    temporaries=3,
     gradient=slope("sigmoid(x) sigmoid(-x).", lambda x: sigmoid(x) * sigmoid(-x)),
     example=Example([-1000, 0, 1000], gives=[0, 0.5, 1]),
 )
