@@ -89,7 +89,7 @@ def convert(x: Array, dtype: DType) -> Array:
     if dtype == BOOL:
         return np.asarray(x != 0)
     if dtype == BFLOAT16 and x.dtype != FLOAT32:
-        x = _round_to_odd_float32(x)
+        x = _float32_without_false_ties(x)
     if x.dtype == FLOAT32 and is_half(dtype) and (found := stand_ins.attempt("narrow", x, dtype)) is not None:
         return np.asarray(found)
     if is_float(dtype) or np.can_cast(x.dtype, dtype):
@@ -112,12 +112,16 @@ def as_result(x: Array, dtype: DType) -> Array:
     return x.astype(dtype) if dtype.kind in "iu" else convert(x, dtype)
 
 
-def _round_to_odd_float32(x: Array) -> Array:
-    """ml_dtypes reaches bfloat16 through float32. An odd last bit keeps that first rounding from making a false tie."""
+def _float32_without_false_ties(x: Array) -> Array:
+    """ml_dtypes reaches bfloat16 through float32. Where that first rounding makes a tie, this steps back off it."""
     if x.dtype.kind != "f" and x.itemsize == 8:
         sticky = (x & ~x.dtype.type(0xFFF)) | ((x & 0xFFF) != 0).astype(x.dtype) << 11
         x = np.where(magnitude(x) < 2**53, x, sticky)
     exact = as_float64(x)
-    rounded = exact.astype(FLOAT32)
-    toward_zero = rounded.view(np.uint32) - (np.abs(rounded) > np.abs(exact))
-    return np.asarray(toward_zero | (rounded != exact)).view(FLOAT32)
+    rounded = exact.astype(FLOAT32, "C")
+    bits = rounded.reshape(-1).view(np.int32)
+    ties = np.flatnonzero(bits.astype(np.uint16) == 0x8000)
+    if ties.size:
+        wanted, found = np.abs(exact.flat[ties]), np.abs(rounded.flat[ties])
+        bits[ties] += (wanted > found).astype(np.int32) - (wanted < found)
+    return rounded
