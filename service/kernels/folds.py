@@ -64,14 +64,17 @@ class Reducing:
         state = stand_in(Block(x, y, False, place)) if stand_in else None
         if state is None:
             block = self.tested(Block(x, y, self.skip_nan, place))
-            is_untried = not stand_in and x.size >= WORTH_A_STAND_IN
+            is_untried = not stand_in and self._is_worth_a_stand_in(x)
             state = (is_untried and stand_ins.attempt(accumulator.stand_in, block)) or accumulator.part(block)
         return layout.restore(state, accumulator.merge)
+
+    def _is_worth_a_stand_in(self, x: Array) -> bool:
+        return x.size >= WORTH_A_STAND_IN
 
     def _stand_in_for(self, x: Array) -> Callable[[Block], State | None] | None:
         """A compiled `part` that needs no mask, as it leaves out by itself whatever takes no part."""
         name = self.accumulator.stand_in
-        if x.size < WORTH_A_STAND_IN:
+        if not self._is_worth_a_stand_in(x):
             return None
         if not (self.condition or self.skip_nan):
             return stand_ins.find(name)

@@ -37,6 +37,10 @@ class Stacked(Reducing):
             return finish
         return lambda *state: np.array([finish(*own) for own in _calls(state)])
 
+    def _is_worth_a_stand_in(self, x: Array) -> bool:
+        """As for one call, since a stand-in may round otherwise."""
+        return super()._is_worth_a_stand_in(x[: len(x) // self.spec.shape[0]])
+
     def in_place(self, arrays: Sequence[Array], origin: Shape) -> None:
         return None
 

@@ -7,13 +7,17 @@ import pytest
 
 from service.calls.graphs import ExpressionStep
 from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from service.core.specs import Spec
 from service.engine.compile.holding import Holding
 from service.engine.jobs import graph_job
 from service.engine.loops.layouts import in_memory
 from service.kernels import elementwise, logarithms, stand_ins
 from service.kernels.blocks import Block, BlockPlace
+from service.kernels.folds import Reducing
 from service.kernels.numeric import convert
+from service.kernels.stacks import stacked_fold
 from tests.ops.running import evaluate, execute, store
+from tests.ops.tracing import SLACK, allocated_and_promised
 
 narrow = pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16, FLOAT16], ids=str)
 
@@ -78,6 +82,14 @@ def test_a_softmax_takes_one_pass_if_its_lines_are_cheap_to_read(text, layout, h
     job = graph_job({"x": np.zeros((1000, 1000), FLOAT32)}, [ExpressionStep("y", text)], ["y"])
     held = Holding(job.outputs, (), [layout], 2**30).held
     assert any(node.op.name == "state" for node in held) == holds_sums
+
+
+@narrow
+@pytest.mark.parametrize("text", ["max(softmax(x, dimensions=1))", "logsumexp(x, dimensions=0)", "max(x ** x)"])
+def test_the_quick_ways_keep_within_their_memory(text, dtype):
+    job = graph_job({"x": logits((600, 1000), dtype)}, [ExpressionStep("y", text)], ["y"])
+    allocated, promised = allocated_and_promised(job)
+    assert allocated <= promised + SLACK
 
 
 def assert_within(found, exact, last_bits):
@@ -160,10 +172,20 @@ def test_the_stand_ins_take_empty_blocks_and_gaps_or_decline(compiled):
 
 
 @pytest.mark.parametrize(("op", "name"), [("softmax",) * 2, ("sigmoid",) * 2, ("logsumexp", "exponentials")])
-@pytest.mark.parametrize("size", [1000, 100_000])
+@pytest.mark.parametrize("size", [5000, 100_000])
 def test_the_stand_ins_are_used(compiled, op, name, size):
     answers = []
     stand_ins.IN_USE[name] = lambda *given: answers.append(compiled[name](*given)) or answers[-1]
     execute(op, np.ones(size, FLOAT32))
     assert answers
     assert all(answer is not None for answer in answers)
+
+
+@pytest.mark.parametrize("shape", [(1, 1000), (1000, 3), (3, 1000)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_stack_has_the_very_sums_of_its_calls(compiled, shape, axis):
+    stand_ins.IN_USE.update(compiled)
+    calls = logits((16, shape[0] * shape[1]), FLOAT32).reshape(16, *shape)
+    alone = Reducing(logarithms.LOG_OF_EXPONENTIALS, Spec(FLOAT32, shape), (axis,))
+    _, rests = stacked_fold(alone, 16).part([calls], (0, 0, 0))
+    np.testing.assert_array_equal(rests, [alone.part([x], (0, 0))[1] for x in calls])
