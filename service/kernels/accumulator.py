@@ -98,11 +98,17 @@ def single(part: Callable[[Block], Array], merge: Callable[[Array, Array], Array
     return Accumulator(lambda block: (part(block),), fieldwise(merge), cost=cost)
 
 
+def for_whole_blocks(in_place: Callable[[Block], State | None]) -> Callable[[Block], State | None]:
+    """For an `in_place` that cannot leave NaNs out."""
+    return lambda block: None if block.skip_nan else in_place(block)
+
+
 def sums(
     *,
     finish: Callable[..., Array] = lambda total: total,
     cost: int = 4,
     stand_in: str | None = None,
+    in_place: Callable[[Block], State | None] | None = None,
     **parts: Callable[[Block], Array],
 ) -> Accumulator:
     """An accumulator whose state is a few sums, given by name."""
@@ -111,7 +117,10 @@ def sums(
     def each_sum(block: Block) -> State:
         return tuple([part(block) for part in parts.values()])
 
-    return Accumulator(each_sum, merge, finish, tuple(parts), cost=cost, stand_in=stand_in, by_group=each_sum)
+    quick = in_place and for_whole_blocks(in_place)
+    return Accumulator(
+        each_sum, merge, finish, tuple(parts), cost=cost, stand_in=stand_in, in_place=quick, by_group=each_sum
+    )
 
 
 def on_masks(accumulator: Accumulator) -> Accumulator:

@@ -4,16 +4,48 @@ The mean is kept as `centre + rest`: far from zero, one float64 is too coarse fo
 float64, all are of the values divided by 2 ** exponent, which is 1 unless their squares would leave its range.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, Array
-from service.kernels.accumulator import Accumulator, State
+from service.core.dtypes import FLOAT32, FLOAT64, Array
+from service.kernels import slabs
+from service.kernels.accumulator import Accumulator, State, for_whole_blocks
 from service.kernels.blocks import Block
+from service.kernels.numeric import working
 from service.kernels.scaled_sums import NO_EXPONENT, no_exponents, scaled
 
 LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
+# How much greater the squares around a guessed centre may be than those around the mean. They lose that in accuracy.
+MOST_CANCELLED = 64
+
+
+def around_a_guess(guess: Array, sums_around: Callable[[Array], State | None]) -> State | None:
+    """For values that are all float32s, in one read. If a line's guess was far from its mean, in a second around that.
+
+    `sums_around` takes float32 centres, and gives the sums of the deviations and of their squares, and their count.
+    """
+    centre = guess.astype(FLOAT32, "C")
+    for _ in range(2):
+        if (found := sums_around(centre)) is None:
+            return None
+        total, around_centre, n = found
+        wide_centre, rest = centre.astype(FLOAT64), total / np.maximum(n, 1)
+        squares = np.maximum(around_centre - rest * total, 0)
+        if not (around_centre > MOST_CANCELLED * squares).any():
+            break
+        centre = (wide_centre + rest).astype(FLOAT32)  # no element is nearer to the mean than this
+    return n, wide_centre, rest, squares
+
+
+@for_whole_blocks
+def _in_slabs(block: Block) -> State | None:
+    def sums_around(centres: Array) -> State | None:
+        found = slabs.sums_of_deviations(block.stored, centres)
+        return found and (*found, block.count())
+
+    return around_a_guess(working(block.stored[:, 0]), sums_around) if slabs.suit(block.stored) else None
 
 
 def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
@@ -101,4 +133,6 @@ def variance(bias_corrected: bool, *, root: bool = False) -> Accumulator:
         return scaled(finish(*state[:4]), state[4] if root else 2 * state[4])
 
     for_float64 = replace(SCALED_MOMENTS, finish=finish_scaled)
-    return Accumulator(_moments, _pooled, finish, _FIELDS, cost=10, stand_in="moments", for_float64=for_float64)
+    return Accumulator(
+        _moments, _pooled, finish, _FIELDS, cost=10, stand_in="moments", in_place=_in_slabs, for_float64=for_float64
+    )

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from service.core.dtypes import FLOAT64, Array
-from service.kernels.accumulator import Accumulator, single
+from service.kernels import slabs
+from service.kernels.accumulator import Accumulator, State, for_whole_blocks, single
 from service.kernels.blocks import Block
 
 
@@ -33,7 +34,13 @@ def euclidean_norm(of: Callable[[Block], Array], stand_in: str) -> Accumulator:
     return replace(single(lambda block: _norm(block, of(block)), _hypot, cost=6), stand_in=stand_in)
 
 
-NORM = replace(euclidean_norm(lambda block: block.x, "norm2"), wide_temporaries=5)
+@for_whole_blocks
+def _norm_in_slabs(block: Block) -> State | None:
+    found = slabs.sum_of_squares(block.stored)
+    return found and (np.sqrt(found[0]),)
+
+
+NORM = replace(euclidean_norm(lambda block: block.x, "norm2"), wide_temporaries=5, in_place=_norm_in_slabs)
 
 
 def over(numerator: Array, norm: Array) -> Array:

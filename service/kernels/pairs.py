@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, INT64, Array
+from service.core.dtypes import FLOAT64, INT64, Array, is_float
+from service.kernels import slabs
 from service.kernels.accumulator import Accumulator, State, sums
 from service.kernels.blocks import Block
 from service.kernels.conditions import within
@@ -18,7 +19,15 @@ def dot_product(block: Block) -> Array:
     )
 
 
-DOT_PRODUCT = in_range(sums(total=dot_product, cost=6, stand_in="dot"), scaled, total=lambda block: [block.x, block.y])
+def _dot_product_in_slabs(block: Block) -> State | None:
+    return slabs.sum_of_products(block.stored, block.y) if is_float(block.stored.dtype) else None
+
+
+DOT_PRODUCT = in_range(
+    sums(total=dot_product, cost=6, stand_in="dot", in_place=_dot_product_in_slabs),
+    scaled,
+    total=lambda block: [block.x, block.y],
+)
 
 
 def _cosine_part(block: Block) -> State:

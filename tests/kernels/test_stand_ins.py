@@ -11,7 +11,7 @@ from service.calls.registry import find_op
 from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from service.engine.jobs import op_job
 from service.kernels import stand_ins
-from service.kernels.compiled import extremes, sums
+from service.kernels.compiled import counting, extremes, sums
 from service.kernels.compiled.lines import RUN
 from service.kernels.conditions import MODE_NAMED, MODES, Comparison, Junction, Negation
 from service.kernels.numeric import canonical, working
@@ -121,12 +121,12 @@ def compiled(monkeypatch):
     """Turns the stand-ins on, whatever --kernels is, and counts the blocks that each of them takes."""
     taken = Counter()
 
-    def counting(name, *arguments, **options):
+    def counted(name, *arguments, **options):
         state = stand_ins.DECLARED[name](*arguments, **options)
         taken[name] += state is not None
         return state
 
-    monkeypatch.setattr(stand_ins, "IN_USE", {name: partial(counting, name) for name in stand_ins.DECLARED})
+    monkeypatch.setattr(stand_ins, "IN_USE", {name: partial(counted, name) for name in stand_ins.DECLARED})
     with np.errstate(all="ignore"):
         yield taken
 
@@ -182,11 +182,28 @@ def test_a_stand_in_takes_the_usual_blocks(name, compiled):
         assert compiled.total() == 1, (dtype, axis, selection)
 
 
-def test_every_stand_in_for_a_sum_or_an_extreme_is_tested():
+@pytest.mark.parametrize("name", ["sum", "mean", "norm1", "norm2", "reduce_sqnorm", "var", "dot"])
+def test_slabs_give_what_blocks_do(name, monkeypatch):
+    """They are NumPy's own quicker way, for blocks that are large."""
+    monkeypatch.setattr(stand_ins, "IN_USE", {})
+    rng = np.random.default_rng(OPS.index(name))
+    shapes = (((270_001,), [0]), ((67, 4099), [0]), ((67, 4099), [1]), ((3, 1301, 70), [1]), ((4100, 65), [1]))
+    for (shape, axes), dtype in zip(shapes * 2, (FLOAT32,) * 5 + DTYPES[1:6], strict=True):
+        with np.errstate(all="ignore"):
+            tensors = [pick(rng, PLACINGS[:4])(draw(rng, shape, dtype))] * (1 + (name in PAIRS))
+            check(name, tensors, axes, pick(rng, SELECTIONS[:1] * 3 + SELECTIONS[1:3]))
+            if dtype == FLOAT32:
+                plain = [np.ascontiguousarray(x) for x in tensors]
+                assert fold_for(name, plain, axes, {}).in_place(plain, (0,) * len(shape))
+
+
+def test_every_stand_in_for_a_plain_reduction_is_tested():
     x = np.ones(3, FLOAT32)
     tested = {fold_for(name, [x] * (1 + (name in PAIRS)), [0], {}).accumulator.stand_in for name in OPS}
     modules = {name: getattr(kernel, "func", kernel).__module__ for name, kernel in stand_ins.DECLARED.items()}
-    declared = {name for name, module in modules.items() if module in (sums.__name__, extremes.__name__)}
+    declared = {
+        name for name, module in modules.items() if module in [each.__name__ for each in (sums, counting, extremes)]
+    }
     assert declared - set(map(stand_ins.sifting, tested)) == tested
 
 

@@ -3,6 +3,7 @@
 from service.kernels.compiled import (
     binning,
     conversions,
+    counting,
     digits,
     exponentials,
     extremes,
@@ -16,6 +17,7 @@ from service.kernels.compiled import (
 __all__ = [
     "binning",
     "conversions",
+    "counting",
     "digits",
     "exponentials",
     "extremes",

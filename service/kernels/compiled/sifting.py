@@ -8,10 +8,15 @@ from numba import types
 from service.core.dtypes import Array
 from service.kernels.compiled.jit import array, loop, step
 from service.kernels.compiled.lines import LINES, run_of, shape_of, viewed, with_buffer
+from service.kernels.sieves import Sieve
 
-SIEVE = types.UniTuple(types.uint32, 3)  # the numbers of a `Sieve`
+SIEVE = types.UniTuple(types.uint32, 3)  # what `numbers_of` gives
 
 _RUN, _BUFFER = array(types.float32, 1, readonly=True), array(types.float32, 1)
+
+
+def numbers_of(sieve: Sieve) -> tuple[np.uint32, ...]:
+    return tuple(map(np.uint32, sieve[:3]))
 
 
 @step
@@ -20,7 +25,7 @@ def leaves_some_out(sieve: Any) -> Any:
 
 
 @step
-def _passes(value: Any, sieve: Any) -> Any:
+def passes(value: Any, sieve: Any) -> Any:
     counted, start, reach = sieve
     bits = np.int32(np.float32(value).view(np.uint32) & counted)
     return np.uint32((bits ^ ((bits >> 31) & 0x7FFFFFFF)) - start) <= reach
@@ -32,9 +37,9 @@ def sift(run: Array, sieve: Any, filler: Any, buffer: Array) -> Any:
     count = np.int32(0)
     for k in range(len(run)):
         value = run[k]
-        passes = _passes(value, sieve)
-        buffer[k] = value if passes else filler
-        count = np.int32(count + passes)
+        is_kept = passes(value, sieve)
+        buffer[k] = value if is_kept else filler
+        count = np.int32(count + is_kept)
     return count
 
 
@@ -48,7 +53,7 @@ def sifted_row(lines: Any, i: int, j: int, start: int, sieve: Any, fillers: Arra
     run = run_of(lines, i, j, start)
     for k in range(len(run)):
         value, filler = run[k], fillers[k]
-        passes = _passes(value, sieve)
-        buffer[k] = value if passes else filler
-        counts[k] += passes
+        is_kept = passes(value, sieve)
+        buffer[k] = value if is_kept else filler
+        counts[k] += is_kept
     return viewed(buffer[: len(run)], np.float32)

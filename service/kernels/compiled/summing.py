@@ -9,7 +9,7 @@ from numba import types
 from service.core.dtypes import FLOAT32, FLOAT64, INT64, Array
 from service.kernels.compiled.jit import array, loop, step, unordered_step
 from service.kernels.compiled.lines import LINES, RUN, is_along_rows, lines_of_block, run_of, shape_of, viewed
-from service.kernels.compiled.sifting import SIEVE, leaves_some_out, sift, sifted_row
+from service.kernels.compiled.sifting import SIEVE, leaves_some_out, numbers_of, sift, sifted_row
 from service.kernels.sieves import EVERYTHING, Sieve
 
 _CENTRES, _TOTALS, _COUNTS = array(types.float32, 2, readonly=True), array(types.float64, 3), array(types.int32, 2)
@@ -63,8 +63,7 @@ class Summing:
                     for k in range(len(own)):
                         a, b, c = terms(np.float64(own[k]), np.float64(other[k] if is_pair else centre))
                         first, second, third = _added(first, a), _added(second, b), _added(third, c)
-                if count > 0:
-                    totals[0, i, 0] = first
+                totals[0, i, 0] = first
                 if count > 1:
                     totals[1, i, 0] = second
                 if count > 2:
@@ -85,8 +84,7 @@ class Summing:
                             q = terms(np.float64(own[1][k]), np.float64(other[1][k] if is_pair else centre[k]))
                             r = terms(np.float64(own[2][k]), np.float64(other[2][k] if is_pair else centre[k]))
                             s = terms(np.float64(own[3][k]), np.float64(other[3][k] if is_pair else centre[k]))
-                            if count > 0:
-                                first[k] += (p[0] + q[0]) + (r[0] + s[0])
+                            first[k] += (p[0] + q[0]) + (r[0] + s[0])
                             if count > 1:
                                 second[k] += (p[1] + q[1]) + (r[1] + s[1])
                             if count > 2:
@@ -106,8 +104,8 @@ class Summing:
         outer, reduced, inner = x.shape
         if own is None or other is None or reduced >= 2**31:
             return None
-        totals, counts = np.zeros((max(self._count, 1), outer, inner), FLOAT64), np.zeros((outer, inner), np.int32)
+        totals, counts = np.zeros((self._count, outer, inner), FLOAT64), np.zeros((outer, inner), np.int32)
         centres = np.zeros((outer, inner), FLOAT32) if centres is None else centres
         add_up = self._along_rows if is_along_rows(x) else self._down_columns
-        add_up(own, other, tuple(map(np.uint32, sieve[:3])), centres, totals, counts)
+        add_up(own, other, numbers_of(sieve), centres, totals, counts)
         return Sums(totals, np.full(counts.shape, reduced, INT64) if sieve == EVERYTHING else counts.astype(INT64))

@@ -5,19 +5,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from service.core.dtypes import FLOAT32, FLOAT64, INT64, UINT64, Array
+from service.core.dtypes import FLOAT32, INT64, UINT64, Array
 from service.kernels.accumulator import State
 from service.kernels.blocks import Block
 from service.kernels.compiled.lines import can_widen
 from service.kernels.compiled.summing import Summing, Sums
+from service.kernels.moments import around_a_guess
 from service.kernels.numeric import blend, working
-from service.kernels.sieves import EVERYTHING, NON_ZEROS, Sieve
+from service.kernels.sieves import EVERYTHING, Sieve
 from service.kernels.stand_ins import sifting_stand_in, stand_in
 
 Terms: TypeAlias = tuple[float, float, float]
-
-# How much greater the squares around a guessed centre may be than those around the mean. They lose that in accuracy.
-MOST_CANCELLED = 64
 
 
 @Summing
@@ -28,11 +26,6 @@ def _values(x: float, _: float) -> Terms:
 @Summing
 def _magnitudes(x: float, _: float) -> Terms:
     return abs(x), 0.0, 0.0
-
-
-@partial(Summing, count=0)
-def _nothing(_x: float, _: float) -> Terms:
-    return 0.0, 0.0, 0.0
 
 
 @Summing
@@ -111,20 +104,6 @@ def _norm2(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
     return found and (np.sqrt(found.totals[0]),)
 
 
-@sifting_stand_in("matches")
-def _count_matches(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
-    """A mask that is made already is quicker to count."""
-    found = None if sieve == EVERYTHING else _nothing(block.stored, sieve=sieve)
-    return found and (found.n,)
-
-
-@stand_in("non-zeros")
-def _count_non_zeros(block: Block) -> State | None:
-    """NumPy counts integers faster, as it does not widen them."""
-    is_quicker = block.stored.dtype.kind not in "iu" and block.kept is None
-    return _count_matches(block, NON_ZEROS) if is_quicker else None
-
-
 @stand_in("dot")
 def _dot(block: Block) -> State | None:
     x, y = block.stored, block.y
@@ -151,21 +130,16 @@ def _cosine(block: Block) -> State | None:
 
 @sifting_stand_in("moments")
 def _moments(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
-    """In one read, around each line's first element. If one was far from its mean, in a second read around that."""
     if not can_widen(block.stored):
         return None
     x, kept = block.stored, block.kept
-    centre = working(x[:, 0]).astype(FLOAT32, "C")
+
+    def sums_around(centres: Array) -> State | None:
+        values = x if kept is None else blend(kept, block.x.astype(FLOAT32, copy=False), centres[:, None])
+        found = _deviations(values, sieve=sieve, centres=centres)
+        return found and (*found.totals, found.n if kept is None else block.count())
+
+    guess = working(x[:, 0])
     if kept is not None or sieve != EVERYTHING:
-        centre[~(sieve.passes(centre) if kept is None else kept[:, 0])] = 0
-    for _ in range(2):
-        values = x if kept is None else blend(kept, block.x.astype(FLOAT32, copy=False), centre[:, None])
-        if (found := _deviations(values, sieve=sieve, centres=centre)) is None:
-            return None
-        (total, around_centre), n = found.totals, found.n if kept is None else block.count()
-        wide_centre, rest = centre.astype(FLOAT64), total / np.maximum(n, 1)
-        squares = np.maximum(around_centre - rest * total, 0)
-        if not (around_centre > MOST_CANCELLED * squares).any():
-            break
-        centre = (wide_centre + rest).astype(FLOAT32)  # no element is nearer to the mean than this
-    return n, wide_centre, rest, squares
+        guess = np.where(sieve.passes(guess) if kept is None else kept[:, 0], guess, 0)
+    return around_a_guess(guess, sums_around)

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from service.core.dtypes import AS_FLOAT, Array
-from service.kernels.accumulator import streamlined, sums
+from service.kernels import slabs
+from service.kernels.accumulator import State, streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
@@ -26,7 +27,13 @@ def _sum_of_magnitudes(block: Block) -> Array:
 
 
 _AVERAGING = streamlined(
-    sums(total=lambda block: block.float_sum(block.x), n=lambda block: block.count(), finish=np.divide, stand_in="mean")
+    sums(
+        total=lambda block: block.float_sum(block.x),
+        n=lambda block: block.count(),
+        finish=np.divide,
+        stand_in="mean",
+        in_place=_total_and_count_in_slabs,
+    )
 )
 
 MEAN = floating(
@@ -78,7 +85,9 @@ NORM1 = floating(
     op_num=2,
     aliases=("norm1",),
     onnx_name="ReduceL1",
-    accumulator=sums(total=_sum_of_magnitudes, stand_in="norm1"),
+    accumulator=sums(
+        total=_sum_of_magnitudes, stand_in="norm1", in_place=lambda block: slabs.sum_of_magnitudes(block.stored)
+    ),
     empty=0,
     gradient=slope("sign(x).", lambda x: np.sign(x)),
     example=Example([3, -4], gives=7),
@@ -111,7 +120,12 @@ SQUARED_NORM = floating(
     "The sum of squares.",
     op_num=7,
     onnx_name="ReduceSumSquare",
-    accumulator=sums(total=lambda block: block.sum_of_squares(block.x), cost=6, stand_in="squares"),
+    accumulator=sums(
+        total=lambda block: block.sum_of_squares(block.x),
+        cost=6,
+        stand_in="squares",
+        in_place=lambda block: slabs.sum_of_squares(block.stored),
+    ),
     empty=0,
     gradient=slope("2x.", lambda x: 2 * x),
     example=Example([3, -4], gives=25),
