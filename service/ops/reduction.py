@@ -34,7 +34,9 @@ _IN_WORDS = {
 _ON_NAN = "A NaN makes the result NaN, unless it is left out: see skipNan."
 
 _HAS_VALUES = reducer(
-    "has values", replace(counter(lambda block: block.count()), finish=lambda count: count > 0), False
+    "has values",
+    replace(counter(lambda block: block.count()), finish=lambda count: count > 0, stand_in="matches"),
+    False,
 )
 
 

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 
 from service.calls.registry import find_op
-from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from service.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64
 from service.engine.jobs import op_job
+from service.graph.reductions import Scope
 from service.kernels import stand_ins
 from service.kernels.compiled import counting, extremes, sums
 from service.kernels.compiled.lines import RUN
 from service.kernels.conditions import MODE_NAMED, MODES, Comparison, Junction, Negation
 from service.kernels.numeric import canonical, working
 from service.kernels.sieves import sieve_for
+from service.ops.reduction import _HAS_VALUES
 from service.wire.requests import read_arguments
 from tests.ops.running import run_job
 
@@ -35,8 +37,8 @@ SHAPES = (  # and their reduced axes
     ((2, 2 * RUN + 3), [0, 1]),
     ((37, 67), [1]),
     ((1, RUN + 1), [0]),
-    ((6, RUN - 1), [0]),
-    ((7, RUN + 1), [0]),
+    ((10, RUN - 1), [0]),
+    ((11, RUN + 1), [0]),
     ((3, 9, 131), [1]),
     ((4096, 4), [0]),
     ((1031, 3), [1]),
@@ -182,7 +184,7 @@ def test_a_stand_in_takes_the_usual_blocks(name, compiled):
         assert compiled.total() == 1, (dtype, axis, selection)
 
 
-@pytest.mark.parametrize("name", ["sum", "mean", "norm1", "norm2", "reduce_sqnorm", "var", "dot"])
+@pytest.mark.parametrize("name", ["norm1", "norm2", "reduce_sqnorm", "var", "dot"])
 def test_slabs_give_what_blocks_do(name, monkeypatch):
     """They are NumPy's own quicker way, for blocks that are large."""
     monkeypatch.setattr(stand_ins, "IN_USE", {})
@@ -197,13 +199,23 @@ def test_slabs_give_what_blocks_do(name, monkeypatch):
                 assert fold_for(name, plain, axes, {}).in_place(plain, (0,) * len(shape))
 
 
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_a_gap_in_either_input_is_no_value(inputs, compiled):
+    tensors = [np.ones((3, RUN), FLOAT32) for _ in range(inputs)]
+    tensors[-1][0], tensors[-1][1, 1:] = np.nan, np.nan
+    fold_inputs = job_for("dot", tensors * (3 - inputs), [1], {}).outputs[0].inputs[:inputs]
+    node = _HAS_VALUES(Scope((1,), BOOL, False, skip_nan=True), *fold_inputs)
+    fold = node.op.lower(node).fold
+    assert in_place(fold, tensors)[0].ravel().tolist() == [0, 1, RUN]
+    assert compiled.total() == (inputs == 1)
+
+
 def test_every_stand_in_for_a_plain_reduction_is_tested():
     x = np.ones(3, FLOAT32)
     tested = {fold_for(name, [x] * (1 + (name in PAIRS)), [0], {}).accumulator.stand_in for name in OPS}
     modules = {name: getattr(kernel, "func", kernel).__module__ for name, kernel in stand_ins.DECLARED.items()}
-    declared = {
-        name for name, module in modules.items() if module in [each.__name__ for each in (sums, counting, extremes)]
-    }
+    of_reductions = [each.__name__ for each in (sums, counting, extremes)]
+    declared = {name for name, module in modules.items() if module in of_reductions}
     assert declared - set(map(stand_ins.sifting, tested)) == tested
 
 

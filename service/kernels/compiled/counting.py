@@ -37,7 +37,9 @@ def _count(x: Any, sieve: Any, along_rows: bool, counts: Array) -> None:
 def _count_matches(block: Block, sieve: Sieve = EVERYTHING) -> State | None:
     """With no sieve, there is a mask already, which is quicker to count."""
     x = block.stored
-    if sieve == EVERYTHING or x.shape[1] >= 2**31 or (lines := lines_of_block(x)) is None:
+    if sieve == EVERYTHING or block.y is not x:  # a NaN in a second input leaves its partner out too
+        return None
+    if x.shape[1] >= 2**31 or (lines := lines_of_block(x)) is None:
         return None
     counts = np.zeros((x.shape[0], x.shape[2]), np.int32)
     _count(lines, numbers_of(sieve), is_along_rows(x), counts)

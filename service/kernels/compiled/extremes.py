@@ -30,6 +30,7 @@ from service.kernels.stand_ins import sifting_stand_in
 
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000
 _FIRST, _LAST = -(2**31), 2**31 - 1
+_FEWEST = 8  # elements in a line. With fewer, turning ranks into values costs more than the loop saves.
 
 _ORDER = types.UniTuple(types.int32, 3)  # which bits of an element count, which are flipped, and the rank of a NaN
 _RANKS, _INDICES = array(types.int32, 2), array(types.int64, 2)
@@ -101,7 +102,7 @@ def _search(extreme: extremes.Extreme, block: Block, sieve: Sieve, wants_index: 
         return None
     if sieve.is_conditional or block.chosen is not None or block.skip_nan:
         return None
-    if x.shape[1] >= _LAST or (lines := lines_of_block(x)) is None:
+    if not _FEWEST <= x.shape[1] < _LAST or (lines := lines_of_block(x)) is None:
         return None
     order = _MAGNITUDE if extreme.absolute else -1, _FIRST if is_greatest else 0, _LAST if sieve == NUMBERS else _FIRST
     ranks, index = np.empty((x.shape[0], x.shape[2]), np.int32), np.zeros((x.shape[0], x.shape[2]), INT64)

@@ -7,7 +7,7 @@ from numba import types
 
 from service.core.dtypes import Array
 from service.kernels.compiled.jit import array, loop, step
-from service.kernels.compiled.lines import LINES, run_of, shape_of, viewed, with_buffer
+from service.kernels.compiled.lines import run_of, shape_of, viewed, with_buffer
 from service.kernels.sieves import Sieve
 
 SIEVE = types.UniTuple(types.uint32, 3)  # what `numbers_of` gives
@@ -43,17 +43,22 @@ def sift(run: Array, sieve: Any, filler: Any, buffer: Array) -> Any:
     return count
 
 
-@loop(LINES, types.int64, types.int64, types.int64, SIEVE, _RUN, array(types.int32, 1), _BUFFER)
-def sifted_row(lines: Any, i: int, j: int, start: int, sieve: Any, fillers: Array, counts: Array, buffer: Array) -> Any:
-    """As `run_of`, with a filler and a count for each column. A row past the last is all fillers."""
-    if j >= shape_of(lines)[1]:
-        return viewed(fillers, np.float32)
-    if not leaves_some_out(sieve):
-        return run_of(with_buffer(lines, buffer), i, j, start)
-    run = run_of(lines, i, j, start)
+@loop(_RUN, SIEVE, _RUN, array(types.int32, 1), _BUFFER)
+def _sift_columns(run: Array, sieve: Any, fillers: Array, counts: Array, buffer: Array) -> None:
     for k in range(len(run)):
         value, filler = run[k], fillers[k]
         is_kept = passes(value, sieve)
         buffer[k] = value if is_kept else filler
         counts[k] += is_kept
+
+
+@step
+def sifted_row(lines: Any, i: int, j: int, start: int, sieve: Any, fillers: Array, counts: Array, buffer: Array) -> Any:
+    """As `run_of`, with a filler and a count for each column. A row past the last is all fillers."""
+    if j >= shape_of(lines)[1]:
+        return viewed(fillers, np.float32)
+    run = run_of(lines if leaves_some_out(sieve) else with_buffer(lines, buffer), i, j, start)
+    if not leaves_some_out(sieve):
+        return run
+    _sift_columns(run, sieve, fillers, counts, buffer)
     return viewed(buffer[: len(run)], np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.core.dtypes import AS_FLOAT, Array
 from service.kernels import slabs
-from service.kernels.accumulator import State, streamlined, sums
+from service.kernels.accumulator import streamlined, sums
 from service.kernels.blocks import Block
 from service.kernels.extremes import GREATEST_ABS
 from service.kernels.logarithms import LN2, LOG_OF_EXPONENTIALS, entropy, entropy_slope
@@ -27,13 +27,7 @@ def _sum_of_magnitudes(block: Block) -> Array:
 
 
 _AVERAGING = streamlined(
-    sums(
-        total=lambda block: block.float_sum(block.x),
-        n=lambda block: block.count(),
-        finish=np.divide,
-        stand_in="mean",
-        in_place=_total_and_count_in_slabs,
-    )
+    sums(total=lambda block: block.float_sum(block.x), n=lambda block: block.count(), finish=np.divide, stand_in="mean")
 )
 
 MEAN = floating(
