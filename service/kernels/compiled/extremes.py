@@ -18,6 +18,7 @@ from service.kernels.compiled.jit import array, loop, step
 from service.kernels.compiled.lines import (
     LINES,
     RUN,
+    borrowed,
     is_along_rows,
     lines_of_block,
     run_of,
@@ -47,6 +48,7 @@ def _rank(bits: Any, order: Any) -> Any:
 @loop(LINES, _ORDER, types.boolean, _RANKS, _INDICES)
 def _search_rows(x: Any, order: Any, wants_index: bool, ranks: Array, found: Array) -> None:
     """Find the winning run in one plain read, and search only that."""
+    x = borrowed(x)
     rows, _, length = shape_of(x)
     for i in range(rows):
         best, best_start = np.int32(_LAST), 0
@@ -75,6 +77,7 @@ def _row(x: Any, i: int, j: int, start: int, buffer: Array) -> Any:
 @loop(LINES, _ORDER, types.boolean, _RANKS, _INDICES)
 def _search_columns(x: Any, order: Any, wants_index: bool, ranks: Array, found: Array) -> None:
     """Four rows at a time, so that the best of each column is fetched and stored a quarter as often."""
+    x = borrowed(x)
     outer, rows, columns = shape_of(x)
     buffers, best_row = np.empty((4, min(RUN, columns)), np.float32), np.zeros(min(RUN, columns), np.int32)
     for i in range(outer):

@@ -66,6 +66,26 @@ def viewed(_context: Any, line: Any, dtype: Any) -> Any:
     return result(line, dtype), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_context: Any, arguments: Any) -> Any:
+    """The same arrays, or tuples of them, with no count of references. Only for a loop's arguments, which outlive it.
+
+    Otherwise each slice, and each call of a step, takes atomic operations, which cost more than a short row does.
+    """
+
+    def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            items = [uncounted(context, builder, each, builder.extract_value(value, k)) for k, each in enumerate(kind)]
+            return context.make_tuple(builder, kind, items)
+        if not isinstance(kind, types.Array):
+            return value
+        made = context.make_array(kind)(context, builder, value)
+        made.meminfo = made.meminfo.type(None)
+        return made._getvalue()
+
+    return arguments(arguments), lambda context, builder, _, values: uncounted(context, builder, arguments, values[0])
+
+
 @step
 def _from_float16(bits: Any) -> Any:
     """Move the bits into place, and let a multiplication rebias the exponent."""

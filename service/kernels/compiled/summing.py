@@ -8,7 +8,7 @@ from numba import types
 
 from service.core.dtypes import FLOAT32, FLOAT64, INT64, Array
 from service.kernels.compiled.jit import array, loop, step, unordered_step
-from service.kernels.compiled.lines import LINES, RUN, is_along_rows, lines_of_block, run_of, shape_of, viewed
+from service.kernels.compiled.lines import LINES, RUN, borrowed, is_along_rows, lines_of_block, run_of, shape_of, viewed
 from service.kernels.compiled.sifting import SIEVE, leaves_some_out, numbers_of, sift, sifted_row
 from service.kernels.sieves import EVERYTHING, Sieve
 
@@ -48,9 +48,12 @@ class Summing:
         self._count, self.is_pair = count, is_pair
         step(terms)
 
-        def along_rows(x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array) -> None:
+        def along_rows(
+            x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array, buffers: Array
+        ) -> None:
+            x, y, centres, totals, counts, buffers = borrowed((x, y, centres, totals, counts, buffers))
             rows, _, length = shape_of(x)
-            buffer = np.empty(min(RUN, length), np.float32)
+            buffer = buffers[0, 0]
             for i in range(rows):
                 centre = centres[i, 0]
                 first = second = third = 0.0
@@ -69,9 +72,11 @@ class Summing:
                 if count > 2:
                     totals[2, i, 0] = third
 
-        def down_columns(x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array) -> None:
+        def down_columns(
+            x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array, buffers: Array
+        ) -> None:
+            x, y, centres, totals, counts, buffers = borrowed((x, y, centres, totals, counts, buffers))
             outer, rows, columns = shape_of(x)
-            buffers = np.empty((1 + is_pair, 4, min(RUN, columns)), np.float32)
             for i in range(outer):
                 for start in range(0, columns, RUN):
                     centre, n = centres[i, start : start + RUN], counts[i, start:]
@@ -92,7 +97,7 @@ class Summing:
 
         for function in (along_rows, down_columns):
             function.__qualname__ = f"{terms.__name__}.{function.__name__}"  # which names its files in the cache
-        compiled = loop(LINES, LINES, SIEVE, _CENTRES, _TOTALS, _COUNTS)
+        compiled = loop(LINES, LINES, SIEVE, _CENTRES, _TOTALS, _COUNTS, array(types.float32, 3))
         self._along_rows, self._down_columns = compiled(along_rows), compiled(down_columns)
 
     def __call__(
@@ -107,5 +112,6 @@ class Summing:
         totals, counts = np.zeros((self._count, outer, inner), FLOAT64), np.zeros((outer, inner), np.int32)
         centres = np.zeros((outer, inner), FLOAT32) if centres is None else centres
         add_up = self._along_rows if is_along_rows(x) else self._down_columns
-        add_up(own, other, numbers_of(sieve), centres, totals, counts)
+        band = (1, min(RUN, reduced)) if is_along_rows(x) else (4, min(RUN, inner))
+        add_up(own, other, numbers_of(sieve), centres, totals, counts, np.empty((1 + self.is_pair, *band), FLOAT32))
         return Sums(totals, np.full(counts.shape, reduced, INT64) if sieve == EVERYTHING else counts.astype(INT64))
