@@ -52,6 +52,13 @@ def _grain(queries: int, rows: int, depth: int) -> tuple[int, int]:
     return queries, min(rows, MOST_ROWS, MOST_CELLS // queries)
 
 
+def _temporaries(queries: int, rows: int, depth: int, itemsize: int) -> int:
+    """A block and its masks stay while it is first screened, and then worked out."""
+    elements, cells, some = (queries + rows) * depth, queries * rows, min(rows, SIDE)
+    working_out = bytes_to_pair((queries + some) * depth, queries * some, depth)
+    return itemsize * elements + 4 * queries * depth + 2 * cells + max(12 * elements + 16 * cells, working_out)
+
+
 def _lower(node: Expr) -> Assembled:
     (pairing, k, smallest), (x, y, *masks) = node.arguments, node.inputs
     dtype, depth = node.dtype, x.shape[1]
@@ -61,9 +68,13 @@ def _lower(node: Expr) -> Assembled:
     of_masks = [broadcasting(mask.shape, node.shape) for mask in masks]
     views = following(x.shape, node.shape, (0, None)), following(y.shape, node.shape, (1, None)), *of_masks
 
-    def fill(target: Array, queries: Array, rows: Array, candidates: Array | None) -> None:
-        if candidates is None or np.count_nonzero(candidates) * PAIR_COST > candidates.size:
-            target[...] = as_result(of_block(pairing.function, pairing.input_dtype, queries, rows), dtype)
+    def whole(queries: Array, rows: Array) -> Array:
+        return as_result(of_block(pairing.function, pairing.input_dtype, queries, rows), dtype)
+
+    def fill(target: Array, queries: Array, rows: Array, candidates: Array) -> None:
+        if np.count_nonzero(candidates) * PAIR_COST > candidates.size:
+            for start in range(0, len(rows), SIDE):
+                target[:, start : start + SIDE] = whole(queries, rows[start : start + SIDE])
             return
         target[...] = worst
         i, j = np.divmod(np.flatnonzero(candidates), len(rows))
@@ -81,13 +92,16 @@ def _lower(node: Expr) -> Assembled:
                 for each, view in zip(filters, of_masks, strict=True):
                     mask = canonical(each.read(view.image((own, some))))
                     wanted = mask if wanted is None else wanted & mask
-                candidates = None if is_one_read(queries, rows) else screen.candidates(rows, wanted)
-                fill(result[place_in((own, some), ranges)], queries, rows, candidates)
+                target = result[place_in((own, some), ranges)]
+                if is_one_read(queries, rows):
+                    target[...] = whole(queries, rows)
+                else:
+                    fill(target, queries, rows, screen.candidates(rows, wanted))
         return result
 
     block = (range(grain[0]), range(step))
     reads = (grain[0], depth), (step, depth), *(lengths(view.image(block)) for view in of_masks)
-    temporaries = bytes_to_pair((grain[0] + step) * depth, grain[0] * step, depth)
+    temporaries = _temporaries(grain[0], step, depth, pairing.input_dtype.itemsize)
     return Assembled(read, views, cost_of_a_cell(depth, grain), grain=grain, reads=reads, temporaries=temporaries)
 
 
