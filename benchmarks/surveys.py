@@ -22,7 +22,7 @@ from harness.servers import Server, running_server
 
 SMOL, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased"
 TUNED = f"{BERT}-finetuned-sst-2-english"
-MODELS = CACHE / "models"
+MODELS = (CACHE / "models").resolve()  # as the paths of its downloads are
 CASES = {
     "stats, SmolLM2": [SMOL],
     "stats, DistilBERT": [BERT],
