@@ -1,4 +1,4 @@
-"""CDO and R read the files that the sea temperature guide makes."""
+"""CDO and R read the files that docs/guides/map-sea-temperatures.md makes."""
 
 import subprocess
 

@@ -12,8 +12,10 @@ import pytest
 from harness.calls import refusal
 from harness.servers import running_server
 from interop.test_clients import ROOT, shell
+from tests.compatibility import programs
 
-GUIDE = (ROOT / "docs/guides/serve-functions.md").read_text()
+PAGE = "docs/guides/serve-functions.md"
+GUIDE = (ROOT / PAGE).read_text()
 PYTHON = shlex.quote(sys.executable)
 
 
@@ -75,3 +77,15 @@ def test_the_key_cannot_read_the_embeddings(key, served):
 
 def test_the_guide_shows_the_functions_that_are_served():
     assert f"```toml\n{(ROOT / 'examples/functions/functions.toml').read_text()}```" in GUIDE
+
+
+def test_the_command_sees_what_is_shown(folder, key, served, monkeypatch):
+    (session,) = (each for each in programs.blocks(PAGE, "console") if "opserve call" in each)
+    monkeypatch.setenv("OPSERVE_API_KEY", key)
+    programs.check({"language": "console", "code": session}, served, folder)
+
+
+@pytest.mark.parametrize(("language", "file"), [("go", "main.go"), ("ts", "main.ts"), ("python", "with_triton.py")])
+def test_an_excerpt_is_from_its_caller(language, file):
+    (excerpt,) = programs.blocks(PAGE, language)
+    assert "".join(excerpt.split()) in "".join((ROOT / "examples/functions" / file).read_text().split())

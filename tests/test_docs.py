@@ -13,7 +13,7 @@ from tests.compatibility import programs
 
 ROOT = programs.ROOT
 PAGES = [*programs.MANUAL, "CHANGELOG.md", *programs.SCRIPTS]
-SLOW_PAGES = ("docs/dask.md",)
+SLOW_PAGES = ("docs/dask.md", "docs/guides/map-sea-temperatures.md", "docs/walk-through.md")
 PROGRAMS = [
     pytest.param(program, marks=[pytest.mark.slow] * (program["page"] in SLOW_PAGES))
     for program in programs.needing_only_python(programs.in_the_docs())
@@ -35,6 +35,8 @@ def lines_that_nobody_runs(page, text):
             case "run by":
                 test = ROOT / block.subject
                 return test.match("test_*.py") and test.exists() and page in test.read_text()
+            case "not run":
+                return bool(block.subject) and block.language not in ("console", "pycon", "json")  # which show results
             case "figure":
                 return block.language == "text"
         return block.is_run_with_its_page
@@ -58,6 +60,8 @@ def test_every_block_is_run(page):
         "<!-- file: unused.toml -->\n```toml\n[a]\n```",
         "<!-- run by: tests/test_settings.py -->\n```go\nmain()\n```",
         "<!-- figure -->\n```sh\nls\n```",
+        "<!-- not run -->\n```sh\nls\n```",
+        "<!-- not run: it is slow -->\n```console\n$ ls\n```",
     ],
 )
 def test_a_block_that_nobody_runs_is_found(text):

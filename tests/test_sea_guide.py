@@ -27,8 +27,9 @@ def follow_the_guide(folder, server, data_folder):
     """Its files are then in `folder`."""
     shutil.copy(IRIS / "ostia_monthly.nc", data_folder)
     (folder / "data").symlink_to(data_folder)
-    (folder / "examples").symlink_to(REQUEST.parent)
-    programs.check({"language": "console", "code": "".join(programs.blocks(PAGE, "console"))}, server, folder)
+    shutil.copy(REQUEST, folder)
+    _starting_a_server, *sessions = programs.blocks(PAGE, "console")
+    programs.check({"language": "console", "code": "".join(sessions)}, server, folder)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 A page runs from top to bottom in an empty folder. What is done with a block follows from its language:
 
 console   Each `$ command` must print what is under it, where `…` stands for any text. A command that ends in ` &` runs
-          until the page ends. After `opserve serve ... &`, that server is `localhost:8000`.
+          until the page ends. After `opserve serve ... &`, that server is `localhost:8000`. `$ NAME=path` lasts too.
 pycon     A doctest. Names last from one block to the next.
 python    A script. It must print the `text` block that follows it, or else nothing.
 json      A request for /v1/execute or /v1/graph. It must succeed, and agree with any "gives `[values]`" after it.
@@ -12,6 +12,7 @@ Or it follows from a comment on the line before the block:
 
 <!-- file: keys.toml -->           It is saved under that name, for a later example that names it.
 <!-- run by: interop/test_x.py --> That test, which names the page, runs it.
+<!-- not run: it needs Docker -->  No test can run it, for that reason. The page must tell its readers what was tried.
 <!-- figure -->                    It is a drawing in a `text` block.
 """
 
@@ -28,16 +29,10 @@ ROOT = Path(__file__).parents[2]
 MANUAL = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 # These may have blocks that nobody runs. Take a page out once its blocks are written as above.
 PAGES_STILL_TO_CONVERT = {
-    "README.md",
     "docs/deployment.md",
     "docs/development.md",
-    "docs/guides/audit-a-checkpoint.md",
-    "docs/guides/map-sea-temperatures.md",
-    "docs/guides/search-embeddings.md",
-    "docs/guides/serve-functions.md",
     "docs/operations.md",
     "docs/performance.md",
-    "docs/walk-through.md",
 }
 SCRIPTS = {
     "clients/python/README.md": "python",
@@ -47,7 +42,7 @@ SCRIPTS = {
 }
 
 _BLOCK = re.compile(
-    r"^(?:<!-- (?P<mark>file|run by|figure):? ?(?P<subject>\S*) -->\n)?"
+    r"^(?:<!-- (?P<mark>file|run by|not run|figure):? ?(?P<subject>[^\n]*?) -->\n)?"
     r"(?P<indent> *)(?P<fence>```+|~~~+)(?P<language>[^\n]*)\n(?P<code>.*?)^(?P=indent)(?P=fence)$"
     r"(?:(?<=```)\n\ngives `(?P<gives>[^\n]*)`)?",
     re.DOTALL | re.MULTILINE,
@@ -85,6 +80,12 @@ def blocks(page, language):
     return [each["code"] for each in _BLOCK.finditer((ROOT / page).read_text()) if each["language"] == language]
 
 
+def as_run_by(test, page):
+    """A page as a program, which takes in the blocks that are marked for that test."""
+    text = (ROOT / page).read_text().replace(f"<!-- run by: {test} -->\n", "")
+    return {"page": page, "language": "markdown", "code": text}
+
+
 def in_the_docs():
     """The manual's pages are programs as a whole. In a client's README, each script is one."""
     for page in MANUAL:
@@ -109,10 +110,10 @@ def code_for(program, server):
     return re.sub(r"(localhost|127\.0\.0\.1):8000", f"127.0.0.1:{server.port}", program["code"])
 
 
-def check(program, server, folder):
+def check(program, server, folder, installed=None):
     language, code = program["language"], program["code"]
     whole = Block(1, language, code, None, None, program.get("prints", ""))
-    with terminal(server, folder) as opened:
+    with terminal(server, folder, installed) as opened:
         for block in blocks_in(code) if language == "markdown" else [whole]:
             _run(block, opened)
 

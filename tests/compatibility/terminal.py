@@ -27,8 +27,10 @@ def is_shown(printed, shown):
 
 
 class Terminal:
-    def __init__(self, server, running):
+    def __init__(self, server, running, installed):
         self.server, self._running = server, running
+        self._python = installed / "python" if installed else sys.executable
+        self._run = _printed_by_shell if installed else _printed_by_command
         self._ports = {}  # as written, and as used
         self._names = {}  # of the Python session
 
@@ -39,8 +41,10 @@ class Terminal:
             if command.endswith(" &\n"):
                 self._start(command.removesuffix(" &\n"))
                 printed = ""
+            elif assignment := re.fullmatch(r"(\w+)=([\w./-]+)\n", command):
+                os.environ[assignment[1]], printed = assignment[2], ""
             else:
-                printed = _printed_by_command(self._addressed(command))
+                printed = self._run(self._addressed(command))
             assert is_shown(printed, shown), f"{command}printed\n{printed}"
 
     def python_session(self, session):
@@ -51,7 +55,7 @@ class Terminal:
         assert not results.failed
 
     def script(self, code, shown):
-        printed = _printed([sys.executable, "-c", self._addressed(code)])
+        printed = _printed([self._python, "-c", self._addressed(code)])
         assert is_shown(printed, shown), printed
 
     def _addressed(self, code):
@@ -74,10 +78,12 @@ class Terminal:
 
 
 @contextmanager
-def terminal(server, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with mock.patch.dict(os.environ, PATH=path, no_proxy="*"), chdir(folder), ExitStack() as running:
-        yield Terminal(server, running)
+def terminal(server, folder, installed=None):
+    """`installed` is the `bin` of another environment, whose commands are then the ones that run."""
+    tools = installed or Path(sys.executable).parent
+    activated = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "VIRTUAL_ENV": str(tools.parent)}
+    with mock.patch.dict(os.environ, activated, no_proxy="*"), chdir(folder), ExitStack() as running:
+        yield Terminal(server, running, installed)
 
 
 @contextmanager
@@ -98,11 +104,15 @@ def _printed(words):
     return ran.stdout + ran.stderr
 
 
+def _printed_by_shell(command):
+    return _printed(["sh", "-c", command])
+
+
 def _printed_by_command(command):
     """A call of opserve that needs no shell runs in this process, since starting one would take most of its time."""
     unquoted = re.sub(r"'[^']*'", "", command)
     if not command.startswith("opserve ") or re.search(r"""[|&;<>$*?`#"]""", unquoted):
-        return _printed(["sh", "-c", command])
+        return _printed_by_shell(command)
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with mock.patch("sys.argv", _words(command)), redirect_stdout(out), redirect_stderr(err):
         try:
