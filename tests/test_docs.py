@@ -9,6 +9,7 @@ import pytest
 import xarray
 
 from harness.calls import outputs, post, tensor
+from service.ops.families import transform
 from tests.compatibility import programs
 
 ROOT = programs.ROOT
@@ -44,7 +45,7 @@ def lines_that_nobody_runs(page, text):
     return [block.line for block in blocks if not is_covered(block)]
 
 
-@pytest.mark.parametrize("page", sorted(set(programs.MANUAL) - programs.PAGES_STILL_TO_CONVERT))
+@pytest.mark.parametrize("page", programs.MANUAL)
 def test_every_block_is_run(page):
     assert lines_that_nobody_runs(page, (ROOT / page).read_text()) == [], "see tests/compatibility/programs.py"
 
@@ -84,6 +85,12 @@ def test_a_block_that_nobody_runs_is_found(text):
 def test_a_wrong_example_fails(text, server, tmp_path):
     with pytest.raises(AssertionError):
         programs.check({"language": "markdown", "code": text}, server, tmp_path)
+
+
+def test_the_example_of_an_op_declares_one():
+    (code,) = programs.blocks("docs/development.md", "python")
+    exec(code, vars(transform).copy(), declared := {})
+    assert declared["EXP"].name == transform.EXP.name
 
 
 def anchor_of(heading):

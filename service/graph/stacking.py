@@ -8,6 +8,18 @@ Every node that depends on an input gains a first axis, with one place for each 
 
 For most primitives the rule follows from the form, and keeps the node's own kernel. The others may have a `batch` rule.
 An expression with a node that has neither is not stacked.
+
+What could change a bit, and why it does not:
+
+- How a sum is cut into blocks. Both schedules must give each reduction its whole tensor as one block.
+- How values lie in memory. A small tensor is always reduced in C order.
+- A kernel that chooses by a block's size or values. It gets each call as a block of its own (kernels/stacks.py), unless
+  it is an accumulator with `independent_lines`.
+- Which NaN a sum of two keeps. A call with a NaN in its result runs again alone.
+- A value that is refused. The calls then run one by one, and only that one goes to the app.
+
+An `Elementwise` kernel that takes an input for a single number needs `batch=lambda *_: None`. The law is in
+tests/graphs/test_stacking.py.
 """
 
 from collections.abc import Sequence

@@ -27,13 +27,6 @@ from tests.compatibility.terminal import terminal
 
 ROOT = Path(__file__).parents[2]
 MANUAL = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
-# These may have blocks that nobody runs. Take a page out once its blocks are written as above.
-PAGES_STILL_TO_CONVERT = {
-    "docs/deployment.md",
-    "docs/development.md",
-    "docs/operations.md",
-    "docs/performance.md",
-}
 SCRIPTS = {
     "clients/python/README.md": "python",
     "clients/javascript/README.md": "js",
@@ -90,8 +83,7 @@ def in_the_docs():
     """The manual's pages are programs as a whole. In a client's README, each script is one."""
     for page in MANUAL:
         text = (ROOT / page).read_text()
-        is_ready = page == "README.md" or page not in PAGES_STILL_TO_CONVERT
-        if is_ready and any(block.is_run_with_its_page for block in blocks_in(text)):
+        if any(block.is_run_with_its_page for block in blocks_in(text)):
             yield {"page": page, "language": "markdown", "code": text}
     for page, language in SCRIPTS.items():
         for code, printed in zip(blocks(page, language), blocks(page, "text"), strict=True):

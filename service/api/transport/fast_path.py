@@ -2,6 +2,15 @@
 
 It answers only those with a light plan. They wait for the end of the event loop's iteration, so that equal ones which
 arrived together can run as one stack. For a heavy plan, it passes on the queue's refusal if there is one.
+
+1. fast_connection.py offers each POST before there is an asyncio task or an ASGI scope. It is taken if it is for an op,
+   a gradient, a graph or a function, states a short length, and is not compressed.
+2. calls.py validates a new request with the routes' own functions. Its plan and its frame go into the app's cache, so a
+   later body with that frame needs no decoding. Numbers and parameters are part of the frame.
+3. The interpreter runs it with no run and no queue. A binary reply is a template, filled with the outputs' bytes.
+4. The app gets all else: an error, a reference to a file or an upload, a heavy plan, or a pipelined request.
+
+A law in tests/api/test_fast_path.py checks that mixed, concurrent calls get the answers that they get alone.
 """
 
 import asyncio

@@ -12,6 +12,9 @@ A span's memory is what it reads, what decoding takes, one block's temporaries, 
 
 A median needs whole lines, so its unit would be [3650, 126, 180], or 330 MB. No span may be that large. Its spans
 then cut across the chunks, and `copies.py` settles the conflict.
+
+With --scheduler, less is held to save reading it again, since what is held goes to the workers with each task.
+Work with a large broadcast operand may then be cut otherwise, and round otherwise, than without the flag.
 """
 
 import math

@@ -2,6 +2,8 @@
 
 Chunks are numbered in C order. A location is three int64: the offset in the file, the size, and a mask of the filters
 that were skipped. A chunk that was never written has zeros.
+
+A chunk is found by watching libhdf5 read it. After raising h5py, run tests/storage/test_hdf5_indexes.py.
 """
 
 import math
