@@ -82,7 +82,7 @@ def test_the_guide_shows_the_functions_that_are_served():
 def test_the_command_sees_what_is_shown(folder, key, served, monkeypatch):
     (session,) = (each for each in programs.blocks(PAGE, "console") if "opserve call" in each)
     monkeypatch.setenv("OPSERVE_API_KEY", key)
-    programs.check({"language": "console", "code": session}, served, folder)
+    programs.check({"language": "console", "code": programs.code_for({"code": session}, served)}, served, folder)
 
 
 @pytest.mark.parametrize(("language", "file"), [("go", "main.go"), ("ts", "main.ts"), ("python", "with_triton.py")])

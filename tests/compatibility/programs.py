@@ -12,7 +12,7 @@ Or it follows from a comment on the line before the block:
 
 <!-- file: keys.toml -->           It is saved under that name, for a later example that names it.
 <!-- run by: interop/test_x.py --> That test, which names the page, runs it.
-<!-- not run: it needs Docker -->  No test can run it, for that reason. The page must tell its readers what was tried.
+<!-- not run: it needs Docker -->  No test runs it, for that reason. It may show no output.
 <!-- figure -->                    It is a drawing in a `text` block.
 """
 
