@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date, time
 
 LONGEST_QUOTE = 80
 
@@ -38,8 +39,12 @@ def show(value: object) -> str:
             return str(value).lower()
         case str():
             return repr(shorten(value))
+        case int() if value.bit_length() > 10_000:  # which Python may refuse to write out
+            return "a number of over 3,000 digits"
         case int() | float():
             return shorten(repr(value))
+        case date() | time():  # as TOML has them
+            return f"{value} with no quotes"
         case dict():
             return "a map"
         case list() | tuple():

@@ -1,6 +1,8 @@
 """A TOML file of settings, whose faults are told with their line."""
 
+import re
 import tomllib
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +23,9 @@ class TomlFile:
         except UnicodeDecodeError as error:
             raise self._at(error.object[: error.start].count(b"\n") + 1, "It is not UTF-8. Save it as that.") from None
         except tomllib.TOMLDecodeError as error:
-            raise Refusal("invalid_field", f"{path} is not valid TOML: {error}.") from None
+            raise Refusal("invalid_field", f"{path} is not valid TOML: {error}.{_look_alike(text, error)}") from None
+        except (RecursionError, ValueError):  # Python's own limits, which tomllib lets through
+            raise Refusal("invalid_field", f"{path} has a number too long or a value nested too deeply.") from None
         self._lines = text.split("\n")
 
     def fault(self, keys: Sequence[str], detail: str) -> Refusal:
@@ -39,6 +43,15 @@ class TomlFile:
 
     def _at(self, line: int, detail: str) -> Refusal:
         return Refusal("invalid_field", f"{self._path}, line {line}: {detail}")
+
+
+def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Text that is pasted from a web page may have spaces and quotes that only look like TOML's."""
+    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
+        return ""
+    line, column = map(int, place.groups())
+    character = text.split("\n")[line - 1][column - 1 : column]
+    return "" if character.isascii() else f" The character there is {unicodedata.name(character, ascii(character))}."
 
 
 def _depth(table: Any, keys: Sequence[str]) -> int:

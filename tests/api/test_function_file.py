@@ -66,6 +66,10 @@ def test_a_file_may_have_a_byte_order_mark_and_crlf(tmp_path):
         ("summary", "sumary", 3, "Did you mean summary?"),
         ('"The largest."', "5", 3, "summary must be text"),
         ('"The largest."', "The largest.", 3, "not valid TOML"),
+        ('"The largest."', "\u201cThe largest.\u201d", 3, "LEFT DOUBLE QUOTATION MARK"),
+        ("k = 2", "k =\xa02", 5, "NO-BREAK SPACE"),
+        ('"later.npy"', "2020-01-01", 6, "2020-01-01 with no quotes"),
+        pytest.param('"float32[-1, 6]"', "0x" + "f" * 5000, 4, "over 3,000 digits", id="a long number"),
         ("best", "reduceSum", 2, "the op reduce_sum"),
         ("best", "graph", 2, "/v1/graph"),
         ("best", '"a/b"', 2, "ASCII letters"),
@@ -105,6 +109,12 @@ def test_a_fault_is_told_with_its_line_and_cause(tmp_path, right, wrong, line, c
     with pytest.raises(Refusal, match=rf"functions\.toml.* line {line}\b") as refused:
         loaded(tmp_path, as_notepad_saves(GOOD.replace(right, wrong)))
     assert cause in refused.value.detail
+
+
+@pytest.mark.parametrize("repeated", ["[", "9"])
+def test_a_file_beyond_the_limits_of_python_is_refused(tmp_path, repeated):
+    with pytest.raises(Refusal, match="too long or a value nested too deeply"):
+        loaded(tmp_path, f"a = {repeated * 5000}")
 
 
 @pytest.mark.parametrize(
