@@ -39,6 +39,7 @@ _CF_UNITS = re.compile(
     \s* (?:Z|UTC|GMT)? (?:(?P<sign>[+-]|(?<=\s)) (?P<zone_hour>\d\d?) (?::?(?P<zone_minute>\d\d))? )?""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
+_CLOCK_ENDS = {"hour": 25, "minute": 60, "second": 61, "zone_hour": 24, "zone_minute": 60}  # 24:00 and :60 do occur
 _NANOSECONDS = ("nanoseconds", "nanosecond", "ns")
 _LENGTHS = {"day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
 
@@ -94,6 +95,8 @@ def _epoch_and_step(units: str, calendar: str) -> tuple[int, int]:
         raise ValueError("they must be written as 'days since 1850-01-01 00:00' is")
     midnight, one_later = map(_instant_of, cftime.num2date([0, 1], f"{found['step']} since {found['date']}", calendar))
     fields = found.groupdict("0")
+    if any(float(fields[name]) >= end for name, end in _CLOCK_ENDS.items()):
+        raise ValueError("there is no such time of day, or no such zone")
     clock = int(fields["hour"]) * HOUR + int(fields["minute"]) * MINUTE + round(float(fields["second"]) * SECOND)
     ahead = int(fields["zone_hour"]) * HOUR + int(fields["zone_minute"]) * MINUTE
     return midnight + clock + (ahead if fields["sign"] == "-" else -ahead), one_later - midnight

@@ -21,6 +21,8 @@ from service.labels.labelled import Labelled
 
 # Months are of 28 to 31 days, and each is one step of a monthly axis.
 _LONGEST_STEP = 1.15
+# A number further out is not taken round the globe, as rounding would decide where it lands.
+_FURTHEST_LONGITUDE = 100 * FULL_CIRCLE
 
 
 def selected(x: Labelled, along: Along, wanted: Wanted, *, nearest: bool) -> Labelled:
@@ -57,7 +59,7 @@ class _Line:
         raise NotImplementedError
 
     def between(self, ends: Range) -> Array:
-        raise self.refusal("Text has no ranges. Give a list")
+        raise self.refusal("Text has no ranges. Give a list, or if these are dates, write them as 2020-03-01")
 
     def is_period(self, value: Value) -> bool:
         return False
@@ -125,7 +127,7 @@ class _Ruler(_Line):
 
     def matching(self, value: Value) -> Array:
         span = self.span(value)
-        if self._wraps and len(self._sorted) and not len(self._within(span)):
+        if self._wraps and abs(span.low) <= _FURTHEST_LONGITUDE and len(self._sorted) and not len(self._within(span)):
             middle = (float(self._sorted[0]) + float(self._sorted[-1])) / 2
             turn = FULL_CIRCLE * round((middle - span.low) / FULL_CIRCLE)
             span = _Span(span.low + turn, span.high + turn)
@@ -197,12 +199,14 @@ def _each(line: _Line, wanted: Points, along: Along) -> Array:
 
 
 def _turned(x: Labelled, along: Along, ends: Range) -> Labelled | None:
-    """Eastward from the first end to the last, with coordinates that rise from there. None for an open range."""
+    """Eastward from the first end to the last, with coordinates that rise from there. None for an open or far end."""
     if ends.first is None or ends.last is None:
         return None
     line = _Ruler(along, nearest=False)
     west = line.span(ends.first).low
     east = line.span(ends.last).high
+    if max(abs(west), -east) > _FURTHEST_LONGITUDE:
+        return None
     if east < west:  # as from 170 to -170
         east += FULL_CIRCLE * math.ceil((west - east) / FULL_CIRCLE)
 

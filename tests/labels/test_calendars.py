@@ -80,7 +80,12 @@ def test_the_month_that_the_standard_calendar_cut_short_is_one_group():
 
 @pytest.mark.parametrize(
     ("number", "units"),
-    [(np.nan, "days since 2000-01-01"), (1e30, "days since 2000-01-01"), (1, "months since 2000-01-01")],
+    [
+        (np.nan, "days since 2000-01-01"),
+        (1e30, "days since 2000-01-01"),
+        (1, "months since 2000-01-01"),
+        *((1, f"days since 2000-01-01 {clock}") for clock in ("25", "0:60", "0:0:61", "0:0 +24", "0:0 -1:60")),
+    ],
 )
 def test_what_is_no_time_is_refused(number, units):
     with pytest.raises(Refusal):

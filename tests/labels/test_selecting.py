@@ -32,6 +32,13 @@ def test_a_range_has_both_ends_whichever_way_anything_runs(ends):
     assert chosen(f"lat=slice({ends})", lat=[5, 10, np.nan, -5, 0, 0]) == [5, -5, 0, 0]
 
 
+def test_a_number_far_out_is_not_taken_round_the_globe():
+    lon = [0, 120, 240]
+    assert chosen("lon=slice(-1e39, 130)", lon=lon) == [0, 120]
+    assert "There is nothing from 1e+39" in refusal("sel(x, lon=slice(1e39, 1e39))", x=labelled(lon=lon))
+    assert "There is no 1e+39" in refusal("sel(x, lon=1e39, method='nearest')", x=labelled(lon=lon))
+
+
 def test_a_range_may_be_open():
     assert chosen("z=slice(None, 2)", z=[1, 2, 3]) == [1, 2]
     assert chosen("at={'z': {'from': 2}}", z=[1, 2, 3]) == [2, 3]
@@ -125,7 +132,7 @@ def test_the_nearest_point_is_never_further_outside_than_a_step():
         ("time='1999'", "invalid_selection: .*runs from 2000-01-16 to 2001-12-16, in the standard calendar"),
         ("time='March'", "invalid_selection: .*is no date"),
         ("station='Nice'", "invalid_selection: .*has 'Oslo', 'Bern', 'Rome'"),
-        ("station=slice('A', 'C')", "invalid_selection: .*Give a list"),
+        ("station=slice('A', 'C')", "invalid_selection: .*Give a list.* as 2020-03-01"),
         ("latitude=10", "invalid_axis: .*The names are 'time', 'lat', 'station'"),
         ("at={'lat.month': 1}", "invalid_axis: .*numbers and not dates"),
         ("at={'time.week': 1}", "invalid_field: .*no field 'week'"),
