@@ -17,7 +17,7 @@ from harness.calls import MSGPACK, npy
 from harness.servers import running_server
 from service.calls.all_ops import OPS
 from service.core.dtypes import SPELLINGS
-from tests.wire.targets import CUBE
+from tests.wire.answering import CUBE
 
 NPY, BINARY = "application/x-npy", "application/octet-stream"
 DOCUMENT = json.loads((Path(__file__).parents[2] / "openapi/openapi.json").read_text())

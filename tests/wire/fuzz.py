@@ -8,6 +8,7 @@ The corpus folder keeps what was learned, and any input that crashes. Further fl
 import argparse
 import asyncio
 import sys
+import warnings
 from pathlib import Path
 from random import Random
 
@@ -31,6 +32,7 @@ def fuzz(target: str, corpus: Path, flags: list[str]) -> None:
         (inputs / f"seed{index}").write_bytes(seed)
     words.write_text("".join(f'"{word}"\n' for word in WORDS if "\\" not in word))
     defaults = [f"-dict={words}", f"-artifact_prefix={inputs}-", "-max_len=6000", "-timeout=20", "-print_final_stats=1"]
+    warnings.simplefilter("error")  # as in the tests: NumPy only warns of a cast that gives nonsense
     with asyncio.Runner() as runner:
         atheris.Setup(
             [sys.argv[0], str(inputs), *defaults, *flags],

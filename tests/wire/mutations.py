@@ -1,7 +1,9 @@
 """Changes to a document that leave it well-formed, so that they reach past the parser."""
 
+import datetime
 import json
 import math
+import tomllib
 
 import msgpack
 
@@ -59,11 +61,28 @@ def _mutated(value, random):
     return changed
 
 
+def _as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(_toml_pairs(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_toml, value)) + "]"
+    if value is None:
+        return "2020-03-01"  # TOML has no null, but has dates
+    return str(value) if isinstance(value, float | datetime.date | datetime.time) else json.dumps(value)
+
+
+def _toml_pairs(table):
+    return (f"{json.dumps(key)} = {_as_toml(value)}" for key, value in table.items())
+
+
 def mutate_document(target, data, random):
     """None if the data is not a document."""
     try:
         if target == "msgpack":
             return msgpack.packb(_mutated(msgpack.unpackb(data), random))
+        if target in ("functions", "keys"):
+            changed = _mutated(tomllib.loads(data.decode()), random)
+            return "\n".join(_toml_pairs(changed)).encode() if isinstance(changed, dict) else None
         text, newline, tail = data.partition(b"\n")
         return json.dumps(_mutated(json.loads(text), random)).encode() + newline + tail
     except (ValueError, RecursionError):

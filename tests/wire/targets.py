@@ -7,18 +7,15 @@ import json
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 from unittest import mock
 from urllib.parse import parse_qsl, urlencode
 
 import msgpack
 import numpy as np
-import pytest
 
 from harness import calls
 from harness.calls import npy
@@ -31,10 +28,8 @@ from service.calls.registry import find_op
 from service.core.errors import Refusal
 from service.core.limits import check_body
 from service.core.specs import Spec
-from service.engine.engine import Engine
 from service.engine.jobs import copy_job, gradient_job, graph_job, op_job
 from service.graph.leaves import bare
-from service.settings import Settings
 from service.storage.arrays import sliced
 from service.storage.conventions import described, readable
 from service.storage.data import Data
@@ -46,44 +41,11 @@ from service.wire.compression import Inflater
 from service.wire.formats import Format
 from service.wire.inference_replies import addressed
 from service.wire.queries import read_stream_query
-from service.wire.replies import Encoding
 from service.wire.streams import ChunkReader, TensorStream
 from service.wire.tensors import FileBody, Reference
 from tests.storage import samples
-
-MAX_VISITS = 4 * 10**6
-CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-ENGINE = Engine(Settings.model_construct(max_output=2**16, inline_below=MAX_VISITS))
-
-
-async def _results(job):
-    ENGINE.check_output(job, schedule := ENGINE.schedule(job))
-    if schedule.visits >= MAX_VISITS:
-        raise Refusal("deadline_exceeded", "Too long for a fuzzer.")
-    run = ENGINE.open_run()
-    try:
-        arrays = await ENGINE.execute(job, schedule, run)
-    finally:
-        await run.close()
-    for node, array in zip(job.outputs, arrays, strict=True):
-        assert node.op.is_selection or node.spec == (array.dtype, array.shape)
-    return arrays
-
-
-def _strict_json(pieces):
-    return json.loads(b"".join(pieces), parse_constant=pytest.fail)
-
-
-async def _answer(job):
-    """Run the job, and check that the two formats say the same."""
-    arrays = await _results(job)
-    described = Encoding(Format.JSON, with_labels=True).write(arrays, job.labels)
-    assert len(_strict_json(described)["outputs"]) == len(arrays)
-    listed = _strict_json(Encoding(Format.JSON).write(arrays))["outputs"]
-    packed = msgpack.unpackb(b"".join(Encoding(Format.MSGPACK).write(arrays)))["outputs"]
-    for one, other in zip(map(calls.array, listed), map(calls.array, packed), strict=True):
-        assert one.tobytes() == other.tobytes() or np.array_equal(one, other, equal_nan=True)
-    return arrays
+from tests.wire import typed_targets
+from tests.wire.answering import CUBE, ENGINE, Target, answer, results, strict_json
 
 
 def _decoded(data, format):
@@ -98,13 +60,13 @@ async def _document(format, data):
     raw = _decoded(data, format)
     if isinstance(raw, dict) and "steps" in raw:
         graph = requests.read_graph(raw, format)
-        await _answer(graph_job({name: _inline(x) for name, x in graph.inputs.items()}, graph.steps, graph.outputs))
+        await answer(graph_job({name: _inline(x) for name, x in graph.inputs.items()}, graph.steps, graph.outputs))
         return
     call = requests.read_call(raw, format, for_gradient=True)
     tensors = list(map(_inline, call.inputs))
-    await _answer(op_job(call.op, call.arguments, tensors))
+    await answer(op_job(call.op, call.arguments, tensors))
     if call.op.has_gradient:
-        await _answer(gradient_job(call.op, call.arguments, tensors, _inline(call.output_gradient)))
+        await answer(gradient_job(call.op, call.arguments, tensors, _inline(call.output_gradient)))
 
 
 async def _in_chunks(data):
@@ -125,7 +87,7 @@ async def _streamed_if_possible(job):
 async def _npy(data):
     stream = await TensorStream.open(ChunkReader(_in_chunks(data)), FileBody(), None)
     op = find_op("countNonZero")
-    (count,) = await _answer(await _streamed_if_possible(op_job(op, requests.read_arguments(op, {}), [stream])))
+    (count,) = await answer(await _streamed_if_possible(op_job(op, requests.read_arguments(op, {}), [stream])))
     with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # NumPy is stricter on version 3's spacing
         assert count == np.count_nonzero(np.load(io.BytesIO(data)))
 
@@ -136,27 +98,27 @@ async def _query(data):
     arguments, header, _ = read_stream_query(op, parse_qsl(text, keep_blank_values=True))
     stream = await TensorStream.open(ChunkReader(_in_chunks(CUBE.tobytes())), header, CUBE.nbytes)
     stream.check_declared_length()
-    await _answer(await _streamed_if_possible(op_job(op, arguments, [stream])))
+    await answer(await _streamed_if_possible(op_job(op, arguments, [stream])))
 
 
 async def _condition(data):
     op = find_op("match_condition")
-    await _answer(op_job(op, requests.read_arguments(op, {"condition": data.decode(errors="replace")}), [CUBE]))
+    await answer(op_job(op, requests.read_arguments(op, {"condition": data.decode(errors="replace")}), [CUBE]))
 
 
 async def _expression(data):
     inputs = {"a": CUBE, "b": CUBE[0].astype(np.int8), "i": np.array([1, -2]), "k": bare(2)}
     inputs |= {"half": bare(0.5), "metric": bare("dot"), "far": bare("Infinity")}
-    await _answer(graph_job(inputs, [ExpressionStep("y", data.decode(errors="replace"))], ["y"]))
+    await answer(graph_job(inputs, [ExpressionStep("y", data.decode(errors="replace"))], ["y"]))
 
 
 async def _inference(data):
     text, _, binary = data.partition(b"\n")
     question, inputs, _ = inference_question(find_op("max"), _decoded(text, Format.JSON), memoryview(binary))
     job = question.job(inputs)
-    reply = b"".join(question.encoding.write(await _results(job), job.labels))
+    reply = b"".join(question.encoding.write(await results(job), job.labels))
     reply, json_length = addressed(reply, b"")
-    assert _strict_json([reply[: json_length or None]])["model_name"] == question.op.name
+    assert strict_json([reply[: json_length or None]])["model_name"] == question.op.name
 
 
 async def _inflate(encoding, oracle, data):
@@ -177,9 +139,9 @@ async def _from_files(files, slicing=None):
         data = Data(local_root(Path(folder)))
         for name in [each.name for each in islice(data.list(Page()), 20)] or ["x"]:
             with data.open(name) as array:
-                _strict_json([json.dumps(described(array)).encode()])
+                strict_json([json.dumps(described(array)).encode()])
             with readable(data.open(name), True) as array:
-                await _answer(copy_job(sliced(array, slicing)))
+                await answer(copy_job(sliced(array, slicing)))
 
 
 async def _slice(data):
@@ -268,11 +230,6 @@ _QUERY = {"dtype": "<f4", "shape": "2,3,4", "order": "F"}
 _INPUT = {"name": "x", "datatype": "FP32", "shape": [2, 3, 4]}
 
 
-class Target(NamedTuple):
-    run: Callable
-    seeds: list[bytes]
-
-
 TARGETS = {
     "msgpack": Target(partial(_document, Format.MSGPACK), list(map(msgpack.packb, _BODIES + _RAW_BODIES))),
     "json": Target(partial(_document, Format.JSON), [json.dumps(body).encode() for body in _BODIES]),
@@ -313,6 +270,7 @@ TARGETS = {
         _safetensors,
         [safetensors.write_header("w", Spec(CUBE.dtype, CUBE.shape), {"a": "b"})[8:] + b"\n" + CUBE.tobytes()],
     ),
+    **typed_targets.TARGETS,
 }
 
 

@@ -41,7 +41,9 @@ def test_damaged_bytes(runner, name):
     assert outcomes == {True, False}
 
 
-@pytest.mark.parametrize("name", ["msgpack", "json", "inference", "safetensors", "condition"])
+@pytest.mark.parametrize(
+    "name", ["msgpack", "json", "inference", "safetensors", "condition", "selection", "functions", "keys"]
+)
 def test_well_formed_documents_with_odd_values(runner, name):
     outcomes = set()
 
