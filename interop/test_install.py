@@ -1,17 +1,27 @@
-"""The package works when installed outside the checkout, with none of the extras, and beside the Python client."""
+"""The package works when installed outside the checkout, with no extras and with all, and beside the Python client."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from harness import servers
 from harness.calls import execute
 from harness.servers import running_server
-from tests.storage.samples import assert_unreadable, small_netcdf
+from interop.environments import environment
+from service.core.extras import MODULES
+from tests.storage.samples import assert_unreadable, save_gguf, save_zarr, small_netcdf, small_parquet, values_of
 
 ROOT = Path(__file__).parent.parent
+NEEDING_EXTRAS = {"zarr": "x.zarr", "netcdf": "4.nc/t", "gguf": "x.gguf/w", "parquet": "x.parquet/x"}
+
+
+def printed(*words):
+    return subprocess.check_output(words, text=True).split()
 
 
 def assert_asks(venv, server, name):
@@ -36,30 +46,60 @@ def test_the_command_and_the_client_outlive_each_other(tmp_path, server):
     subprocess.run([venv / "bin/python", "-c", program], cwd=venv, check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_opserve_serves(tmp_path, source):
-    def pip(*words):
-        subprocess.run([sys.executable, "-m", "pip", "--quiet", *words], cwd=tmp_path, check=True)
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def source(request, tmp_path_factory):
+    if request.param == "git":
+        return f"git+{ROOT.as_uri()}"
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", "wheel", "--no-deps", ROOT], cwd=folder, check=True)
+    return next(folder.glob("opserve-*.whl")).as_uri()
 
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        pip("wheel", "--no-deps", ROOT)
-        (requirement,) = tmp_path.glob("opserve-*.whl")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    pip("--python", "venv/bin/python", "install", "-c", ROOT / "requirements/serve.txt", requirement)
 
-    (tmp_path / "data/x.zarr").mkdir(parents=True)
-    (tmp_path / "data/x.zarr/.zarray").write_text("{}")
+@pytest.fixture
+def newcomer(tmp_path, monkeypatch):
+    """A folder with a file of each kind in data/, from which nothing leads to the checkout or chooses the kernels."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delitem(servers.ENVIRONMENT, "OPSERVE_KERNELS")
+    values = np.arange(1, 7, dtype="float32").reshape(2, 3)
+    save_zarr(tmp_path / "data/x.zarr", values)
+    save_gguf(tmp_path / "data/x.gguf", {"w": values})
+    (tmp_path / "data/x.parquet").write_bytes(small_parquet())
     (tmp_path / "data/3.nc").write_bytes(small_netcdf("NETCDF3_CLASSIC"))
     (tmp_path / "data/4.nc").write_bytes(small_netcdf("NETCDF4"))
-    with running_server("--data", "data", command=[tmp_path / "venv/bin/opserve"], cwd=tmp_path) as server:
+    return tmp_path
+
+
+def test_with_no_extras(newcomer, source):
+    def pip(*words):
+        subprocess.run([sys.executable, "-m", "pip", "--quiet", "--python", "venv/bin/python", *words], check=True)
+
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
+    pip("install", "-c", ROOT / "requirements/serve.txt", source)
+    opserve = newcomer / "venv/bin/opserve"
+    with running_server("--data", "data", command=[opserve]) as server:
         assert execute(server.client, "countNonZero", np.array([1, 0, 2])) == 2
+        assert "with numpy kernels" in server.log
         assert server.client.get("/docs/static/swagger-ui-bundle.js").status_code == 200
-        for name, extra in ("x.zarr", "zarr"), ("4.nc/t", "netcdf"):
-            assert f"pip install -e '.[{extra}]'" in assert_unreadable(server.client, name)
-        assert execute(server.client, "sum", {"file": "3.nc/t"}) == 21
-        assert_asks(tmp_path / "venv", server, "file:3.nc/t")
-    evaluate = [tmp_path / "venv/bin/opserve", "eval", "sum(t * 2)", "t=data/3.nc/t"]
-    assert subprocess.check_output(evaluate, cwd=tmp_path, text=True).split() == ["float64[]", "42."]
-    on_s3 = subprocess.run([tmp_path / "venv/bin/opserve", "serve", "--data", "s3://b"], capture_output=True, text=True)
-    assert "pip install -e '.[s3]'" in on_s3.stderr
+        advice = {extra: assert_unreadable(server.client, name) for extra, name in NEEDING_EXTRAS.items()}
+        assert all(f"{extra} extra" in detail for extra, detail in advice.items())
+        assert values_of(server.client, "3.nc/t").sum() == 21
+        assert_asks(newcomer / "venv", server, "file:3.nc/t")
+    assert printed(opserve, "eval", "sum(t * 2)", "t=data/3.nc/t") == ["float64[]", "42."]
+    on_s3 = subprocess.run([opserve, "serve", "--data", "s3://b"], capture_output=True, text=True)
+    assert "pip install 'botocore>=" in on_s3.stderr
+
+    pip(*shlex.split(advice["zarr"].partition("with: pip ")[2]))
+    assert printed(opserve, "run", "sum", "data/x.zarr") == ["float32[]", "21."]
+
+
+def test_with_all_extras(newcomer, source):
+    opserve = environment(newcomer / "venv", f"opserve[all] @ {source}") / "opserve"
+    with running_server("--data", "data", command=[opserve]) as server:
+        assert [values_of(server.client, name).sum() for name in NEEDING_EXTRAS.values()] == [21] * 4
+        assert "with compiled kernels" in server.log
+    printed(opserve, "eval", "t", "t=data/4.nc/t", "--plot", "t.png")
+    with Image.open("t.png") as picture:
+        assert picture.entropy() > 1
+    program = "from service.core import extras; print(*filter(extras.is_installed, extras.MODULES))"
+    assert printed(opserve.with_name("python"), "-c", program) == list(MODULES)

@@ -1,6 +1,7 @@
 """How a missing optional dependency is found."""
 
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -30,6 +31,9 @@ def test_the_table_has_each_extra_and_all_that_it_installs():
 
 @pytest.mark.parametrize("module", ["no_such_module", "no_such_package.part"])
 def test_a_missing_module_is_refused_with_the_command_that_installs_it(monkeypatch, module):
-    monkeypatch.setitem(extras.MODULES, module, ("json", module))
-    with pytest.raises(Refusal, match=re.escape(f"pip install -e '.[{module}]'")):
-        extras.require(module, "This")
+    monkeypatch.setitem(extras.MODULES, "s3", ("json", module))
+    monkeypatch.setattr(extras, "is_installed", extras.is_installed.__wrapped__)
+    with pytest.raises(Refusal) as refusal:
+        extras.require("s3", "This")
+    command = shlex.split(refusal.value.detail.partition(": ")[2])
+    assert command == ["pip", "install", *sorted(DECLARED["optional-dependencies"]["s3"])]

@@ -1,5 +1,6 @@
 """The optional dependencies."""
 
+import shlex
 from functools import cache
 from importlib.util import find_spec
 
@@ -32,4 +33,12 @@ def require(extra: str, subject: str) -> None:
     """Call it before importing anything that needs the extra."""
     if not is_installed(extra):
         detail = f"{subject} needs opserve's {extra} extra, which is not installed."
-        raise Refusal("unreadable_file", f"{detail} In the clone: pip install -e '.[{extra}]'")
+        raise Refusal("unreadable_file", f"{detail} Add it with: pip install {shlex.join(_requirements(extra))}")
+
+
+def _requirements(extra: str) -> list[str]:
+    """They can be installed wherever opserve came from, which may be a wheel or a git URL, and is no index."""
+    from importlib.metadata import requires  # noqa: PLC0415 - it is slow to load
+
+    marked = (each.partition(";") for each in requires("opserve") or ())
+    return [requirement for requirement, _, marker in marked if f"'{extra}'" in marker]

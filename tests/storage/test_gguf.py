@@ -99,7 +99,7 @@ def test_big_endian_is_refused(tmp_path):
 def test_the_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "m").write_bytes(small_gguf())
     monkeypatch.setattr(extras, "is_installed", lambda extra: extra != "gguf")
-    assert "pip install -e '.[gguf]'" in refusal_of(data_in(tmp_path), "m/q").detail
+    assert "pip install 'gguf>=" in refusal_of(data_in(tmp_path), "m/q").detail
 
 
 def test_ops_read_only_the_blocks_that_they_need_and_the_header_once(watched):
