@@ -24,21 +24,21 @@ from service.wire.replies import Encoding, write_document
 router = APIRouter(prefix="/v1", tags=["compute"], route_class=DirectRoute, generate_unique_id_function=operation_id)
 
 
-@router.post("/execute", **openapi.EXECUTE)
+@router.post("/execute", summary="Run one op", **openapi.EXECUTE)
 async def execute(context: CurrentContext) -> Response:
     """Run one op on tensors in the body, or on uploads and files that it names."""
     context.offer_events()
     return await answer(context, *await prepared(context, op_question))
 
 
-@router.post("/gradient", **openapi.GRADIENT)
+@router.post("/gradient", summary="The gradient of one op", **openapi.GRADIENT)
 async def gradient(context: CurrentContext) -> Response:
     """The vector-Jacobian product of one op: a tensor for each input, of that input's shape and dtype."""
     context.offer_events()
     return await answer(context, *await prepared(context, gradient_question))
 
 
-@router.post("/graph", **openapi.GRAPH)
+@router.post("/graph", summary="Run expressions, or several ops", **openapi.GRAPH)
 async def graph(context: CurrentContext) -> Response:
     """Run named steps over named tensors. A step is an op or an expression, and steps are fused into few passes.
 
@@ -52,7 +52,7 @@ async def graph(context: CurrentContext) -> Response:
     return await answer(context, *await plan_for(context, asked))
 
 
-@router.post("/explain", **openapi.EXPLAIN)
+@router.post("/explain", summary="Plan a graph, and run nothing", **openapi.EXPLAIN)
 async def explain(context: CurrentContext) -> Reply:
     """What a graph would give and what it would take. No stored values are read, and nothing is run."""
     context.op = "explain"
@@ -65,7 +65,7 @@ async def explain(context: CurrentContext) -> Reply:
     return Reply([write_document(await explanation(context, plan, inputs), format)], format.value)
 
 
-@router.post("/ops/{op}", **openapi.STREAM)
+@router.post("/ops/{op}", summary="Run one op on a streamed tensor", **openapi.STREAM)
 async def stream(op: str, context: CurrentContext) -> Response:
     """Run one op on the body: a .npy file, or raw bytes if the query has `dtype` and `shape`.
 

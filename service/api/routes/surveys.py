@@ -31,7 +31,7 @@ T = TypeVar("T")
 router = APIRouter(prefix="/v1", tags=["uploads and files"])
 
 
-@router.post("/stats", **openapi.STATS)
+@router.post("/stats", summary="Summarize each array", **openapi.STATS)
 async def stats(context: CurrentContext) -> Response:
     """Each array's zeros, NaNs, extremes, mean, standard deviation and histogram."""
     context.op = "stats"
@@ -39,7 +39,7 @@ async def stats(context: CurrentContext) -> Response:
     return await _answer(context, stats_of, [_place(context, reference, "")], format)
 
 
-@router.post("/diff", **openapi.DIFF)
+@router.post("/diff", summary="Compare arrays", **openapi.DIFF)
 async def diff(context: CurrentContext) -> Response:
     """Compare two files, folders or uploads, array by array."""
     context.op = "diff"

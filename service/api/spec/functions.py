@@ -8,7 +8,7 @@ import numpy as np
 from service.api.spec.schemas import TEXT, Schema, record, ref
 from service.core.dtypes import DType, Shape, is_float
 from service.wire.formats import Format
-from service.wire.functions import Function
+from service.wire.functions import ANY_SIZE, Function
 
 MOST_IN_AN_EXAMPLE = 2**16  # values
 
@@ -23,15 +23,21 @@ def operation_of(function: Function, any_call: dict[str, Any]) -> dict[str, Any]
         requests[Format.JSON.value]["example"] = _example(function)
     replies = {media_type: {"schema": _reply(function, suffix)} for media_type, suffix in _SUFFIXES.items()}
     success = any_call["responses"]["200"]
-    inputs = [f"- `{name}`: `{wanted}`" for name, wanted in function.inputs.items()]
     return any_call | {
         "operationId": f"call_{function.name}",
         "summary": function.summary or function.name,
-        "description": "\n".join(inputs),
+        "description": _description(function),
         "parameters": [each for each in any_call["parameters"] if each.get("in") != "path"],
         "requestBody": {"required": True, "content": requests},
         "responses": any_call["responses"] | {"200": success | {"content": success["content"] | replies}},
     }
+
+
+def _description(function: Function) -> str:
+    inputs = [f"`{name}` is a `{wanted}`." for name, wanted in function.inputs.items()]
+    if any(ANY_SIZE in wanted.shape for wanted in function.inputs.values()):
+        inputs.append(f"{ANY_SIZE} is any size.")
+    return " ".join(inputs)
 
 
 def _request(function: Function, suffix: str) -> Schema:
