@@ -1,7 +1,6 @@
 """Parse the command line, and turn every expected failure into one line and a non-zero status."""
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from service.cli.flags import CommandError, Parser, expansion_hint
+from service.cli.importing import importing_quickly
 from service.cli.stopping import stopping_cleanly
 from service.cli.terminal import printable, say
 from service.core.errors import Refusal
@@ -62,15 +62,8 @@ def _top_parser() -> Parser:
 
 @cache
 def _imported(command: Command) -> ModuleType:
-    """Imports leave little garbage. Looking for it among them, now and at the exit, would take a third of the start."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine uses no more, and starting them takes time
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would search every installed package for them
-    gc.disable()
-    try:
+    with importing_quickly():
         return import_module(f"service.cli.{command.module}")
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from service.api.telemetry import otel
 from service.cli.flags import CommandError, flag_for
+from service.cli.importing import importing_quickly
 from service.core.extras import require
 from service.settings import Settings, shown_default
 from service.storage.stores.roots import root_of
@@ -40,6 +41,7 @@ def handle(flags: argparse.Namespace) -> None:
     if settings.data:
         root_of(settings.data, settings.data_auth)  # here, so that what it lacks is said once and in one line
 
-    from service.api.transport.server import serve  # noqa: PLC0415 - the other commands start faster without FastAPI
+    with importing_quickly():
+        from service.api.transport.server import serve  # noqa: PLC0415 - a fault above is said without FastAPI
 
     serve(settings)
