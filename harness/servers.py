@@ -14,6 +14,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 ENVIRONMENT = {}  # for every server
+launch = subprocess.Popen  # the tests have a quicker way
 
 
 def free_port():
@@ -74,7 +75,7 @@ def running_server(*flags, env=None, port=None, command=(sys.executable, "-m", "
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60, verify=False) as client,
     ):
         words = [*command, "serve", "--port", str(port), *map(str, flags)]
-        process = subprocess.Popen(words, env=clean | ENVIRONMENT | (env or {}), stdout=log, stderr=log, **options)
+        process = launch(words, env=clean | ENVIRONMENT | (env or {}), stdout=log, stderr=log, **options)
         server = Server(process, port, client, Path(log.name))
         try:
             wait_until(lambda: process.poll() is not None or is_listening(port), seconds=180)  # it may compile kernels

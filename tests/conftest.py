@@ -1,16 +1,17 @@
 import gc
-import math
 import os
-import zlib
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadFileScheduling
 
 from harness import servers
 from harness.servers import running_server
 from service.kernels import stand_ins
+from tests import forking, sampling
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -21,8 +22,9 @@ settings.register_profile(
 )
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=25)
 
-SHARE_OF_A_SWEEP = 0.2
-MOST_UNCHECKED = 0.25
+sys.modules["numbagg"] = None  # `make bench` installs it, and xarray would then compile for 20 s
+
+NEED_COMPILED_KERNELS = ("tests/kernels/", "tests/ops/test_exponentials.py", "tests/test_kernels_setting.py")
 
 
 def pytest_addoption(parser):
@@ -41,29 +43,34 @@ def pytest_configure(config):
     os.environ["OPSERVE_KERNELS"] = servers.ENVIRONMENT["OPSERVE_KERNELS"] = kernels
     if config.getoption("--no-fast-path"):
         servers.ENVIRONMENT["OPSERVE_NO_FAST_PATH"] = "true"
+    servers.launch = (parent := forking.Parent()).launch
+    config.add_cleanup(parent.close)
+    config.option.whole_sweeps |= sampling.is_picked_by_hand(config)
     if not config.getoption("--hypothesis-profile"):
         settings.load_profile("seeded" if config.getoption("--whole-sweeps") else "quick")
 
 
-def sample_of(cases):
-    """At least one. It goes by a hash of their names, so a new case moves few others and no parameter is favoured."""
-    shuffled = sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))
-    return shuffled[: math.ceil(len(cases) * SHARE_OF_A_SWEEP)]
+class ByFile(LoadFileScheduling):
+    """One worker gets all that need the compiled kernels, so that the other does not wait while it compiles them."""
+
+    def _split_scope(self, nodeid):
+        return "compiled" if nodeid.startswith(NEED_COMPILED_KERNELS) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFile(config, log) if config.getoption("dist") == "loadfile" else None
+
+
+def pytest_collection():
+    gc.disable()  # until all is imported
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--whole-sweeps"):
-        return
-    left_out, sweeps = set(), defaultdict(list)
-    for item in items:
-        if item.get_closest_marker("slow"):
-            left_out.add(item)
-        elif item.get_closest_marker("sweep"):
-            sweeps[item.path, item.originalname].append(item)
-    for cases in sweeps.values():
-        left_out |= set(cases) - set(sample_of(cases))
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+    by_hand = sampling.is_picked_by_hand(config)
+    config.stash[sampling.UNTRIED] = set() if by_hand else sampling.untried_sweeps(items)
+    if not (by_hand or config.getoption("--whole-sweeps")):
+        config.hook.pytest_deselected(items=[item for item in items if not sampling.is_quick(item)])
+        items[:] = filter(sampling.is_quick, items)
 
 
 def pytest_collection_finish():
@@ -71,6 +78,7 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -99,24 +107,14 @@ def client(server):
     return server.client
 
 
-class Tally:
-    """How many of a law's cases told us something. One that is refused, empty or too ill-conditioned does not."""
-
-    def __init__(self):
-        self.cases = self.unchecked = 0
-
-    def note(self, *, checked):
-        self.cases += 1
-        self.unchecked += not checked
-
-
 @pytest.fixture(scope="module")
-def tallies():
-    """One for each law, over all of its parameters. A handful of cases, as under -k, says nothing about the share."""
-    found = defaultdict(Tally)
+def tallies(pytestconfig):
+    """One for each law, over all of its parameters."""
+    found = defaultdict(sampling.Tally)
     yield found
-    shares = {law: each.unchecked / each.cases for law, each in found.items() if each.cases >= 50}
-    assert not {law: share for law, share in shares.items() if share > MOST_UNCHECKED}, "too many cases went unchecked"
+    by_hand = sampling.is_picked_by_hand(pytestconfig) or pytestconfig.getoption("--last-failed")
+    too_empty = {law: each for law, each in found.items() if each.is_too_empty(by_hand=by_hand)}
+    assert not too_empty, "too many cases went unchecked"
 
 
 @pytest.fixture

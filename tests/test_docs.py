@@ -153,8 +153,7 @@ def test_every_row_of_the_translations_is_found():
 @pytest.mark.parametrize(("theirs", "ours"), TRANSLATIONS)
 def test_a_translation_gives_what_its_original_does(client, tensors, theirs, ours):
     names, inputs = tensors
-    with xarray.set_options(use_numbagg=False):  # which `make bench` installs, and which compiles for 20 s
-        expected = np.asarray(eval(theirs, {"np": np, **names}))
+    expected = np.asarray(eval(theirs, {"np": np, **names}))
     found = outputs(post(client, {"inputs": inputs, "steps": [{"name": "r", "expression": ours}]}, "/v1/graph"))["r"]
     assert found.shape == expected.shape
     np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-12, atol=1e-14)

@@ -41,7 +41,7 @@ def folder(tmp_path_factory, server, data_folder):
 @pytest.fixture(scope="module")
 def sst():
     with (
-        xarray.set_options(use_numbagg=False, use_flox=False),  # which compile for seconds
+        xarray.set_options(use_flox=False),  # which compiles for seconds
         xarray.open_dataset(IRIS / "ostia_monthly.nc") as sea,
         warnings.catch_warnings(action="ignore"),
     ):

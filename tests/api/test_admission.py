@@ -70,7 +70,7 @@ def test_what_could_never_fit_is_a_413(small, body):
 def test_a_crowd_gets_only_right_answers_and_503s(small):
     def ask(seed):
         x = np.random.default_rng(seed).integers(0, 3, 4 * MIB, np.int8)
-        with httpx.Client(base_url=small.url, trust_env=False, timeout=60) as client:
+        with httpx.Client(base_url=small.url, trust_env=False, timeout=60, verify=False) as client:
             reply = post(client, {"op": "countNonZero", "inputs": [tensor(x)]})
         assert reply.status_code == 503 or outputs(reply)[0] == np.count_nonzero(x)
         return reply.status_code

@@ -199,7 +199,7 @@ def test_the_codes_in_the_source_are_those_in_the_table():
     code_positions, used = {"Refusal": 0, "check_size": 4}, set()
     for path in Path(service.__file__).parent.rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text())):
-            if isinstance(call, ast.Call) and (name := ast.unparse(call.func)) in code_positions:
+            if isinstance(call, ast.Call) and (name := getattr(call.func, "id", None)) in code_positions:
                 for code in call.args[code_positions[name] :][:1]:
                     used |= {node.value for node in ast.walk(code) if isinstance(node, ast.Constant)}
     assert used == set(CODES)

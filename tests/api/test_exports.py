@@ -24,7 +24,7 @@ X = {
 
 def ask(url, accept, x=X, **steps):
     body = {"inputs": {"x": x}, "steps": [{"name": name, "expression": text} for name, text in steps.items()]}
-    return httpx.post(f"{url}/v1/graph", json=body, headers={"accept": accept}, trust_env=False)
+    return httpx.post(f"{url}/v1/graph", json=body, headers={"accept": accept}, trust_env=False, verify=False)
 
 
 def test_a_csv_keeps_text_as_text(server):

@@ -43,7 +43,8 @@ def test_only_light_work_runs_on_the_event_loop(monkeypatch, op, shapes, setting
     async def scenario(engine):
         found = find_op(op)
         job = op_job(found, found.arguments.read({}), [np.ones(shape, np.float32) for shape in shapes])
-        await engine.execute(job, engine.schedule(job), engine.open_run())
+        await engine.execute(job, engine.schedule(job), run := engine.open_run())
+        await run.close()
 
     with_engine(scenario, **settings)
     assert {thread is threading.current_thread() for thread in threads} == {inline}
@@ -55,10 +56,12 @@ def test_one_request_uses_idle_threads_and_keeps_its_order():
     def work(item):
         assert second_is_done.wait(20) if item == 0 else not second_is_done.set()
 
-    with_engine(
-        lambda engine: engine.open_run().threads.do_in_order(range(9), work, lambda item, _: kept.append(item), 2),
-        threads=2,
-    )
+    async def scenario(engine):
+        run = engine.open_run()
+        await run.threads.do_in_order(range(9), work, lambda item, _: kept.append(item), 2)
+        await run.close()
+
+    with_engine(scenario, threads=2)
     assert kept == list(range(9))
 
 
@@ -84,7 +87,8 @@ def test_memory_is_held_until_abandoned_work_really_ends_and_queued_work_is_drop
             running.clock.check()
         may_end.set()
         await closing
-        await engine.open_run().threads.do(lambda: ran.append("next"), costs.BLOCKING)
+        await (following := engine.open_run()).threads.do(lambda: ran.append("next"), costs.BLOCKING)
         assert (engine.memory.held.total, engine.pools.workers.queued, ran) == (0, 0, ["next"])
+        await following.close()
 
     with_engine(scenario, threads=1)

@@ -12,8 +12,6 @@ from service.kernels.ranking import ranking
 from service.kernels.sorting import keys_of
 from tests.ops.test_order import evaluate
 
-pytest.importorskip("service.kernels.compiled")
-
 DTYPES = [np.dtype(each) for each in ("f4", ml_dtypes.bfloat16, "f2", "i4", "u4", "i2", "u2", "i1", "u1")]
 KINDS = ["any bits", "normal", "rising", "falling", "nearly sorted", "constant", "few", "odd", "mostly NaN"]
 
@@ -26,7 +24,7 @@ def both_ways(monkeypatch):
         answers = []
 
         def spy(*arguments):
-            answers.append(stand_ins.DECLARED[name](*arguments))
+            answers.append(stand_ins.load("compiled")[name](*arguments))
             return answers[-1]
 
         with np.errstate(all="ignore"):
@@ -121,8 +119,8 @@ def test_the_k_best_are_the_same(both_ways, kind, dtype, shape, k, by_columns):
     ids=["no lines", "empty lines", "strided", "float64"],
 )
 def test_what_a_loop_cannot_read_is_declined(lines):
-    assert stand_ins.DECLARED["digits"](digits_for(lines.dtype, 1)[0], block_of(lines)) is None
-    assert stand_ins.DECLARED["best columns"](lines, 3, False, True) is None
+    assert stand_ins.load("compiled")["digits"](digits_for(lines.dtype, 1)[0], block_of(lines)) is None
+    assert stand_ins.load("compiled")["best columns"](lines, 3, False, True) is None
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -12,8 +13,6 @@ from service.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64
 from service.engine.jobs import op_job
 from service.graph.reductions import Scope
 from service.kernels import stand_ins
-from service.kernels.compiled import counting, extremes, sums
-from service.kernels.compiled.lines import RUN
 from service.kernels.conditions import MODE_NAMED, MODES, Comparison, Junction, Negation
 from service.kernels.numeric import canonical, working
 from service.kernels.sieves import sieve_for
@@ -30,6 +29,7 @@ OPS = SUMS + PAIRS + EXTREMES + COUNTS
 FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
 DTYPES = (*FLOATS, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
+RUN = 4096  # as in compiled/lines.py. To import that would compile every loop while tests are collected.
 SHAPES = (  # and their reduced axes
     ((RUN - 1,), [0]),
     ((RUN,), [0]),
@@ -128,7 +128,7 @@ def compiled(monkeypatch):
         taken[name] += state is not None
         return state
 
-    monkeypatch.setattr(stand_ins, "IN_USE", {name: partial(counted, name) for name in stand_ins.DECLARED})
+    monkeypatch.setattr(stand_ins, "IN_USE", {name: partial(counted, name) for name in stand_ins.load("compiled")})
     with np.errstate(all="ignore"):
         yield taken
 
@@ -213,15 +213,19 @@ def test_a_gap_in_either_input_is_no_value(inputs, compiled):
 def test_every_stand_in_for_a_plain_reduction_is_tested():
     x = np.ones(3, FLOAT32)
     tested = {fold_for(name, [x] * (1 + (name in PAIRS)), [0], {}).accumulator.stand_in for name in OPS}
-    modules = {name: getattr(kernel, "func", kernel).__module__ for name, kernel in stand_ins.DECLARED.items()}
-    of_reductions = [each.__name__ for each in (sums, counting, extremes)]
+    modules = {name: getattr(kernel, "func", kernel).__module__ for name, kernel in stand_ins.load("compiled").items()}
+    of_reductions = [f"service.kernels.compiled.{each}" for each in ("sums", "counting", "extremes")]
     declared = {name for name, module in modules.items() if module in of_reductions}
     assert declared - set(map(stand_ins.sifting, tested)) == tested
 
 
 @pytest.mark.parametrize("shape", [(0, 5, 5), (5, 0, 5), (5, 5, 0), (5, 0, 1)])
 def test_the_loops_decline_an_empty_block(shape):
-    assert sums._values(np.empty(shape, FLOAT32)) is None
+    assert import_module("service.kernels.compiled.sums")._values(np.empty(shape, FLOAT32)) is None
+
+
+def test_the_shapes_straddle_a_run_of_the_loops():
+    assert import_module("service.kernels.compiled.lines").RUN == RUN
 
 
 @pytest.mark.parametrize("name", ["sum", "var", "norm2", "dot"])

@@ -70,6 +70,15 @@ def given_to(op, arguments):
     return op.arguments.check({to_camel(name): value for name, value in arguments.items()})
 
 
+def gives_floats(op):
+    """For its example, with a first input of floats if it takes one."""
+    inputs = list(map(np.asarray, op.example.inputs))
+    if inputs and np.dtype(np.float64) in op.input_dtypes:
+        inputs[0] = inputs[0].astype(np.float64)
+    (result,) = op_job(op, op.arguments.read(op.example.arguments), inputs).outputs
+    return result.dtype.kind == "f"
+
+
 def execute(name, *inputs, tuning=USUAL, **arguments):
     op = find_op(name)
     (result,) = run_job(op_job(op, given_to(op, arguments), [np.asarray(x) for x in inputs]), tuning)

@@ -14,8 +14,19 @@ from tests.ops.cases import cases, examples
 from tests.ops.reference import REFERENCE
 from tests.ops.reference_numbers import FLOATS, INF, NAN, convert, limits
 from tests.ops.reference_tensors import RefusedError
-from tests.ops.running import USUAL, assert_agrees, cut_into, execute, given_to, gradients, run_job, to_array
+from tests.ops.running import (
+    USUAL,
+    assert_agrees,
+    cut_into,
+    execute,
+    given_to,
+    gives_floats,
+    gradients,
+    run_job,
+    to_array,
+)
 
+FLOAT_OPS = [op for op in POSITIONAL_OPS if gives_floats(op) or not op.example.inputs]
 SHAPES = st.sampled_from([(7,), (2,), (3, 4), (2, 3, 3)])
 
 
@@ -38,7 +49,7 @@ def awkward_fillers(draw, dtype):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("op", [op for op in POSITIONAL_OPS if "float" in op.returns], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", FLOAT_OPS, ids=lambda op: op.name)
 @examples(12)
 @given(
     data=st.data(), dtype=st.sampled_from(["float64", "float64", "int64", "float32"]), block=st.sampled_from([1, 3, 64])

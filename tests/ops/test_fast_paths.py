@@ -69,7 +69,6 @@ def _long_lines(kind):
     return {"ties": x.round(), "sorted": np.sort(x), "constant": x * 0}.get(kind, x)
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "constant", "int8", "some NaNs", "few numbers"])
 @pytest.mark.parametrize("smallest", [False, True])
 @pytest.mark.parametrize("skip_nan", [False, True])

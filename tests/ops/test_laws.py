@@ -165,12 +165,15 @@ def test_an_empty_axis_gives_what_leaving_everything_out_gives(op):
     condition = {"mode": "is_finite" if op.name == "all" else "is_nan"}
     for dtype in DTYPES:
         left_out = execute(op.name, *[np.ones((2, 3), dtype)] * op.input_counts[0], dimensions=[1], condition=condition)
-        if "refused" in op.edges:
+        nothing = [np.ones((2, 0), dtype)] * op.input_counts[0]
+        try:
+            REFERENCE[op.name](*map(to_tensor, nothing), dimensions=[1], condition=condition)
+        except RefusedError:
             assert left_out.tolist() == [-1, -1]
+            with pytest.raises(Refusal):
+                execute(op.name, *nothing, dimensions=[1], condition=condition)
         else:
-            empty = execute(
-                op.name, *[np.ones((2, 0), dtype)] * op.input_counts[0], dimensions=[1], condition=condition
-            )
+            empty = execute(op.name, *nothing, dimensions=[1], condition=condition)
             assert_agrees(empty, to_tensor(left_out))
 
 

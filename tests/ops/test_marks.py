@@ -11,7 +11,7 @@ from service.engine.jobs import graph_job
 from service.engine.loops.sources import WithMissingValues
 from service.graph.expr import walk
 from service.ops.arguments import SkipArguments
-from tests.ops.running import evaluate
+from tests.ops.running import evaluate, gives_floats
 
 NAN = np.nan
 X = np.float32([[0.5, NAN, 0.25], [0.125, 0.75, 0.5], [NAN, NAN, NAN]])
@@ -26,7 +26,7 @@ def call_of(op, more=""):
 
 def test_every_reduction_that_gives_floats_follows_the_rule():
     reductions = [op for op in POSITIONAL_OPS if "keep_dims" in op.arguments.model_fields]
-    others = {op.name for op in reductions if op not in GIVE_VALUES and op.returns not in ("int64", "bool")}
+    others = {op.name for op in reductions if op not in GIVE_VALUES and gives_floats(op)}
     assert others == {"top_k", "histogram_bin_edges"}
 
 

@@ -40,11 +40,12 @@ SOUND = {
     "parquet": lambda: small_parquet(store_schema=False),
     "nd4j": lambda: nd4j_bytes(noise((3, 4))),
 }
+SLOW_TO_OPEN = ("netcdf4", "real", "parquet")  # each in a child process
 
 
-def damaged_copies(data):
+def damaged_copies(data, copies=COPIES):
     random, sector = np.random.default_rng(0), min(len(data) // 8, 512)
-    for at in random.integers(0, len(data), COPIES):
+    for at in random.integers(0, len(data), copies):
         yield data[:at]
         yield data[:at] + bytes(len(data[at : at + sector])) + data[at + sector :]
         yield data[:at] + bytes([data[at] ^ 1 << random.integers(8)]) + data[at + 1 :]
@@ -57,11 +58,10 @@ def statuses_of_all_in(client, name):
     return {total_of(client, each).status_code for each in names}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", SOUND)
-def test_truncated_zeroed_and_flipped_copies(watched, kind):
-    seen = set()
-    for index, copy in enumerate(damaged_copies(SOUND[kind]())):
+def test_truncated_zeroed_and_flipped_copies(watched, kind, pytestconfig):
+    seen, copies = set(), COPIES if kind not in SLOW_TO_OPEN or pytestconfig.getoption("--whole-sweeps") else 1
+    for index, copy in enumerate(damaged_copies(SOUND[kind](), copies)):
         (watched.data / (name := f"{kind}-{index:04}")).write_bytes(copy)
         seen |= statuses_of_all_in(watched.client, name)
         (watched.data / name).unlink()

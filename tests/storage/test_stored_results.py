@@ -5,7 +5,6 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import msgpack
 import numpy as np
 import pytest
@@ -343,13 +342,13 @@ def test_conditional_writes(small, way, header, value, exists, holds):
 
 
 def test_of_writers_in_two_processes_that_race_from_one_version_one_wins(small, folders):
-    def write(url, value):
-        return httpx.put(f"{url}/v1/tensors/raced", content=npy(X + value), headers={"if-match": tag}, trust_env=False)
+    def write(server, value):
+        return server.client.put("/v1/tensors/raced", content=npy(X + value), headers={"if-match": tag})
 
     with running_server("--store", folders[0]) as other, ThreadPoolExecutor(4) as threads:
         for _ in range(3):
             tag = small.client.put("/v1/tensors/raced", content=npy(OLD)).headers["etag"]
-            statuses = [each.status_code for each in threads.map(write, [small.url, other.url] * 2, range(4))]
+            statuses = [each.status_code for each in threads.map(write, [small, other] * 2, range(4))]
             assert (statuses.count(200), set(statuses) <= {200, 412, 503}) == (1, True)
             np.testing.assert_array_equal(fetched(other, "raced"), X + statuses.index(200))
 

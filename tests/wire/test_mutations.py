@@ -24,7 +24,6 @@ def test_the_seeds_are_valid(runner, name):
         runner.run(TARGETS[name].run(seed))
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize("name", TARGETS)
 def test_damaged_bytes(runner, name):
     outcomes = set()
