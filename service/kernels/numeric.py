@@ -14,7 +14,6 @@ from service.core.dtypes import (
     DType,
     finite_range,
     is_float,
-    is_half,
     unsigned,
 )
 from service.kernels import stand_ins
@@ -40,8 +39,6 @@ def _widen_float16(x: Array) -> Array:
     """Seven times as fast as `astype`: move the bits into place, and let a multiplication rebias the exponent."""
     if x.size < 4096:
         return x.astype(FLOAT32)
-    if (found := stand_ins.attempt("widen", x)) is not None:
-        return np.asarray(found)
     bits = x.view(np.int16).astype(np.int32)
     bits <<= 13
     bits &= ~0x70000000
@@ -90,7 +87,7 @@ def convert(x: Array, dtype: DType) -> Array:
         return np.asarray(x != 0)
     if dtype == BFLOAT16 and x.dtype != FLOAT32:
         x = _float32_without_false_ties(x)
-    if x.dtype == FLOAT32 and is_half(dtype) and (found := stand_ins.attempt("narrow", x, dtype)) is not None:
+    if x.dtype == FLOAT32 and dtype == FLOAT16 and (found := stand_ins.attempt("narrow", x)) is not None:
         return np.asarray(found)
     if is_float(dtype) or np.can_cast(x.dtype, dtype):
         return x.astype(dtype)

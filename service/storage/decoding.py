@@ -8,7 +8,6 @@ import numpy as np
 
 from service.core.dtypes import Array, DType, greatest, is_float
 from service.core.errors import Refusal
-from service.kernels import stand_ins
 from service.storage.stores.store import unreadable
 
 HOW_TO_READ_AS_STORED = "Set decode to false (--no-decode) for the stored values."
@@ -76,8 +75,6 @@ class Decoding:
         for doubt in self.doubts:
             if _any_present(block == doubt.value, is_missing):
                 raise self._in_doubt(doubt)
-        if stand_ins.attempt("unpack", block, self.scale, self.offset, is_missing, result) is not None:
-            return
         result[...] = block
         if self.scale != 1:
             result *= self.scale

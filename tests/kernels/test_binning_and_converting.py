@@ -12,11 +12,10 @@ from service.kernels.binning import EvenBins, even_edges, searched_slots, slot_d
 from service.kernels.blocks import Block
 from service.kernels.folds import Reducing
 from service.kernels.grouping import Grouping, counting_slots
-from service.kernels.numeric import convert, working
+from service.kernels.numeric import convert
 from service.kernels.scaled_sums import SUMMING
 from service.kernels.windows import Window
 from service.ops.families.floating import _AVERAGING
-from service.storage.decoding import Decoding, Missing
 
 pytest.importorskip("numba")
 
@@ -130,44 +129,18 @@ def test_counts_of_slots(both, bins, shape):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_widening_every_float16(both, layout):
-    x = layout(np.arange(2**16, dtype=np.uint16).view(FLOAT16).reshape(256, 256))
-    assert_same_bits(*both("widen", lambda: working(x), used=layout is not with_gaps))
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
-def test_narrowing_at_every_tie(both, dtype, layout):
+def test_narrowing_at_every_tie(both, layout):
     high = np.arange(2**16, dtype=np.uint32)[:, None] << 16
     bits = high | np.array([0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001, 0xEFFF, 0xF000], np.uint32)
     bits[np.isnan(bits.view(FLOAT32))] |= 1 << 22  # what NumPy makes of a signalling NaN depends on the processor
     x = layout(bits.view(FLOAT32))
-    assert_same_bits(*both("narrow", lambda: convert(x, dtype), used=layout is not with_gaps))
+    assert_same_bits(*both("narrow", lambda: convert(x, FLOAT16), used=layout is not with_gaps))
 
 
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
-def test_a_signalling_nan_stays_a_nan(both, dtype):
+def test_a_signalling_nan_stays_a_nan(both):
     x = np.full(2000, 0x7F800001, np.uint32).view(FLOAT32)
-    compiled, _ = both("narrow", lambda: convert(x, dtype))
+    compiled, _ = both("narrow", lambda: convert(x, FLOAT16))
     assert np.isnan(compiled).all()
-
-
-@pytest.mark.parametrize("stored", INTEGERS, ids=str)
-@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (-0.01, 0), (0.0017, 273.15)])
-@pytest.mark.parametrize("missing", [Missing(), Missing((7, 9), 2, 120)])
-def test_unpacking(both, stored, dtype, scale, offset, missing):
-    decoding = Decoding("x", stored, dtype, missing, dtype.type(scale), dtype.type(offset), (), True)
-
-    def decoded(block):
-        decoding(block, result := np.empty(block.shape, dtype))
-        return result
-
-    every = np.arange(2**16 + 5).astype(stored)
-    for block in (layout(every) for layout in WITHOUT_GAPS):
-        assert_same_bits(*both("unpack", lambda block=block: decoded(block)))
-    for block in with_gaps(every), every[:0]:
-        assert_same_bits(*both("unpack", lambda block=block: decoded(block), used=False))
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("int16"), np.dtype("uint8")], ids=str)

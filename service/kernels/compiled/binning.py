@@ -10,7 +10,7 @@ from service.core.dtypes import FLOAT32, INT64, Array, DType
 from service.kernels.accumulator import State
 from service.kernels.binning import FEW_BINS, slot_dtype
 from service.kernels.blocks import Block
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, fill, loop, step
 from service.kernels.compiled.lines import LINES, RUN, can_widen, lines_of, run_of, shape_of, viewed
 from service.kernels.layout import is_fortran
 from service.kernels.stand_ins import stand_in
@@ -34,11 +34,17 @@ def _decide(values: Array, nearest: Array, thresholds: Array, slots: Array) -> N
         slots[k] = nearest[k] + (values[k] >= thresholds[nearest[k]])
 
 
-@loop(LINES, array(types.float32, 1, readonly=True), types.float32, types.float32, array(types.uint8, 1))
-def _scale(x: Any, thresholds: Array, origin: float, scale: float, slots: Array) -> None:
+@loop(
+    LINES,
+    array(types.float32, 1, readonly=True),
+    types.float32,
+    types.float32,
+    array(types.uint32, 1),
+    array(types.uint8, 1),
+)
+def _scale(x: Any, thresholds: Array, origin: float, scale: float, nearest: Array, slots: Array) -> None:
     """The look-up has a loop of its own, so that the arithmetic is vectorised."""
     length, bins = shape_of(x)[2], len(thresholds) - 1
-    nearest = np.empty(RUN, np.uint32)
     for start in range(0, length, RUN):
         values = run_of(x, 0, 0, start)
         for k in range(len(values)):
@@ -53,8 +59,9 @@ def _scale(x: Any, thresholds: Array, origin: float, scale: float, slots: Array)
 
 @stand_in("scaled slots")
 def _scaled_slots(x: Array, thresholds: Array, origin: float, scale: float) -> Array | None:
-    dtype = slot_dtype(len(thresholds) - 1)
-    return _slots_by(_scale, x, dtype, thresholds, origin, scale) if thresholds.dtype == FLOAT32 else None
+    if thresholds.dtype != FLOAT32:
+        return None
+    return _slots_by(_scale, x, slot_dtype(len(thresholds) - 1), thresholds, origin, scale, np.empty(RUN, np.uint32))
 
 
 @loop(LINES, array(types.float64, 1, readonly=True), array(types.uint8, 1))
@@ -62,7 +69,7 @@ def _search(x: Any, edges: Array, slots: Array) -> None:
     """All of a run takes each step of a binary search together, so that no load waits for the one before."""
     for start in range(0, shape_of(x)[2], RUN):
         values, passed, left = run_of(x, 0, 0, start), slots.view(np.uint64)[start:], len(edges)
-        passed[:RUN] = 0
+        fill(passed[:RUN], 0)
         while left > 1:
             half = np.uint64(left >> 1)
             for k in range(len(values)):

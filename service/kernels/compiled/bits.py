@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from service.core.dtypes import Array, DType, is_float
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, shared_loop, step
 from service.kernels.compiled.lines import viewed
 
 BYTES = array(types.uint8, 2, "A", readonly=True)
@@ -47,7 +47,7 @@ def is_nan(bits: Any, coding: Any) -> Any:
     return np.int32(bits & magnitude) > infinity
 
 
-@loop(array(types.uint8, 1, readonly=True), types.int32, array(types.int32, 1))
+@shared_loop(array(types.uint8, 1, readonly=True), types.int32, array(types.int32, 1))
 def _extend(stored: Array, width: int, buffer: Array) -> None:
     halves, quarters = viewed(stored, np.int16), viewed(stored, np.int8)
     if width == 2:

@@ -9,7 +9,7 @@ from service.core.dtypes import INT64, Array
 from service.kernels.accumulator import State
 from service.kernels.blocks import Block
 from service.kernels.compiled.jit import array, loop
-from service.kernels.compiled.lines import LINES, RUN, borrowed, is_along_rows, lines_of_block, run_of, shape_of
+from service.kernels.compiled.lines import LINES, RUN, is_along_rows, lines_of_block, run_of, shape_of
 from service.kernels.compiled.sifting import SIEVE, numbers_of, passes
 from service.kernels.sieves import EVERYTHING, NON_ZEROS, Sieve
 from service.kernels.stand_ins import sifting_stand_in, stand_in
@@ -17,7 +17,6 @@ from service.kernels.stand_ins import sifting_stand_in, stand_in
 
 @loop(LINES, SIEVE, types.boolean, array(types.int32, 2))
 def _count(x: Any, sieve: Any, along_rows: bool, counts: Array) -> None:
-    x = borrowed(x)
     outer, rows, length = shape_of(x)
     for i in range(outer):
         for start in range(0, length, RUN):

@@ -17,6 +17,9 @@ _RUN = 2048  # elements
 _LANES, _NEAR = 4, 256
 _LAST = 2**31 - 1
 
+_TABLE = array(types.int64, 2)
+_BUFFERS = types.Tuple((array(types.int32, 1), array(types.int32, 1), array(types.int32, 2)))
+
 
 @step
 def _count(digits: Array, least: Any, most: Any, counts: Array, lanes: Array) -> None:
@@ -35,11 +38,12 @@ def _count(digits: Array, least: Any, most: Any, counts: Array, lanes: Array) ->
         counts[np.uint32(digit)] += 1
 
 
-@loop(BYTES, CODING, types.boolean, types.int64, array(types.int64, 2), array(types.int64, 2), array(types.int64, 2))
-def _count_digits(x: Array, coding: Any, skip_nan: bool, shift: int, ends: Array, counts: Array, rest: Array) -> None:
+@loop(BYTES, CODING, types.boolean, types.int64, _TABLE, _TABLE, _TABLE, _BUFFERS)
+def _count_digits(
+    x: Array, coding: Any, skip_nan: bool, shift: int, ends: Array, counts: Array, rest: Array, buffers: Any
+) -> None:
     """Of the keys between each line's ends. `rest` gets the NaNs, how many keys lie below, and the least above."""
-    buffer, digits = np.empty(_RUN, np.int32), np.empty(_RUN, np.int32)
-    lanes = np.zeros((_LANES, _NEAR), np.int32)
+    buffer, digits, lanes = buffers
     mask, shift = np.int32(counts.shape[1] - 1), shift & 31
     for i in range(len(x)):
         low, high, above = np.int32(ends[i, 0]), np.int32(ends[i, 1]), np.int32(_LAST)
@@ -79,7 +83,8 @@ def _digits(digit: Digit, block: Block) -> State | None:
     top = 1 << 8 * lines.itemsize - 1  # the loop's keys are signed, and so less by this
     ends = digit.start_of(block).astype(INT64) - top + [0, digit.last]
     counts, rest = np.zeros((len(lines), 1 << digit.bits), INT64), np.zeros((3, len(lines)), INT64)
-    _count_digits(stored, coding_of(lines.dtype), block.skip_nan, digit.shift, ends, counts, rest)
+    buffers = np.empty(_RUN, np.int32), np.empty(_RUN, np.int32), np.zeros((_LANES, _NEAR), np.int32)
+    _count_digits(stored, coding_of(lines.dtype), block.skip_nan, digit.shift, ends, counts, rest, buffers)
     nans, below, nearest = rest
     n = lines.shape[1] - nans * block.skip_nan
     above = np.full(len(lines), greatest(UINT64), UINT64)

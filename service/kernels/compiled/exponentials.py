@@ -9,27 +9,26 @@ from numba import types
 from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, finite_range, is_float
 from service.kernels.accumulator import State
 from service.kernels.blocks import Block
-from service.kernels.compiled.jit import array, fused_step, loop, step, unordered_step
+from service.kernels.compiled.jit import array, fill, loop, step, step_with
 from service.kernels.compiled.lines import LINES, RUN, is_along_rows, lines_of_block, run_of, shape_of
 from service.kernels.stand_ins import stand_in
 
 _LEAST, _GREATEST = finite_range(FLOAT64)
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 32 bits, so its multiples are exact
-_EVEN_TERMS = tuple(1 / math.factorial(power) for power in (12, 10, 8, 6, 4, 2))
+_EVEN_TERMS = tuple(1 / math.factorial(power) for power in (12, 10, 8, 6, 4))
 _ODD_TERMS = tuple(1 / math.factorial(power) for power in (11, 9, 7, 5, 3))
 _BELOW_13_BITS = 2**40 - 1  # of a float64
 
 
-@fused_step
+@step_with("contract")
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
+    """With no loop, which would keep the one around it from being vectorised."""
+    a, b, c, d, e = coefficients
+    return (((a * x + b) * x + c) * x + d) * x + e
 
 
-@fused_step
+@step_with("contract")
 def _exp(x: float) -> Any:
     """For x up to 0, within 2^-51 of itself. What no float32 result could show is 0.
 
@@ -39,12 +38,13 @@ def _exp(x: float) -> Any:
     k = np.rint(x * _LOG2_E)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
     square = r * r
-    series = 1 + (r + square * (_polynomial(_EVEN_TERMS, square) + r * _polynomial(_ODD_TERMS, square)))
+    even, odd = _polynomial(_EVEN_TERMS, square) * square + 0.5, _polynomial(_ODD_TERMS, square)
+    series = 1 + (r + square * (even + r * odd))
     power = np.int64(np.float64(k + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
     return 0.0 if x < -700 else series * power
 
 
-@unordered_step
+@step_with("reassoc")
 def _plus(total: float, term: float) -> float:
     return total + term
 
@@ -90,13 +90,13 @@ def _along_rows(lines: Any, tops: Array, rests: Array) -> None:
         tops[i, 0], rests[i, 0] = top, others + (ties - 1)
 
 
-@loop(LINES, array(types.float64, 2), array(types.float64, 2))
-def _down_columns(lines: Any, tops: Array, rests: Array) -> None:
+@loop(LINES, array(types.float64, 2), array(types.float64, 2), array(types.float64, 1))
+def _down_columns(lines: Any, tops: Array, rests: Array, ties: Array) -> None:
     outer, reduced, inner = shape_of(lines)
     for i in range(outer):
         for start in range(0, inner, RUN):
             top, others = tops[i, start : start + RUN], rests[i, start : start + RUN]
-            ties = np.zeros(len(top))
+            fill(ties, 0.0)
             for j in range(reduced):
                 values = run_of(lines, i, j, start)
                 for k in range(len(values)):
@@ -118,7 +118,10 @@ def _exponentials(block: Block) -> State | None:
     if not is_float(x.dtype) or x.dtype == FLOAT64 or not (lines := lines_of_block(block.filled(x, -np.inf))):
         return None
     tops, rests = np.full(x.shape[::2], _LEAST), np.zeros(x.shape[::2])
-    (_along_rows if is_along_rows(x) else _down_columns)(lines, tops, rests)
+    if is_along_rows(x):
+        _along_rows(lines, tops, rests)
+    else:
+        _down_columns(lines, tops, rests, np.empty(min(RUN, x.shape[2])))
     return tops, rests
 
 
@@ -129,9 +132,8 @@ def _rounded_to_odd(value: float) -> Any:
     return np.int64((bits | ((bits & _BELOW_13_BITS) + _BELOW_13_BITS)) & ~_BELOW_13_BITS).view(np.float64)
 
 
-@loop(array(types.float32, 2, readonly=True), array(types.float32, 2), types.boolean)
-def _softmax_of_rows(rows: Array, result: Array, is_for_halves: bool) -> None:
-    terms = np.empty(rows.shape[1])
+@loop(array(types.float32, 2, readonly=True), array(types.float32, 2), types.boolean, array(types.float64, 1))
+def _softmax_of_rows(rows: Array, result: Array, is_for_halves: bool, terms: Array) -> None:
     for i in range(len(rows)):
         values, shares = rows[i], result[i]
         top, total = _greatest(values), 0.0
@@ -149,7 +151,7 @@ def _softmax(x: Array, axis: int, dtype: DType) -> Array | None:
         return None
     rows = np.ascontiguousarray(x).reshape(-1, x.shape[axis])
     result = np.empty(rows.shape, FLOAT32)
-    _softmax_of_rows(rows, result, dtype != FLOAT32)
+    _softmax_of_rows(rows, result, dtype != FLOAT32, np.empty(rows.shape[1]))
     return result.reshape(x.shape)
 
 

@@ -14,11 +14,10 @@ from service.core.dtypes import FLOAT32, INT64, Array, is_float
 from service.kernels import extremes
 from service.kernels.accumulator import State
 from service.kernels.blocks import Block
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, fill, loop, step
 from service.kernels.compiled.lines import (
     LINES,
     RUN,
-    borrowed,
     is_along_rows,
     lines_of_block,
     run_of,
@@ -48,7 +47,6 @@ def _rank(bits: Any, order: Any) -> Any:
 @loop(LINES, _ORDER, types.boolean, _RANKS, _INDICES)
 def _search_rows(x: Any, order: Any, wants_index: bool, ranks: Array, found: Array) -> None:
     """Find the winning run in one plain read, and search only that."""
-    x = borrowed(x)
     rows, _, length = shape_of(x)
     for i in range(rows):
         best, best_start = np.int32(_LAST), 0
@@ -74,16 +72,17 @@ def _row(x: Any, i: int, j: int, start: int, buffer: Array) -> Any:
     return viewed(run_of(with_buffer(x, buffer), i, min(j, shape_of(x)[1] - 1), start), np.int32)
 
 
-@loop(LINES, _ORDER, types.boolean, _RANKS, _INDICES)
-def _search_columns(x: Any, order: Any, wants_index: bool, ranks: Array, found: Array) -> None:
+@loop(LINES, _ORDER, types.boolean, _RANKS, _INDICES, array(types.float32, 2), array(types.int32, 1))
+def _search_columns(
+    x: Any, order: Any, wants_index: bool, ranks: Array, found: Array, buffers: Array, best_row: Array
+) -> None:
     """Four rows at a time, so that the best of each column is fetched and stored a quarter as often."""
-    x = borrowed(x)
     outer, rows, columns = shape_of(x)
-    buffers, best_row = np.empty((4, min(RUN, columns)), np.float32), np.zeros(min(RUN, columns), np.int32)
     for i in range(outer):
         for start in range(0, columns, RUN):
             best = ranks[i, start : start + RUN]
-            best[:], best_row[:] = _LAST, 0
+            fill(best, _LAST)
+            fill(best_row, 0)
             for j in range(0, rows, 4):
                 p, q = _row(x, i, j, start, buffers[0]), _row(x, i, j + 1, start, buffers[1])
                 r, s = _row(x, i, j + 2, start, buffers[2]), _row(x, i, j + 3, start, buffers[3])
@@ -109,9 +108,12 @@ def _search(extreme: extremes.Extreme, block: Block, sieve: Sieve, wants_index: 
         return None
     order = _MAGNITUDE if extreme.absolute else -1, _FIRST if is_greatest else 0, _LAST if sieve == NUMBERS else _FIRST
     ranks, index = np.empty((x.shape[0], x.shape[2]), np.int32), np.zeros((x.shape[0], x.shape[2]), INT64)
-    (_search_rows if is_along_rows(x) else _search_columns)(
-        lines, tuple(map(np.int32, order)), wants_index, ranks, index
-    )
+    arguments = lines, tuple(map(np.int32, order)), wants_index, ranks, index
+    if is_along_rows(x):
+        _search_rows(*arguments)
+    else:
+        width = min(RUN, x.shape[2])
+        _search_columns(*arguments, np.empty((4, width), FLOAT32), np.empty(width, np.int32))
     best = np.copysign(np.abs(ranks).view(FLOAT32), -ranks if is_greatest else ranks, dtype=FLOAT32)
     if sieve == NUMBERS:
         is_empty = ranks == _LAST

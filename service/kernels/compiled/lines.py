@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from service.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, shared_loop, step
 
 RUN = 4096  # elements
 
@@ -66,26 +66,6 @@ def viewed(_context: Any, line: Any, dtype: Any) -> Any:
     return result(line, dtype), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def borrowed(_context: Any, arguments: Any) -> Any:
-    """The same arrays, or tuples of them, with no count of references. Only for a loop's arguments, which outlive it.
-
-    Otherwise each slice, and each call of a step, takes atomic operations, which cost more than a short row does.
-    """
-
-    def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            items = [uncounted(context, builder, each, builder.extract_value(value, k)) for k, each in enumerate(kind)]
-            return context.make_tuple(builder, kind, items)
-        if not isinstance(kind, types.Array):
-            return value
-        made = context.make_array(kind)(context, builder, value)
-        made.meminfo = made.meminfo.type(None)
-        return made._getvalue()
-
-    return arguments(arguments), lambda context, builder, _, values: uncounted(context, builder, arguments, values[0])
-
-
 @step
 def _from_float16(bits: Any) -> Any:
     """Move the bits into place, and let a multiplication rebias the exponent."""
@@ -100,8 +80,8 @@ def _copy(values: Array, buffer: Array) -> None:
         buffer[k] = values[k]
 
 
-@loop(array(types.uint8, 1, readonly=True), types.int64, array(types.float32, 1))
-def widen(stored: Array, kind: int, buffer: Array) -> None:
+@shared_loop(array(types.uint8, 1, readonly=True), types.int64, array(types.float32, 1))
+def _widen(stored: Array, kind: int, buffer: Array) -> None:
     halves = viewed(stored, np.int16)
     if kind == _BFLOAT16:
         for k in range(len(halves)):
@@ -132,7 +112,7 @@ def run_of(lines: Any, i: int, j: int, start: int) -> Array:
     part = viewed(stored[i, j, start * width : (start + RUN) * width], np.uint8)
     if kind == _FLOAT32:
         return viewed(part, np.float32)  # type: ignore[no-any-return]
-    widen(part, kind, buffer)
+    _widen(part, kind, buffer)
     return viewed(buffer[: len(part) >> (width >> 1)], np.float32)  # type: ignore[no-any-return]
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
 
 from service.core.dtypes import FLOAT32, FLOAT64, Array
-from service.kernels.compiled.jit import ANY_ORDER, array, loop, step
+from service.kernels.compiled.jit import array, loop, step, step_with
 from service.kernels.compiled.lines import LINES, RUN, lines_of, run_of, shape_of, with_buffer
 from service.kernels.matrices import FEW_ROWS
 from service.kernels.numeric import as_float64
@@ -17,7 +16,7 @@ from service.kernels.stand_ins import stand_in
 _SHORTEST_ROW, _FEWEST_ELEMENTS = 32, 2**12  # below which BLAS is quicker
 
 
-@register_jitable(forceinline=True, fastmath=ANY_ORDER | {"contract"})  # type: ignore[untyped-decorator]
+@step_with("reassoc", "contract")
 def _four_dots(rows: Any, others: Any) -> tuple[float, float, float, float]:
     first = second = third = fourth = 0.0
     for k in range(len(rows[0])):
@@ -39,11 +38,10 @@ def _put(target: Array, line: int, at: Any, values: Any) -> None:
         target[line, at[each]] = values[each]
 
 
-@loop(array(types.float64, 2, readonly=True), LINES, array(types.float64, 2))
-def _dots(few: Array, many: Any, found: Array) -> None:
+@loop(array(types.float64, 2, readonly=True), LINES, array(types.float64, 2), array(types.float32, 2))
+def _dots(few: Array, many: Any, found: Array, buffers: Array) -> None:
     """A spare line of `found` gets the squares. Four rows that lie far apart come from memory sooner than one."""
-    _, count, depth = shape_of(many)
-    buffers = np.empty((4, depth), FLOAT32)
+    count = shape_of(many)[1]
     a, b, c, d = buffers[0], buffers[1], buffers[2], buffers[3]
     quarter, last = (count + 3) // 4, count - 1
     for i in range(quarter):
@@ -74,6 +72,7 @@ def _products_with_few_rows(few: Array, many: Array, with_squares: bool) -> tupl
         return None
     count, batch = few.shape[-2], (1,) * (max(few.ndim, many.ndim) - 2)
     found = np.empty((count + with_squares, many.shape[-2]), FLOAT64)
-    _dots(np.ascontiguousarray(as_float64(few)).reshape(count, -1), lines, found)
+    buffers = np.empty((4, many.shape[-1]), FLOAT32)
+    _dots(np.ascontiguousarray(as_float64(few)).reshape(count, -1), lines, found, buffers)
     found = found.reshape(batch + found.shape)
     return found[..., :count, :], found[..., count:, :]

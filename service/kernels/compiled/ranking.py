@@ -12,7 +12,7 @@ from numba import types
 
 from service.core.dtypes import INT64, Array
 from service.kernels.compiled.bits import BYTES, CODING, bits_of, bytes_of, coding_of, is_nan, key_of
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, fill, loop, step
 from service.kernels.stand_ins import stand_in
 
 MOST_WANTED = 128  # placing an entry takes a step for each
@@ -24,7 +24,7 @@ _POSITION = 2**31 - 1
 _NO_ENTRY = -(2**63)
 
 _ORDER = types.UniTuple(types.int32, 2)  # which bits of a number's key are flipped, and the merit of a NaN
-_SIGNATURE = (BYTES, CODING, _ORDER, array(types.int64, 2))
+_SIGNATURE = (BYTES, CODING, _ORDER, array(types.int64, 2), array(types.int64, 1), array(types.int32, 1))
 
 
 @step
@@ -53,7 +53,7 @@ def _offer(merits: Array, bests: Array, group: int, start: int, leaders: Array, 
     A group's bound is the entry that its best would have in its first place. The queue gets the k greatest bounds.
     """
     floor, count = leaders[-1], len(bests)
-    queue[:] = floor
+    fill(queue, floor)
     is_rising = bests[0] < bests[-1]  # then fewer are placed, only to drop out again, by going backwards
     for g in range(count):
         g = count - 1 - g if is_rising else g
@@ -75,10 +75,10 @@ def _offer(merits: Array, bests: Array, group: int, start: int, leaders: Array, 
                 floor = max(floor, leaders[-1])
 
 
-@loop(*_SIGNATURE)
-def _rank_rows(x: Array, coding: Any, order: Any, leaders: Array) -> None:
-    buffer, merits = np.empty(_RUN, np.int32), np.empty(_RUN, np.int32)
-    bests, queue = np.empty(_RUN // _ROW_GROUP, np.int32), np.empty(leaders.shape[1], np.int64)
+@loop(*_SIGNATURE, array(types.int32, 1), array(types.int32, 1))
+def _rank_rows(
+    x: Array, coding: Any, order: Any, leaders: Array, queue: Array, buffer: Array, merits: Array, bests: Array
+) -> None:
     for i in range(len(x)):
         for start in range(0, x.shape[1] // coding[0], _RUN):
             bits, top = bits_of(x, i, start, coding, buffer), np.int32(_WORST)
@@ -88,7 +88,7 @@ def _rank_rows(x: Array, coding: Any, order: Any, leaders: Array) -> None:
             if _entry(top, start) < leaders[i, -1]:
                 continue
             groups = -(-len(bits) // _ROW_GROUP)
-            merits[len(bits) : groups * _ROW_GROUP] = _WORST
+            fill(merits[len(bits) : groups * _ROW_GROUP], _WORST)
             for g in range(groups):
                 best = np.int32(_WORST)
                 for k in range(_ROW_GROUP):
@@ -97,16 +97,16 @@ def _rank_rows(x: Array, coding: Any, order: Any, leaders: Array) -> None:
             _offer(merits[: len(bits)], bests[:groups], _ROW_GROUP, start, leaders[i], queue)
 
 
-@loop(*_SIGNATURE)
-def _rank_columns(x: Array, coding: Any, order: Any, leaders: Array) -> None:
-    width, groups = min(len(leaders), _TILE_COLUMNS), _TILE_ROWS // _COLUMN_GROUP
-    buffer, queue = np.empty(width, np.int32), np.empty(leaders.shape[1], np.int64)
-    merits = np.empty((min(len(x), _TILE_ROWS), width + 16), np.int32)  # or a column would have few sets of the cache
-    bests = np.empty((groups, width + 16), np.int32)
+@loop(*_SIGNATURE, array(types.int32, 2), array(types.int32, 2))
+def _rank_columns(
+    x: Array, coding: Any, order: Any, leaders: Array, queue: Array, buffer: Array, merits: Array, bests: Array
+) -> None:
+    width = len(buffer)
     for left in range(0, len(leaders), width):
         for start in range(0, len(x), _TILE_ROWS):
             rows = min(len(x) - start, _TILE_ROWS)
-            bests[:] = _WORST
+            for g in range(len(bests)):
+                fill(bests[g], _WORST)
             for j in range(rows):
                 bits, g = bits_of(x, start + j, left, coding, buffer), j // _COLUMN_GROUP
                 for k in range(len(bits)):
@@ -128,11 +128,18 @@ def _best_columns(lines: Array, k: int, smallest: bool, skip_nan: bool) -> Array
     """Where each row's k best are, in any order. NaNs that are skipped make up the number, if there are too few."""
     if k > MOST_WANTED or not k * k <= lines.shape[1] <= _POSITION:
         return None
-    rank, stored = _rank_rows, bytes_of(lines)
-    if stored is None:
-        rank, stored = _rank_columns, bytes_of(lines.T) if len(lines) > 1 else None
-    if stored is None:
+    shapes: list[Any]  # of the buffer, the merits and the bests
+    if (stored := bytes_of(lines)) is not None:
+        rank, shapes = _rank_rows, [_RUN, _RUN, _RUN // _ROW_GROUP]
+    elif len(lines) > 1 and (stored := bytes_of(lines.T)) is not None:
+        width = min(len(lines), _TILE_COLUMNS)
+        padded = width + 16  # or a column would have few sets of the cache
+        rank = _rank_columns
+        shapes = [width, (min(len(stored), _TILE_ROWS), padded), (_TILE_ROWS // _COLUMN_GROUP, padded)]
+    else:
         return None
     leaders = np.full((len(lines), k), _NO_ENTRY, INT64)
-    rank(stored, coding_of(lines.dtype), (np.int32(-smallest), np.int32(_WORST if skip_nan else _BEST)), leaders)
+    order = np.int32(-smallest), np.int32(_WORST if skip_nan else _BEST)
+    buffers = [np.empty(shape, np.int32) for shape in shapes]
+    rank(stored, coding_of(lines.dtype), order, leaders, np.empty(k, INT64), *buffers)
     return _POSITION - (leaders & _POSITION)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from service.core.dtypes import Array
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, shared_loop, step
 from service.kernels.compiled.lines import run_of, shape_of, viewed, with_buffer
 from service.kernels.sieves import Sieve
 
@@ -31,7 +31,7 @@ def passes(value: Any, sieve: Any) -> Any:
     return np.uint32((bits ^ ((bits >> 31) & 0x7FFFFFFF)) - start) <= reach
 
 
-@loop(_RUN, SIEVE, types.float32, _BUFFER)
+@shared_loop(_RUN, SIEVE, types.float32, _BUFFER)
 def sift(run: Array, sieve: Any, filler: Any, buffer: Array) -> Any:
     """Into the buffer. It gives how many passed."""
     count = np.int32(0)
@@ -43,7 +43,7 @@ def sift(run: Array, sieve: Any, filler: Any, buffer: Array) -> Any:
     return count
 
 
-@loop(_RUN, SIEVE, _RUN, array(types.int32, 1), _BUFFER)
+@shared_loop(_RUN, SIEVE, _RUN, array(types.int32, 1), _BUFFER)
 def _sift_columns(run: Array, sieve: Any, fillers: Array, counts: Array, buffer: Array) -> None:
     for k in range(len(run)):
         value, filler = run[k], fillers[k]

@@ -7,8 +7,8 @@ import numpy as np
 from numba import types
 
 from service.core.dtypes import FLOAT32, FLOAT64, INT64, Array
-from service.kernels.compiled.jit import array, loop, step, unordered_step
-from service.kernels.compiled.lines import LINES, RUN, borrowed, is_along_rows, lines_of_block, run_of, shape_of, viewed
+from service.kernels.compiled.jit import array, loop, step, step_with
+from service.kernels.compiled.lines import LINES, RUN, is_along_rows, lines_of_block, run_of, shape_of, viewed
 from service.kernels.compiled.sifting import SIEVE, leaves_some_out, numbers_of, sift, sifted_row
 from service.kernels.sieves import EVERYTHING, Sieve
 
@@ -20,7 +20,7 @@ class Sums(NamedTuple):
     n: Array  # how many elements passed the sieve
 
 
-@unordered_step
+@step_with("reassoc")
 def _added(a: float, b: float) -> float:
     return a + b
 
@@ -46,12 +46,11 @@ class Summing:
 
     def __init__(self, terms: Callable[[float, float], Any], count: int = 1, *, is_pair: bool = False) -> None:
         self._count, self.is_pair = count, is_pair
-        step(terms)
+        name, terms = terms.__name__, step(terms)
 
         def along_rows(
             x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array, buffers: Array
         ) -> None:
-            x, y, centres, totals, counts, buffers = borrowed((x, y, centres, totals, counts, buffers))
             rows, _, length = shape_of(x)
             buffer = buffers[0, 0]
             for i in range(rows):
@@ -75,7 +74,6 @@ class Summing:
         def down_columns(
             x: Any, y: Any, sieve: Any, centres: Array, totals: Array, counts: Array, buffers: Array
         ) -> None:
-            x, y, centres, totals, counts, buffers = borrowed((x, y, centres, totals, counts, buffers))
             outer, rows, columns = shape_of(x)
             for i in range(outer):
                 for start in range(0, columns, RUN):
@@ -96,7 +94,7 @@ class Summing:
                                 third[k] += (p[2] + q[2]) + (r[2] + s[2])
 
         for function in (along_rows, down_columns):
-            function.__qualname__ = f"{terms.__name__}.{function.__name__}"  # which names its files in the cache
+            function.__qualname__ = f"{name}.{function.__name__}"  # which names its files in the cache
         compiled = loop(LINES, LINES, SIEVE, _CENTRES, _TOTALS, _COUNTS, array(types.float32, 3))
         self._along_rows, self._down_columns = compiled(along_rows), compiled(down_columns)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from service.core.dtypes import AS_FLOAT, FLOAT32, Array
-from service.kernels.compiled.jit import array, loop, step
+from service.kernels.compiled.jit import array, fill, loop, step
 from service.kernels.numeric import working
 from service.kernels.stand_ins import stand_in
 from service.kernels.windows import Window
@@ -18,6 +18,8 @@ _REDUCTIONS = {name: number for number, name in enumerate(("sum", "mean", "min",
 _SUM, _MEAN, _MIN, _MAX = _REDUCTIONS.values()
 _COLUMNS = 512  # at a time, so that a segment's states stay in the cache
 _LEAST_COLUMNS = 8  # with fewer, NumPy is as quick unless it has to count
+
+_STATES = types.Tuple((array(types.float64, 2), array(types.float64, 1), array(types.int32, 1)))
 
 
 @step
@@ -35,11 +37,14 @@ def _merged(a: float, b: float, reduce: int) -> float:
 
 
 @step
-def _over_columns(padded: Array, columns: Any, size: int, reduce: int, min_count: int, result: Array) -> None:
+def _over_columns(
+    padded: Array, columns: Any, size: int, reduce: int, min_count: int, result: Array, states: Any
+) -> None:
     left, width = np.uint64(columns[0]), np.uint64(columns[1])
     blank = -0.0 if reduce <= _MEAN else np.inf if reduce == _MIN else -np.inf
-    to_the_end, from_the_start = np.full((size + 1, columns[1]), blank), np.empty(columns[1])
-    numbers = np.zeros(columns[1], np.int32)  # in the window. A count is exact, so it can slide.
+    to_the_end, from_the_start, numbers = states
+    fill(to_the_end[size], blank)
+    fill(numbers, 0)  # in the window. A count is exact, so it can slide.
     for row in range(size):
         for k in range(width):
             numbers[k] += not np.isnan(padded[row, left + k])
@@ -47,7 +52,7 @@ def _over_columns(padded: Array, columns: Any, size: int, reduce: int, min_count
         for place in range(size - 1, -1, -1):
             for k in range(width):
                 to_the_end[place, k] = _joined(to_the_end[place + 1, k], padded[start + place, left + k], reduce)
-        from_the_start[:] = blank
+        fill(from_the_start, blank)
         for row in range(start, min(start + size, len(result))):
             for k in range(width):
                 found = _merged(to_the_end[row - start, k], from_the_start[k], reduce)
@@ -59,10 +64,10 @@ def _over_columns(padded: Array, columns: Any, size: int, reduce: int, min_count
                 numbers[k] += np.int32(np.isnan(leaving)) - np.int32(np.isnan(entering))
 
 
-@loop(array(types.float32, 2), types.int64, types.int64, types.int64, array(types.float32, 2))
-def _move(padded: Array, size: int, reduce: int, min_count: int, result: Array) -> None:
+@loop(array(types.float32, 2), types.int64, types.int64, types.int64, array(types.float32, 2), _STATES)
+def _move(padded: Array, size: int, reduce: int, min_count: int, result: Array, states: Any) -> None:
     for left in range(0, padded.shape[1], _COLUMNS):
-        _over_columns(padded, (left, min(_COLUMNS, padded.shape[1] - left)), size, reduce, min_count, result)
+        _over_columns(padded, (left, min(_COLUMNS, padded.shape[1] - left)), size, reduce, min_count, result, states)
 
 
 @stand_in("moving window")
@@ -77,5 +82,8 @@ def _over(window: Window, lines: Array, start: int, count: int) -> Array | None:
     padded[first : first + len(lines)] = working(lines)
     result = np.empty((count, *lines.shape[1:]), FLOAT32)
     min_count = window.min_count if window.skip_nan else size
-    _move(padded.reshape(len(padded), -1), size, _REDUCTIONS[window.reduce], min_count, result.reshape(count, -1))
+    width = min(_COLUMNS, lines[0].size)
+    states = np.empty((size + 1, width)), np.empty(width), np.empty(width, np.int32)
+    reduce = _REDUCTIONS[window.reduce]
+    _move(padded.reshape(len(padded), -1), size, reduce, min_count, result.reshape(count, -1), states)
     return result
