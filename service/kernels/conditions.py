@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -30,6 +30,8 @@ class Mode:
     factory_name: str | None = field(default=None, repr=False)
     uses_value: bool = field(default=True, repr=False)
     uses_eps: bool = field(default=False, repr=False)
+    # From a fraction to the integer that gives the same answers for integer elements.
+    rounding: Callable[[float], int] | None = field(default=None, repr=False)
 
 
 def within(x: Array, c: Any, eps: float) -> Array:
@@ -50,21 +52,25 @@ def _beyond(x: Array, c: Any, eps: float) -> Array:
     return ~within(x, c, eps) & (x == x) & (c == c)  # type: ignore[no-any-return]
 
 
+_rounding_up, _rounding_down = partial(Mode, rounding=math.ceil), partial(Mode, rounding=math.floor)
+
 MODES = (
     Mode(0, "epsilon_equals", "abs(x - value) <= eps", within, "epsEquals", uses_eps=True),
     Mode(1, "epsilon_not_equals", "abs(x - value) > eps", _beyond, "epsNotEquals", uses_eps=True),
-    Mode(2, "less_than", "x < value", lambda x, c, _: x < c),
-    Mode(3, "greater_than", "x > value", lambda x, c, _: x > c),
-    Mode(4, "less_than_or_equal", "x <= value", lambda x, c, _: x <= c),
-    Mode(5, "greater_than_or_equal", "x >= value", lambda x, c, _: x >= c),
-    Mode(6, "abs_less_than", "abs(x) < value", lambda x, c, _: magnitude(x) < c),
-    Mode(7, "abs_greater_than", "abs(x) > value", lambda x, c, _: magnitude(x) > c),
+    _rounding_up(2, "less_than", "x < value", lambda x, c, _: x < c),
+    _rounding_down(3, "greater_than", "x > value", lambda x, c, _: x > c),
+    _rounding_down(4, "less_than_or_equal", "x <= value", lambda x, c, _: x <= c),
+    _rounding_up(5, "greater_than_or_equal", "x >= value", lambda x, c, _: x >= c),
+    _rounding_up(6, "abs_less_than", "abs(x) < value", lambda x, c, _: magnitude(x) < c),
+    _rounding_down(7, "abs_greater_than", "abs(x) > value", lambda x, c, _: magnitude(x) > c),
     Mode(8, "is_infinite", "x is an infinity", lambda x, *_: np.isinf(x), uses_value=False),
     Mode(9, "is_nan", "x is NaN", lambda x, *_: np.isnan(x), uses_value=False),
     Mode(10, "abs_equals", "abs(x) == value", lambda x, c, _: magnitude(x) == c),
     Mode(11, "not_equals", "x != value", lambda x, c, _: x != c),
-    Mode(12, "abs_greater_or_equal", "abs(x) >= value", lambda x, c, _: magnitude(x) >= c, "absGreaterThanOrEqual"),
-    Mode(13, "abs_less_than_or_equal", "abs(x) <= value", lambda x, c, _: magnitude(x) <= c),
+    _rounding_up(
+        12, "abs_greater_or_equal", "abs(x) >= value", lambda x, c, _: magnitude(x) >= c, "absGreaterThanOrEqual"
+    ),
+    _rounding_down(13, "abs_less_than_or_equal", "abs(x) <= value", lambda x, c, _: magnitude(x) <= c),
     Mode(14, "is_finite", "x is neither an infinity nor NaN", lambda x, *_: np.isfinite(x), uses_value=False),
     Mode(15, "not_finite", "x is an infinity or NaN", lambda x, *_: ~np.isfinite(x), uses_value=False),
     Mode(None, "equals", "x == value", lambda x, c, _: x == c),
@@ -101,9 +107,14 @@ class Comparison:
         """Whether it is one comparison with no tolerance, and so makes no array wider than its input."""
         return not self.mode.uses_eps
 
+    def bound_for(self, dtype: DType) -> int | float:
+        """For integers, x > 0.5 is x > 0, which NumPy tests without widening them."""
+        rounding = self.mode.rounding
+        return rounding(self.value) if rounding and not is_float(dtype) and math.isfinite(self.value) else self.value
+
     def on(self, dtype: DType) -> Test:
         """The test for blocks of a `dtype` tensor, in their working form."""
-        holds, c, eps = self.mode.holds, _comparand(self.value, dtype), self.eps
+        holds, c, eps = self.mode.holds, _comparand(self.bound_for(dtype), dtype), self.eps
         return lambda x: holds(x, c, eps)
 
 

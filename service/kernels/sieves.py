@@ -50,7 +50,7 @@ def _comparisons(condition: Condition) -> Iterator[Comparison]:
 
 def _places_to_try(comparisons: list[Comparison], dtype: DType) -> Array:
     """In order. Between two of them, no comparison changes its answer."""
-    values = np.array([0, np.inf, *(float(each.value) for each in comparisons)], FLOAT64)
+    values = np.array([0, np.inf, *(float(each.bound_for(dtype)) for each in comparisons)], FLOAT64)
     sizes = np.concatenate([values.astype(FLOAT32), working(convert(values, dtype)).astype(FLOAT32)])
     places = _flipped(np.concatenate([sizes, -sizes]).view(np.int32))
     return np.unique(np.concatenate([places - 1, places, places + 1, [_MAGNITUDE]], dtype=np.int32))

@@ -262,3 +262,15 @@ def test_a_sieve_passes_what_its_condition_does(dtype):
                 assert (sieve.passes(x) == expected).all(), (condition, skip_nan)
             sieves += 1
     assert sieves > len(conditions)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("value", [0.5, -0.5, 2.25, -127.5, 127.5, 255.5, -1e9 - 0.5, np.inf, -np.inf, np.nan])
+def test_integers_meet_a_fraction_as_they_would_in_float64(dtype, value):
+    x = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype)
+    for mode in MODES:
+        comparison, expected = Comparison(mode, value), mode.holds(x.astype(np.float64), value, 1e-5)
+        if comparison.is_plain:
+            np.testing.assert_array_equal(comparison.on(x.dtype)(x), expected, mode.name)
+            sieve = sieve_for(comparison, False, x.dtype)
+            assert not sieve or (sieve.passes(x) == expected).all(), mode.name
