@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from service.core.dtypes import FLOAT64, Array, DType, Shape
+from service.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
 from service.core.regions import Ranges, in_parts, lengths, place_in, with_range
 from service.core.specs import Spec
 from service.core.views import following
@@ -43,6 +43,13 @@ def _softmax(x: Array, top: Array, rest: Array) -> Array:
     np.exp(shares, out=shares)
     shares /= 1 + rest
     return shares
+
+
+def _softmax_to_round(x: Array, top: Array, rest: Array) -> Array:
+    """A narrow result has no use for the last bits, which a gradient needs as its terms cancel."""
+    x = working(x)
+    is_quick = x.dtype == FLOAT32 and x.shape == np.broadcast_shapes(x.shape, top.shape, rest.shape)
+    return logarithms.softmax_of_part(x, top, rest) if is_quick else _softmax(x, top, rest)
 
 
 def _log_softmax(x: Array, top: Array, rest: Array) -> Array:
@@ -81,6 +88,7 @@ def _in_one_pass(node: Expr) -> Assembled | None:
 
 
 def _along_an_axis(
+    name: str,
     function: Callable[..., Array],
     backward: Callable[[Expr, Shape, Mapping[str, Expr]], Expr],
     in_one_pass: Callable[[Expr], Assembled | None] = lambda _: None,
@@ -95,7 +103,7 @@ def _along_an_axis(
         values = dict(zip(("x", "top", "rest"), node.inputs, strict=True))
         return None if position else backward(g, node.arguments[0], values)
 
-    primitive = Primitive(function.__name__, lambda arguments, x, *_: Spec(arguments[1], x.shape), lower, vjp)
+    primitive = Primitive(name, lambda arguments, x, *_: Spec(arguments[1], x.shape), lower, vjp)
     return lambda x, axes, dtype: primitive(
         (axes, dtype), x, *state_of(LOG_OF_EXPONENTIALS, Scope(axes, dtype), [x]).values()
     )
@@ -119,7 +127,7 @@ def _at_once_in_a_stack(node: Expr, x: Expr) -> Expr:
 _AT_ONCE = Primitive(
     "softmax", lambda arguments, x: Spec(arguments[1], x.shape), _lower_at_once, _at_once_vjp, _at_once_in_a_stack
 )
-_in_passes = _along_an_axis(_softmax, _softmax_vjp, _in_one_pass)
+_in_passes = _along_an_axis("softmax in passes", _softmax_to_round, _softmax_vjp, _in_one_pass)
 
 
 def softmax(x: Expr, axes: Shape, dtype: DType) -> Expr:
@@ -130,4 +138,4 @@ def softmax(x: Expr, axes: Shape, dtype: DType) -> Expr:
     return _AT_ONCE((axes, dtype), x)
 
 
-log_softmax = _along_an_axis(_log_softmax, _log_softmax_vjp)
+log_softmax = _along_an_axis("log_softmax", _log_softmax, _log_softmax_vjp)

@@ -59,6 +59,15 @@ def softmax(x: Array, axis: int, dtype: DType) -> Array:
     return as_result(shares, dtype)
 
 
+def softmax_of_part(x: Array, top: Array, rest: Array) -> Array:
+    """The softmax of part of some lines of float32, from their state. One whose greatest is infinite has none."""
+    shift = _shift_for(top.astype(FLOAT32))
+    scale = np.where(np.isinf(rest), np.nan, 1 / (_exp(top, shift) * (1 + rest)))
+    terms = _exp(x, shift)
+    terms *= scale
+    return terms
+
+
 def _exponentials(block: Block) -> State:
     """The greatest element, and the sum of exp(x - that) over the rest, which a 1 in the same sum would round away."""
     x = block.filled(block.x if block.x.dtype == FLOAT32 else as_float64(block.x), -np.inf)
