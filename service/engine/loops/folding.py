@@ -10,11 +10,13 @@ from service.core.specs import collapsed
 from service.engine.loops.tiling import Tiling, tile_shape
 from service.engine.loops.tuning import Tuning
 from service.kernels.accumulator import State
+from service.kernels.folds import Reducing
 from service.kernels.grouping import Fold
 from service.kernels.layout import is_fortran
 from service.kernels.numeric import canonical
 
 CACHED_BYTES = 2**21  # with less, the cost of each block outweighs what a nearer cache saves
+SHORT_RUN = 64  # elements, which fill a cache line in any dtype
 
 
 def result_region(region: Region, axes: Shape) -> Region:
@@ -71,6 +73,12 @@ def block_results(fold: Fold, tuning: Tuning) -> int:
     return max(tuning.block_results // max(fold.extent, 1), 1)
 
 
+def block_run(fold: Fold, tuning: Tuning) -> int:
+    """How many consecutive elements a block takes. Few leave it long columns, which a state as wide as k needs."""
+    has_wide_state = isinstance(fold, Reducing) and fold.extent
+    return min(SHORT_RUN, tuning.memory_run) if has_wide_state else tuning.memory_run
+
+
 def whole_lines(shape: Shape, folds: Iterable[Fold], unit: Shape | None = None) -> Shape | None:
     """The unit of a tile, grown along the axes that these folds cannot have cut."""
     if not (axes := {axis for fold in folds for axis in fold.whole_axes}):
@@ -108,7 +116,6 @@ def fold_arrays(
         return [fold.part([canonical(cut(array, block)) for array in arrays], origin_of(moved(block, region)))]
 
     order = innermost_first(first.ndim, is_fortran(first))
-    tile = tile_shape(
-        first.shape, fold.axes, (order,), size, results, tuning.memory_run, whole_lines(first.shape, [fold])
-    )
+    run = block_run(fold, tuning)
+    tile = tile_shape(first.shape, fold.axes, (order,), size, results, run, whole_lines(first.shape, [fold]))
     return fold_tiles([fold], Tiling(first.shape, tile, order), fold_block, check)[0]

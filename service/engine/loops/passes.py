@@ -10,7 +10,7 @@ from service.core.dtypes import Array, Shape
 from service.core.regions import Ranges, Region, all_of, cut, moved, origin_of, ranges_of, shape_of
 from service.core.reshapes import Regrouping, preimages
 from service.core.views import View
-from service.engine.loops.folding import block_results, block_size, fold_arrays, fold_tiles, whole_lines
+from service.engine.loops.folding import block_results, block_run, block_size, fold_arrays, fold_tiles, whole_lines
 from service.engine.loops.layouts import orders_of
 from service.engine.loops.program import Program
 from service.engine.loops.readers import Bound
@@ -82,7 +82,8 @@ class Loop:
 
         results = self.block // max(*(fold.extent for fold in self.folds), 1)
         unit = whole_lines(shape, self.folds)
-        tile = tile_shape(shape, self.axes, self._orders, self.block, results, self.tuning.memory_run, unit)
+        run = min(block_run(fold, self.tuning) for fold in self.folds)
+        tile = tile_shape(shape, self.axes, self._orders, self.block, results, run, unit)
         return fold_tiles(self.folds, Tiling(shape, tile, self._orders[0]), fold_block, bound.check)
 
     def fold_all(self, bound: Bound) -> list[State]:
