@@ -30,12 +30,21 @@ def _first(mask: Array, count: int) -> Array:
     return first
 
 
+def _halved(values: Array) -> Array:
+    """The greater of each row's two halves. Unlike a maximum of short groups, it leaves NumPy long inner loops."""
+    half, is_odd = divmod(values.shape[1], 2)
+    greater = np.maximum(values[:, :half], values[:, half : 2 * half])
+    if is_odd:
+        np.maximum(greater[:, 0], values[:, -1], out=greater[:, 0])
+    return np.asarray(greater)
+
+
 def _threshold(values: Array, k: int) -> Array:
     """A value that at least k in each row reach, and that not many more beat. It is NaN if the row has one."""
-    rows, length = values.shape
-    if values.size > _FEW and (group := min(_SAMPLE, length // (4 * k))) > 1:
-        rest = values[:, length - length % group :]
-        values = np.concatenate([values[:, : length - length % group].reshape(rows, group, -1).max(1), rest], 1)
+    if values.size > _FEW:
+        shortest = max(values.shape[1] // _SAMPLE, 4 * k)
+        while values.shape[1] >= 2 * shortest:
+            values = _halved(values)
     best = np.partition(values, -k, 1)[:, -k:]
     top = best.max(1, keepdims=True)
     return np.where(np.isnan(top), top, best[:, :1])
