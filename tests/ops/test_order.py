@@ -336,5 +336,5 @@ def test_what_would_be_too_large_is_refused_from_its_shapes(text):
 def test_top_k_heeds_the_last_of_an_odd_line(axis, last):
     lines = np.random.default_rng(0).normal(size=(300, 1001)).astype(np.float32)
     lines[::3, -1] = last
-    found = execute("top_k", lines if axis else lines.T.copy(), k=5, dimensions=[axis])
+    found = execute("top_k", lines if axis else lines.T.copy(), k=5, dimensions=[axis], skipNan=False)
     np.testing.assert_array_equal(found if axis else found.T, np.sort(lines)[:, :-6:-1])

@@ -70,8 +70,8 @@ class Execution:
         work, run = stage.work, self._run
         share = self._schedule.progress[stage]
         cost = 0 if self._is_inline else costs.BLOCKING
-        needs_no_sink = isinstance(work, Whole) or (isinstance(work, Pass) and work.is_small)
-        if needs_no_sink or (self._is_inline and self._schedule.needs_no_run):
+        is_small = isinstance(work, Pass) and work.is_small
+        if isinstance(work, Whole) or is_small or (self._is_inline and self._schedule.needs_no_run):
             results = await run.threads.do(partial(executors.run_here, stage, bound), cost)
             run.progress.advance(share)
             return results
