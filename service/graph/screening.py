@@ -5,6 +5,7 @@ product's shape, and the worst value in each cell that k others beat. See `kerne
 """
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from service.graph.products import (
     transposed,
 )
 from service.graph.rearranging import REARRANGE, rearrange, reshape
-from service.kernels.matrices import is_one_read, of_block, of_pairs
+from service.kernels.matrices import FEW_ROWS, is_one_read, of_block, of_pairs
 from service.kernels.numeric import as_result, canonical
 from service.kernels.screening import LONGEST_ROW, Screen
 
@@ -35,6 +36,7 @@ from service.kernels.screening import LONGEST_ROW, Screen
 MOST_QUERIES, MOST_ROWS, MOST_CELLS = 2**8, 2**15, 2**21
 SHORTEST_ROW = 32  # below which the products cost less than the search among them
 ROWS_FOR_EACH_BEST = 256  # in a part, at least
+STEPS_IN_A_READ = 4  # for few queries, whose products take little longer than the calls around them
 PAIR_COST = 32  # how many cells of a block take as long as one that is worked out alone
 _DEEPEST = 8  # views and masks between a product and its ranking
 
@@ -65,6 +67,7 @@ def _lower(node: Expr) -> Assembled:
     worst = (np.inf if smallest else -np.inf) if is_float(dtype) else (greatest if smallest else least)(dtype)
     grain = _grain(x.shape[0], y.shape[0], depth)
     step = min(grain[1], MOST_READ // depth, SIDE**2 // grain[0])
+    rows_read = min(grain[1], step * STEPS_IN_A_READ) if grain[0] <= FEW_ROWS else step
     of_masks = [broadcasting(mask.shape, node.shape) for mask in masks]
     views = following(x.shape, node.shape, (0, None)), following(y.shape, node.shape, (1, None)), *of_masks
 
@@ -81,26 +84,31 @@ def _lower(node: Expr) -> Assembled:
         if len(i):
             target[i, j] = as_result(of_pairs(pairing.function, pairing.input_dtype, queries, rows, i, j), dtype)
 
+    def work_out(target: Array, screen: Screen, queries: Array, rows: Array, masks: list[Array]) -> None:
+        length = rows_in_place(pairing.input_dtype, queries, rows) or step
+        for start in range(0, len(rows), length):
+            some = slice(start, start + length)
+            block = canonical(rows[some])
+            if is_one_read(queries, block):
+                target[:, some] = whole(queries, block)
+                continue
+            wanted = reduce(np.logical_and, [mask[:, some] for mask in masks]) if masks else None
+            fill(target[:, some], queries, block, screen.candidates(block, wanted))
+
     def read(ranges: Ranges, xs: Readable, ys: Readable, *filters: Readable) -> Array:
         result = np.empty(lengths(ranges), dtype)
         for own, others in in_parts(ranges, grain):
             queries = canonical(xs.read((own, range(depth))))
             screen = Screen(pairing.merit, queries, k, smallest)
-            length = ys.is_free and rows_in_place(pairing.input_dtype, queries, ys.read((others, range(depth))))
-            for some in slabs_of(others, length or step, 0):
-                rows, wanted = canonical(ys.read((some, range(depth)))), None
-                for each, view in zip(filters, of_masks, strict=True):
-                    mask = canonical(each.read(view.image((own, some))))
-                    wanted = mask if wanted is None else wanted & mask
+            for some in slabs_of(others, len(others) if ys.is_free and not filters else rows_read, 0):
                 target = result[place_in((own, some), ranges)]
-                if is_one_read(queries, rows):
-                    target[...] = whole(queries, rows)
-                else:
-                    fill(target, queries, rows, screen.candidates(rows, wanted))
+                parts = (each.read(view.image((own, some))) for each, view in zip(filters, of_masks, strict=True))
+                masks = [np.broadcast_to(canonical(part), target.shape) for part in parts]
+                work_out(target, screen, queries, ys.read((some, range(depth))), masks)
         return result
 
-    block = (range(grain[0]), range(step))
-    reads = (grain[0], depth), (step, depth), *(lengths(view.image(block)) for view in of_masks)
+    one_read = (range(grain[0]), range(rows_read))
+    reads = (grain[0], depth), (rows_read, depth), *(lengths(view.image(one_read)) for view in of_masks)
     temporaries = _temporaries(grain[0], step, depth, pairing.input_dtype.itemsize)
     return Assembled(read, views, cost_of_a_cell(depth, grain), grain=grain, reads=reads, temporaries=temporaries)
 
