@@ -25,9 +25,17 @@ ROWS, DEPTH, K = 200_000, 384, 10
 EMBEDDINGS = CACHE / "embeddings/embeddings.npy"
 OVER_NUMPY = {1: 1.5, 64: 0.9}  # the target for each number of queries
 OURS, PLAIN, READ = "opserve", "opserve, NumPy kernels", "one read"
+AD_HOC = "opserve, with no function"
 
 BY_DOT = f"arg_top_k(q @ x.T, k={K}, dimensions=1)"
 BY_COSINE = f"arg_top_k(all_distances(q, x, metric='cosinedistance'), k={K}, smallest=True, dimensions=1)"
+
+FUNCTIONS = f"""
+[nearest]
+inputs = {{ q = "float32[-1, {DEPTH}]" }}
+data = {{ x = {{ file = "x.npy" }} }}
+steps = {{ rows = "{BY_DOT}" }}
+"""
 
 Contender = Callable[[], Timed]
 
@@ -94,7 +102,7 @@ def _in_faiss(x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 def _race(case: str, contenders: Mapping[str, Contender], expected: np.ndarray, rounds: int) -> dict[str, Found]:
     found = {}
     for name, turns in take_turns(contenders, rounds * (4 if len(expected) == 1 else 1)).items():
-        if name in (OURS, PLAIN):
+        if name in (OURS, PLAIN, AD_HOC):
             check_answer(case, turns[0].answer, expected)
         wrong = None if name == READ else int(np.count_nonzero(np.asarray(turns[0].answer) != expected))
         found[name] = Found(min(turn.seconds for turn in turns), wrong)
@@ -123,14 +131,19 @@ def _on_one_core(x: np.ndarray, queries: np.ndarray, options: Options) -> Iterat
 
 
 def _served(x: np.ndarray, queries: np.ndarray, options: Options) -> Iterator[Race]:
-    """A server at its defaults reads a file, and faiss has its index in this process. Both may use every core."""
-    with TemporaryDirectory() as folder, running_server("--data", folder) as server, Client(server.url) as client:
-        np.save(Path(folder, "x.npy"), x)
+    """A server at its defaults has a file, and faiss has its index in this process. Both may use every core."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        np.save(folder / "x.npy", x)
+        (folder / "functions.toml").write_text(FUNCTIONS)
+        server = stack.enter_context(running_server("--data", folder, "--functions", folder / "functions.toml"))
+        client = stack.enter_context(Client(server.url))
         search = _in_faiss(x)
         for q in (queries[:count] for count in OVER_NUMPY):
             if options.wants(case := f"{len(q)} by dot, served"):
                 contenders = {
-                    OURS: partial(timed, client.evaluate, BY_DOT, {"q": q, "x": File("x.npy")}),
+                    OURS: partial(timed, lambda q: client.call("nearest", {"q": q})["rows"], q),
+                    AD_HOC: partial(timed, client.evaluate, BY_DOT, {"q": q, "x": File("x.npy")}),
                     "faiss": partial(timed, search, q),
                 }
                 yield Race(case, _race(case, contenders, _exact(BY_DOT, q, x), options.rounds), {"faiss": 1})

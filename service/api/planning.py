@@ -80,10 +80,12 @@ async def plan_for(context: RequestContext, asked: Asked, *, will_run: bool = Tr
 async def opened(context: RequestContext, question: Question, operands: Operands) -> list[Input]:
     inputs: list[Input] = []
     for index, x in enumerate(operands):
-        reader = OWNER if question.supplies(index) else context.caller
-        inputs.append(
-            await open_reference(context, x, question.field(index), reader) if isinstance(x, Reference) else x
-        )
+        if not isinstance(x, Reference):
+            inputs.append(x)
+        elif question.supplies(index):  # a function's data, which every call reads
+            inputs.append(await open_reference(context, x, question.field(index), OWNER, retain=True))
+        else:
+            inputs.append(await open_reference(context, x, question.field(index), context.caller))
     own = [index for index, x in enumerate(operands) if isinstance(x, Reference) and not question.supplies(index)]
     check_scaled_once([inputs[index] for index in own])
     if context.function and context.function.data:

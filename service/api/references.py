@@ -10,12 +10,14 @@ from service.storage.templates import PLACEHOLDER
 from service.wire.tensors import Reference
 
 
-async def open_reference(context: RequestContext, reference: Reference, field: str, reader: Caller) -> Source:
+async def open_reference(
+    context: RequestContext, reference: Reference, field: str, reader: Caller, *, retain: bool = False
+) -> Source:
     """It is opened now, so the request finishes on this version of it whatever happens to its name."""
     with at_field(field and f"{field}.{reference.kind}"):
         folder = context.state.store_of(reader) if reference.kind == "ref" else context.state.data_of(reader)
         try:
-            array = await context.run.hold(readable(folder.open(reference.name), reference.decode))
+            array = await context.run.hold(readable(folder.open(reference.name), reference.decode, retain=retain))
         except Refusal as refusal:
             if PLACEHOLDER not in reference.name or refusal.code not in ("file_not_found", "tensor_not_found"):
                 raise

@@ -1,4 +1,4 @@
-"""What has been worked out from files' headers, kept in memory that no request wants."""
+"""What has been read or worked out from files, kept in memory that no request wants."""
 
 import threading
 from collections import OrderedDict
@@ -18,7 +18,7 @@ MOST_MINOR_ENTRIES = 2**15
 class Cache:
     """The least recently used go first. Any thread may use it.
 
-    A `minor` entry is about one of very many files. Those go before any other, so that reading them all drops no more.
+    A `minor` entry is one of very many. Those go before any other, so that reading them all drops no more.
     """
 
     def __init__(self, room: Callable[[], int]) -> None:

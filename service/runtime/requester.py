@@ -30,6 +30,10 @@ class Requester:
         """`make` gives a value and the bytes that it takes. It is not called again while there is room to keep that."""
         return self._cache.get(key, make, self.check)
 
+    def remembered_as_minor(self, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
+        """The same for one of very many values, which are the first to be forgotten."""
+        return self._cache.get(key, make, self.check, minor=True)
+
     def revised(self, key: Hashable, revise: Callable[[T | None], tuple[T, int]]) -> T:
         """For what may have changed in part. `revise` is given its last value, if that has been kept."""
         return self._cache.revise(key, revise, self.check)
@@ -96,7 +100,7 @@ class _OnOneOfMany(Requester):
         self.budget = whole.budget
 
     def remembered(self, key: Hashable, make: Callable[[], tuple[T, int]]) -> T:
-        return self._cache.get(key, make, self.check, minor=True)
+        return self.remembered_as_minor(key, make)
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > UNCOUNTED:

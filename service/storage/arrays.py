@@ -60,6 +60,9 @@ class StoredArray(Source):
         """Do what reads need and a description does not."""
         requester().reserve(self.held_bytes)
 
+    def retain(self) -> None:
+        """Later requests will read the same parts, so keep those in spare memory if that can be done."""
+
     def read_coordinates(self) -> None:
         """Into `labels`. It may read files, so it is for a thread."""
         if self.find_labels:

@@ -203,7 +203,11 @@ def decoding_of(array: StoredArray, *, is_asked_for: bool) -> Decoding | None:
 
 @contextmanager
 def readable(
-    opening: AbstractContextManager[StoredArray], decode: bool | None, *, with_coordinates: bool = True
+    opening: AbstractContextManager[StoredArray],
+    decode: bool | None,
+    *,
+    with_coordinates: bool = True,
+    retain: bool = False,
 ) -> Iterator[StoredArray]:
     """An array that is ready to give its values, decoded or not."""
     with opening as stored:
@@ -212,6 +216,8 @@ def readable(
         requester().reserve(stored.labels.nbytes)
         array = decoded(stored, decode)
         array.prepare()
+        if retain:
+            array.retain()
         yield array
 
 

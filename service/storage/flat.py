@@ -1,7 +1,9 @@
 """Arrays whose elements lie in a file as they are, with no chunks and no compression."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +13,16 @@ from service.core.regions import Ranges, innermost_first, lengths
 from service.core.specs import Spec, strides_of
 from service.engine.loops.layouts import PAGE, REMOTE_GAP, SHORT_GAP, ReadLayout
 from service.engine.loops.sources import BigEndian, Source, WithMissingValues, swap_bytes
+from service.runtime.requester import requester
 from service.storage.arrays import StoredArray
+from service.storage.stores.disk import File
 from service.storage.stores.store import Blob, Extent, unreadable
 
 GATHER_BYTES = 2**20  # the most that is read at once in order to pick elements out of it
 INFLATED_PAGE = 2**20  # bytes of a compressed stream that a read may have to pass over before its own
 LONGEST_REQUEST = 2**22  # bytes. A remote store sends several ranges sooner than one long one.
+RETAINED_SHARE = 0.25  # of --memory, the most for an array that is kept between requests
+LEAST_RETAINED = 2**14  # elements. Fewer are read as quickly as they are looked up.
 
 
 class Header(NamedTuple):
@@ -38,6 +44,8 @@ class Header(NamedTuple):
 class FlatArray(StoredArray):
     """Its elements follow each other from `offset` on. With `row_bytes`, other data lies between its rows."""
 
+    _is_retained = False
+
     def __init__(self, name: str, file: Blob, offset: int, header: Header, row_bytes: int | None = None) -> None:
         self.name, self.spec = name, header.spec
         self._file, self._offset, self._header, self._row_bytes = file, offset, header, row_bytes
@@ -55,7 +63,23 @@ class FlatArray(StoredArray):
         if self.spec.size and file.size < offset + extent:
             raise unreadable(name, f"It is cut short: {self.spec} needs {extent} bytes from byte {offset}.")
 
+    def retain(self) -> None:
+        """Not from an archive, whose checksum must see every read."""
+        self._is_retained = isinstance(self._file, File) and self.spec.nbytes <= requester().budget * RETAINED_SHARE
+
     def begin(self, ranges: Ranges) -> Callable[[], Array]:
+        if not self._is_retained or math.prod(lengths(ranges)) < LEAST_RETAINED:
+            return self._begin(ranges)
+
+        def read() -> tuple[Array, int]:
+            values = self._begin(ranges)()
+            values.flags.writeable = False
+            return values, values.nbytes
+
+        key = self._file.identity, self._offset, self._header, self.spec, ranges
+        return partial(requester().remembered_as_minor, key, read)
+
+    def _begin(self, ranges: Ranges) -> Callable[[], Array]:
         flip = slice(None, None, -1 if self._header.fortran else 1)
         values = np.empty(lengths(ranges[flip]), self.spec.dtype)
         strides = [values.itemsize * stride for stride in strides_of(self.spec.shape[flip])]
