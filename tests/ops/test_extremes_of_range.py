@@ -26,7 +26,12 @@ from tests.ops.running import (
     to_array,
 )
 
-FLOAT_OPS = [op for op in POSITIONAL_OPS if gives_floats(op) or not op.example.inputs]
+FLOAT_OPS = [
+    op
+    for op in POSITIONAL_OPS
+    if gives_floats(op) or not op.example.inputs
+    if op.name != "matrix_diag_part"  # it only moves values, and refuses the integers that the law draws
+]
 SHAPES = st.sampled_from([(7,), (2,), (3, 4), (2, 3, 3)])
 
 
