@@ -23,7 +23,7 @@ from service.core.limits import check_output
 from service.engine.jobs import Input
 from service.graph.expr import METER
 from service.runtime.run import Run
-from service.runtime.side_by_side import lanes_for
+from service.runtime.side_by_side import concurrency_for
 from service.storage.matches import Match, Matching, Varying
 from service.storage.templates import PLACEHOLDER
 from service.wire import matches as replies
@@ -165,10 +165,11 @@ async def explained_matches(context: RequestContext, asked: Asked) -> dict[str, 
     counts = _counts(matching)
     if asked.question.encoding.with_labels:
         await make_room_to_list(context, _listed(counts), "Leave out labels.")
-    each, most = list(documents.values()), max([document["memory"] for document in documents.values()])
-    lanes = lanes_for(context.run, min(engine.resources.threads, len(matching.matches)), most)
+    each = list(documents.values())
+    most = max([document["memory"] for document in documents.values()])
+    at_once = concurrency_for(context.run, min(engine.resources.threads, len(matching.matches)), most)
     firsts = {plan: name for name, plan in reversed(matching.matches)}
-    lines = [f"Matches of {PLACEHOLDER}: {len(matching.matches):,}, up to {lanes} at a time. Plans: {len(counts):,}."]
+    lines = [f"Matches of {PLACEHOLDER}: {len(matching.matches):,}, up to {at_once} at a time. Plans: {len(counts):,}."]
     for plan, count in counts.most_common(MOST_PLANS_SHOWN):
         lines.append(f"For {show(firsts[plan])}" + f" and {count - 1:,} more" * (count > 1) + ":")
         lines += [f"  {line}" for line in documents[plan]["plan"]]
@@ -177,7 +178,7 @@ async def explained_matches(context: RequestContext, asked: Asked) -> dict[str, 
     return {
         "outputs": each[0]["outputs"],
         "passes": {name: max([document["passes"][name] for document in each]) for name in each[0]["passes"]},
-        "memory": lanes * most + _output_bytes(counts),
+        "memory": at_once * most + _output_bytes(counts),
         "bytesRead": sum([count * documents[plan]["bytesRead"] for plan, count in counts.items()]),
         "scratch": sum([count * documents[plan]["scratch"] for plan, count in counts.items()]),
         "plan": lines,

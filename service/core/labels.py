@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from service.core.coordinates import Coordinates, Positions
 from service.core.dtypes import DType, Shape, name_of
 from service.core.errors import Refusal, show
-from service.core.places import Places
+from service.core.grids import GridSamples
 from service.core.slices import axes_of_slice
 from service.core.specs import MAX_RANK
 
@@ -21,15 +21,16 @@ class Axis(NamedTuple):
     coordinates: Coordinates | None = None
     # The names of a file's other coordinates that run along this axis, as on a curved grid. For messages.
     auxiliary: tuple[str, ...] = ()
-    places: tuple[Places, ...] = ()  # if it is an axis of a curved grid
+    grid_samples: tuple[GridSamples, ...] = ()  # if it is an axis of a curved grid
 
     def at(self, positions: Positions) -> "Axis":
         coordinates = None if self.coordinates is None else self.coordinates.at(positions)
-        return self._replace(coordinates=coordinates, places=tuple(each.at(positions) for each in self.places))
+        samples = tuple(each.at(positions) for each in self.grid_samples)
+        return self._replace(coordinates=coordinates, grid_samples=samples)
 
     @property
     def without_coordinates(self) -> "Axis":
-        return self._replace(coordinates=None, places=())
+        return self._replace(coordinates=None, grid_samples=())
 
 
 NAMELESS = Axis()
@@ -65,7 +66,7 @@ class Labels(NamedTuple):
     @property
     def held(self) -> list[Coordinates]:
         """All that takes memory."""
-        return [*self.every_coordinates, *(each.samples for axis in self.axes for each in axis.places)]
+        return [*self.every_coordinates, *(each.samples for axis in self.axes for each in axis.grid_samples)]
 
     @property
     def nbytes(self) -> int:

@@ -106,7 +106,7 @@ class Apart(NamedTuple):
 
 def elsewhere(first: Axis, second: Axis) -> Apart | None:
     """Only grids of one shape are sampled at the same points. Two cuts of one grid meet by position."""
-    for one, other in product(first.places, second.places):
+    for one, other in product(first.grid_samples, second.grid_samples):
         a, b = one.samples, other.samples
         if (one.kind, one.grid, len(a)) != (other.kind, other.grid, len(b)) or a.origin == b.origin:
             continue

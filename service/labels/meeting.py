@@ -15,8 +15,8 @@ import numpy as np
 
 from service.core.coordinates import Coordinates
 from service.core.errors import Refusal, show
+from service.core.grids import GridSamples
 from service.core.labels import NAMELESS, Axis
-from service.core.places import Places
 from service.labels.comparing import agreeing, elsewhere, is_longitude
 from service.labels.labelled import Labelled
 from service.ops.axes import Key
@@ -83,11 +83,11 @@ def reconciled(inputs: Sequence[Labelled], keys: Sequence[Sequence[Key]]) -> tup
 
 def _on_a_shared_grid(side: _Side, counts: Sequence[int]) -> _Side:
     """Two tiles that are joined along y meet along x, in other places. `counts` says how many meet on each axis."""
-    if not side.axis.places:
+    if not side.axis.grid_samples:
         return side
     own = [name for name, count in zip(side.x.names, counts, strict=False) if count < counts[side.number]]
-    places = tuple(each for each in side.axis.places if each.across not in own)
-    return side._replace(x=side.x.with_axis(side.number, side.axis._replace(places=places)))
+    samples = tuple(each for each in side.axis.grid_samples if each.across not in own)
+    return side._replace(x=side.x.with_axis(side.number, side.axis._replace(grid_samples=samples)))
 
 
 def _agreed(sides: Sequence[_Side]) -> tuple[Axis, list[_Side]]:
@@ -111,31 +111,31 @@ def _agreed(sides: Sequence[_Side]) -> tuple[Axis, list[_Side]]:
             backward.append(other)
         else:
             raise _mismatch(first, other)
-    return axis._replace(places=_places(long or named[:1], backward)), backward
+    return axis._replace(grid_samples=_grid_samples(long or named[:1], backward)), backward
 
 
-def _places(sides: Sequence[_Side], backward: Sequence[_Side]) -> tuple[Places, ...]:
+def _grid_samples(sides: Sequence[_Side], backward: Sequence[_Side]) -> tuple[GridSamples, ...]:
     """Those of a curved grid, if all that are on one have it in the same place."""
     turned = {(side.position, side.number) for side in backward}
     on_grids = [
         (side, side.axis.at(range(side.size)[::-1]) if (side.position, side.number) in turned else side.axis)
         for side in sides
-        if side.axis.places
+        if side.axis.grid_samples
     ]
     if not on_grids:
         return ()
     (first, axis), *others = on_grids
     for side, other in others:
         if apart := elsewhere(axis, other):
-            names = [each.name for each in side.x.axes if each.places]
+            names = [each.name for each in side.x.axes if each.grid_samples]
             mend = f"Put both on one grid. To go by position all the same, use unlabel(x, dimensions={names})."
             raise _refusal(side, f"{_meeting(first, side)}, but they are on different grids: {apart}. {mend}")
     are_cut_apart = any(
         a.samples.origin == b.samples.origin and a.samples != b.samples
         for _, other in others
-        for a, b in zip(axis.places, other.places, strict=False)
+        for a, b in zip(axis.grid_samples, other.grid_samples, strict=False)
     )
-    return () if are_cut_apart else axis.places
+    return () if are_cut_apart else axis.grid_samples
 
 
 def _coordinates(side: _Side) -> Coordinates:

@@ -42,7 +42,7 @@ def _axis(declared: ResultAxis, size: int, known: Mapping[Key | Own, Axis], take
         case Own():
             return known.get(declared) or _own(declared, taken)
     axis = known[declared]
-    every = [axis.coordinates, *(each.samples for each in axis.places)]
+    every = [axis.coordinates, *(each.samples for each in axis.grid_samples)]
     is_broadcast = any(each is not None and len(each) != size for each in every)
     return axis.without_coordinates if is_broadcast else axis
 
@@ -63,7 +63,7 @@ def _joined(parts: Sequence[Axis]) -> Axis:
         return Axis(names.pop())
     METER.get().count(sum(map(len, every)) * max(each.values.itemsize for each in every))
     joined = every[0].with_values(np.concatenate([each.values for each in every]))
-    return parts[0]._replace(coordinates=joined, places=())
+    return parts[0]._replace(coordinates=joined, grid_samples=())
 
 
 def _means_of_blocks(axis: Axis, window: int, count: int) -> Axis:
@@ -82,7 +82,7 @@ def _means_of_blocks(axis: Axis, window: int, count: int) -> Axis:
     else:
         means = np.add.reduceat(values, starts, dtype=np.float64) / sizes
         means = means.astype(values.dtype) if values.dtype.kind == "f" else means
-    return axis._replace(coordinates=whole.with_values(means), places=())
+    return axis._replace(coordinates=whole.with_values(means), grid_samples=())
 
 
 def _codebook(inputs: Sequence[Labelled], node: Expr) -> Coordinates | None:

@@ -14,14 +14,14 @@ from service.core.calendars import STANDARD, instants_of, is_time_units, read_ca
 from service.core.coordinates import Coordinates, Unread
 from service.core.dtypes import INT64, Array, Shape, is_float
 from service.core.errors import Refusal, show
+from service.core.grids import GridSamples
 from service.core.labels import Axis, Labels, labels_from
-from service.core.places import Places
 from service.core.sizes import MIB, show_size
 from service.runtime.requester import requester
 from service.storage.arrays import CONVERTED_AT_ONCE, StoredArray
 from service.storage.conventions import decoding_of
 from service.storage.decoding import Missing
-from service.storage.places import places_of
+from service.storage.grids import samples_of
 from service.storage.variables import Scope, Text, Variable, joined
 
 MOST_BYTES = 64 * MIB  # of one axis
@@ -51,13 +51,13 @@ def _text(attributes: Mapping[str, Any], key: str) -> str | None:
 
 def _with_coordinates(labels: Labels, shape: Shape, attributes: Mapping[str, Any], scope: Scope) -> Labels:
     every = _auxiliaries(attributes, scope)
-    grids = list(map(_places, every.values()))
+    grids = list(map(_grid_samples, every.values()))
     axes = []
     for number, (name, size) in enumerate(zip(labels.names, shape, strict=True)):
         own = {key: each for key, each in every.items() if name and key != name and name in each.dimensions}
         coordinates = _along(scope, number, name, size, own.values()) if name else None
-        places = tuple(grid[name] for grid in grids if name in grid and grid[name].grid[0] == size)
-        axes.append(Axis(name, coordinates, tuple(own), places))
+        samples = tuple(grid[name] for grid in grids if name in grid and grid[name].grid[0] == size)
+        axes.append(Axis(name, coordinates, tuple(own), samples))
     return labels.with_axes(axes)
 
 
@@ -74,10 +74,10 @@ def _auxiliaries(attributes: Mapping[str, Any], scope: Scope) -> dict[str, Varia
     return found
 
 
-def _places(variable: Variable) -> dict[str, Places]:
+def _grid_samples(variable: Variable) -> dict[str, GridSamples]:
     """No work needs them, so none is refused for their sake."""
     try:
-        return places_of(variable)
+        return samples_of(variable)
     except Refusal as refusal:
         if refusal.code not in (*_LASTING, "exceeds_memory"):
             raise

@@ -35,7 +35,9 @@ def misfit(a: Labels, a_shape: Shape, b: Labels, b_shape: Shape) -> dict[str, An
 
 def _running_as(one: Axis, other: Axis) -> Axis:
     """Their coordinates, if both have any, are known to be the same in one direction."""
-    if not other.places or one.coordinates is None or other.coordinates is None or one.coordinates == other.coordinates:
+    if not other.grid_samples or one.coordinates is None or other.coordinates is None:
+        return other
+    if one.coordinates == other.coordinates:
         return other
     return other if agreeing(one, other).all() else other.at(range(len(other.coordinates))[::-1])
 

@@ -20,7 +20,7 @@ BYTES_PER_TEXT = 48  # the same, for a coordinate that is text
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     """Where a result's values go in the file, and what they become on the way."""
 
     offset: int
@@ -50,15 +50,15 @@ def most_bytes(dataset: Dataset) -> int:
     return total
 
 
-def lay_out(file: BinaryIO, dataset: Dataset) -> list[Place]:
+def lay_out(file: BinaryIO, dataset: Dataset) -> list[Destination]:
     """`file` is empty, and can be read as well as written."""
     with h5py.File(file, "w", track_order=True) as root:
         _set(root, SIGNATURE)
         scales = {name: _scale(root, name, each) for name, each in dataset.dimensions.items()}
         taken = {*scales, *(each.name for each in dataset.variables)}
-        places = [_variable(root, each, scales, taken) for each in dataset.variables]
+        destinations = [_variable(root, each, scales, taken) for each in dataset.variables]
     file.flush()
-    return places
+    return destinations
 
 
 def _set(owner: Any, attributes: dict[str, Any]) -> None:
@@ -85,7 +85,7 @@ def _scale(root: Any, name: str, dimension: Dimension) -> Any:
     return scale
 
 
-def _variable(root: Any, variable: Variable, scales: dict[str, Any], taken: set[str]) -> Place:
+def _variable(root: Any, variable: Variable, scales: dict[str, Any], taken: set[str]) -> Destination:
     dtype = stored = _in_netcdf(variable.dtype)
     shape = variable.shape
     own = [scales[name] for name in variable.dimensions]
@@ -118,4 +118,4 @@ def _variable(root: Any, variable: Variable, scales: dict[str, Any], taken: set[
         values = variable.encode(values)
         return np.ascontiguousarray(np.strings.encode(values, errors="replace") if is_text else values, dtype)
 
-    return Place(created.id.get_offset() or 0, dtype.itemsize, encode)  # an empty one has no offset
+    return Destination(created.id.get_offset() or 0, dtype.itemsize, encode)  # an empty one has no offset

@@ -152,10 +152,11 @@ class Survey:
 
     def _axis(self, axis: Axis) -> Any:
         """Without its origin, which is all that tells one file's latitudes from the next one's."""
-        for each in axis.places:
+        for each in axis.grid_samples:
             if each.samples not in self._shared:
                 self._weigh(each.samples.nbytes)
-        axis = axis._replace(places=tuple(each._replace(samples=self._once(each.samples)) for each in axis.places))
+        shared = tuple(each._replace(samples=self._once(each.samples)) for each in axis.grid_samples)
+        axis = axis._replace(grid_samples=shared)
         if axis.coordinates is None or not axis.coordinates.is_read:
             return self._once(axis)
         own = axis._replace(coordinates=axis.coordinates.with_values(axis.coordinates.values))

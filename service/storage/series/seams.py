@@ -68,11 +68,11 @@ def joined(members: Sequence[Member]) -> tuple[int, list[Member]]:
 
 def with_shared_places(labels: Labels, axis: int) -> Labels:
     """Not those of a grid that runs along the joined axis, as a swath's does: each file has its own part of that."""
-    if not any(each.places for each in labels.axes):
+    if not any(each.grid_samples for each in labels.axes):
         return labels
     name = labels.names[axis]
     return labels.with_axes(
-        own._replace(places=tuple(each for each in own.places if name not in (own.name, each.across)))
+        own._replace(grid_samples=tuple(each for each in own.grid_samples if name not in (own.name, each.across)))
         for own in labels.axes
     )
 
@@ -82,7 +82,7 @@ def _check_places(members: Sequence[Member], axis: int) -> None:
     for member in members:
         requester().check()
         axes = with_shared_places(member.labels, axis).axes
-        if not any(each.places for each in axes):
+        if not any(each.grid_samples for each in axes):
             continue
         first = first or member
         for ours, theirs in zip(first.labels.axes, axes, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 
 from service.core.coordinates import Coordinates
 from service.core.dtypes import FLOAT32, FLOAT64
-from service.core.places import Places
+from service.core.grids import GridSamples
 from service.runtime.requester import requester
 from service.storage.conventions import decoded
 from service.storage.variables import Text, Variable
@@ -29,16 +29,16 @@ def _kind(variable: Variable) -> str | None:
     return None
 
 
-def places_of(variable: Variable) -> dict[str, Places]:
+def samples_of(variable: Variable) -> dict[str, GridSamples]:
     """By the names of its last two axes. One with more, such as WRF's time, is taken at their first position."""
     kind, names = _kind(variable), variable.dimensions[-2:]
     is_a_grid = len(variable.dimensions) == variable.rank and len(set(names) - {None}) == 2 and all(variable.shape)
     if not kind or not is_a_grid or isinstance(variable.values, Text):
         return {}
     (y, x), (rows, columns) = map(str, names), variable.shape[-2:]
-    if not (found := requester().remembered(("places", variable.identity()), partial(_sampled, variable))):
+    if not (found := requester().remembered(("grid", variable.identity()), partial(_sampled, variable))):
         return {}
-    return {y: Places(kind, x, (rows, columns), found[0]), x: Places(kind, y, (columns, rows), found[1])}
+    return {y: GridSamples(kind, x, (rows, columns), found[0]), x: GridSamples(kind, y, (columns, rows), found[1])}
 
 
 def _lines(size: int, length: int) -> range:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from service.core.coordinates import Coordinates, Positions
 
 
-class Places(NamedTuple):
+class GridSamples(NamedTuple):
     """A grid's latitudes or longitudes, along one of its two axes. They are cut as that axis is."""
 
     kind: str  # latitude or longitude
@@ -14,5 +14,5 @@ class Places(NamedTuple):
     # For each position on this axis, the degrees at some positions on the other. Those are the same from either end.
     samples: Coordinates
 
-    def at(self, positions: Positions) -> "Places":
+    def at(self, positions: Positions) -> "GridSamples":
         return self._replace(samples=self.samples.at(positions))
