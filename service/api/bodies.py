@@ -132,7 +132,8 @@ async def decoded(context: RequestContext, body: Buffer, format: Format, read: C
 
 
 async def tensor_stream(context: RequestContext, raw: Header | FileBody) -> TensorStream:
-    length, check_size = _known_length(context), partial(check_stream, limit=context.settings.max_stream)
+    length = _known_length(context)
+    check_size = partial(check_stream, limit=context.settings.max_stream)
     check_size(length or 0)
     reader = ChunkReader(_chunks(context, check_size)) if _encoding(context) else _SocketReader(context)
     stream = await TensorStream.open(reader, raw, length)

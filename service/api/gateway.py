@@ -37,7 +37,8 @@ class Gateway:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        context, task = RequestContext(self._state, scope, receive, send), asyncio.current_task()
+        context = RequestContext(self._state, scope, receive, send)
+        task = asyncio.current_task()
         assert task is not None
         context.link.watch(task.cancel)
         try:

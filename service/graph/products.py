@@ -119,7 +119,9 @@ def transposed(x: Expr) -> Expr:
 
 
 def _vjp(node: Expr, g: Expr, position: int) -> Expr:
-    spelled_out, own, other = node.arguments.spelled_out, node.inputs[position], node.inputs[1 - position]
+    spelled_out = node.arguments.spelled_out
+    own = node.inputs[position]
+    other = node.inputs[1 - position]
     if spelled_out is None:
         in_float64 = Pairing(dots, FLOAT64, FLOAT64)
         products = PAIR_ROWS(in_float64, transposed(g) if position else g, transposed(cast(other, FLOAT64)))

@@ -28,7 +28,8 @@ def _values_vjp(node: Expr, g: Expr, _: int) -> Expr:
     scope, (x,) = node.arguments, node.inputs
     order = (*(axis for axis in range(len(x.shape)) if axis not in scope.axes), *scope.axes)
     turned = permuting(x.shape, order)
-    lines, length = turned.shape[: len(order) - len(scope.axes)], math.prod(x.shape[axis] for axis in scope.axes)
+    lines = turned.shape[: len(order) - len(scope.axes)]
+    length = math.prod(x.shape[axis] for axis in scope.axes)
     positions = reshape(BEST_POSITIONS(scope._replace(dtype=INT64), x), (*lines, scope.extent))
     spread = add_at(reshape(g, positions.shape), positions, len(lines), (*lines, length + 1))
     spread = reshape(rearrange(spread, part_of(spread.shape, (*lines, length), len(lines), 0)), turned.shape)

@@ -118,7 +118,8 @@ def _vjp(derivative: Derivative, rule: AccumulatorRule, node: Expr, g: Expr, pos
     values = state_of(rule, scope, inputs)
     g = reshape(g, collapsed(domain, scope.axes) + g.shape[len(g.shape) - scope.is_grouped :])
     if scope.is_grouped:
-        g, values = of_own_group(g, inputs[-1]), {name: of_own_group(each, inputs[-1]) for name, each in values.items()}
+        g = of_own_group(g, inputs[-1])
+        values = {name: of_own_group(each, inputs[-1]) for name, each in values.items()}
     if derivative.negated:
         g = times_slope(g, _minus_one, {})
     values |= zip("xy", inputs, strict=False)

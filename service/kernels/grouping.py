@@ -173,7 +173,8 @@ class Grouping:
     def _of_rows(self, arrays: Sequence[Array], rows: Array, origin: Shape) -> State:
         (axis,), each = self.axes, self.each
         values = arrays[0]
-        is_one_run, run = rows[-1] - rows[0] + 1 == len(rows), along(axis, slice(rows[0], rows[-1] + 1))
+        is_one_run = rows[-1] - rows[0] + 1 == len(rows)
+        run = along(axis, slice(rows[0], rows[-1] + 1))
         if is_one_run and (state := each.in_place([array[run] for array in arrays], origin)):
             return state
         step = values.shape[axis] // SPARE_SHARE

@@ -31,7 +31,8 @@ def around_a_guess(guess: Array, sums_around: Callable[[Array], State | None]) -
         if (found := sums_around(centre)) is None:
             return None
         total, around_centre, n = found
-        wide_centre, rest = centre.astype(FLOAT64), total / np.maximum(n, 1)
+        wide_centre = centre.astype(FLOAT64)
+        rest = total / np.maximum(n, 1)
         squares = np.maximum(around_centre - rest * total, 0)
         if not (around_centre > MOST_CANCELLED * squares).any():
             break

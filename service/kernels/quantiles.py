@@ -206,7 +206,8 @@ class Digit(NamedTuple):
 
 
 def counting_digits(digit: Digit) -> Accumulator:
-    merge, fields = fieldwise(np.add, np.add, np.add, np.add, np.minimum), ("counts", "n", "spoilt", "below", "above")
+    merge = fieldwise(np.add, np.add, np.add, np.add, np.minimum)
+    fields = ("counts", "n", "spoilt", "below", "above")
     return Accumulator(
         digit.part,
         merge,

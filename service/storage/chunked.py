@@ -67,7 +67,9 @@ class ChunkedArray(StoredArray):
         )
 
         def finish() -> Array:
-            values, buffers, check = np.empty(lengths(ranges), self.spec.dtype), Buffers(), requester().check
+            values = np.empty(lengths(ranges), self.spec.dtype)
+            buffers = Buffers()
+            check = requester().check
             bits = values.view(f"u{values.itemsize}")
             for part, stored in arriving:
                 check()

@@ -92,7 +92,8 @@ def _decode_json(body: Buffer, found: Survey) -> Any:
     """Each long text is swapped for an integer that stands for its bytes."""
     if len(body) <= long_texts.PIECE:
         return read_json(bytes(body))
-    mark, texts = str(secrets.randbits(128)), (memoryview(body)[start:end] for _, start, end in found.bins)
+    mark = str(secrets.randbits(128))
+    texts = (memoryview(body)[start:end] for _, start, end in found.bins)
 
     def integer(digits: str) -> Any:
         """Being Python, it also lets other threads run. No dtype holds so many digits, and more take long."""

@@ -144,7 +144,8 @@ def _tensors(request: InferenceRequest, binary: memoryview) -> tuple[list[str], 
     for index, entry in enumerate(request.inputs):
         with at_field(f"inputs[{index}]", f"Input {index}: "):
             tensor = InferenceInput.read(entry)
-            data, size = tensor.data, _InputParameters.read(_supported(tensor.parameters)).binary_data_size
+            data = tensor.data
+            size = _InputParameters.read(_supported(tensor.parameters)).binary_data_size
             if size is not None:
                 if data is not None or size < 0:
                     raise Refusal("invalid_field", "Give either data or a binary_data_size of 0 or more.")

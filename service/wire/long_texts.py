@@ -36,7 +36,10 @@ def find(body: memoryview) -> Iterator[tuple[int, int, int]]:
 
 def decode(text: memoryview) -> memoryview | str:
     """Its bytes, or a short text in its place if it is not base64, for the usual refusal."""
-    data, filled, escape, digits, is_padded = np.empty(len(text) * 3 // 4, np.uint8).data, 0, b"", b"", False
+    data = np.empty(len(text) * 3 // 4, np.uint8).data
+    filled = 0
+    escape = digits = b""  # what the piece before left unfinished
+    is_padded = False
     try:
         for start in range(0, len(text), PIECE):
             piece, escape = escape + text[start : start + PIECE], b""
@@ -47,9 +50,12 @@ def decode(text: memoryview) -> memoryview | str:
             digits += piece.replace(b" ", b"")
             if is_padded and digits:
                 return _NO_BASE64
-            whole, digits = digits[: len(digits) - len(digits) % 4], digits[len(digits) - len(digits) % 4 :]
-            decoded, is_padded = binascii.a2b_base64(whole, strict_mode=True), is_padded or whole.endswith(b"=")
-            data[filled : filled + len(decoded)], filled = decoded, filled + len(decoded)
+            end = len(digits) // 4 * 4
+            whole, digits = digits[:end], digits[end:]
+            decoded = binascii.a2b_base64(whole, strict_mode=True)
+            is_padded = is_padded or whole.endswith(b"=")
+            data[filled : filled + len(decoded)] = decoded
+            filled += len(decoded)
     except ValueError:
         return _NO_BASE64
     return _NO_BASE64 if digits or escape else data[:filled]

@@ -50,7 +50,8 @@ class ChunkReader(ByteReader):
         while filled < len(target):
             if await self.at_end():
                 return False
-            piece, self._rest = self._rest[: len(target) - filled], self._rest[len(target) - filled :]
+            missing = len(target) - filled
+            piece, self._rest = self._rest[:missing], self._rest[missing:]
             target[filled : filled + len(piece)] = piece
             filled += len(piece)
             self.position += len(piece)

@@ -98,7 +98,8 @@ class FastConnection(Connection):
             return
         self.in_body = False
         if buffer := self._buffer:
-            request.body, self._buffer = bytes(buffer) if len(buffer) <= UNREAD_BYTES else buffer, None
+            request.body = bytes(buffer) if len(buffer) <= UNREAD_BYTES else buffer
+            self._buffer = None
         self._fast_path.add(request)
 
     # For the fast path

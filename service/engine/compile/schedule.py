@@ -64,9 +64,8 @@ class Schedule:
         first, *later = self.stages
         if not isinstance(work := first.work, Pass) or work.followers or any(0 in stage.needs for stage in later):
             return False
-        is_plain = [(access.slot, access.route, access.is_direct) for access in work.driver.program.accesses] == [
-            (0, (), True)
-        ]
+        accesses = [(access.slot, access.route, access.is_direct) for access in work.driver.program.accesses]
+        is_plain = accesses == [(0, (), True)]
         is_kept = any(isinstance(fold, Unreduced) and not fold.in_order for fold in work.driver.folds)
         return is_plain and work.spans.is_consecutive and not is_kept
 
@@ -138,7 +137,8 @@ def _peak(
         }
         if (held := copied + sum(live.values()) + stage.temporaries) > peak:
             is_for_work = stage.temporaries > 8 * sum(live.values()) or not live
-            peak, largest = held, tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
+            peak = held
+            largest = tasks[stage.results[0].slot if is_for_work else max(live, key=live.__getitem__)].node
         for slot in spent[stage]:
             del live[slot]
     return peak, largest

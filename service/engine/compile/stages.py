@@ -34,7 +34,8 @@ from service.graph.forms import Reduction, Scan, Selection, Whole
 from service.kernels.folds import Unreduced
 from service.kernels.grouping import Fold
 
-MOST_AHEAD, MOST_AHEAD_BYTES = 16, 2**26  # spans that are fetched ahead, and the bytes on their way for them
+MOST_AHEAD = 16  # spans that are fetched ahead
+MOST_AHEAD_BYTES = 2**26  # on their way for them
 
 
 class Resources(NamedTuple):
@@ -176,7 +177,8 @@ def _pass_stage(work: Pass, group: SharedPass, members: Mapping[Loop, Sequence[T
 
 def reading_ahead(stage: Stage, work: Pass | Picking | Copying, resources: Resources) -> Stage:
     """With room for what is on its way, and for the arrays that it will go into."""
-    tile, layouts = work.spans.tile, [read.access.layout for read in stage.reads if read.access.layout.remote]
+    tile = work.spans.tile
+    layouts = [read.access.layout for read in stage.reads if read.access.layout.remote]
     if not (sizes := [layout.in_flight_bytes(tile) * (1 if layout.chunk else 2) for layout in layouts]):
         return stage
     in_work = stage.temporaries + stage.concurrency * (sum(sizes) - max(sizes))  # all of a span's reads begin at once

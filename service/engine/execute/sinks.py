@@ -77,7 +77,8 @@ class Finishing:
 
 
 def _builder(result: Result, loop: Loop, written: Canvas | None) -> Finishing | Scanning:
-    finish, canvas = result.finish, np.empty(result.spec.shape, result.spec.dtype) if written is None else written
+    finish = result.finish
+    canvas = np.empty(result.spec.shape, result.spec.dtype) if written is None else written
     return Scanning(finish, canvas, loop) if isinstance(finish, Scan) else Finishing(result, finish, loop, canvas)
 
 

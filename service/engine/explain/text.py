@@ -163,7 +163,8 @@ class PlanText:
             f"why: later stages want it in another order than the file has, and would read each part more than "
             f"{MOST_FETCHES} times{or_writes}"
         )
-        size, limit = short_size(copy.spec.nbytes), f"{short_size(self._memory // 2)}, half of the memory"
+        size = short_size(copy.spec.nbytes)
+        limit = f"{short_size(self._memory // 2)}, half of the memory"
         part = "it" if copy.is_whole else f"the part that is wanted, {list(copy.spec.shape)}"
         if copy.tile:
             cause = f"Copies in memory may take only {limit}"

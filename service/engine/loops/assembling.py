@@ -32,7 +32,8 @@ class Assembling(Reader):
         for position, (x, view) in enumerate(zip(inputs, form.views, strict=True)):
             self.accesses += x.indirect_accesses(partial(self._layout_of, position, view))
         if form.grain:
-            order, grain_bytes = innermost_first(len(spec.shape)), Spec(spec.dtype, form.grain).nbytes
+            order = innermost_first(len(spec.shape))
+            grain_bytes = Spec(spec.dtype, form.grain).nbytes
             layout = ReadLayout(order, loaded=False, computed=True, chunk=form.grain, chunk_bytes=grain_bytes)
             self.accesses += (Access(NO_SLOT, layout, is_direct=False),)
 

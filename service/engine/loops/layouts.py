@@ -191,7 +191,8 @@ class ReadLayout(NamedTuple):
         for (start, step, axis), size, offset in zip(view.picks, self.unit, self.offsets, strict=True):
             if axis is None or abs(step) >= size:
                 continue
-            into_chunk, step = (start + offset if step > 0 else -1 - start - offset) % size, abs(step)
+            into_chunk = (start + offset if step > 0 else -1 - start - offset) % size
+            step = abs(step)
             # A step that does not divide the chunk size meets the chunks' edges alike only every few chunks.
             period = step // math.gcd(size, step)
             if period == 1 or chunk_bytes * period <= MOST_DECODED:

@@ -101,7 +101,8 @@ class Loop:
         return fold_tiles(self.folds, pieces, lambda piece: self.fold(moved(piece, region), bound), bound.check)
 
     def _fold_block(self, blocks: Sequence[Array], region: Region, bound: Bound) -> list[State]:
-        values, pairs = self.program.run(blocks, shape_of(region)), zip(self.folds, self.operands, strict=True)
+        values = self.program.run(blocks, shape_of(region))
+        pairs = zip(self.folds, self.operands, strict=True)
         return [fold_arrays(fold, [values[i] for i in own], region, self.tuning, bound.check) for fold, own in pairs]
 
 

@@ -82,11 +82,13 @@ class Computed(Reader):
     """A program's only output, for a reader that wants parts of it."""
 
     def __init__(self, program: Program, spec: Spec, tuning: Tuning) -> None:
-        self.program, self._block = program, min(tuning.block_size(program.temporaries), tuning.fused_block)
+        self.program = program
+        self._block = min(tuning.block_size(program.temporaries), tuning.fused_block)
         self.spec, self.cost, self.accesses = spec, program.cost + 1, program.accesses
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:
-        arrays, result = self.program.read(ranges, bound), np.empty(lengths(ranges), self.spec.dtype)
+        arrays = self.program.read(ranges, bound)
+        result = np.empty(lengths(ranges), self.spec.dtype)
         for block in consecutive_tiles(result.shape, self._block):
             bound.check()
             (result[block],) = self.program.run([cut(array, block) for array in arrays], shape_of(block))

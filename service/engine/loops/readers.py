@@ -110,7 +110,9 @@ class Viewed(Reader):
 
     def __init__(self, base: Reader, view: View) -> None:
         self.base, self.view = base, view
-        self.spec, self.cost, self.is_free = Spec(base.spec.dtype, view.shape), base.cost, base.is_free
+        self.spec = Spec(base.spec.dtype, view.shape)
+        self.cost = base.cost
+        self.is_free = base.is_free
         self.accesses = base.accesses_after(view, lambda layout: layout.through(view))
 
     def read(self, ranges: Ranges, bound: Bound) -> Array:

@@ -99,7 +99,9 @@ class Sliding(Reader):
         return max(self._block // 2, HALOS_IN_A_GRAIN[0] * self._window.size)
 
     def temporaries(self, size: int) -> int:
-        size, length, window = min(size, self.spec.size), self.spec.shape[self._axis], self._window.size
+        size = min(size, self.spec.size)
+        length = self.spec.shape[self._axis]
+        window = self._window.size
         columns = math.prod(self._grain) // self._grain[self._axis]
         read = min(max(size, math.prod(self._grain)) + columns * self._halo, self.spec.size)
         padded = min(self._stretch, length) + 2 * window

@@ -137,7 +137,9 @@ def parts_of(ranges: Ranges, grid: Tiling, count: int, fixed: Shape) -> Iterator
     """The ranges, cut along a grid into parts of at most `count` of its tiles, and just one along the `fixed` axes."""
     cuts: list[Iterable[range]] = [()] * len(ranges)
     for axis in grid.order:
-        positions, side, phase = ranges[axis], grid.tile[axis], grid.phase[axis] if grid.phase else 0
+        positions = ranges[axis]
+        side = grid.tile[axis]
+        phase = grid.phase[axis] if grid.phase else 0
         touched = tiles_touched(positions, side, phase)
         taken = 1 if axis in fixed else min(count, touched)
         stride = positions.step if side == 1 else 1

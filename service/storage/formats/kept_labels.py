@@ -64,7 +64,8 @@ def to_keep(key: str, labels: Labels) -> tuple[str, dict[str, Array]]:
         values = np.ascontiguousarray(coordinates.values)
         if coordinates.kind == "text":
             width = -(-values.itemsize // 8) * 2
-            dtype, kept = TEXT, values.astype(f"U{width}").view(_CODE_POINT).reshape(len(values), width)
+            dtype = TEXT
+            kept = values.astype(f"U{width}").view(_CODE_POINT).reshape(len(values), width)
         else:
             dtype, kept = name_of(values.dtype), values.astype(_wide(values.dtype), copy=False)
         tensors[PREFIX + name] = kept

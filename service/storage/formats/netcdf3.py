@@ -126,7 +126,9 @@ class _Header:
         names, shape = tuple(name for name, _ in own), tuple(size for _, size in own)
         if 0 in shape[1:]:
             raise damaged(self._file.name, "a variable's record dimension is not its first")
-        attributes, dtype, _size = dict(self._list(_ATTRIBUTES, self._attribute)), self._dtype(), self._count()
+        attributes = dict(self._list(_ATTRIBUTES, self._attribute))
+        dtype = self._dtype()
+        self._count()  # its size, which follows from its shape
         return name, _Variable(dtype, names, shape, attributes, self._number(self._offset_bytes))
 
 

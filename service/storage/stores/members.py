@@ -84,7 +84,8 @@ class Deflated(Blob):
                 raise cut_short(self.name, position)
             if position >= offset:
                 target[position - offset : position - offset + len(piece)] = piece
-            position, taken = position + len(piece), taken + len(fed) - len(inflater.unconsumed_tail)
+            position += len(piece)
+            taken += len(fed) - len(inflater.unconsumed_tail)
             checksum = zlib.crc32(piece, checksum)
             with self._lock:
                 if position >= self._milestones[-1].position + self._spacing:

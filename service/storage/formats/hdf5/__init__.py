@@ -57,7 +57,9 @@ def _attribute(value: Any) -> Any:
 
 
 def _array(file: Blob, survey: dict[str, Any], member: str) -> StoredArray:
-    name, about, is_netcdf = f"{file.name}/{member}", survey["datasets"][member], survey["is_netcdf"]
+    name = f"{file.name}/{member}"
+    about = survey["datasets"][member]
+    is_netcdf = survey["is_netcdf"]
     if "fault" in about:
         raise unreadable(name, about["fault"])
     if "text_width" in about:

@@ -23,7 +23,9 @@ def _array(folder: Entry, node: Node) -> StoredArray:
     except HoldsText as text:
         text.whole = partial(read_text, folder, node)
         raise
-    array, names, shape = opened(folder, node, metadata), metadata.dimension_names, metadata.spec.shape
+    array = opened(folder, node, metadata)
+    names = metadata.dimension_names
+    shape = metadata.spec.shape
     if any(names):
         label(array, names, Scope(Neighbours(folder, node.key, dict(zip(names, shape, strict=True))).named))
     else:

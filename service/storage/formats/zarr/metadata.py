@@ -193,7 +193,8 @@ def from_version_2(name: str, document: dict[str, Any], attributes: dict[str, An
         given = _Version2.model_validate(document)
         stored = _dtype_of_version_2(name, given.dtype)
         is_time, shape = stored.kind in "Mm", check_shape(given.shape)
-        dtype, chunk = INT64 if is_time else np.dtype(stored.name), _chunk_for(name, shape, given.chunks)
+        dtype = INT64 if is_time else np.dtype(stored.name)
+        chunk = _chunk_for(name, shape, given.chunks)
     steps = [*(given.filters or ()), *([given.compressor] if given.compressor else ())]
     codecs = [_codec(step.get("id"), step, _NUMCODECS_WIDTH) for step in steps]
     encoding: ChunkEncoding | Rare
