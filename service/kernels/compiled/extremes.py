@@ -123,14 +123,7 @@ def _search(extreme: extremes.Extreme, block: Block, sieve: Sieve, wants_index: 
     return best, index
 
 
-def _suits_numpy(x: Array) -> bool:
-    """The loop goes twice through a row of one run. NumPy goes once, and is quicker unless it has to copy."""
-    return x.dtype == FLOAT32 and x.flags.carray and is_along_rows(x) and RUN // 4 <= x.shape[1] <= RUN
-
-
 def _position(extreme: extremes.Extreme, block: Block, sieve: Sieve = EVERYTHING) -> State | None:
-    if sieve == EVERYTHING and not extreme.absolute and _suits_numpy(block.stored):
-        return None
     found = _search(extreme, block, sieve, wants_index=True)
     return found and (found[0], block.position(found[1]))
 
