@@ -128,3 +128,16 @@ def test_only_versions_that_have_long_gone_unused_are_removed(cache, jit, compil
             os.utime(versions / name, (long_ago, long_ago))
     compiles()
     assert {each.name for each in versions.iterdir()} == {VERSION, "b" * 16, "notes"}
+
+
+def test_bounds_checks_reach_into_steps_and_shared_loops(jit, monkeypatch):
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    line = jit.array(jit.types.float32, 1)
+    for declare in jit.step, jit.shared_loop(line):
+        inner = declare(total)
+        outer = jit.loop(line)(lambda x: inner(x))  # noqa: B023 - it is compiled at once
+        assert outer(np.float32([1, 2])) == 3
+        with pytest.raises(IndexError):
+            outer(np.float32([1]))
+    monkeypatch.undo()
+    jit.numba.config.reload_config()
