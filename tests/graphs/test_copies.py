@@ -76,7 +76,7 @@ def test_a_conflict_is_settled_by_one_copy(text, threads, memory, is_in_scratch)
 
 @pytest.mark.parametrize(
     ("text", "shape", "chunk"),
-    [("sort(x, dimensions=[0])", (40, 200, 200), (1, 200, 200)), ("x[:5] @ transpose(x)", (3000, 8), (3000, 8))],
+    [("sort(x, dimensions=[0])", (40, 200, 200), (1, 200, 200)), ("x[:5] @ transpose(x)", (100_000, 8), (100_000, 8))],
 )
 def test_ops_that_read_in_blocks_of_their_own_get_a_copy_too(text, shape, chunk):
     values = np.random.default_rng(0).integers(100, size=shape, dtype=np.int8)
