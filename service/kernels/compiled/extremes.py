@@ -12,7 +12,7 @@ from numba import types
 
 from service.core.dtypes import FLOAT32, INT64, Array, is_float
 from service.kernels import extremes
-from service.kernels.accumulator import State
+from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
 from service.kernels.compiled.jit import array, fill, loop, step
 from service.kernels.compiled.lines import (
@@ -31,6 +31,7 @@ from service.kernels.stand_ins import sifting_stand_in
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000
 _FIRST, _LAST = -(2**31), 2**31 - 1
 _FEWEST = 8  # elements in a line. With fewer, turning ranks into values costs more than the loop saves.
+_LONG = 1024  # elements in a row, from which NumPy's cost for each row no longer shows
 
 _ORDER = types.UniTuple(types.int32, 3)  # which bits of an element count, which are flipped, and the rank of a NaN
 _RANKS, _INDICES = array(types.int32, 2), array(types.int64, 2)
@@ -123,12 +124,26 @@ def _search(extreme: extremes.Extreme, block: Block, sieve: Sieve, wants_index: 
     return best, index
 
 
+def _by_numpy(accumulator: Accumulator, block: Block, sieve: Sieve) -> State | None:
+    """Along rows of float32, NumPy's own search is one read with nothing to rank. It gives up at a NaN."""
+    x = block.stored
+    is_plain = x.dtype == FLOAT32 and is_along_rows(x) and x.flags.carray and x.shape[1] >= _LONG
+    if not is_plain or sieve.is_conditional or block.chosen is not None or block.skip_nan:
+        return None
+    assert accumulator.in_place
+    return accumulator.in_place(Block(x, x, sieve == NUMBERS, block.place))
+
+
 def _position(extreme: extremes.Extreme, block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    if state := _by_numpy(extreme.position, block, sieve):
+        return state
     found = _search(extreme, block, sieve, wants_index=True)
     return found and (found[0], block.position(found[1]))
 
 
 def _value(extreme: extremes.Extreme, block: Block, sieve: Sieve = EVERYTHING) -> State | None:
+    if sieve == EVERYTHING and (state := _by_numpy(extreme.value, block, sieve)):  # or else NaNs are likely
+        return state
     found = _search(extreme, block, sieve, wants_index=False)
     return found and (found[0], np.where(found[1] < 0, extremes.ONLY_NANS, extremes.NUMBERS))
 
