@@ -12,14 +12,14 @@ from service.graph.reductions import Scope, reducer, with_own_axis_in_place
 from service.graph.slopes import times_slope
 from service.kernels.binning import EvenBins, even_edges, rounded, searched_slots, slot_dtype
 from service.kernels.folds import WIDE_TEMPORARIES
-from service.kernels.grouping import counting_slots
+from service.kernels.grouping import counting_slots, counting_values
 
 
 def _table(values: bytes) -> Array:
     return np.frombuffer(values, FLOAT64)
 
 
-def _span(low: Array, high: Array) -> tuple[float, float]:
+def span_of(low: Array, high: Array) -> tuple[float, float]:
     """From the least and the greatest finite element, of which there may be one or none."""
     if low > high:
         return 0.0, 1.0
@@ -29,7 +29,7 @@ def _span(low: Array, high: Array) -> tuple[float, float]:
 
 def _lower_even_slots(node: Expr) -> Elementwise:
     bins = EvenBins(node.arguments)
-    return Elementwise(lambda x, low, high: bins.slots(x, *_span(low, high)), 8, 32)
+    return Elementwise(lambda x, low, high: bins.slots(x, *span_of(low, high)), 8, 32)
 
 
 def _lower_searched_slots(node: Expr) -> Elementwise:
@@ -39,7 +39,7 @@ def _lower_searched_slots(node: Expr) -> Elementwise:
 
 def _lower_even_edges(node: Expr) -> Whole:
     bins = node.arguments
-    return Whole(lambda low, high: even_edges(*_span(low, high), bins), 4 * bins, 2 * node.spec.nbytes)
+    return Whole(lambda low, high: even_edges(*span_of(low, high), bins), 4 * bins, 2 * node.spec.nbytes)
 
 
 def _even_edges_vjp(node: Expr, g: Expr, position: int) -> Expr:
@@ -71,6 +71,12 @@ SEARCHED_SLOTS = Primitive("searched slots", _as_slots, _lower_searched_slots)
 LISTED_EDGES = Primitive("listed edges", lambda edges: Spec(FLOAT64, _table(edges).shape), _lower_listed_edges)
 
 _COUNT_SLOTS = reducer("count slots", counting_slots, 0)
+_COUNT_VALUES = reducer("count values", counting_values, 0)
+
+
+def count_values(x: Expr, groups: int) -> Expr:
+    """How often each value occurs in all of x, whose dtype has no value outside the groups."""
+    return _COUNT_VALUES(Scope(tuple(range(len(x.shape))), INT64, False, given=groups, extent=groups), x)
 
 
 def count_slots(slots: Expr, axes: Shape, keep_dims: bool, groups: int) -> Expr:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -86,6 +86,20 @@ def counting_slots(groups: int) -> Accumulator:
         return (GroupedBlock(slots, block.y, False, block.place, cells=cells, groups=groups).count(),)
 
     return Accumulator(part, fieldwise(np.add), key=("slots", groups), cost=8, extent=groups, wide_temporaries=3)
+
+
+def counting_values(groups: int) -> Accumulator:
+    """How often each value occurs in a whole tensor of small unsigned integers, each of which is below `groups`."""
+
+    def part(block: Block) -> State:
+        if state := stand_ins.attempt("count values", block, groups):
+            return cast(State, state)
+        cells = cells_of(block.stored, block.stored.shape, groups)
+        outer, _, inner = block.stored.shape
+        counts = np.bincount(cells, minlength=outer * inner * (groups + 2))
+        return (counts.reshape(outer, inner, -1)[..., :groups],)
+
+    return Accumulator(part, fieldwise(np.add), key=("values", groups), cost=4, extent=groups, wide_temporaries=2)
 
 
 @dataclass(frozen=True)

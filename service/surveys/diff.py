@@ -1,7 +1,7 @@
 """Two places, array by array. Values agree if |a - b| <= atol + rtol * |b|, or if both are NaN or missing."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from service.core import costs
-from service.core.dtypes import Array
 from service.core.errors import Refusal
 from service.core.labels import UNLABELLED
-from service.core.regions import Ranges
-from service.core.specs import Spec
-from service.engine.loops.sources import Source
 from service.runtime.run import Run
 from service.storage.listing import Listed
 from service.storage.times import TimeUnits, is_numpy_time, time_units
+from service.surveys.bits import Bits
 from service.surveys.lining_up import misfit
 from service.surveys.pairing import Pair, paired
 from service.surveys.places import Place, fault_of, is_text, size_of
@@ -107,22 +104,6 @@ def _other_units(a: Listed, b: Listed) -> Row:
     return {"units": [text_a, text_b]} if units_a and units_b and units_a != units_b else {}
 
 
-class _Bits(Source):
-    """An array's bit patterns. Those of NaNs are equal, and those of 16-bit floats need no widening."""
-
-    def __init__(self, array: Source) -> None:
-        self._array, self.labels = array, array.labels
-        self.spec = Spec(np.dtype(f"u{array.spec.dtype.itemsize}"), array.spec.shape)
-        self.layout = array.layout._replace(contiguous=False)
-
-    def read(self, ranges: Ranges) -> Array:
-        return self.begin(ranges)()
-
-    def begin(self, ranges: Ranges) -> Callable[[], Array]:
-        finish = self._array.begin(ranges)
-        return lambda: finish().view(self.spec.dtype)
-
-
 class _Comparison:
     """How the arrays of two places are compared."""
 
@@ -194,7 +175,7 @@ class _Comparison:
         """Bit for bit, which costs far less to find than the measures, and they would all be 0."""
         if not self._expects_equal or a.missing != b.missing or inputs["a"].spec.dtype != inputs["b"].spec.dtype:
             return False
-        bits = {name: _Bits(each) for name, each in inputs.items()}
+        bits = {name: Bits(each) for name, each in inputs.items()}
         return not (await asker.ask(run, bits, {"unequal": "countNonZero(a != b)"}))["unequal"]
 
     async def _measures(self, a: Reading, b: Reading, inputs: Inputs, asker: Asker, run: Run) -> Row:

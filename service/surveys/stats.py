@@ -3,9 +3,12 @@
 import math
 from functools import partial
 
+from service.core.dtypes import is_half
 from service.core.errors import Refusal
+from service.engine.loops.sources import Source
 from service.runtime.run import Run
 from service.storage.listing import Listed
+from service.surveys.bits import PATTERNS, Bits, stats_from_counts
 from service.surveys.places import Place, fault_of, is_text, label, size_of
 from service.surveys.readings import Reading, dtype_as_read
 from service.surveys.survey import Asker, Row, Survey, reason_for
@@ -41,6 +44,12 @@ def _careful_steps(x: Reading) -> dict[str, str]:
     return counts | _summary(x.condition)
 
 
+async def _by_counting(source: Source, asker: Asker, run: Run) -> Row:
+    """A 16-bit float has so few values that counting each, in one read, tells all."""
+    found = await asker.arrays(run, {"x": Bits(source)}, {"counts": f"bincount(x, groups={PATTERNS})"})
+    return stats_from_counts(found["counts"], source.spec.dtype, BINS)
+
+
 async def _sum_up(place: Place, name: str, array: Listed, asker: Asker, run: Run) -> Row:
     """Or a row with only the `detail` of why it was skipped."""
     if fault := fault_of(array):
@@ -49,10 +58,13 @@ async def _sum_up(place: Place, name: str, array: Listed, asker: Asker, run: Run
     dtype = dtype_as_read(array.entry, place.decode)
     row = {"name": name, "dtype": dtype, "shape": array.entry["shape"], "nans": 0, "infinities": 0}
     try:
-        inputs = {"x": await run.hold(place.reading(array, x, with_coordinates=False))}
-        row |= await asker.ask(run, inputs, _usual_steps(x))
-        if size_of(array) and (row["nans"] or not math.isfinite(row["mean"])):
-            row |= await asker.ask(run, inputs, _careful_steps(x))
+        source = await run.hold(place.reading(array, x, with_coordinates=False))
+        if is_half(source.spec.dtype) and source.spec.size >= PATTERNS:
+            row |= await _by_counting(source, asker, run)
+        else:
+            row |= await asker.ask(run, {"x": source}, _usual_steps(x))
+            if size_of(array) and (row["nans"] or not math.isfinite(row["mean"])):
+                row |= await asker.ask(run, {"x": source}, _careful_steps(x))
     except Refusal as refusal:
         return {"name": name, "detail": reason_for(refusal)}
     if _holds_only_attributes(array):

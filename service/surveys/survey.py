@@ -46,6 +46,9 @@ class Asker:
 
     async def ask(self, run: Run, inputs: Inputs, steps: Steps) -> Row:
         """The values of some expressions, apart from those whose names start with _."""
+        return {name: _plain(value) for name, value in (await self.arrays(run, inputs, steps)).items()}
+
+    async def arrays(self, run: Run, inputs: Inputs, steps: Steps) -> dict[str, Array]:
         wanted = [name for name in steps if not name.startswith("_")]
         tensors = list(inputs.values())
         key = (*steps.items(), signature_of(tensors))
@@ -58,7 +61,7 @@ class Asker:
         job, schedule = plan
         async with self._room_for(schedule.peak_bytes):
             values = await self._engine.execute(job._replace(tensors=tensors), schedule, run)
-        return {name: _plain(value) for name, value in zip(wanted, values, strict=True)}
+        return dict(zip(wanted, values, strict=True))
 
     def _plan(self, inputs: Inputs, steps: Steps, wanted: Sequence[str]) -> tuple[Job, Schedule]:
         # `diff` reports other units beside the numbers, where an op would refuse them.

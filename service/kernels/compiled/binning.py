@@ -130,3 +130,23 @@ def _count_slots(block: Block, groups: int) -> State | None:
     counts = np.zeros((outer, inner * (groups + 2)), INT64)
     _count(np.ascontiguousarray(slots).reshape(outer, -1).view(np.uint8), slots.itemsize == 1, inner, counts)
     return (counts.reshape(outer, inner, -1)[..., 1:-1],)
+
+
+@loop(array(types.uint8, 1, readonly=True), types.boolean, array(types.int64, 1))
+def _tally_values(stored: Array, are_bytes: bool, counts: Array) -> None:
+    if are_bytes:
+        for byte in stored:
+            counts[byte] += 1
+    else:
+        for value in viewed(stored, np.uint16):
+            counts[value] += 1
+
+
+@stand_in("count values")
+def _count_values(block: Block, groups: int) -> State | None:
+    x = block.stored
+    if x.size != x.shape[1] or groups <= np.iinfo(x.dtype).max:
+        return None
+    counts = np.zeros(groups, INT64)
+    _tally_values(np.ascontiguousarray(x).reshape(-1).view(np.uint8), x.itemsize == 1, counts)
+    return (counts[None, None],)

@@ -15,7 +15,7 @@ from service.core.specs import Spec
 from service.graph.elementwise import formula
 from service.graph.expr import Expr
 from service.graph.groups import GroupIds
-from service.graph.histograms import EVEN_EDGES, EVEN_SLOTS, LISTED_EDGES, SEARCHED_SLOTS, count_slots
+from service.graph.histograms import EVEN_EDGES, EVEN_SLOTS, LISTED_EDGES, SEARCHED_SLOTS, count_slots, count_values
 from service.graph.leaves import constant
 from service.graph.rearranging import reshape
 from service.graph.reductions import taking_part
@@ -110,6 +110,8 @@ def _bin_edges(given: HistogramArguments, x: Expr, *others: Expr) -> Expr:
 
 def _bincount(given: GroupCountArguments, x: Expr) -> Expr:
     ids = GroupIds(x, at_least_one(given.groups, "groups"), "inputs[0]")
+    if x.dtype in (np.uint8, np.uint16) and ids.groups > np.iinfo(x.dtype).max:  # so no id can be bad
+        return count_values(x, ids.groups)
     return ids.checked(count_slots(ids.slots, tuple(range(len(x.shape))), False, ids.groups))
 
 
