@@ -1,4 +1,7 @@
-"""The law of rights: to a key, a server with what it may not read is the same as a server without it."""
+"""The law of rights: to a key, a server with what it may not read is the same as a server without it.
+
+Routes get stores only as a caller sees them, and each route needs its cases here.
+"""
 
 import json
 import shutil

@@ -4,6 +4,7 @@ Take `sum(a[::2] - row)` for `a` of [8, 6] in chunks of [4, 6], in spans of one 
 row 1, and the view asks `a` for row 2, which costs the chunk of rows 0 to 3. So the four spans fetch four chunks.
 
 Work that has more reads than a budget allows is sampled, and each read that is followed then stands for several.
+Each kind of reader needs a case here.
 """
 
 import math
