@@ -123,12 +123,18 @@ class Drawing:
             return [*others, self._new_input(None, self._noise.integers(-1, 3, reduced))], arguments | {"groups": 3}
         return others, arguments
 
+    def _follows_a_window(self, inputs):
+        steps = [step for step in self.steps if step.name in inputs]
+        return any(step.op == "rolling" or self._follows_a_window(step.inputs) for step in steps)
+
     def _try(self, name):
         op, before = find_op(name), dict(self.inputs)
         first = self.rng.choices(
             list(self.specs), [1 + spec.size**0.3 * at for at, spec in enumerate(self.specs.values())]
         )[0]
         others, arguments = self._call(op, self.specs[first].shape)
+        if "skip_nan" in op.arguments.model_fields and self._follows_a_window([first, *others]):
+            arguments |= {"skip_nan": False}  # by default it would go by a mark, which a plain array cannot carry
         step = DrawnStep(f"s{len(self.steps)}", name, [first, *others], arguments)
         with suppress(Refusal):
             job = graph_job(self.inputs, [each.planned() for each in (*self.steps, step)], [step.name])
