@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Literal
 
 import numpy as np
 
@@ -25,14 +26,18 @@ def _short_buffers() -> Iterator[None]:
         yield
 
 
+def _as_run(x: Array, order: Literal["C", "K"]) -> Array:
+    """NumPy's vector code and its code for odd strides round differently. On a run, it always takes the first."""
+    is_run = x.flags.forc if order == "K" else x.flags.c_contiguous
+    return x if is_run and x.size > 1 else x.copy(order)  # the flags ignore a lone element's stride, and ufuncs do not
+
+
 def on_runs(function: np.ufunc) -> Callable[[Array], Array]:
-    """NumPy's vector code and its code for odd strides round differently, so this always takes the first."""
-    return lambda x: function(x if x.flags.forc else x.copy(order="K"))
+    return lambda x: function(_as_run(x, "K"))
 
 
 def atan2(y: Array, x: Array) -> Array:
-    """Always by NumPy's vector code, as in `on_runs`."""
-    return np.asarray(np.arctan2(*(np.asarray(each, order="C") for each in np.broadcast_arrays(y, x))))
+    return np.asarray(np.arctan2(*(_as_run(each, "C") for each in np.broadcast_arrays(y, x))))
 
 
 def sigmoid(x: Array) -> Array:

@@ -189,3 +189,13 @@ def test_a_stack_has_the_very_sums_of_its_calls(compiled, shape, axis):
     alone = Reducing(logarithms.LOG_OF_EXPONENTIALS, Spec(FLOAT32, shape), (axis,))
     _, rests = stacked_fold(alone, 16).part([calls], (0, 0, 0))
     np.testing.assert_array_equal(rests, [alone.part([x], (0, 0))[1] for x in calls])
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize(
+    "function", [elementwise.on_runs(np.log10), lambda x: elementwise.atan2(x, x * x)], ids=["log10", "atan2"]
+)
+def test_a_block_of_one_reversed_element_is_rounded_like_the_rest(function, dtype):
+    x = np.random.default_rng(0).random(200).astype(dtype)
+    one_by_one = [function(x[at : at + 1][::-1]).item() for at in range(len(x))]
+    assert one_by_one == function(x).tolist()
