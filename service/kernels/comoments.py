@@ -12,7 +12,7 @@ import numpy as np
 from service.core.dtypes import Array
 from service.kernels.accumulator import Accumulator, State
 from service.kernels.blocks import Block
-from service.kernels.moments import LOW_BITS, SCALED_MOMENTS, deviation, rescaled
+from service.kernels.moments import SCALED_MOMENTS, deviation, integer_deviations, rescaled
 from service.kernels.norms import over
 from service.kernels.scaled_sums import NO_EXPONENT, scaled
 
@@ -36,8 +36,7 @@ def _deviations(values: Array, moments: _Moments) -> Array:
     centre = moments.centre[:, None]
     rest = moments.rest[:, None]
     if values.dtype.kind in "iu" and values.itemsize == 8:
-        low_bits = values & LOW_BITS
-        return np.asarray((values - low_bits) - centre + low_bits - rest)
+        return np.asarray(integer_deviations(values, centre) - rest)
     exponent = np.where(moments.exponent == NO_EXPONENT, 0, moments.exponent)  # zeros need no scaling, which is slow
     return deviation(values, centre, rest, exponent[:, None])
 

@@ -16,7 +16,7 @@ from service.kernels.blocks import Block
 from service.kernels.numeric import working
 from service.kernels.scaled_sums import NO_EXPONENT, no_exponents, scaled
 
-LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
+_LOW_BITS = 0x7FF  # those of a 64-bit integer that a float64 may lack
 # How much greater the squares around a guessed centre may be than those around the mean. They lose that in accuracy.
 MOST_CANCELLED = 64
 
@@ -49,18 +49,22 @@ def _in_slabs(block: Block) -> State | None:
     return around_a_guess(working(block.stored[:, 0]), sums_around) if slabs.suit(block.stored) else None
 
 
-def _around_the_mean(block: Block, values: Array, low_bits: Array | None = None) -> State:
+def _around_the_mean(block: Block, values: Array) -> State:
     n, deviations = block.count(), values.astype(FLOAT64)  # even float64 is copied, as one array stays in the cache
     divisor = np.maximum(n, 1)
     centre = block.float_sum(deviations) / divisor
     deviations -= centre[:, None]
-    if low_bits is not None:  # the centre may be far off, beside the deviations
-        deviations += low_bits
-        rest = block.float_sum(deviations) / divisor
-        deviations -= rest[:, None]
-        return n, centre, rest, block.sum_of_squares(deviations, overwrite=True)
     rest = block.float_sum(deviations) / divisor
     return n, centre, rest, np.maximum(block.sum_of_squares(deviations, overwrite=True) - rest * rest * n, 0)
+
+
+def integer_deviations(x: Array, centre: Array) -> Array:
+    """Of 64-bit integers, which a float64 may not hold. Whole numbers are subtracted first, since that is exact."""
+    whole, low_bits = np.rint(centre), x & _LOW_BITS
+    deviations = (x - low_bits) - whole
+    deviations += low_bits
+    deviations -= centre - whole
+    return np.asarray(deviations)
 
 
 def _moments(block: Block) -> State:
@@ -68,8 +72,11 @@ def _moments(block: Block) -> State:
     state = _around_the_mean(block, x)
     if x.itemsize < 8 or x.dtype.kind == "f" or _reach(state) <= 2.0**52:
         return state
-    low_bits = x & LOW_BITS
-    return _around_the_mean(block, x - low_bits, low_bits)
+    n, centre, _, _ = state
+    deviations = integer_deviations(x, centre[:, None])
+    rest = block.float_sum(deviations) / np.maximum(n, 1)
+    deviations -= rest[:, None]  # the centre may be far off, beside the deviations
+    return n, centre, rest, block.sum_of_squares(deviations, overwrite=True)
 
 
 def _scaled_moments(block: Block) -> State:

@@ -43,9 +43,9 @@ _ELEMENTWISE = [op.name for op in OPS if op.family in ("arithmetic", "transform"
 _REDUCTIONS = [op.name for op in REDUCTIONS if op.arguments is not SearchArguments] + ["trace", "mmul"]
 _REDUCTIONS += ["top_k", "arg_top_k", "percentile", "histogram", "sort", "cumsum", "cumprod", "all_distances"]
 _REDUCTIONS += ["rolling", "rolling", "coarsen", "longest_run"]
-# Of integers, which can overflow or be divided by 0.
+# With integer results, which can overflow, be divided by 0, or have no room for a missing value.
 _MAY_REFUSE_VALUES = {"add", "subtract", "multiply", "neg", "square", "floordiv", "floormod", "dot", "mmul", "trace"}
-_MAY_REFUSE_VALUES |= {"reduce_sum", "asum", "reduce_prod", "cumsum", "cumprod", "all_distances", "coarsen"}
+_MAY_REFUSE_VALUES |= {"reduce_sum", "asum", "reduce_prod", "cumsum", "cumprod", "all_distances", "coarsen", "cast"}
 EVERY_KIND = _MOVES, _ELEMENTWISE + ["add", "subtract", "multiply"] * 4, _REDUCTIONS
 
 

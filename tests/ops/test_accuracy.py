@@ -137,3 +137,15 @@ def test_every_mode_at_every_edge(dtype):
             for value in {0, 0.1, -1.5, 1e-60, 1e60, 2**53 + 1, 2**64, -INF, *limits(dtype)}:
                 condition["value"] = value
                 assert_agrees(execute(name, array, condition=condition), mask(x, condition=condition))
+
+
+@either_cut
+@pytest.mark.parametrize("beside", [0, 2**62], ids=["alone", "beside huge ones"])
+@pytest.mark.parametrize("name", ["var", "cov", "slope"])
+def test_small_negative_int64_lose_no_digits(name, beside, tuning):
+    x = np.random.default_rng(0).integers(-1, 2, (40, 7))
+    x[0] += beside
+    inputs = [x] if name == "var" else [x, x[::-1]]
+    found = execute(name, *inputs, dimensions=[1], tuning=tuning)
+    expected = execute(name, *(each.astype(float) for each in inputs), dimensions=[1], tuning=tuning)
+    np.testing.assert_allclose(found[1:-1], expected[1:-1], rtol=0, atol=2e-15)
