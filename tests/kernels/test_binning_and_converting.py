@@ -16,22 +16,13 @@ from service.kernels.numeric import convert
 from service.kernels.scaled_sums import SUMMING
 from service.kernels.windows import Window
 from service.ops.families.floating import _AVERAGING
+from tests.kernels.placings import read_only, unaligned
 
 pytest.importorskip("numba")
 
 FLOATS = [FLOAT32, BFLOAT16, FLOAT16]
 INTEGERS = list(map(np.dtype, ["int16", "uint16", "int8", "uint8"]))
 ODD = [np.nan, np.inf, -np.inf, 0.0, -0.0]
-
-
-def unaligned(x):
-    moved = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    moved[...] = x
-    return moved
-
-
-def read_only(x):
-    return np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
 
 
 def with_gaps(x):

@@ -18,6 +18,7 @@ from service.kernels.numeric import canonical, working
 from service.kernels.sieves import sieve_for
 from service.ops.reduction import _HAS_VALUES
 from service.wire.requests import read_arguments
+from tests.kernels.placings import read_only, unaligned
 from tests.ops.running import run_job
 
 SUMS = ("sum", "mean", "amean", "norm1", "norm2", "reduce_sqnorm", "var")
@@ -55,16 +56,6 @@ SELECTIONS = (
     {"skipNan": False, "condition": {"mode": "epsilon_not_equals", "value": 1}},
 )
 SPECIALS = (np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-40, 6e-8, 3e38, -65504)
-
-
-def unaligned(x):
-    moved = np.empty(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    moved[...] = x
-    return moved
-
-
-def read_only(x):
-    return np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
 
 
 PLACINGS = (
