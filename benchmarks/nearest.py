@@ -56,8 +56,11 @@ def _embeddings(count: int) -> tuple[np.ndarray, int]:
     random = np.random.default_rng(0)
     real = np.load(EMBEDDINGS)[:count] if EMBEDDINGS.exists() else np.empty((0, DEPTH), np.float32)
     seeds = real if len(real) else random.standard_normal((4096, DEPTH), np.float32)
-    x = seeds[random.integers(len(seeds), size=count)]
-    x += seeds[random.integers(len(seeds), size=count)] * random.uniform(0.2, 1, (count, 1)).astype(np.float32)
+    # Two different ones. Blends of one with itself would be so alike that not even float64 could rank them.
+    first = random.integers(len(seeds), size=count)
+    second = (first + random.integers(1, len(seeds), size=count)) % len(seeds)
+    x = seeds[first]
+    x += seeds[second] * random.uniform(0.2, 1, (count, 1)).astype(np.float32)
     x /= np.sqrt(np.vecdot(x, x))[:, None]
     x[: len(real)] = real
     return x, len(real)
