@@ -7,7 +7,7 @@ from typing import NamedTuple
 from service.core.sizes import GIB
 
 # These are a server's defaults too.
-INLINE_BELOW = 2_000_000
+INLINE_BELOW = 2_000_000  # element visits: under a millisecond, and enough that a hand-off to a thread adds little
 SCRATCH_QUOTA = 64 * GIB
 
 
